@@ -1,0 +1,65 @@
+"""Makes the ways in which libraries show things produce results."""
+
+from __future__ import annotations
+
+import sys
+
+from sable_notebook import display, show_figures
+from sable_report import load
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def adapt(module: Any) -> None:
+    def show_all(*args: object, **kwargs: object) -> None:
+        """Show and close all open figures."""
+        show_figures()
+
+    def show_one(self: object, *args: object, **kwargs: object) -> None:
+        """Show this as a result."""
+        display(self)
+
+    if module.__name__ == "matplotlib.pyplot":
+        module.show, module.Figure.show = show_all, show_one
+    elif module.__name__ == "PIL.Image":
+        module.Image.show = show_one
+    else:
+        module.display = display
+
+
+class _Loader:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, loader: Any) -> None:
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        adapt(module)
+
+
+def _imported_by_user() -> bool:
+    frame: Any = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("sable_", "importlib._", "_frozen_")):
+        frame = frame.f_back
+    return bool(frame) and frame.f_globals.get("__name__") == "__main__"
+
+
+def find_spec(name: str, path: object, caller: object) -> Any:
+    finders: list[Any] = [each for each in sys.meta_path if each is not caller and hasattr(each, "find_spec")]
+    for finder in finders:
+        spec = finder.find_spec(name, path)
+        if spec:
+            if name != "IPython" and spec.loader:
+                spec.loader = _Loader(spec.loader)
+            return spec
+    # A library that probes for IPython must go on finding none.
+    if name == "IPython" and _imported_by_user():
+        return load("sable_ipython").spec()
+    return None
