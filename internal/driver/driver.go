@@ -9,6 +9,7 @@
 // A stateful interpreter also reads one [Cell] line for each cell, and writes three plain lines: "ready" once it has
 // started, "begin" once SIGINT would interrupt the cell, and "done N" after the cell's output is flushed. N is 0, 1 for an
 // exception, 130 for an interrupt, or the code with which the cell asked to exit. It ends when the socket does.
+// A cell's exception is only reported; a script's is also printed on stderr, as the bare interpreter prints it.
 //
 // A Python script reports results only when SABLE_RESULTS=1 is in its environment.
 package driver
@@ -64,7 +65,11 @@ func Interpreter(language, dir string) []string {
 	case "python":
 		return []string{path.Join(dir, "sable_cell.py")}
 	case "javascript":
-		return []string{path.Join(dir, "sable_cell.cjs")}
+		return []string{
+			"--expose-internals",            // for Node's own parser, and for signals in a worker thread
+			"--no-force-async-hooks-checks", // an interrupt abandons a callback, which these would take for corruption
+			path.Join(dir, "sable_cell.cjs"),
+		}
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-const patience = 2 * time.Minute
+const patience = 25 * time.Second
 
 func missing(t *testing.T, what string) {
 	t.Helper()

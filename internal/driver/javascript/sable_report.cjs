@@ -1,27 +1,41 @@
 // The socket to the guest. Node marks inherited descriptors close-on-exec as it starts.
 'use strict';
 const { fstatSync, writeSync } = require('fs');
-const { stringify } = JSON;
+// A cell's variables are global, and may take any of these names.
+const { Atomics, Buffer, Error, Int32Array, JSON, SharedArrayBuffer, String } = globalThis;
 
 const inode = fstatSync(3).ino;
+let midLine = false;
 
-// Writes a line, unless the code closed the socket and perhaps opened a file of its own under the same number.
-function send(line) {
-  const data = Buffer.from(line + '\n');
+function writeAll(fd, data) {
   for (let at = 0; at < data.length; ) {
     try {
-      if (fstatSync(3).ino !== inode) return;
-      at += writeSync(3, data, at);
+      at += writeSync(fd, data, at);
     } catch (error) {
-      if (error.code !== 'EAGAIN' && error.code !== 'EINTR') return;
+      if (error.code !== 'EAGAIN' && error.code !== 'EINTR') throw error;
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
     }
   }
 }
 
+// Writes a line, unless the code closed the socket and perhaps opened a file of its own under the same number.
+function send(line) {
+  try {
+    if (fstatSync(3).ino !== inode) return;
+    // An interrupt can stop this function anywhere. Half a report is then closed off, and the host skips it.
+    const data = Buffer.from(`${midLine ? '\n' : ''}${line}\n`);
+    midLine = true;
+    writeAll(3, data);
+    midLine = false;
+  } catch {
+    // Nobody is listening.
+  }
+}
+
 // Keeps both ends of a text of more than limit characters.
-function cut(text, limit, emit = send) {
+function cut(text, limit) {
   if (text.length <= limit) return text;
-  emit('{"type":"truncated"}');
+  send('{"type":"truncated"}');
   return `${text.slice(0, limit / 2)} [... ${text.length - limit} characters cut ...] ${text.slice(-limit / 2)}`;
 }
 
@@ -40,7 +54,7 @@ function describe(thrown) {
 }
 
 function sendError({ name, value, traceback }) {
-  send(stringify({ type: 'error', name: cut(name, 200), value: cut(value, 10000), traceback: cut(traceback, 50000) }));
+  send(JSON.stringify({ type: 'error', name: cut(name, 200), value: cut(value, 10000), traceback: cut(traceback, 50000) }));
 }
 
-module.exports = { send, cut, describe, sendError };
+module.exports = { writeAll, send, cut, describe, sendError };

@@ -1,4 +1,4 @@
-"""Makes the ways in which libraries show things produce results."""
+"""Fits libraries to a notebook: above all, their ways of showing things produce results."""
 
 from __future__ import annotations
 
@@ -25,6 +25,9 @@ def adapt(module: Any) -> None:
         module.show, module.Figure.show = show_all, show_one
     elif module.__name__ == "PIL.Image":
         module.Image.show = show_one
+    elif module.__name__ == "multiprocessing.context":
+        # Only a fork can find a function that a cell defined, and it is not the default from Python 3.14.
+        module._default_context._default_context = module._concrete_contexts["fork"]
     else:
         module.display = display
 

@@ -53,7 +53,7 @@ def send(error: BaseException, traceback: str) -> None:
     report.send(f'{{"type":"error","name":{name},"value":{value},"traceback":{traceback}}}')
 
 
-def _render(error: BaseException) -> str:
+def render(error: BaseException) -> str:
     text = io.StringIO()
     stderr, sys.stderr = sys.stderr, text
     try:
@@ -71,7 +71,7 @@ def take_uncaught() -> None:
         sys.excepthook = hook
         sys.last_traceback = strip(error).__traceback__
         try:
-            send(error, _render(error))
+            send(error, render(error))
         except Exception:
             pass
         try:
@@ -79,7 +79,7 @@ def take_uncaught() -> None:
         except SystemExit:
             raise
         except BaseException as failure:
-            sys.stderr.write(f"Error in sys.excepthook:\n{_render(strip(failure))}")
-            sys.stderr.write(f"\nOriginal exception was:\n{_render(error)}")
+            sys.stderr.write(f"Error in sys.excepthook:\n{render(strip(failure))}")
+            sys.stderr.write(f"\nOriginal exception was:\n{render(error)}")
 
     sys.excepthook = once

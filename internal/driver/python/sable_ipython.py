@@ -84,7 +84,11 @@ class _Loader:
 
     def exec_module(self, package: Any) -> None:
         # matplotlib and pandas ask these of any IPython that they find loaded.
-        package.get_ipython, package.version_info, package.__version__ = lambda: None, (8, 24, 0, ""), "8.24.0"
+        package.get_ipython, package.version_info, package.__version__ = (
+            lambda: None,
+            (8, 24, 0, ""),
+            "8.24.0",
+        )
         package.core = sys.modules["IPython.core"] = type(sys)("IPython.core")
         for name in ("IPython.display", "IPython.core.display"):
             sys.modules[name] = package.display = package.core.display = sys.modules[__name__]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-_ADAPTED = ("matplotlib.pyplot", "PIL.Image", "IPython.display", "IPython.core.display")
+_ADAPTED = {"matplotlib.pyplot", "PIL.Image", "IPython.display", "IPython.core.display"}
 
 
 def display(*values: object, raw: bool = False, **_: object) -> None:
@@ -35,20 +35,20 @@ class _Finder:
         return None
 
 
-def install() -> None:
+def install(*also_adapted: str) -> None:
+    _ADAPTED.update(also_adapted)
     vars(builtins)["display"] = display
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
-        for name in _ADAPTED:
-            if name in sys.modules:
-                load("sable_adapt").adapt(sys.modules[name])
+    for name in _ADAPTED & sys.modules.keys():
+        load("sable_adapt").adapt(sys.modules[name])
 
 
 def split(source: str | bytes, file: str, flags: int = 0) -> tuple[CodeType, CodeType | None]:
     """Compile source into its statements and, unless a semicolon follows it, its last expression."""
     try:
         tree: Any = compile(source, file, "exec", flags | _ast.PyCF_ONLY_AST, True)
-        last = None
+        last: Any = None
         if tree.body and isinstance(tree.body[-1], _ast.Expr):
             end = tree.body[-1]
             line = (source.encode() if isinstance(source, str) else source).splitlines()[end.end_lineno - 1]  # type: ignore[operator]

@@ -20,15 +20,21 @@ _descriptors = [3]
 _owner = _inode = -1
 
 
+class OwnPath:
+    """Within it, imports find siblings and standard modules, and not the user's files of the same names."""
+
+    def __enter__(self) -> None:
+        self.path, sys.path = sys.path, _PATH
+
+    def __exit__(self, *_: object) -> None:
+        sys.path = self.path
+
+
 def load(name: str) -> Any:
-    """Import a sibling or a standard module, even if the working directory has a file of that name."""
     if name in sys.modules:
         return __import__(name)
-    path, sys.path = sys.path, _PATH
-    try:
+    with OwnPath():
         return __import__(name)
-    finally:
-        sys.path = path
 
 
 def attach(pid: int, inode: int) -> None:

@@ -25,7 +25,10 @@ if not getattr(sys.flags, "safe_path", False):
     sys.path[0] = "" if mode == "copied" else os.path.dirname(os.path.realpath(file))
 scope = vars(sys.modules.setdefault("__sable__", type(sys)("__main__")))
 scope.update(
-    __file__=file, __cached__=None, __builtins__=builtins, __loader__=type(globals()["__loader__"])("__main__", file)
+    __file__=file,
+    __cached__=None,
+    __builtins__=builtins,
+    __loader__=type(globals()["__loader__"])("__main__", file),
 )
 if "__annotations__" in globals():
     scope["__annotations__"] = {}
@@ -35,14 +38,14 @@ try:
     with open(file, "rb") as stream:
         source = stream.read()
     if os.environ.pop("SABLE_RESULTS", "") == "1":
-        load("sable_notebook").run_script(source, file, scope)  # type: ignore[attr-defined]
+        load("sable_notebook").run_script(source, file, scope)
     else:
         exec(compile(source, file, "exec"), scope)
 except SystemExit:
     raise
 except BaseException:
     try:
-        load("sable_error").take_uncaught()  # type: ignore[attr-defined]
+        load("sable_error").take_uncaught()
     except Exception:  # out of memory or descriptors: the interpreter still prints the script's error
         pass
     raise

@@ -1,0 +1,91 @@
+//go:build linux
+
+package driver
+
+import "testing"
+
+func TestNodeCells(t *testing.T) {
+	s := newSession(t, "javascript")
+	s.write(s.work, "node_modules/pkg/index.js", "exports.n = 2")
+	s.write(s.work, "near.mjs", "export default 1; export const k = 3")
+	s.check([]step{
+		{code: "const n = await Promise.resolve(20)"},
+		{code: "n + 1", main: "21"},
+		{code: "const n = 1"},
+		{code: "var n = n + 1; n", main: "2"},
+		{code: "function n() { return 3 }\nn()", main: "3"},
+		{code: "let n\nn"},
+		{code: "class A { static k = 1 }\n[A.k]", main: "[ 1 ]"},
+		{code: "class A { m() { return f() } }; const early = f(); function f() { return 1 }; early", main: "1"},
+		{code: "const f = () => 2\nnew A().m()", main: "2"},
+		{code: "const {a, b: [c = 4, ...d], ...e} = {a: 1, b: [], z: 2}, g = (1, 2)\n;[a, c, d, e, g] // last", main: "[ 1, 4, [], { z: 2 }, 2 ]"},
+		{code: "for (var i = 0; i < 2; i++) { let inner; var deep = i }\nfor (var k of [5]) if (k) var q = 1; else var q = 2"},
+		{code: "[i, deep, k, q, typeof inner];;", main: "[ 2, 1, 5, 1, 'undefined' ]"},
+		{code: "const w=await(async()=>1)();await w+await(w)", main: "2"},
+		{code: "for await (const v of [1]) console.log(v)", stdout: "1\n"},
+		{code: "{a: 1, b: `\nconst x`}", main: `{ a: 1, b: '\nconst x' }`},
+		{code: "#!/usr/bin/env node\n'use strict'; undeclared = 1", error: "ReferenceError"},
+		{code: "(async () => { await null; console.log('ran'); return 5 })()", stdout: "ran\n", main: "5"},
+		{code: "stored = new Promise(() => {})", main: "~<pending>"},
+		{code: "require('pkg').n + +(require.main === module)", main: "3"},
+		{code: "import one, {k as three} from './near.mjs'\nimport * as os from 'node:os'\nimport pkg from 'pkg'"},
+		{code: "[one, three, os.EOL, pkg.n]", main: `[ 1, 3, '\n', 2 ]`},
+		{code: "import {none} from 'os'", error: "SyntaxError", traceback: "'none'"},
+		{code: "import 'none'", error: "Error", traceback: "Cannot find package"},
+		{code: "require('none')", error: "Error", traceback: "require('none')"},
+		{code: "async function later() { return (await import('./near.mjs')).k }\nlater()", main: "3"},
+		{code: "export const ex = 1; export default function named() { return import.meta.url }; export {ex as y}; named()", main: "~file://"},
+		{code: "function bad() {\n  return null.x\n}"},
+		{code: "console.log('step 1'); bad()", stdout: "step 1\n", error: "TypeError", traceback: "return null.x"},
+		{code: "const failed = bad()", error: "TypeError"},
+		{code: "const failed = 1; failed", main: "1"},
+		{code: "1\nlet 5", error: "SyntaxError", traceback: "let 5"},
+		{code: "throw null", error: "Error"},
+		{code: "void Promise.reject(new Error('stray'))", stderr: "~stray"},
+		{code: "setTimeout(bad); await new Promise((r) => setTimeout(r, 20))", stderr: "~Uncaught TypeError"},
+		{code: "({[require('util').inspect.custom]: bad})", main: "~inspect() threw TypeError"},
+		{code: "'x'.repeat(1e7)", main: "~more characters"},
+		{code: "console.log('x'.repeat(3e5) + 'END')", stdout: "~xEND\n"},
+		{code: "void require('child_process').execSync('test -S /dev/fd/3 || echo closed', {stdio: 'inherit'})", stdout: "closed\n"},
+		{code: "process.exitCode = 4;", main: "4", status: "done 4"},
+		{code: "const crypto = require('crypto'), JSON = 0, Buffer = 0, Promise = 0, Set = 0; crypto.randomInt(1)", main: "0"},
+		{code: "process.exit(9)", status: "lost"},
+	}...)
+	if _ = s.cmd.Wait(); s.cmd.ProcessState.ExitCode() != 9 {
+		t.Errorf("process.exit(9) gave %v", s.cmd.ProcessState)
+	}
+}
+
+func TestNodeValues(t *testing.T) {
+	newSession(t, "javascript").checkFormats([][2]string{
+		{"display(1); display({'text/html': Buffer.from('<b>'), 'a/b': 1n}, {raw: true})", "text/plain text/html"},
+		{"({[Symbol.for('Jupyter.display')]: () => ({'text/html': '<b>'})})", "text/html+text/plain"},
+		{"({[Symbol.for('Jupyter.display')]: () => null.x})", "text/plain"},
+	})
+}
+
+func TestNodeInterrupts(t *testing.T) {
+	s := newSession(t, "javascript")
+	s.check(step{code: "let x = 1; const go = () => console.log('go'), sleep = require('timers/promises').setTimeout"})
+	for _, code := range []string{
+		"go(); for (;;);",
+		"for (;;) go()",
+		"go(); await new Promise(() => {})",
+		"await sleep(1); go(); for (;;);",
+		"go(); for (;;) await null",
+		"go(); for (;;) { await require('fs').promises.stat('.'); x = 1 }",
+		"async function main() { go(); for (;;) { await sleep(1); console.log('still') } }; await main()",
+		"await new Promise(() => setInterval(() => { go(); for (;;); }))",
+		"await new Promise(() => setImmediate(() => { go(); for (;;); }))",
+		"await new Promise(() => require('fs').stat('.', () => { go(); for (;;); }))",
+		"go(); Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0)",
+		"go(); /(a+)+$/.test('a'.repeat(50) + 'b')",
+		"try { require('child_process').execSync('echo go; sleep 500; :', {stdio: 'inherit'}) } catch {}; x = 2",
+		"({[require('util').inspect.custom]() { go(); for (;;); }})",
+		"process.removeAllListeners('SIGINT'); go(); for (;;);",
+	} {
+		s.check(step{code: code, stdout: "~go\n", error: "Interrupted", status: "done 130"},
+			step{code: "await sleep(5); console.log(x)", stdout: "1\n"})
+	}
+	s.check(step{code: "process.exit(0)", status: "lost"})
+}

@@ -1,0 +1,109 @@
+// The stateful interpreter: runs the cells that arrive on descriptor 3.
+'use strict';
+const { Socket } = require('net');
+const { runInThisContext, Script } = require('vm');
+const { install, show } = require('./sable_globals.cjs');
+const { onInterrupt, trackTimers } = require('./sable_interrupt.cjs');
+const { describe, send, sendError } = require('./sable_report.cjs');
+const { rewrite } = require('./sable_rewrite.cjs');
+// A cell's variables are global, and may take any of these names.
+const { JSON, Map, Promise, process, setImmediate } = globalThis;
+
+const sources = new Map(); // the lines of each cell, by its file name
+const declared = new Map();
+const queue = [];
+let current; // the running cell
+let watched; // whether the watchdog runs
+
+// Describes what was thrown, with the cells' lines under their frames, and without our frames or Node's.
+function explain(thrown) {
+  const error = describe(thrown);
+  const lines = error.traceback.split('\n').flatMap((line) => {
+    if (line.includes(`${__dirname}/sable_`) || /^\s+at (.* \(|async )?(node:(internal|vm)|\S*\/\[cell\]:)/.test(line)) {
+      return line.endsWith(' {') ? '    {' : []; // the error's properties follow
+    }
+    const [, indent, file, number] = /^(\s+)at .*(<cell \d+>):(\d+):\d+/.exec(line) ?? [];
+    const source = sources.get(file)?.[number - 1]?.trim().slice(0, 200);
+    if (!source) return line;
+    return line.endsWith(' {') ? [line.slice(0, -2), `${indent}  ${source}`, '    {'] : [line, `${indent}  ${source}`];
+  });
+  return { ...error, traceback: lines.join('\n') };
+}
+
+function finish(cell, status) {
+  if (current !== cell) return;
+  process.exitCode = undefined;
+  send(`done ${status}`);
+  current = undefined;
+  if (queue.length) setImmediate(next);
+}
+
+function interrupt() {
+  if (!current) return;
+  current.cancelTimers();
+  sendError({ name: 'Interrupted', value: 'the cell was interrupted', traceback: 'Interrupted: the cell was interrupted\n' });
+  finish(current, 130);
+}
+
+function start(cell, code) {
+  const filename = `<cell ${sources.size + 1}>`;
+  sources.set(filename, code.split(/\r\n|[\n\r\u2028\u2029]/));
+  const { prelude, body, fresh } = rewrite(code, filename, declared);
+  const where = { filename, lineOffset: -1 };
+  const script = new Script(body, where); // first, so that a cell that does not compile declares nothing
+  if (prelude) runInThisContext(prelude, { ...where, displayErrors: false });
+  for (const kind of ['let', 'var']) for (const name of fresh[kind]) declared.set(name, kind);
+  // An interrupted cell that wakes up again stops for good at its next await.
+  const call = () => script.runInThisContext()((awaited) => (current === cell ? awaited : new Promise(() => {})));
+  return watched ? call() : callBreakable(call);
+}
+
+// Without the watchdog, only the code before the first await can be stopped while it is busy.
+function callBreakable(call) {
+  return new Script('call()', { filename: 'node:vm' }).runInNewContext({ call }, { breakOnSigint: true, displayErrors: false });
+}
+
+async function next() {
+  if (current || !queue.length) return;
+  const { code } = JSON.parse(queue.shift());
+  const cell = (current = { cancelTimers: trackTimers() });
+  let status;
+  send('begin');
+  try {
+    const last = await start(cell, code);
+    if (current === cell && last?.[0] !== undefined) show(last[0], true);
+  } catch (error) {
+    if (current !== cell) return;
+    if (!watched && error?.code === 'ERR_SCRIPT_EXECUTION_INTERRUPTED') return interrupt();
+    sendError(explain(error));
+    status = 1;
+  }
+  // One more turn, so that what the cell left for the next tick, and its unhandled rejections, print within it.
+  setImmediate(finish, cell, status ?? process.exitCode & 255);
+}
+
+async function serve() {
+  const watchdog = onInterrupt(interrupt);
+  process.execArgv = [];
+  process.argv.length = 1;
+  delete process.env.SABLE_RESULTS;
+  install();
+  for (const event of ['uncaughtException', 'unhandledRejection']) {
+    process.on(event, (error) => process.stderr.write(explain(error).traceback.replace(/^(Uncaught )?/, 'Uncaught ')));
+  }
+  watched = await watchdog;
+
+  let pending = '';
+  const socket = new Socket({ fd: 3 }).setEncoding('utf8');
+  socket.on('data', (chunk) => {
+    const lines = chunk.split('\n');
+    lines[0] = pending + lines[0];
+    pending = lines.pop();
+    queue.push(...lines);
+    setImmediate(next); // after a signal that came first has been seen to fall between cells
+  });
+  socket.on('error', () => {}).on('close', () => process.exit());
+  send('ready');
+}
+
+serve();
