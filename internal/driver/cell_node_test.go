@@ -89,3 +89,21 @@ func TestNodeInterrupts(t *testing.T) {
 	}
 	s.check(step{code: "process.exit(0)", status: "lost"})
 }
+
+func TestNodeInterruptsWithoutWatchdog(t *testing.T) {
+	r := newRig(t, "javascript")
+	r.write(r.lib, "sable_watchdog.cjs", "throw new Error('no inspector')")
+	s := r.start(Interpreter("javascript", r.lib))
+	s.check(step{code: "let x = 1"})
+	for _, code := range []string{"console.log('go'); for (;;);", "console.log('go'); await new Promise(() => {})"} {
+		s.check(step{code: code, stdout: "go\n", error: "Interrupted", status: "done 130"}, step{code: "x", main: "1"})
+	}
+}
+
+func TestNodeEndsIfTheCodeClosesItsSocket(t *testing.T) {
+	s := newSession(t, "javascript")
+	s.check(step{code: "require('fs').closeSync(3)", status: "lost"})
+	if err := s.cmd.Wait(); err != nil {
+		t.Error(err)
+	}
+}

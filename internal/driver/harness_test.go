@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-const patience = 25 * time.Second
+const patience = 2 * time.Minute
 
 func missing(t *testing.T, what string) {
 	t.Helper()

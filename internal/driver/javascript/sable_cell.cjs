@@ -33,7 +33,7 @@ function explain(thrown) {
 function finish(cell, status) {
   if (current !== cell) return;
   process.exitCode = undefined;
-  send(`done ${status}`);
+  if (!send(`done ${status}`)) process.exit(status); // no further cell can arrive
   current = undefined;
   if (queue.length) setImmediate(next);
 }

@@ -18,17 +18,18 @@ function writeAll(fd, data) {
   }
 }
 
-// Writes a line, unless the code closed the socket and perhaps opened a file of its own under the same number.
+// Writes a line, and says whether it could. The code may have closed the socket and opened a file under the same number.
 function send(line) {
   try {
-    if (fstatSync(3).ino !== inode) return;
+    if (fstatSync(3).ino !== inode) return false;
     // An interrupt can stop this function anywhere. Half a report is then closed off, and the host skips it.
     const data = Buffer.from(`${midLine ? '\n' : ''}${line}\n`);
     midLine = true;
     writeAll(3, data);
     midLine = false;
+    return true;
   } catch {
-    // Nobody is listening.
+    return false;
   }
 }
 

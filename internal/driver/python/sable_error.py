@@ -63,6 +63,16 @@ def render(error: BaseException) -> str:
     return text.getvalue()
 
 
+def check_syntax(source: bytes, file: str) -> None:
+    """If the script does not compile, report that and let the bare interpreter print it in its own words."""
+    with report.load("warnings").catch_warnings(record=True):
+        try:
+            compile(source, file, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            send(error, render(strip(error)))
+            os.execv(sys.executable, [sys.executable, file])
+
+
 def take_uncaught() -> None:
     """Step in before the script's sys.excepthook, once. The interpreter still picks the exit status."""
     hook: Callable[..., object] = getattr(sys, "excepthook", None) or sys.__excepthook__

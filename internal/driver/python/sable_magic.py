@@ -135,9 +135,8 @@ def _duration(seconds: float) -> str:
 def _timed(rest: str = "") -> Iterator[None]:
     wall, cpu = time.perf_counter(), time.process_time()
     yield
-    print(
-        f"CPU time: {_duration(time.process_time() - cpu)}\nWall time: {_duration(time.perf_counter() - wall)}"
-    )
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    print(f"CPU time: {_duration(cpu)}\nWall time: {_duration(wall)}")
 
 
 def _time(code: str, frame: FrameType) -> object:

@@ -1,15 +1,21 @@
 # Runs a script as `python3 script.py` would: sable_script.py in-place|copied SCRIPT [ARG...]
 # This file is compiled at every start. Keep it small, and import only what a bare start has loaded.
+import _imp
+import _warnings
 import builtins
 import os
 import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 os.set_inheritable(3, False)
 CHANNEL = os.getpid(), os.fstat(3).st_ino
 PATH = [os.path.dirname(__file__), *sys.path]
 
 
-def load(name: str) -> "type(sys)":  # type: ignore[valid-type]
+def load(name: str) -> "Any":
     path, sys.path = sys.path, PATH
     try:
         __import__("sable_report").attach(*CHANNEL)
@@ -18,29 +24,52 @@ def load(name: str) -> "type(sys)":  # type: ignore[valid-type]
         sys.path = path
 
 
+def seize(frame: "Any", *_: object) -> None:
+    if frame.f_code.co_name == "<module>" and "__name__" not in frame.f_globals:  # not a codec being loaded
+        raise StopIteration(frame.f_code)
+
+
+def quick_compile() -> "Any":
+    # The first call of compile() builds all of ast's classes, a tenth of Python's start. exec() does not,
+    # so its code is seized before it runs. Its warnings and errors cannot name the file: those give None.
+    filters: Any = _warnings.filters
+    filters.insert(0, ("error", None, Warning, None, 0))
+    trace = sys.gettrace()
+    try:
+        sys.settrace(seize)
+        exec(source, {})
+    except StopIteration as seized:
+        vars(_imp)["_fix_co_filename"](seized.value, file)
+        return seized.value
+    except Exception:
+        return None
+    finally:
+        sys.settrace(trace)
+        del filters[0]
+
+
 mode = sys.argv[1]
 del sys.argv[:2]
 file = os.path.join(os.getcwd(), sys.argv[0])
 if not getattr(sys.flags, "safe_path", False):
     sys.path[0] = "" if mode == "copied" else os.path.dirname(os.path.realpath(file))
-scope = vars(sys.modules.setdefault("__sable__", type(sys)("__main__")))
-scope.update(
-    __file__=file,
-    __cached__=None,
-    __builtins__=builtins,
-    __loader__=type(globals()["__loader__"])("__main__", file),
-)
+sys.modules["__main__"] = type(sys)("__main__")
+scope = vars(sys.modules["__main__"])
+scope.update(__file__=file, __cached__=None, __builtins__=builtins)
+scope["__loader__"] = type(globals()["__loader__"])("__main__", file)
 if "__annotations__" in globals():
     scope["__annotations__"] = {}
-sys.modules["__main__"] = sys.modules.pop("__sable__")
 vars(builtins)["display"] = lambda *values, **_: print(*values, sep="\n")
 try:
     with open(file, "rb") as stream:
         source = stream.read()
+    code = quick_compile()
+    if not code:
+        load("sable_error").check_syntax(source, file)
     if os.environ.pop("SABLE_RESULTS", "") == "1":
         load("sable_notebook").run_script(source, file, scope)
     else:
-        exec(compile(source, file, "exec"), scope)
+        exec(code or compile(source, file, "exec"), scope)
 except SystemExit:
     raise
 except BaseException:
