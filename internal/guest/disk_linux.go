@@ -1,0 +1,176 @@
+package guest
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/snapshot"
+	"github.com/sable/sable/internal/wire"
+)
+
+// diskWatch notices a full scratch file system, and holds the disk limit on
+// folders that no file system caps.
+type diskWatch struct {
+	limit        int64
+	scratch      []int // file systems with a cap
+	mounts       []string
+	mountSet     *snapshot.Set
+	uncapped     []string // scratch folders on the host's disk
+	uncappedSet  *snapshot.Set
+	polledFDs    []int
+	polledPrefix []string
+
+	mu sync.Mutex
+	// A call may grow the mounts by limit, since their owner may fill them too.
+	// Scratch is capped as a whole, but a call may start above the cap to clean up.
+	mountCeiling, scratchCeiling int64
+	partial                      bool  // too much to measure, even before the call
+	room                         int64 // as last measured
+	free                         []int64
+	cpu                          time.Duration
+	nextWalk                     time.Time
+}
+
+func newDiskWatch(config *wire.Config, tracked *snapshot.Set) (w *diskWatch, err error) {
+	w = &diskWatch{limit: config.Disk, mounts: plain(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
+	w.polledPrefix = slices.Concat(w.mounts, w.uncapped)
+	if len(w.uncapped) > 0 {
+		// The mounts are roots here only so that they are not counted as scratch.
+		if w.uncappedSet, err = snapshot.Open(w.polledPrefix); err != nil {
+			return nil, err
+		}
+	}
+	if w.scratch, err = openAll(config.Scratch); err == nil {
+		w.polledFDs, err = openAll(w.polledPrefix)
+	}
+	w.free = make([]int64, len(w.polledFDs))
+	return w, err
+}
+
+func openAll(paths []string) (fds []int, err error) {
+	for _, path := range paths {
+		fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return nil, fmt.Errorf("opening %s to watch its size: %w", path, err)
+		}
+		fds = append(fds, fd)
+	}
+	return fds, nil
+}
+
+func (w *diskWatch) polled() bool { return len(w.polledFDs) > 0 }
+
+// full reports whether a capped file system has run out of blocks or inodes.
+func (w *diskWatch) full() bool {
+	return slices.ContainsFunc(w.scratch, func(fd int) bool {
+		// A disk file system refuses a write a little before it is full.
+		var fs unix.Statfs_t
+		slack := uint64(0)
+		if unix.Fstatfs(fd, &fs) != nil {
+			return false
+		} else if fs.Type != unix.TMPFS_MAGIC {
+			slack = 512
+		}
+		return fs.Blocks > 0 && fs.Bavail <= slack || fs.Files > 0 && fs.Ffree == 0
+	})
+}
+
+// inMemory returns the bytes of scratch that are held in memory.
+func (w *diskWatch) inMemory() (total int64) {
+	for _, fd := range w.scratch {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.TMPFS_MAGIC {
+			total += int64(fs.Blocks-fs.Bfree) * fs.Bsize
+		}
+	}
+	return total
+}
+
+// allow sets the ceilings for a call that is about to start.
+func (w *diskWatch) allow(files *snapshot.Tree) {
+	if !w.polled() {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.mountCeiling, w.scratchCeiling, w.partial = files.Size(w.mounts)+w.limit, w.limit, files.Partial
+	w.room = w.limit
+	if w.uncappedSet != nil {
+		size := w.uncappedSet.Measure().Size(w.uncapped)
+		w.scratchCeiling = max(w.limit, size)
+		w.room = w.scratchCeiling - size
+	}
+	w.shrinkage(true)
+	w.nextWalk = time.Now().Add(time.Second)
+}
+
+// settle reports whether a call that has ended left the folders above their ceilings.
+func (w *diskWatch) settle(files *snapshot.Tree) bool {
+	if !w.polled() {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return files.Size(w.mounts) > w.mountCeiling || w.uncappedSet != nil && w.uncappedSet.Measure().Size(w.uncapped) > w.scratchCeiling
+}
+
+// shrinkage returns how much free space the file systems have lost since the last reset.
+func (w *diskWatch) shrinkage(reset bool) (lost int64) {
+	for i, fd := range w.polledFDs {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil {
+			free := int64(fs.Bfree) * fs.Bsize
+			if lost += max(w.free[i]-free, 0); reset {
+				w.free[i] = free
+			}
+		}
+	}
+	return lost
+}
+
+// over reports whether the code has passed a ceiling. Walking is costly, so it
+// is done when free space has dropped far enough to matter and, since others
+// free space too, now and then while the code runs.
+func (w *diskWatch) over(all []procInfo, active bool) bool {
+	if !w.polled() {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var cpu time.Duration
+	for _, info := range all {
+		cpu += info.cpu
+	}
+	busy, start := active || cpu != w.cpu, time.Now()
+	if w.shrinkage(false) <= w.room && (!busy || start.Before(w.nextWalk)) {
+		return false
+	}
+	w.cpu = cpu
+	w.shrinkage(true)
+	hidden := func(paths []string) (size int64) {
+		for _, path := range paths {
+			size += unlinkedBytes(all, path+"/")
+		}
+		return size
+	}
+	tree := w.mountSet.Measure()
+	size := tree.Size(w.mounts) + hidden(w.mounts)
+	if !busy {
+		w.mountCeiling = size + w.limit // the code was asleep, so the growth is the owner's
+	}
+	w.room = w.mountCeiling - size
+	unmeasurable := tree.Partial && len(w.mounts) > 0
+	if w.uncappedSet != nil {
+		tree = w.uncappedSet.Measure()
+		w.room = min(w.room, w.scratchCeiling-tree.Size(w.uncapped)-hidden(w.uncapped))
+		unmeasurable = unmeasurable || tree.Partial
+	}
+	w.nextWalk = time.Now().Add(max(time.Second, 20*time.Since(start)))
+	over := busy && (w.room < 0 || unmeasurable && !w.partial)
+	w.room = max(w.room, 0)
+	return over
+}

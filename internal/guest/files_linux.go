@@ -1,0 +1,185 @@
+package guest
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/snapshot"
+	"github.com/sable/sable/internal/wire"
+)
+
+// maxListing bounds the entries of one folder that are listed.
+const maxListing = 100_000
+
+// fileError names the operation and the path. Each such failure is the caller's to correct.
+func fileError(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
+		err = inner.Err
+	}
+	return fault.Invalidf("cannot %s %s: %w", op, path, err)
+}
+
+func requireRegular(st *unix.Stat_t) error {
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return nil
+	case unix.S_IFDIR:
+		return unix.EISDIR
+	}
+	return errors.New("not a regular file")
+}
+
+func readFile(conn *wire.Conn, path string) (err error) {
+	defer func() { err = fileError("read", path, err) }()
+	fd, err := openResolved(path, unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	f := os.NewFile(uintptr(fd), path)
+	defer f.Close()
+	var st unix.Stat_t
+	if err := cmp.Or(unix.Fstat(fd, &st), requireRegular(&st)); err != nil {
+		return err
+	}
+	// The size is fixed first, so that a file that keeps growing still ends.
+	if _, err := io.CopyBuffer(conn, io.LimitReader(f, st.Size), make([]byte, min(wire.Chunk, st.Size+1))); err != nil {
+		return err
+	}
+	return conn.Send(wire.KindEOF, nil)
+}
+
+// writeFile replaces a file only once all of the new content has arrived.
+// mode 0 keeps the old file's permissions.
+func writeFile(conn *wire.Conn, path string, mode fs.FileMode, limit int64) (err error) {
+	defer func() { err = fileError("write", path, err) }()
+	dir, name, err := resolve(path, resolveOptions{follow: true, mkdirs: true})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	const flags = unix.O_WRONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
+	perm := cmp.Or(uint32(mode.Perm()), 0o644)
+	// Renaming needs no permission on the old file, so ask for it here.
+	old, err := unix.Openat(dir, name, flags, 0)
+	if err == nil {
+		defer unix.Close(old)
+		var st unix.Stat_t
+		if err := cmp.Or(unix.Fstat(old, &st), requireRegular(&st), refuseProcfs(old)); err != nil {
+			return err
+		}
+		perm = cmp.Or(uint32(mode.Perm()), st.Mode&0o777)
+	} else if !errors.Is(err, unix.ENOENT) {
+		return err
+	}
+
+	tempDir, temp := dir, ".sable-"+strconv.FormatUint(rand.Uint64(), 36)
+	const tempFlags = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL | unix.O_CLOEXEC
+	fd, err := unix.Openat(tempDir, temp, tempFlags, 0o600)
+	if errors.Is(err, unix.EROFS) && old >= 0 { // a file mounted on its own
+		tempDir, temp = unix.AT_FDCWD, "/tmp/"+temp
+		fd, err = unix.Openat(tempDir, temp, tempFlags, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	f := os.NewFile(uintptr(fd), path)
+	defer f.Close()
+	defer func() { _ = unix.Unlinkat(tempDir, temp, 0) }() // gone already if all went well
+	size, err := conn.WriteTo(&cappedWriter{f, limit})
+	if err == nil {
+		err = unix.Fchmod(fd, perm)
+	}
+	if err != nil {
+		return err
+	}
+	err = unix.Renameat(tempDir, temp, dir, name)
+	if old >= 0 && (errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EXDEV)) {
+		return overwrite(old, fd, size)
+	}
+	return err
+}
+
+// overwrite copies a finished upload into a file that is a mount point.
+func overwrite(to, from int, size int64) error {
+	for offset := int64(0); offset < size; {
+		if n, err := unix.Sendfile(to, from, &offset, int(size-offset)); err != nil || n == 0 {
+			return cmp.Or(err, io.ErrUnexpectedEOF)
+		}
+	}
+	return unix.Ftruncate(to, size)
+}
+
+type cappedWriter struct {
+	w    io.Writer
+	left int64
+}
+
+func (c *cappedWriter) Write(p []byte) (int, error) {
+	if c.left -= int64(len(p)); c.left < 0 {
+		return 0, errors.New("it is larger than the disk limit; raise --disk")
+	}
+	return c.w.Write(p)
+}
+
+func listFiles(conn *wire.Conn, path string) (listed wire.Listed, err error) {
+	defer func() { err = fileError("list", path, err) }()
+	fd, err := openDir(path)
+	if err != nil {
+		return listed, err
+	}
+	dir := os.NewFile(uintptr(fd), path)
+	defer dir.Close()
+	names, err := dir.Readdirnames(maxListing + 1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return listed, err
+	}
+	slices.Sort(names)
+	out := entrySender{conn: conn, truncated: len(names) > maxListing}
+	target := make([]byte, unix.PathMax)
+	for _, name := range names[:min(len(names), maxListing)] {
+		var st unix.Stat_t
+		if unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			continue
+		}
+		e := wire.Entry{Path: wire.Text(name), Mode: snapshot.FileMode(st.Mode), Size: st.Size, ModTime: st.Mtim.Nano()}
+		if e.Mode&fs.ModeSymlink != 0 {
+			n, _ := unix.Readlinkat(fd, name, target)
+			e.Target = wire.Text(target[:max(n, 0)])
+		}
+		out.add(e)
+	}
+	return out.close(), nil
+}
+
+// removeFile removes a file, a link, or a folder with all that it holds.
+func removeFile(path string) (err error) {
+	defer func() { err = fileError("remove", path, err) }()
+	dir, name, err := resolve(path, resolveOptions{})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	var st unix.Stat_t
+	if err := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return err
+	}
+	// The descriptor's own link is the one way to hand it to the standard library.
+	root, err := os.OpenRoot("/proc/self/fd/" + strconv.Itoa(dir))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	return root.RemoveAll(name)
+}

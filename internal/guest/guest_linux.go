@@ -1,0 +1,176 @@
+// Package guest is the body of sable-guest: it runs commands, hosts
+// interpreters and serves files for the host, over one stream.
+//
+// The guest has the same uid as the code, so file calls have only the code's
+// privileges; harden and the code's seccomp filter keep the code away from it.
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/seccomp"
+	"github.com/sable/sable/internal/wire"
+)
+
+// Options is what a set-up step that ran in this process hands to the guest.
+type Options struct {
+	// Runtime is a writable view of the folder that the code sees read-only.
+	Runtime *os.Root
+	// Cgroup is the code's own, if it has one.
+	Cgroup *Cgroup
+	// Privileged says that the main thread has CAP_SYS_ADMIN in its permitted
+	// set. Each command then gets a cgroup namespace, and the kernel keeps the
+	// code from changing the priority of any of the guest's threads.
+	Privileged bool
+	// Rules are more seccomp rules for the code.
+	Rules []seccomp.Rule
+}
+
+type guest struct {
+	options Options
+	session *yamux.Session
+	heard   atomic.Uint64
+	onMain  chan func()
+	procs   *procs
+
+	// Set by hello, and fixed once ready is.
+	ready        atomic.Bool
+	config       wire.Config
+	launcher     *launcher
+	runtime      *runtimeDir
+	tracker      *tracker
+	monitor      *monitor
+	interpreters interpreters
+}
+
+// Serve answers the host until the stream ends, then kills all the code. It
+// must be called on the main thread, which it keeps for starting processes:
+// they inherit that thread's capability sets.
+func Serve(stream io.ReadWriteCloser, options Options) error {
+	if err := harden(options.Privileged); err != nil {
+		return err
+	}
+	g := &guest{options: options, onMain: make(chan func()), procs: newProcs()}
+	var err error
+	if g.session, err = wire.GuestSession(stream, &g.heard); err != nil {
+		return err
+	}
+	defer g.procs.killAll()
+	ended := make(chan error, 2)
+	go func() {
+		for {
+			stream, err := g.session.AcceptStream()
+			if err != nil {
+				ended <- nil
+				return
+			}
+			go g.handle(stream, ended)
+		}
+	}()
+	for {
+		select {
+		case f := <-g.onMain:
+			f()
+		case err := <-ended:
+			return err
+		}
+	}
+}
+
+func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
+	defer stream.Close()
+	conn := wire.NewConn(stream, wire.MaxHostFrame)
+	var request wire.Request
+	if err := conn.Expect(wire.KindRequest, &request); err != nil {
+		return
+	}
+	if g.ready.Load() == (request.Op == wire.OpHello) {
+		_ = conn.Answer(nil, wire.ErrProtocol)
+		return
+	}
+	var answer any
+	var err error
+	switch path := string(request.Path); request.Op {
+	case wire.OpHello:
+		if answer, err = g.hello(request.Config); err == nil {
+			go func() { ended <- g.awaitSilence() }()
+		}
+	case wire.OpCall:
+		answer, err = g.call(conn, request.Call)
+	case wire.OpStop, wire.OpSignal, wire.OpResize:
+		err = g.control(&request)
+	case wire.OpRead:
+		go func() { // the host hangs up when it wants no more
+			_, _, _ = conn.Recv()
+			_ = stream.SetWriteDeadline(time.Unix(1, 0))
+		}()
+		if err = readFile(conn, path); err == nil {
+			return
+		}
+	case wire.OpWrite:
+		g.tracker.touch()
+		err = writeFile(conn, path, request.Mode, g.config.Disk)
+		g.tracker.touch()
+	case wire.OpList:
+		answer, err = listFiles(conn, path)
+	case wire.OpRemove:
+		err = removeFile(path)
+		g.tracker.touch()
+	case wire.OpDial:
+		if err = dial(conn, wire.HalfCloser{Stream: stream}, request.Port); err == nil {
+			return
+		}
+	case wire.OpFinish:
+		g.procs.killAll()
+		answer = g.tracker.finish(conn)
+	default:
+		err = fmt.Errorf("%w: unknown operation %q", wire.ErrProtocol, request.Op)
+	}
+	_ = conn.Answer(answer, err) // if this fails, the host has gone
+}
+
+func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
+	if config == nil || config.Version != wire.Version {
+		return wire.Hello{}, ErrVersion
+	}
+	g.config = *config
+	var err error
+	if g.launcher, err = newLauncher(g); err != nil {
+		return wire.Hello{}, err
+	}
+	if g.runtime, err = openRuntime(g.options.Runtime, config.Runtime); err != nil {
+		return wire.Hello{}, err
+	}
+	if g.tracker, err = newTracker(config, g.procs); err != nil {
+		return wire.Hello{}, err
+	}
+	if g.monitor, err = newMonitor(g); err != nil {
+		return wire.Hello{}, err
+	}
+	g.ready.Store(true)
+	return wire.Hello{Version: wire.Version}, nil
+}
+
+// ErrVersion is the answer to a host from another build.
+var ErrVersion = fault.Unavailablef("sable-guest is from another version of Sable; install both programs from one build, or correct SABLE_GUEST")
+
+// awaitSilence returns when the host has stopped sending heartbeats. It counts
+// its own steps, not the clock, so time spent frozen is not silence.
+func (g *guest) awaitSilence() error {
+	const steps = 4
+	for silent, last := 0, g.heard.Load(); silent < steps; silent++ {
+		time.Sleep(g.config.Heartbeat / steps)
+		if heard := g.heard.Load(); heard != last {
+			silent, last = -1, heard
+		}
+	}
+	return errors.New("the host stopped sending heartbeats")
+}

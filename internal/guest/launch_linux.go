@@ -1,0 +1,225 @@
+package guest
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/seccomp"
+	"github.com/sable/sable/internal/wire"
+)
+
+// launcher starts the code's processes, confined and limited.
+type launcher struct {
+	g       *guest
+	filter  *unix.SockFprog
+	rlimits []rlimit
+	cores   *unix.CPUSet
+}
+
+func newLauncher(g *guest) (*launcher, error) {
+	l := &launcher{g: g}
+	var files, core unix.Rlimit
+	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &files), unix.Getrlimit(unix.RLIMIT_CORE, &core), g.procs.initTags()); err != nil {
+		return nil, err
+	}
+	if uint64(g.config.OpenFiles) > files.Max {
+		return nil, fault.Invalidf("--ulimit nofile=%d is above this machine's hard limit of %d; ask for less", g.config.OpenFiles, files.Max)
+	}
+	l.rlimits = []rlimit{
+		fixed(unix.RLIMIT_NOFILE, uint64(g.config.OpenFiles)),
+		// At 1, unlike 0, the kernel does not pipe a dump to the host's handler.
+		fixed(unix.RLIMIT_CORE, min(1, core.Max)),
+	}
+	threads := numbersIn("/proc/self/task")
+	if len(threads) == 0 {
+		return nil, errors.New("/proc is not mounted in the sandbox")
+	}
+	rules := append(seccomp.Code(uint32(slices.Min(threads)), uint32(slices.Max(threads)), tagResource), g.options.Rules...)
+	if g.config.Cores > 0 {
+		var err error
+		if l.cores, err = pickCores(g.config.Cores); err != nil {
+			return nil, err
+		}
+		rules = append(rules, seccomp.Deny(unix.SYS_SCHED_SETAFFINITY)...)
+	}
+	l.filter = seccomp.Program(rules)
+	return l, nil
+}
+
+func fixed(resource uintptr, value uint64) rlimit {
+	return rlimit{resource, unix.Rlimit{Cur: value, Max: value}}
+}
+
+// pickCores chooses at random, so that sandboxes spread over the machine.
+func pickCores(n int) (*unix.CPUSet, error) {
+	var allowed, picked unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return nil, fmt.Errorf("reading the allowed cores: %w", err)
+	}
+	for _, core := range rand.Perm(len(allowed) * 64) {
+		if allowed.IsSet(core) && picked.Count() < n {
+			picked.Set(core)
+		}
+	}
+	return &picked, nil
+}
+
+// refusal is a command that could not be executed. As in a shell, that is an
+// exit code and a message rather than a failure of the sandbox.
+type refusal struct {
+	code    int
+	message string
+	pids    bool
+}
+
+func (r *refusal) Error() string { return r.message }
+
+func refuse(call *wire.Call, err error) error {
+	name := string(call.Argv[0])
+	switch {
+	case errors.Is(err, unix.EAGAIN):
+		return &refusal{code: 126, message: name + ": cannot start: too many processes", pids: true}
+	case errors.Is(err, unix.ENOMEM):
+		return &refusal{code: 126, message: name + ": cannot start: out of memory"}
+	case call.Driver:
+		return fault.Invalidf("cannot start the interpreter %s in the sandbox: %v; use an image that has it (for Python, --python names another)", name, err)
+	case errors.Is(err, fs.ErrNotExist) && !strings.Contains(name, "/"):
+		return &refusal{code: 127, message: name + ": command not found"}
+	case errors.Is(err, fs.ErrNotExist):
+		return &refusal{code: 127, message: name + ": " + err.Error()}
+	}
+	return &refusal{code: 126, message: name + ": " + err.Error()}
+}
+
+// start returns once the process has been executed.
+func (l *launcher) start(call *wire.Call) (*process, error) {
+	dir, err := openDir(string(call.Dir))
+	if err != nil {
+		return nil, fault.Invalidf("the working directory %s cannot be used: %v; create it or name another", call.Dir, err)
+	}
+	defer unix.Close(dir)
+	c := &child{
+		dir: dir, terminal: call.Terminal != nil, rlimits: slices.Clone(l.rlimits), cores: l.cores,
+		cgroup: l.g.options.Cgroup, privileged: l.g.options.Privileged, filter: l.filter,
+	}
+	if err := c.setCommand(call); err != nil {
+		return nil, refuse(call, err)
+	}
+	if l.g.config.LimitPids {
+		// The kernel counts the guest's threads too, since they have the same uid.
+		var most unix.Rlimit
+		if err := unix.Getrlimit(unix.RLIMIT_NPROC, &most); err != nil {
+			return nil, err
+		}
+		c.rlimits = append(c.rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(l.g.config.Pids+len(numbersIn("/proc/self/task"))))))
+	}
+
+	p := &process{exited: make(chan struct{})}
+	var failures *os.File
+	c.files, err = p.plumb(call)
+	if err == nil {
+		failures, c.errors, err = pipeFrom()
+	}
+	if err == nil {
+		defer failures.Close()
+		forked := make(chan error)
+		l.g.onMain <- func() { forked <- l.g.procs.add(p, c) }
+		if err = <-forked; err != nil {
+			err = refuse(call, err)
+		}
+		unix.Close(c.errors)
+	}
+	for _, fd := range slices.Compact(c.files) {
+		unix.Close(fd)
+	}
+	if err == nil {
+		err = awaitExec(call, failures)
+	}
+	if err != nil {
+		l.g.procs.forget(p)
+		p.closeAll()
+		return nil, err
+	}
+	// Where the kernel chooses between the guest and the code, let it take the code.
+	_ = os.WriteFile("/proc/"+strconv.Itoa(p.pid)+"/oom_score_adj", []byte("1000"), 0)
+	return p, nil
+}
+
+// awaitExec reads the child's pipe, which a successful exec closes.
+func awaitExec(call *wire.Call, failures io.Reader) error {
+	var buf [8]byte
+	if n, _ := io.ReadFull(failures, buf[:]); n < len(buf) {
+		return nil
+	}
+	step, errno := binary.NativeEndian.Uint32(buf[:]), syscall.Errno(binary.NativeEndian.Uint32(buf[4:]))
+	switch {
+	case step == stepExec || errno == unix.ENOMEM:
+		return refuse(call, errno)
+	case step == stepDir:
+		return fault.Invalidf("the working directory %s cannot be used: %v; repair it or name another", call.Dir, errno)
+	}
+	return fmt.Errorf("starting %s: %s: %w", call.Argv[0], stepNames[step], errno)
+}
+
+func (c *child) setCommand(call *wire.Call) (err error) {
+	argv, env := plain(call.Argv), plain(call.Env)
+	file, err := lookPath(argv[0], env, c.dir)
+	if err != nil {
+		return err
+	}
+	var errs [4]error
+	c.path, errs[0] = syscall.BytePtrFromString(file)
+	c.argv, errs[1] = syscall.SlicePtrFromStrings(argv)
+	c.envp, errs[2] = syscall.SlicePtrFromStrings(env)
+	if !call.Driver {
+		c.shellArgv, errs[3] = syscall.SlicePtrFromStrings(append([]string{"/bin/sh", file}, argv[1:]...))
+	}
+	return errors.Join(errs[:]...)
+}
+
+// lookPath searches the code's PATH as a shell does.
+func lookPath(name string, env []string, cwd int) (string, error) {
+	if strings.Contains(name, "/") {
+		return name, nil
+	}
+	var search string
+	for _, variable := range env {
+		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
+			search = value
+		}
+	}
+	failure := unix.ENOENT
+	for dir := range strings.SplitSeq(search, ":") {
+		file := path.Join(dir, name)
+		var st unix.Stat_t
+		if unix.Fstatat(cwd, file, &st, 0) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+			continue
+		}
+		if st.Mode&0o111 != 0 {
+			return file, nil
+		}
+		failure = unix.EACCES
+	}
+	return "", failure
+}
+
+func plain(texts []wire.Text) []string {
+	out := make([]string, len(texts))
+	for i, text := range texts {
+		out[i] = string(text)
+	}
+	return out
+}

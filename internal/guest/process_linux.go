@@ -1,0 +1,232 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/wire"
+)
+
+// process is a command or an interpreter that the guest started.
+type process struct {
+	pid      int
+	tag      uint64
+	stdin    *os.File // nil if it reads /dev/null
+	terminal bool
+	reports  *os.File // nil without a driver
+	pumps    []*pump
+
+	exited chan struct{}
+	status unix.WaitStatus // valid once exited is closed
+	ended  time.Time
+
+	// Of all its tree that the guest reaped. Guarded by procs.mu.
+	reapedCPU time.Duration
+	reapedRSS int64
+	reaped    int
+}
+
+// plumb makes the process's descriptors. It returns the child's ends, which the
+// caller closes even after an error.
+func (p *process) plumb(call *wire.Call) (theirs []int, err error) {
+	if call.Terminal != nil {
+		return p.plumbTerminal(*call.Terminal)
+	}
+	var fd int
+	if call.Stdin {
+		p.stdin, fd, err = pipeTo()
+	} else {
+		fd, err = unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	}
+	if err != nil {
+		return nil, err
+	}
+	theirs = append(theirs, fd)
+	for _, kind := range []wire.Kind{wire.KindStdout, wire.KindStderr} {
+		ours, fd, err := pipeFrom()
+		if err != nil {
+			return theirs, err
+		}
+		theirs, p.pumps = append(theirs, fd), append(p.pumps, &pump{file: ours, kind: kind})
+	}
+	if call.Driver {
+		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return theirs, err
+		}
+		p.reports = pollable(pair[0])
+		theirs, p.pumps = append(theirs, pair[1]), append(p.pumps, &pump{file: p.reports, kind: wire.KindReport})
+	}
+	return theirs, nil
+}
+
+func (p *process) plumbTerminal(size wire.Size) ([]int, error) {
+	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
+	master, err := unix.Open("/dev/ptmx", flags, 0)
+	if err != nil {
+		return nil, fmt.Errorf("opening a terminal: %w", err)
+	}
+	p.stdin, p.terminal = pollable(master), true
+	p.pumps = []*pump{{file: p.stdin, kind: wire.KindStdout}}
+	number, err := unix.IoctlGetUint32(master, unix.TIOCGPTN)
+	if err = errors.Join(err, unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0), p.resize(size)); err != nil {
+		return nil, fmt.Errorf("setting up a terminal: %w", err)
+	}
+	fd, err := unix.Open("/dev/pts/"+strconv.Itoa(int(number)), flags, 0)
+	if err != nil {
+		return nil, fmt.Errorf("opening a terminal: %w", err)
+	}
+	return []int{fd, fd, fd}, nil
+}
+
+func (p *process) resize(size wire.Size) error {
+	raw, err := p.stdin.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return errors.Join(raw.Control(func(fd uintptr) {
+		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
+	}), err)
+}
+
+// endInput gives the process end-of-file.
+func (p *process) endInput() {
+	if p.terminal {
+		_, _ = p.stdin.Write([]byte{4}) // Ctrl-D
+	} else if p.stdin != nil {
+		p.stdin.Close()
+	}
+}
+
+func (p *process) closeAll() {
+	if p.stdin != nil {
+		p.stdin.Close()
+	}
+	for _, pump := range p.pumps {
+		pump.file.Close()
+	}
+}
+
+// attach sends the process's output to sink from now on.
+func (p *process) attach(sink func(wire.Kind, []byte)) {
+	for _, pump := range p.pumps {
+		pump.attach(sink)
+	}
+}
+
+// detach delivers what has been written so far, and discards what follows: a
+// call ends when its process does, and background jobs must not get SIGPIPE.
+func (p *process) detach() {
+	for _, pump := range p.pumps {
+		pump.detach()
+	}
+}
+
+func (p *process) hasExited() bool {
+	select {
+	case <-p.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// exit describes the end of a process that has exited.
+func (p *process) exit() wire.Exit {
+	if !p.status.Signaled() {
+		return wire.Exit{Code: p.status.ExitStatus()}
+	}
+	signal := p.status.Signal()
+	name := unix.SignalName(signal)
+	if name == "" {
+		name = "SIG" + strconv.Itoa(int(signal))
+	}
+	return wire.Exit{Code: 128 + int(signal), Signal: name}
+}
+
+// pipeFrom makes a pipe that a child writes, and pipeTo one that it reads.
+func pipeFrom() (*os.File, int, error) { return pipe(0) }
+func pipeTo() (*os.File, int, error)   { return pipe(1) }
+
+func pipe(ours int) (*os.File, int, error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, 0, fmt.Errorf("making a pipe: %w", err)
+	}
+	return pollable(ends[ours]), ends[1-ours], nil
+}
+
+// pollable wraps fd so that waiting for it takes no thread.
+func pollable(fd int) *os.File {
+	_ = unix.SetNonblock(fd, true) // cannot fail on an open descriptor
+	return os.NewFile(uintptr(fd), "")
+}
+
+// maxBacklog is the most that a pipe can be made to hold.
+const maxBacklog = 1 << 20
+
+var chunks = sync.Pool{New: func() any { return new([wire.Chunk]byte) }}
+
+// pump carries one of a process's outputs to the current call, if there is one.
+type pump struct {
+	file  *os.File
+	kind  wire.Kind
+	start sync.Once
+
+	mu   sync.Mutex // held from a read until its delivery, which keeps the order
+	sink func(wire.Kind, []byte)
+}
+
+func (p *pump) attach(sink func(wire.Kind, []byte)) {
+	p.mu.Lock()
+	p.sink = sink
+	p.mu.Unlock()
+	p.start.Do(func() { go p.run() })
+}
+
+func (p *pump) run() {
+	defer p.file.Close()
+	raw, err := p.file.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Read(func(fd uintptr) (done bool) {
+		for {
+			p.mu.Lock()
+			n, err := p.move(int(fd))
+			p.mu.Unlock()
+			if n <= 0 {
+				return !errors.Is(err, unix.EAGAIN)
+			}
+		}
+	})
+}
+
+func (p *pump) move(fd int) (int, error) {
+	buf := chunks.Get().(*[wire.Chunk]byte)
+	defer chunks.Put(buf)
+	n, err := unix.Read(fd, buf[:])
+	if n > 0 && p.sink != nil {
+		p.sink(p.kind, buf[:n])
+	}
+	return n, err
+}
+
+func (p *pump) detach() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if raw, err := p.file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // fails if the pump has seen the end already
+			for moved, n := 0, 1; n > 0 && moved < maxBacklog; moved += n {
+				n, _ = p.move(int(fd))
+			}
+		})
+	}
+	p.sink = nil
+}

@@ -1,0 +1,285 @@
+package guest
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+// tagResource is the rlimit whose value tells one command's processes from
+// another's. Every descendant inherits it, whatever becomes of its parent or
+// session, and the code's filter refuses to change it. This one has next to no
+// other use, and gVisor has it too.
+const tagResource = unix.RLIMIT_MSGQUEUE
+
+// procs is the code's processes: it starts, lists, reaps and kills them.
+type procs struct {
+	self    int
+	started chan struct{} // wakes the reaper when it had no children
+
+	mu      sync.Mutex // held while forking and reaping, so neither misses the other
+	byPID   map[int]*process
+	byTag   map[uint64]*process
+	topTag  uint64
+	nextTag uint64
+}
+
+func newProcs() *procs {
+	ps := &procs{self: os.Getpid(), started: make(chan struct{}, 1), byPID: map[int]*process{}, byTag: map[uint64]*process{}}
+	go ps.reap()
+	return ps
+}
+
+func (ps *procs) initTags() error {
+	const usual, least = 819200, 4096
+	var limit unix.Rlimit
+	if err := unix.Getrlimit(tagResource, &limit); err != nil {
+		return err
+	}
+	if limit.Max < least {
+		return fault.Unavailablef("the hard limit on message queues (ulimit -q) is %d; raise it to %d or more", limit.Max, least)
+	}
+	ps.topTag = min(limit.Max, usual) - 1
+	ps.nextTag = ps.topTag
+	return nil
+}
+
+// tagOf returns 0 if the process is gone.
+func tagOf(pid int) uint64 {
+	var limit unix.Rlimit
+	if unix.Prlimit(pid, tagResource, nil, &limit) != nil {
+		return 0
+	}
+	return limit.Max
+}
+
+// add gives p a tag and forks it. It runs on the main thread.
+func (ps *procs) add(p *process, c *child) (err error) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	// After a wrap, a job left by an old command may still hold the next tag.
+	for live := ps.list(); p.tag == 0 || ps.byTag[p.tag] != nil || len(tagged(live, p.tag)) > 0; {
+		p.tag = ps.nextTag
+		if ps.nextTag--; ps.nextTag < ps.topTag/2 {
+			ps.nextTag = ps.topTag
+		}
+	}
+	c.rlimits = append(c.rlimits, fixed(tagResource, p.tag))
+	if p.pid, err = c.start(); err != nil {
+		return err
+	}
+	ps.byPID[p.pid], ps.byTag[p.tag] = p, p
+	select {
+	case ps.started <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// forget stops accounting for p's tree.
+func (ps *procs) forget(p *process) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.byTag[p.tag] == p {
+		delete(ps.byTag, p.tag)
+	}
+}
+
+func (ps *procs) reap() {
+	for {
+		// Look before reaping: a zombie still has its tag.
+		pid, err := peekChild(0)
+		if errors.Is(err, unix.ECHILD) {
+			<-ps.started
+		}
+		if err == nil {
+			ps.collect(pid)
+		}
+	}
+}
+
+func (ps *procs) collect(pid int) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	tree := ps.byTag[tagOf(pid)]
+	var status unix.WaitStatus
+	var usage unix.Rusage
+	// A child that asks to be traced reports its stops here too.
+	if got, err := unix.Wait4(pid, &status, unix.WNOHANG, &usage); err != nil || got != pid || status.Stopped() {
+		return
+	}
+	p := ps.byPID[pid]
+	if p != nil {
+		tree = p
+	}
+	if tree != nil {
+		tree.reapedCPU += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+		tree.reapedRSS = max(tree.reapedRSS, usage.Maxrss<<10)
+		tree.reaped++
+	}
+	if p != nil {
+		delete(ps.byPID, pid)
+		p.status, p.ended = status, time.Now()
+		close(p.exited)
+	}
+}
+
+// none reports whether the code has no process at all. Every one descends from the guest.
+func (ps *procs) none() bool {
+	_, err := peekChild(unix.WNOHANG)
+	return errors.Is(err, unix.ECHILD)
+}
+
+// procInfo is one process of the code's.
+type procInfo struct {
+	pid, parent int
+	tag         uint64
+	threads     int
+	zombie      bool
+	cpu         time.Duration // with the children that it has waited for
+	rss         int64
+}
+
+func (ps *procs) list() []procInfo {
+	if ps.none() {
+		return nil
+	}
+	var all []procInfo
+	for _, pid := range numbersIn("/proc") {
+		if pid == ps.self {
+			continue
+		}
+		if info, ok := readStat(pid); ok {
+			all = append(all, info)
+		}
+	}
+	if ps.self != 1 {
+		all = descendants(all, ps.self)
+	}
+	for i := range all {
+		all[i].tag = tagOf(all[i].pid)
+	}
+	return all
+}
+
+func descendants(all []procInfo, root int) (found []procInfo) {
+	children := map[int][]procInfo{}
+	for _, info := range all {
+		children[info.parent] = append(children[info.parent], info)
+	}
+	found = children[root]
+	for i := 0; i < len(found); i++ {
+		found = append(found, children[found[i].pid]...)
+		delete(children, found[i].pid)
+	}
+	return found
+}
+
+func tagged(all []procInfo, tag uint64) []procInfo {
+	return slices.DeleteFunc(slices.Clone(all), func(info procInfo) bool { return info.tag != tag })
+}
+
+func readStat(pid int) (procInfo, bool) {
+	const userHZ = 100
+	line := readSmall("/proc/" + strconv.Itoa(pid) + "/stat")
+	// The command's name may hold anything, so fields are counted from its end.
+	fields := bytes.Fields(line[bytes.LastIndexByte(line, ')')+1:])
+	if len(fields) < 22 {
+		return procInfo{}, false
+	}
+	field := func(number int) int64 { // as proc(5) numbers them
+		n, _ := strconv.ParseInt(string(fields[number-3]), 10, 64)
+		return n
+	}
+	threads := max(int(field(20)), 1)
+	return procInfo{
+		pid: pid, parent: int(field(4)), threads: threads,
+		zombie: fields[0][0] == 'Z' && threads == 1,
+		cpu:    time.Duration(field(14)+field(15)+field(16)+field(17)) * time.Second / userHZ,
+		rss:    field(24) * int64(os.Getpagesize()),
+	}, true
+}
+
+// usage returns the CPU time of p's tree so far, and the largest size of its reaped processes.
+func (ps *procs) usage(p *process) (cpu time.Duration, rss int64) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, info := range tagged(ps.list(), p.tag) {
+		cpu += info.cpu
+	}
+	return cpu + p.reapedCPU, p.reapedRSS
+}
+
+// killTree kills the processes of p's tree, other than those to spare, and
+// returns when they are gone.
+func (ps *procs) killTree(p *process, spare []procInfo) {
+	// A chain of forks can stay ahead of any scan; then everything has to go.
+	const patience = 2 * time.Second
+	for start, reaped := time.Now(), -1; time.Since(start) < patience; time.Sleep(time.Millisecond) {
+		ps.mu.Lock()
+		all, settled := ps.list(), reaped == p.reaped
+		reaped = p.reaped
+		victims := slices.DeleteFunc(tagged(all, p.tag), func(info procInfo) bool {
+			return info.zombie || slices.ContainsFunc(spare, func(s procInfo) bool { return s.pid == info.pid })
+		})
+		if ps.self == 1 && len(ps.byTag) == 1 && len(spare) == 0 && len(tagged(all, p.tag)) == len(all) {
+			_ = unix.Kill(-1, unix.SIGKILL) // nothing else is running, and this cannot be outrun
+		}
+		for _, victim := range victims {
+			_ = unix.Kill(victim.pid, unix.SIGKILL)
+		}
+		ps.mu.Unlock()
+		if len(victims) == 0 && (settled || len(all) == 0) {
+			return
+		}
+	}
+	ps.killAll()
+}
+
+// killAll kills all the code, and returns when it is gone.
+func (ps *procs) killAll() {
+	for start := time.Now(); !ps.none() && time.Since(start) < 5*time.Second; time.Sleep(200 * time.Microsecond) {
+		if ps.self == 1 {
+			_ = unix.Kill(-1, unix.SIGKILL)
+			continue
+		}
+		for _, info := range ps.list() {
+			_ = unix.Kill(info.pid, unix.SIGKILL)
+		}
+	}
+}
+
+// readSmall returns the start of a file in /proc, or nothing.
+func readSmall(path string) []byte {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(fd)
+	return preadSmall(fd)
+}
+
+func preadSmall(fd int) []byte {
+	var buf [2048]byte
+	n, _ := unix.Pread(fd, buf[:], 0)
+	return bytes.Clone(buf[:max(n, 0)])
+}
+
+// valueOf returns the number after key in a file of "key value" lines.
+func valueOf(text []byte, key string) (int64, bool) {
+	for line := range bytes.Lines(text) {
+		if fields := bytes.Fields(line); len(fields) >= 2 && string(fields[0]) == key {
+			n, err := strconv.ParseInt(string(fields[1]), 10, 64)
+			return n, err == nil
+		}
+	}
+	return 0, false
+}

@@ -1,0 +1,118 @@
+package guest
+
+import (
+	"sync"
+
+	"github.com/sable/sable/internal/snapshot"
+	"github.com/sable/sable/internal/wire"
+)
+
+// How many bytes a snapshot may hash. Files that were there before the first
+// call are hashed only so that rewriting one as it was is no change.
+const (
+	firstBudget = 2 << 20
+	driftBudget = 64 << 20
+	callBudget  = 1 << 30
+)
+
+// tracker reports changes to the workspace and the writable mounts.
+type tracker struct {
+	set    *snapshot.Set
+	procs  *procs
+	budget int64
+	shared bool // the host may change the folders too
+
+	mu    sync.Mutex
+	last  *snapshot.Tree
+	quiet bool // nothing in the sandbox can have changed last
+}
+
+func newTracker(config *wire.Config, procs *procs) (*tracker, error) {
+	set, err := snapshot.Open(plain(config.Tracked))
+	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: len(config.PolledMounts) > 0, quiet: true}, err
+}
+
+// touch notes a change made by a file call.
+func (t *tracker) touch() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.quiet = false
+}
+
+// begin returns the state before a call, and sends what changed since the last.
+func (t *tracker) begin(conn *wire.Conn) *snapshot.Tree {
+	t.mu.Lock()
+	prev := t.last
+	if prev == nil {
+		t.last = t.set.Take(nil, firstBudget)
+	} else if !t.quiet || t.shared {
+		t.last = t.set.Take(prev, driftBudget)
+	}
+	now := t.last
+	t.quiet = false
+	t.mu.Unlock()
+	if prev != nil && prev != now {
+		sendDiff(conn, prev, now)
+	}
+	return now
+}
+
+// end sends what changed since before.
+func (t *tracker) end(conn *wire.Conn, before *snapshot.Tree) (*snapshot.Tree, wire.Listed) {
+	t.mu.Lock()
+	t.quiet = t.procs.none()
+	t.last = t.set.Take(t.last, t.budget)
+	after := t.last
+	t.mu.Unlock()
+	return after, sendDiff(conn, before, after)
+}
+
+// finish sends what changed since the last call. All the code has ended.
+func (t *tracker) finish(conn *wire.Conn) wire.Listed {
+	t.mu.Lock()
+	last, quiet := t.last, t.quiet
+	t.mu.Unlock()
+	if last == nil || quiet {
+		return wire.Listed{}
+	}
+	_, listed := t.end(conn, last)
+	return listed
+}
+
+func sendDiff(conn *wire.Conn, before, after *snapshot.Tree) wire.Listed {
+	out := entrySender{conn: conn}
+	snapshot.Diff(before, after, out.add)
+	listed := out.close()
+	listed.Truncated = listed.Truncated || before.Partial || after.Partial
+	return listed
+}
+
+// entrySender sends entries in batches that fit a frame.
+type entrySender struct {
+	conn      *wire.Conn
+	batch     []wire.Entry
+	bytes     int
+	count     int
+	truncated bool
+}
+
+func (s *entrySender) add(e wire.Entry) {
+	// JSON may spell each byte of a name with six.
+	size := 6*(len(e.Path)+len(e.Target)) + 256
+	if s.count++; s.count > wire.MaxEntries || size > wire.MaxGuestFrame {
+		s.truncated = true
+		return
+	}
+	if s.bytes+size > wire.MaxGuestFrame {
+		s.close()
+	}
+	s.batch, s.bytes = append(s.batch, e), s.bytes+size
+}
+
+func (s *entrySender) close() wire.Listed {
+	if len(s.batch) > 0 {
+		_ = s.conn.SendJSON(wire.KindEntries, s.batch) // the operation's last frame will fail too
+	}
+	s.batch, s.bytes = s.batch[:0], 0
+	return wire.Listed{Truncated: s.truncated}
+}

@@ -1,0 +1,127 @@
+package mounts
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+// Python is an interpreter of the host's, exposed read-only at its own path.
+type Python struct {
+	Path   string // what to run
+	Venv   bool
+	Mounts []Mount           // the environment, and the installation that it is based on
+	Links  map[string]string // links on the way to the interpreter that lie outside Mounts
+}
+
+// systemDirs are part of the host image already.
+var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib64"}
+
+// FindPython works out what an interpreter needs by reading files. It never
+// runs it: a sandbox may have written it. For the same reason it exposes only
+// folders that are laid out as Python environments, wherever links point.
+func FindPython(name string, policy Policy) (*Python, error) {
+	named, err := exec.LookPath(name)
+	if err != nil {
+		return nil, fault.Invalidf("--python %q is not an executable file; name an interpreter such as .venv/bin/python", name)
+	}
+	p := &Python{Links: map[string]string{}}
+	bin, err := resolve(filepath.Dir(named))
+	if err != nil {
+		return nil, fault.Invalidf("--python %q: %v; check the path", name, err)
+	}
+	p.Path = filepath.Join(bin, filepath.Base(named))
+	binary, err := p.follow(p.Path)
+	if err != nil {
+		return nil, fault.Invalidf("--python %q: %v; repair the link, or recreate the environment", name, err)
+	}
+	if !isELF(binary) {
+		return nil, fault.Invalidf(`--python %q is a script (a pyenv shim?), not an interpreter; name the program behind it, as in --python "$(pyenv which python)"`, name)
+	}
+
+	var dirs []string
+	base := filepath.Dir(filepath.Dir(binary))
+	if config, err := os.ReadFile(filepath.Join(filepath.Dir(bin), "pyvenv.cfg")); err == nil {
+		p.Venv, dirs = true, []string{filepath.Dir(bin)}
+		if home, err := p.follow(venvHome(config)); err == nil && base == dirs[0] {
+			base = filepath.Dir(home) // the venv holds a copy of the interpreter
+		}
+	}
+	if !isSystem(base) {
+		if stdlib, _ := filepath.Glob(filepath.Join(globEscaper.Replace(base), "lib*", "p*y*[0-9].[0-9]*", "os.py")); len(stdlib) == 0 {
+			return nil, fault.Invalidf("--python %q leads to %q, which has no Python standard library; name the interpreter of a venv, conda, uv or pyenv environment", name, base)
+		}
+		dirs = append(dirs, base)
+	}
+	slices.Sort(dirs)
+	for _, dir := range slices.DeleteFunc(dirs, isSystem) {
+		m, err := check(Request{Host: dir, Guest: dir}, policy)
+		if err == nil {
+			// Like /usr, an installation is trusted to hold no sockets. A venv
+			// made in a project's top folder does have .env beside it.
+			err = m.scan(policy, false)
+		}
+		if err != nil {
+			return nil, err
+		}
+		p.Mounts = append(p.Mounts, m)
+	}
+	for link := range p.Links {
+		if isSystem(link) || Within(link, "/etc") || slices.ContainsFunc(dirs, func(dir string) bool { return inside(link, dir) }) {
+			delete(p.Links, link)
+		}
+	}
+	return p, nil
+}
+
+var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
+
+func isSystem(p string) bool {
+	return p == "/" || slices.ContainsFunc(systemDirs, func(dir string) bool { return Within(p, dir) })
+}
+
+// follow resolves an absolute path, noting each link that it passes.
+func (p *Python) follow(abs string) (string, error) {
+	done, rest := "/", strings.Split(abs, "/")
+	for hops := 0; len(rest) > 0 && hops < 40; {
+		next := filepath.Join(done, rest[0])
+		rest = rest[1:]
+		target, err := os.Readlink(next)
+		if err != nil {
+			done = next
+			continue
+		}
+		hops++
+		p.Links[next] = target
+		if filepath.IsAbs(target) {
+			done = "/"
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+	}
+	return filepath.EvalSymlinks(abs)
+}
+
+func venvHome(config []byte) string {
+	for line := range strings.Lines(string(config)) {
+		if key, value, ok := strings.Cut(line, "="); ok && strings.TrimSpace(key) == "home" {
+			return strings.TrimSpace(value)
+		}
+	}
+	return "/usr/bin"
+}
+
+func isELF(file string) bool {
+	f, err := os.Open(file)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	magic, _ := io.ReadAll(io.LimitReader(f, 4))
+	return bytes.Equal(magic, []byte("\x7fELF"))
+}

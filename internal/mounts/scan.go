@@ -1,0 +1,167 @@
+package mounts
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+const (
+	setID = fs.ModeSetuid | fs.ModeSetgid
+	// maxMasks keeps a sandbox's mounts far below the kernel's limit.
+	maxMasks = 10000
+)
+
+type scanner struct {
+	*Mount
+	policy  Policy
+	deep    bool
+	protect []string
+	state   []string
+	masks   map[string]Mask
+	pins    map[string]bool
+}
+
+// scan finds the entries to mask: hidden names, sockets and pipes, and in a
+// writable folder whatever the host might later run or trust.
+func (m *Mount) scan(policy Policy, deep bool) error {
+	s := &scanner{
+		Mount: m, policy: policy, deep: deep, masks: map[string]Mask{}, pins: map[string]bool{},
+		state: resolveAll([]string{policy.State}),
+	}
+	if m.Writable {
+		s.protect = resolveAll(policy.Protect)
+	}
+	root, err := os.OpenRoot(m.Host)
+	if err == nil {
+		defer root.Close()
+		err = s.walk(root, "", m.Writable)
+	}
+	if err != nil {
+		return fault.Invalidf("cannot scan %q before mounting it: %v; check its permissions", m.Host, err)
+	}
+	if len(s.masks)+len(s.pins) > maxMasks {
+		return fault.Invalidf("%q has more than %d entries to hide or protect; mount a narrower folder, or hide whole folders", m.Host, maxMasks)
+	}
+	for _, mask := range s.masks {
+		if !s.hidden(path.Dir(mask.Path)) {
+			m.Masks = append(m.Masks, mask)
+		}
+	}
+	for pin := range s.pins {
+		m.Pins = append(m.Pins, pin)
+	}
+	slices.SortFunc(m.Masks, func(a, b Mask) int { return cmp.Compare(a.Path, b.Path) })
+	slices.Sort(m.Pins)
+	return nil
+}
+
+func (s *scanner) hidden(rel string) bool {
+	return rel != "." && (s.masks[rel].Hide || s.hidden(path.Dir(rel)))
+}
+
+func (s *scanner) walk(dir *os.Root, rel string, writable bool) error {
+	entries, err := list(dir, writable)
+	if err != nil {
+		return err
+	}
+	for _, e := range entries {
+		child := e.name
+		if rel != "" {
+			child = rel + "/" + e.name
+		}
+		mask, pin, masked := s.judge(child, e, writable)
+		if masked {
+			s.add(mask, pin)
+			if e.mode&fs.ModeSymlink != 0 {
+				s.maskTarget(mask)
+			}
+		}
+		if !e.mode.IsDir() || mask.Hide || !s.deep {
+			continue
+		}
+		sub, err := dir.OpenRoot(e.name)
+		if err == nil {
+			err = s.walk(sub, child, writable && !masked)
+			sub.Close()
+		}
+		switch {
+		case errors.Is(err, fs.ErrPermission):
+			// What cannot be inspected might hold anything.
+			s.add(Mask{Path: child, Dir: true, Hide: true}, false)
+		case err != nil && !errors.Is(err, fs.ErrNotExist):
+			return err
+		}
+	}
+	return nil
+}
+
+// judge decides on one entry. pin is set if the entry is known by its path, so
+// that renaming a parent would take it out of the next sandbox's protection.
+func (s *scanner) judge(rel string, e entry, writable bool) (mask Mask, pin, masked bool) {
+	mask = Mask{Path: rel, Dir: e.mode.IsDir(), Hide: true}
+	if e.mode&(fs.ModeSocket|fs.ModeNamedPipe) != 0 {
+		return mask, false, true
+	}
+	for _, glob := range s.policy.Hide {
+		if byPath := strings.Contains(glob, "/"); !byPath && Match(glob, e.name, "") || byPath && Match(glob, s.Guest+"/"+rel, rel) {
+			return mask, byPath, true
+		}
+	}
+	if mask.Dir && (s.is(rel, s.state) || s.is(rel, []string{"/proc", "/sys", "/dev"})) {
+		return mask, true, true
+	}
+	mask.Hide = false
+	switch {
+	case !writable:
+	case strings.EqualFold(e.name, ".git") || s.is(rel, s.protect):
+		return mask, true, true
+	case e.mode.IsRegular() && e.mode&setID != 0:
+		// A write through a shared mapping does not clear these bits.
+		return mask, false, true
+	}
+	return Mask{}, false, false
+}
+
+// is reports whether rel is one of the host paths.
+func (s *scanner) is(rel string, hostPaths []string) bool {
+	for _, p := range hostPaths {
+		if strings.HasSuffix(filepath.ToSlash(p), rel) && p == filepath.Join(s.Host, rel) {
+			return true
+		}
+	}
+	return false
+}
+
+// maskTarget extends a link's mask to what it points at, if that is in the folder.
+func (s *scanner) maskTarget(link Mask) {
+	target, err := filepath.EvalSymlinks(filepath.Join(s.Host, link.Path))
+	if err != nil || target == s.Host || !inside(target, s.Host) {
+		return
+	}
+	rel, relErr := filepath.Rel(s.Host, target)
+	info, err := os.Lstat(target)
+	if relErr == nil && err == nil {
+		s.add(Mask{Path: filepath.ToSlash(rel), Dir: info.IsDir(), Hide: link.Hide}, true)
+	}
+}
+
+func (s *scanner) add(mask Mask, pin bool) {
+	mask.Hide = mask.Hide || s.masks[mask.Path].Hide
+	s.masks[mask.Path] = mask
+	for dir := path.Dir(mask.Path); pin && s.Writable && dir != "."; dir = path.Dir(dir) {
+		s.pins[dir] = true
+	}
+}
+
+type entry struct {
+	name string
+	mode fs.FileMode
+}

@@ -1,0 +1,18 @@
+package mounts
+
+import (
+	"io/fs"
+	"os"
+)
+
+func identity(fs.FileInfo) Identity { return Identity{} }
+
+// list reads a folder. Windows has no set-id bits to look for.
+func list(dir *os.Root, _ bool) ([]entry, error) {
+	found, err := fs.ReadDir(dir.FS(), ".")
+	entries := make([]entry, len(found))
+	for i, e := range found {
+		entries[i] = entry{e.Name(), e.Type()}
+	}
+	return entries, err
+}

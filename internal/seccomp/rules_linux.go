@@ -1,0 +1,82 @@
+package seccomp
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// newestCall is the last system call that the rules below have considered.
+const newestCall = unix.SYS_REMOVEXATTRAT
+
+const (
+	namespaces = unix.CLONE_NEWNS | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC | unix.CLONE_NEWUSER |
+		unix.CLONE_NEWPID | unix.CLONE_NEWNET
+	setID = unix.S_ISUID | unix.S_ISGID
+	// creates are the flags with which open looks at its mode.
+	creates = unix.O_CREAT | (unix.O_TMPFILE &^ unix.O_DIRECTORY)
+)
+
+// Sandbox binds the guest and the code alike.
+func Sandbox() []Rule {
+	family := func(low, high uint32) []Rule {
+		when := []Cond{Between(0, low, high)}
+		return []Rule{{unix.SYS_SOCKET, unix.EAFNOSUPPORT, when}, {unix.SYS_SOCKETPAIR, unix.EAFNOSUPPORT, when}}
+	}
+	return slices.Concat(
+		// Mounts and namespaces.
+		Deny(unix.SYS_MOUNT, unix.SYS_UMOUNT2, unix.SYS_PIVOT_ROOT, unix.SYS_CHROOT, unix.SYS_SETNS,
+			unix.SYS_OPEN_TREE, unix.SYS_MOVE_MOUNT, unix.SYS_FSOPEN, unix.SYS_FSCONFIG, unix.SYS_FSMOUNT,
+			unix.SYS_FSPICK, unix.SYS_MOUNT_SETATTR, unix.SYS_OPEN_BY_HANDLE_AT),
+		DenyWhen([]Cond{AnyBit(0, namespaces)}, unix.SYS_CLONE),
+		DenyWhen([]Cond{AnyBit(0, namespaces|unix.CLONE_NEWTIME)}, unix.SYS_UNSHARE),
+		// Large parts of the kernel that ordinary programs do without.
+		Deny(unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_BPF,
+			unix.SYS_KEYCTL, unix.SYS_ADD_KEY, unix.SYS_REQUEST_KEY, unix.SYS_USERFAULTFD, unix.SYS_PERF_EVENT_OPEN,
+			unix.SYS_FANOTIFY_INIT, unix.SYS_KCMP, unix.SYS_PIDFD_GETFD, unix.SYS_PROCESS_MADVISE,
+			unix.SYS_MOVE_PAGES, unix.SYS_MIGRATE_PAGES, unix.SYS_LSM_SET_SELF_ATTR),
+		// Running the machine.
+		Deny(unix.SYS_INIT_MODULE, unix.SYS_FINIT_MODULE, unix.SYS_DELETE_MODULE, unix.SYS_KEXEC_LOAD,
+			unix.SYS_KEXEC_FILE_LOAD, unix.SYS_REBOOT, unix.SYS_SWAPON, unix.SYS_SWAPOFF, unix.SYS_ACCT,
+			unix.SYS_SYSLOG, unix.SYS_QUOTACTL, unix.SYS_QUOTACTL_FD, unix.SYS_SETTIMEOFDAY, unix.SYS_CLOCK_SETTIME,
+			unix.SYS_VHANGUP, unix.SYS_LOOKUP_DCOOKIE, unix.SYS_NFSSERVCTL),
+		// Every socket family but Unix, IPv4, IPv6 and netlink. That covers AF_VSOCK and AF_ALG.
+		family(unix.AF_INET+1, unix.AF_INET6-1), family(unix.AF_INET6+1, unix.AF_NETLINK-1), family(unix.AF_NETLINK+1, ^uint32(0)),
+		// Typing into a terminal (CVE-2017-5226).
+		DenyWhen([]Cond{Is(1, unix.TIOCSTI)}, unix.SYS_IOCTL),
+		DenyWhen([]Cond{Is(1, unix.TIOCLINUX)}, unix.SYS_IOCTL),
+		// Set-id files, which would outlive the sandbox in a host folder. A
+		// filter cannot read the mode that openat2 takes.
+		DenyWhen([]Cond{AnyBit(1, setID)}, unix.SYS_FCHMOD),
+		DenyWhen([]Cond{AnyBit(2, setID)}, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_MKNODAT),
+		DenyWhen([]Cond{AnyBit(2, creates), AnyBit(3, setID)}, unix.SYS_OPENAT),
+		[]Rule{{Call: unix.SYS_OPENAT2, Errno: unix.ENOSYS}},
+		archRules(),
+	)
+}
+
+// Code binds the code alone. The guest's threads have the ids from first to
+// last, and it tells calls apart by the rlimit named tag.
+func Code(first, last, tag uint32) []Rule {
+	const ioprioUser = 3
+	guest := func(arg int) []Cond { return []Cond{Between(arg, first, last)} }
+	// prlimit sets a limit only if its third argument is not nil.
+	setsLimit := func(c Cond) []Rule {
+		return slices.Concat(
+			DenyWhen([]Cond{c, NotZero(2)}, unix.SYS_PRLIMIT64),
+			DenyWhen([]Cond{c, NotZero(2).upper()}, unix.SYS_PRLIMIT64))
+	}
+	return slices.Concat(
+		// A filter cannot read the flags that clone3 takes.
+		[]Rule{{Call: unix.SYS_CLONE3, Errno: unix.ENOSYS}},
+		DenyWhen(guest(0), unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO,
+			unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_PIDFD_OPEN, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV,
+			unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_SETAFFINITY),
+		DenyWhen(guest(1), unix.SYS_PTRACE, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET),
+		DenyWhen([]Cond{Is(0, unix.PRIO_USER)}, unix.SYS_SETPRIORITY),
+		DenyWhen([]Cond{Is(0, ioprioUser)}, unix.SYS_IOPRIO_SET),
+		setsLimit(NotZero(0)),
+		setsLimit(Is(1, tag)),
+		DenyWhen([]Cond{Is(0, tag)}, unix.SYS_SETRLIMIT),
+	)
+}

@@ -1,0 +1,221 @@
+package snapshot
+
+import (
+	"crypto/sha256"
+	"io"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// These bound the memory that a tree made by the code can cost the guest.
+	maxNodes     = 400_000
+	maxNameBytes = 32 << 20
+	maxDepth     = 128
+
+	// entryCost is charged for each entry, so that empty files fill a disk too.
+	entryCost = 256
+	// fileCost is the least that hashing a file takes from a budget.
+	fileCost = 8 << 10
+	// rehashSize is the largest file that is hashed again rather than waited for.
+	rehashSize = 1 << 20
+	// tick is the longest step of the clock that stamps files.
+	tick = 10 * time.Millisecond
+
+	openFlags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
+)
+
+// walker is one pass over a Set.
+type walker struct {
+	set       *Set
+	tree      *Tree
+	measure   bool // keep no nodes
+	budget    int64
+	now       int64 // by the clock that stamps files
+	mustWait  bool
+	nodes     int
+	nameBytes int
+	buf       []byte
+}
+
+func (w *walker) run(prev *Tree) *Tree {
+	w.set.mu.Lock()
+	defer w.set.mu.Unlock()
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // at 0 every file counts as fresh, which is safe
+	w.now, w.buf = now.Nano(), make([]byte, 32<<10)
+	w.tree = &Tree{roots: make([]node, len(w.set.roots)), sizes: make([]int64, len(w.set.roots))}
+	for i, root := range w.set.roots {
+		var st unix.Stat_t
+		var old *node
+		if prev != nil {
+			old = &prev.roots[i]
+		}
+		n := &w.tree.roots[i]
+		if unix.Fstat(root.fd, &st) != nil {
+			n.partial = true
+			continue
+		}
+		n.name = root.path
+		w.visit(place{root: i, fd: root.fd, path: root.path}, n, old, &st)
+	}
+	if w.mustWait {
+		time.Sleep(tick)
+	}
+	return w.tree
+}
+
+// place is where an entry is: name in the folder fd, or fd itself for a root.
+type place struct {
+	root, depth, fd int
+	name, path      string // path is set for folders only
+}
+
+func (w *walker) visit(at place, n, old *node, st *unix.Stat_t) {
+	n.stamp(st)
+	w.tree.sizes[at.root] += entryCost
+	switch n.mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		w.tree.sizes[at.root] += st.Blocks * 512
+		if at.depth > maxDepth || !w.open(at, st, 0o500, func(fd int) bool { return w.list(at, fd, n, old) }) {
+			n.partial, w.tree.Partial = true, true
+		}
+	case unix.S_IFREG:
+		w.tree.sizes[at.root] += st.Blocks * 512 / max(int64(st.Nlink), 1)
+		if !w.measure {
+			w.hash(at, n, old, st)
+		}
+	case unix.S_IFLNK:
+		if size, err := unix.Readlinkat(at.fd, at.name, w.buf); err == nil && !w.measure {
+			n.content = string(w.buf[:size])
+			w.nameBytes += size
+		}
+	}
+}
+
+// open passes an entry's descriptor to use. The code may have closed its own
+// entry with chmod; the permission is then lent for as long as use runs.
+func (w *walker) open(at place, st *unix.Stat_t, need uint32, use func(fd int) bool) bool {
+	mode := st.Mode & 0o7777
+	lend := mode&need != need && int(st.Uid) == w.set.uid
+	fd := at.fd
+	if at.name == "" {
+		lend = lend && unix.Fchmod(fd, mode|need) == nil
+	} else {
+		lend = lend && unix.Fchmodat(at.fd, at.name, mode|need, 0) == nil
+		var err error
+		if fd, err = unix.Openat(at.fd, at.name, openFlags, 0); err != nil {
+			if lend {
+				_ = unix.Fchmodat(at.fd, at.name, mode, 0)
+			}
+			return false
+		}
+		defer unix.Close(fd)
+	}
+	ok := use(fd)
+	if lend && unix.Fchmod(fd, mode) == nil {
+		_ = unix.Fstat(fd, st) // chmod moved its ctime
+	}
+	return ok
+}
+
+func (w *walker) list(at place, fd int, n, old *node) bool {
+	var fs unix.Statfs_t
+	if at.name != "" && (w.set.isRoot(at.path) || unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0) {
+		return true // walked on its own, or beyond the code's reach
+	}
+	if _, err := unix.Seek(fd, 0, io.SeekStart); err != nil {
+		return false
+	}
+	var names []string
+	for {
+		size, err := unix.ReadDirent(fd, w.buf)
+		if err != nil {
+			return false
+		}
+		if size == 0 {
+			break
+		}
+		var count int
+		_, count, names = unix.ParseDirent(w.buf[:size], -1, names)
+		w.nodes += count
+		w.nameBytes += size
+		if w.nodes > maxNodes || w.nameBytes > maxNameBytes {
+			return false
+		}
+	}
+	if !w.measure {
+		slices.Sort(names)
+		n.children = make([]node, 0, len(names))
+	}
+	var before []node
+	if old != nil {
+		before = old.children
+	}
+	var st unix.Stat_t
+	for _, name := range names {
+		if unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
+			continue
+		}
+		for len(before) > 0 && before[0].name < name {
+			before = before[1:]
+		}
+		var twin *node
+		if len(before) > 0 && before[0].name == name {
+			twin = &before[0]
+		}
+		child := place{root: at.root, depth: at.depth + 1, fd: fd, name: name}
+		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+			child.path = at.path + "/" + name
+		} else if w.set.hasFileRoots && w.set.isRoot(at.path+"/"+name) {
+			continue
+		}
+		if w.measure {
+			w.visit(child, &node{}, nil, &st)
+			continue
+		}
+		n.children = append(n.children, node{name: name})
+		w.visit(child, &n.children[len(n.children)-1], twin, &st)
+	}
+	return true
+}
+
+// hash fills in a file's digest if that is known already or within the budget.
+func (w *walker) hash(at place, n, old *node, st *unix.Stat_t) {
+	// A second write within one step of the file system's clock would leave the
+	// stamp as it is. Whole seconds suggest a coarse one, such as FAT's.
+	step := int64(0)
+	if st.Ctim.Nsec == 0 {
+		step = 2e9
+	}
+	fresh := n.ctime+step >= w.now
+	cost := max(n.size, fileCost)
+	switch {
+	case old != nil && old.sameStamp(n) && !old.fresh:
+		n.content = old.content
+	case cost <= w.budget:
+		w.budget -= cost
+		w.open(at, st, 0o400, func(fd int) bool {
+			n.content = digest(fd, n.size, w.buf)
+			return true
+		})
+		n.ctime = st.Ctim.Nano()
+	}
+	n.fresh = fresh && n.content != "" && n.size <= rehashSize
+	w.mustWait = w.mustWait || fresh && !n.fresh && step == 0 && n.ctime < w.now+int64(time.Minute)
+}
+
+func digest(fd int, size int64, buf []byte) string {
+	h := sha256.New()
+	for offset := int64(0); offset < size; {
+		n, err := unix.Pread(fd, buf[:min(int64(len(buf)), size-offset)], offset)
+		if err != nil || n == 0 {
+			return ""
+		}
+		h.Write(buf[:n])
+		offset += int64(n)
+	}
+	return string(h.Sum(nil))
+}

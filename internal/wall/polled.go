@@ -1,0 +1,22 @@
+package wall
+
+import (
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/wire"
+)
+
+// PollMounts has the guest watch the growth of those bound mounts that are
+// writable, since no file system caps them, and says so in Weakened.
+func (i *Info) PollMounts(bound []mounts.Mount) {
+	for _, m := range bound {
+		if m.Writable {
+			i.Duties.PolledMounts = append(i.Duties.PolledMounts, wire.Text(m.Guest))
+		}
+	}
+	if len(i.Duties.PolledMounts) > 0 {
+		i.Weakened = append(i.Weakened, Weakness{
+			Guard: "disk", HeldBy: "polling",
+			Detail: "the growth of a writable host folder is polled, so a fast writer can pass the limit before it is stopped",
+		})
+	}
+}

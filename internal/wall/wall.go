@@ -1,0 +1,131 @@
+// Package wall is the contract between package sable and its back ends.
+//
+// A back end does one thing: it starts sable-guest behind its wall, under the
+// limits, and returns one byte stream to it.
+package wall
+
+import (
+	"context"
+	"io"
+
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/wire"
+)
+
+// What the code sees on every back end that has a file system of its own.
+const (
+	Workspace = "/workspace"
+	Home      = "/home/user"
+	Runtime   = "/sable"
+	User      = "user"
+	UID       = 1000
+	Hostname  = "sable"
+
+	// HostImage names the system's own /usr.
+	HostImage = "host"
+	// DefaultImage is used where the host image cannot be.
+	DefaultImage = "python:3.12-slim"
+	// RuntimeSize is the room that Runtime needs.
+	RuntimeSize = 64 << 20
+)
+
+// What the guest may use on top of the code's limits.
+const (
+	GuestMemory = 256 << 20
+	GuestPids   = 512
+	GuestCPUs   = 1
+)
+
+// Backend makes sandboxes. It is safe for concurrent use.
+type Backend interface {
+	Name() string
+	Capabilities() Capabilities
+	// Start returns once the guest can be spoken to. On failure nothing is
+	// left behind. fault.ErrUnavailable and fault.ErrUnsupported let `auto`
+	// try another back end. ctx bounds the start, not the sandbox.
+	Start(ctx context.Context, plan *Plan) (Instance, error)
+}
+
+// Capabilities is what a back end can do. Package sable refuses the rest.
+type Capabilities struct {
+	Level     string // the strongest that it may give
+	HostImage bool
+	OCIImages bool
+	Paths     bool // /workspace exists, and a mount may have a guest path of its own
+	Network   bool // loopback, egress and dialling ports
+}
+
+// Plan is a checked request for a sandbox, with every default filled in.
+type Plan struct {
+	ID        string
+	Image     string
+	Memory    int64
+	Disk      int64
+	CPUs      float64
+	Pids      int
+	OpenFiles int
+	Mounts    []mounts.Mount // parents before children
+	Python    *mounts.Python // nil for the image's own
+}
+
+// ScratchInMemory reports whether the scratch space fits in memory.
+func (p *Plan) ScratchInMemory() bool { return p.Disk <= p.Memory/2 }
+
+// Inodes is the cap on entries in the scratch space.
+func (p *Plan) Inodes() int64 { return max(p.Disk/4096, 256) }
+
+// Instance is a running guest.
+type Instance interface {
+	Stream() io.ReadWriteCloser
+	Info() Info
+	// Postmortem explains a stream that ended. It is called before Destroy.
+	Postmortem() Postmortem
+	// Destroy returns when every process is gone and nothing is left. It is called once.
+	Destroy() error
+}
+
+// Info describes a running sandbox.
+type Info struct {
+	Level    string
+	Env      []string // the image's, as KEY=VALUE
+	Weakened []Weakness
+	Duties   wire.Duties
+	// Workspace and Home are where the code finds those folders.
+	Workspace, Home string
+}
+
+// Weakness is a guard held by a weaker means than the kernel's, or not at all.
+type Weakness struct {
+	Guard, HeldBy, Detail string
+	// Bounded is true if something beyond the code's reach still bounds the
+	// resource, so that strict mode accepts it.
+	Bounded bool
+}
+
+// Postmortem is what the back end knows about a guest that has gone.
+type Postmortem struct {
+	OOM bool   // the kernel's counters say that the ceiling was hit
+	Log string // the end of what the guest and the runtime printed
+}
+
+// Choice is what package sable exports as Backend. Its fields are hidden so
+// that this contract can change without breaking programs.
+type Choice struct {
+	backends []Backend
+	auto     bool
+}
+
+// Only chooses b.
+func Only(b Backend) Choice { return Choice{backends: []Backend{b}} }
+
+// FirstOf chooses the first that works.
+func FirstOf(choices []Choice) Choice {
+	all := Choice{auto: true}
+	for _, c := range choices {
+		all.backends = append(all.backends, c.backends...)
+	}
+	return all
+}
+
+// Candidates returns c's back ends, and whether the caller left the choice open.
+func Candidates(c Choice) (backends []Backend, auto bool) { return c.backends, c.auto }

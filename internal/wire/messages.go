@@ -1,0 +1,170 @@
+package wire
+
+import (
+	"encoding/json"
+	"io/fs"
+	"time"
+)
+
+// Version changes with every change to the protocol. Host and guest must match.
+const Version = 1
+
+// Op names an operation.
+type Op string
+
+// The operations, with what follows the request.
+const (
+	OpHello  Op = "hello"  // OK(Hello)
+	OpCall   Op = "call"   // Entries* Started (Stdout|Stderr|Report)* Exit Entries* OK(Listed); the host sends Data* EOF
+	OpStop   Op = "stop"   // OK
+	OpSignal Op = "signal" // OK
+	OpResize Op = "resize" // OK
+	OpRead   Op = "read"   // Data* EOF
+	OpWrite  Op = "write"  // the host sends Data* EOF; OK
+	OpList   Op = "list"   // Entries* OK(Listed)
+	OpRemove Op = "remove" // OK
+	OpDial   Op = "dial"   // OK, then the connection's own bytes
+	OpFinish Op = "finish" // kills all code; Entries* OK(Listed)
+)
+
+// Request starts an operation.
+type Request struct {
+	Op     Op
+	Config *Config     `json:",omitempty"`
+	Call   *Call       `json:",omitempty"`
+	ID     uint64      `json:",omitempty"` // the call to stop, signal or resize
+	Reason Reason      `json:",omitempty"`
+	Signal string      `json:",omitempty"`
+	Size   *Size       `json:",omitempty"`
+	Path   Text        `json:",omitempty"`
+	Mode   fs.FileMode `json:",omitempty"`
+	Port   int         `json:",omitempty"`
+}
+
+// Config tells the guest what to hold and where things are.
+type Config struct {
+	Version   int
+	Heartbeat time.Duration // the guest ends after hearing nothing for this long
+	Memory    int64
+	Disk      int64
+	Pids      int
+	OpenFiles int
+	Tracked   []Text          // folders and files whose changes are reported
+	Relay     json.RawMessage `json:",omitempty"` // a relay.Config
+
+	Duties
+}
+
+// Duties is the part of Config that depends on the back end.
+type Duties struct {
+	Runtime       string   // the folder for drivers and scripts
+	Scratch       []string // file systems whose filling up is the disk limit
+	PolledScratch []string // scratch that no file system caps
+	PolledMounts  []Text   // writable host folders
+	WatchMemory   bool     // no cgroup holds the code alone to Memory
+	LimitPids     bool     // hold Pids with RLIMIT_NPROC, which needs a uid or user namespace of the sandbox's own
+	WatchPids     bool     // no counter records a refused fork
+	Cores         int      // if not 0, pin the code to this many cores
+	Counters      Counters // of a cgroup that the code shares with the guest
+}
+
+// Counters are the paths of cgroup files, v1 or v2. Any may be empty.
+type Counters struct {
+	OOM, Pids, CPU, Peak string
+}
+
+// Hello is the guest's first answer.
+type Hello struct {
+	Version int
+}
+
+// Size is a terminal's.
+type Size struct {
+	Rows, Cols uint16
+}
+
+// Call runs a process, or a cell in a process that outlives the call.
+type Call struct {
+	ID       uint64
+	Argv     []Text
+	Env      []Text
+	Dir      Text
+	Stdin    bool
+	Terminal *Size             `json:",omitempty"`
+	Library  map[string][]byte `json:",omitempty"` // files for Runtime/lib, if they are not there yet
+	Script   *Script           `json:",omitempty"`
+	Cell     *Cell             `json:",omitempty"`
+	// Driver gives the process a report socket as descriptor 3, and makes a
+	// missing Argv[0] a failure rather than exit 127.
+	Driver  bool
+	Timeout time.Duration // 0 for none
+	CPUTime time.Duration // 0 for none
+}
+
+// Script is a file that exists as Runtime/ID/Name while the call's processes live.
+type Script struct {
+	Name   Text
+	Source []byte
+}
+
+// Cell is work for the named interpreter, which Argv starts if need be.
+type Cell struct {
+	Interpreter string
+	Request     []byte
+}
+
+// Reason says why Sable stopped a call.
+type Reason string
+
+// The reasons.
+const (
+	ReasonTimeout Reason = "timeout"
+	ReasonCPUTime Reason = "cpu_time"
+	ReasonDisk    Reason = "disk"
+	ReasonCancel  Reason = "cancel"
+)
+
+// Exit is how a call ended.
+type Exit struct {
+	Code      int    // as a shell would give it
+	Signal    string // if one ended the process
+	Stopped   Reason // set only if the call was still running when it was stopped
+	OOM       bool   // a process was killed for memory during the call
+	PidsHit   bool
+	DiskHit   bool
+	Alone     bool // no other call, and nothing left by one, ran at the same time
+	StateLost bool
+	Wall      time.Duration
+	CPU       time.Duration
+	Peak      int64 // bytes, 0 if unknown
+}
+
+// Change is what happened to an entry.
+type Change string
+
+// The changes.
+const (
+	Created  Change = "created"
+	Modified Change = "modified"
+	Deleted  Change = "deleted"
+)
+
+// Entry describes a file, in a listing or as a change.
+type Entry struct {
+	Path    Text
+	Change  Change `json:",omitempty"`
+	Mode    fs.FileMode
+	Size    int64
+	ModTime int64  // Unix nanoseconds
+	SHA256  string `json:",omitempty"`
+	Target  Text   `json:",omitempty"` // of a symbolic link
+}
+
+// MaxEntries bounds the entries that one operation may send.
+const MaxEntries = 1 << 20
+
+// Listed ends a series of entries.
+type Listed struct {
+	Truncated bool
+	DiskHit   bool // after a call: it left a polled folder above the limit
+}
