@@ -15,7 +15,6 @@ import (
 
 	"github.com/hashicorp/yamux"
 
-	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/seccomp"
 	"github.com/sable/sable/internal/wire"
 )
@@ -139,7 +138,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 
 func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 	if config == nil || config.Version != wire.Version {
-		return wire.Hello{}, ErrVersion
+		return wire.Hello{}, wire.ErrVersion
 	}
 	g.config = *config
 	var err error
@@ -158,9 +157,6 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 	g.ready.Store(true)
 	return wire.Hello{Version: wire.Version}, nil
 }
-
-// ErrVersion is the answer to a host from another build.
-var ErrVersion = fault.Unavailablef("sable-guest is from another version of Sable; install both programs from one build, or correct SABLE_GUEST")
 
 // awaitSilence returns when the host has stopped sending heartbeats. It counts
 // its own steps, not the clock, so time spent frozen is not silence.

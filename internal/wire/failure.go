@@ -8,6 +8,9 @@ import (
 	"github.com/sable/sable/internal/inert"
 )
 
+// ErrVersion means that host and guest are from different builds.
+var ErrVersion = fault.Unavailablef("sable-guest is from another version of Sable; install both programs from one build, or correct SABLE_GUEST")
+
 // classes are the errors whose identity crosses the wall, by their wire name.
 var classes = map[string]error{
 	"invalid":     fault.ErrInvalid,

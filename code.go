@@ -1,0 +1,192 @@
+package sable
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/sable/sable/internal/driver"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/wire"
+)
+
+// MaxCodeSize is the most source, in bytes, that one call takes.
+const MaxCodeSize = 8 << 20
+
+// Language is a language that a sandbox can run.
+type Language string
+
+// The languages.
+const (
+	Python     Language = "python"
+	JavaScript Language = "javascript"
+	Bash       Language = "bash"
+)
+
+var languages = map[Language]struct{ program, file string }{
+	Python:     {"python3", "main.py"},
+	JavaScript: {"node", "main.js"},
+	Bash:       {"bash", "main.sh"},
+}
+
+var extensions = map[string]Language{".js": JavaScript, ".mjs": JavaScript, ".cjs": JavaScript, ".sh": Bash, ".bash": Bash}
+
+// Code is source to run, as a script or as a cell.
+type Code struct {
+	Source string
+	// File is a script on the host, to run instead of Source. If it lies in a
+	// mounted folder it runs there, and can import the files beside it.
+	File string
+	// Language defaults to that of File's extension, and else to Python.
+	Language Language
+	// Args are a script's arguments.
+	Args []string
+	// Rich makes a Python script fill Result.Results with its figures and what
+	// it displays, as a cell always does.
+	Rich bool
+	// Interpreter tells apart several stateful interpreters of one language.
+	Interpreter string
+	Options
+}
+
+// Run runs code as a script in a fresh sandbox, and destroys the sandbox.
+func Run(ctx context.Context, backend Backend, spec Spec, code Code) (*Result, error) {
+	if err := code.check(); err != nil {
+		return nil, err
+	}
+	box, err := Open(ctx, backend, spec)
+	if err != nil {
+		return nil, err
+	}
+	result, err := box.RunScript(ctx, code)
+	return result, errors.Join(err, box.Close())
+}
+
+func (code *Code) check() error {
+	code.Language = cmp.Or(code.Language, extensions[strings.ToLower(filepath.Ext(code.File))], Python)
+	if _, ok := languages[code.Language]; !ok {
+		return fault.Invalidf("%q is not a language that Sable runs; use python, javascript or bash", code.Language)
+	}
+	if code.Source != "" && code.File != "" {
+		return fault.Invalidf("the code has both a Source and a File; give one")
+	}
+	if len(code.Source) > MaxCodeSize {
+		return errCodeSize
+	}
+	return nil
+}
+
+var errCodeSize = fault.Invalidf("the code is larger than %s; put its data in a file, and read that from the workspace", size(MaxCodeSize))
+
+// RunScript runs code in a new process, as its interpreter would run a file.
+// If ctx ends first, the code is killed, and its result comes with ctx's error.
+func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
+	if err := code.check(); err != nil {
+		return nil, err
+	}
+	request := &wire.Call{ID: s.lastCall.Add(1)}
+	name, script := languages[code.Language].file, ""
+	if code.File != "" {
+		var err error
+		if code.Source, script, err = s.load(ctx, code.File); err != nil {
+			return nil, err
+		}
+		name = filepath.Base(code.File)
+	}
+	inPlace := script != ""
+	if !inPlace {
+		script = path.Join(s.info.Duties.Runtime, strconv.FormatUint(request.ID, 10), name)
+		request.Script = &wire.Script{Name: wire.Text(name), Source: []byte(code.Source)}
+	}
+	var env map[string]string
+	if code.Rich && code.Language == Python {
+		env = map[string]string{"SABLE_RESULTS": "1"}
+	}
+	return s.drive(ctx, "script", &code, request, driver.Script(string(code.Language), s.library(), script, inPlace, code.Args), env)
+}
+
+// load reads a script. inPlace is its path in the sandbox, if it has one.
+func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string, err error) {
+	content := &cappedBuffer{room: MaxCodeSize}
+	if inPlace = s.mounted(file); inPlace != "" {
+		err = s.download(ctx, inPlace, content)
+		inPlace = s.toGuest(inPlace)
+	} else {
+		var f *os.File
+		if f, err = os.Open(file); err == nil {
+			_, err = io.Copy(content, f)
+			f.Close()
+		}
+	}
+	switch inner := (*fs.PathError)(nil); {
+	case errors.Is(err, errTooLarge):
+		err = errCodeSize
+	case errors.As(err, &inner):
+		err = fault.Invalidf("cannot read %q: %w; name a script that exists, or pass code with -c", file, inner.Err)
+	case errors.Is(err, ErrInvalid):
+		err = fault.Invalidf("%w; name a script that the sandbox can read, or pass code with -c", err)
+	}
+	return content.data.String(), inPlace, err
+}
+
+// Run runs code as a cell in a stateful interpreter: variables persist, and the
+// last expression is the main result. A timeout, or the end of ctx, interrupts
+// the cell and keeps the state where it can; after a cancel, the result comes
+// with ctx's error. An interpreter takes its cells one at a time, and has the
+// Env and Dir of the cell that started it.
+//
+// Bash has no state, so its code runs as a script.
+func (s *Sandbox) Run(ctx context.Context, code Code) (*Result, error) {
+	if err := code.check(); err != nil {
+		return nil, err
+	}
+	args := driver.Interpreter(string(code.Language), s.library())
+	if args == nil {
+		return s.RunScript(ctx, code)
+	}
+	if code.File != "" || code.Args != nil || code.Stdin != nil {
+		return nil, fault.Invalidf("a cell has no File, Args or Stdin; use RunScript for those")
+	}
+	name := string(code.Language) + "/" + code.Interpreter
+	stored, _ := s.turns.LoadOrStore(name, make(chan struct{}, 1))
+	turn := stored.(chan struct{})
+	select {
+	case turn <- struct{}{}:
+		defer func() { <-turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	request := &wire.Call{ID: s.lastCall.Add(1), Cell: &wire.Cell{Interpreter: name, Request: driver.Cell(code.Source)}}
+	return s.drive(ctx, "cell", &code, request, args, nil)
+}
+
+func (s *Sandbox) library() string { return s.info.Duties.Runtime + "/lib" }
+
+// drive runs the language's interpreter with args, and sends its driver along the first time.
+func (s *Sandbox) drive(ctx context.Context, kind string, code *Code, request *wire.Call, args []string, env map[string]string) (*Result, error) {
+	program := languages[code.Language].program
+	if code.Language == Python && s.plan.Python != nil {
+		program = s.plan.Python.Path
+	}
+	request.Argv, request.Driver = wire.Texts(append([]string{program}, args...)), true
+	if _, sent := s.drivers.Load(code.Language); !sent {
+		request.Library = driver.Files(string(code.Language))
+	}
+	info := &CallInfo{
+		Kind: kind, Language: code.Language, Source: code.Source, File: code.File,
+		Interpreter: code.Interpreter, Argv: code.Args, Timeout: s.spec.Limits.Timeout,
+	}
+	c, err := s.begin(ctx, request, info, code.Options, env)
+	if err != nil {
+		return nil, err
+	}
+	s.drivers.Store(code.Language, true)
+	return c.wait(ctx)
+}

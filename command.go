@@ -1,0 +1,141 @@
+package sable
+
+import (
+	"context"
+	"io"
+
+	"github.com/sable/sable/internal/capture"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/wire"
+)
+
+// Command is a program to run.
+type Command struct {
+	// Argv is the program, which is looked for on the sandbox's PATH, and its
+	// arguments. No shell sees them; for a shell line, run [Code] in [Bash].
+	Argv []string
+	// Terminal, if not nil, gives the program a terminal of that size. All its
+	// output is then stdout, and only Options.Timeout limits its time.
+	Terminal *TerminalSize
+	Options
+}
+
+// TerminalSize is a terminal's size in characters.
+type TerminalSize struct {
+	Rows, Cols uint16
+}
+
+// Exec runs a command, and returns when its process exits. Jobs that it leaves
+// behind run on. If ctx ends first, the command's whole tree is killed, and its
+// result comes with ctx's error.
+func (s *Sandbox) Exec(ctx context.Context, command Command) (*Result, error) {
+	info := &CallInfo{Kind: "command"}
+	if command.Terminal == nil {
+		info.Timeout = s.spec.Limits.Timeout
+	}
+	c, err := s.command(ctx, &command, info, false)
+	if err != nil {
+		return nil, err
+	}
+	return c.wait(ctx)
+}
+
+func (s *Sandbox) command(ctx context.Context, command *Command, info *CallInfo, stdin bool) (*call, error) {
+	if len(command.Argv) == 0 || command.Argv[0] == "" {
+		return nil, fault.Invalidf("the command is empty; name a program to run")
+	}
+	info.Argv, info.Terminal = command.Argv, command.Terminal != nil
+	var env map[string]string
+	if info.Terminal {
+		env = map[string]string{"TERM": "xterm-256color"}
+	}
+	request := &wire.Call{ID: s.lastCall.Add(1), Argv: wire.Texts(command.Argv), Terminal: (*wire.Size)(command.Terminal), Stdin: stdin}
+	return s.begin(ctx, request, info, command.Options, env)
+}
+
+// Process is a command that runs in the background. It is safe for concurrent use.
+type Process struct {
+	call           *call
+	stdout, stderr *capture.Buffer // not yet taken by Output
+
+	done   chan struct{}
+	result *Result
+	err    error
+}
+
+// Start starts a command in the background. ctx bounds only the start: the
+// command ends with the sandbox, or after Options.Timeout if that is set.
+// Without Options.Stdin, its input is what is written to the Process.
+func (s *Sandbox) Start(ctx context.Context, command Command) (*Process, error) {
+	limit := int(s.spec.Limits.Output)
+	p := &Process{stdout: capture.New(limit), stderr: capture.New(limit), done: make(chan struct{})}
+	command.Stdout, command.Stderr = tee(p.stdout, command.Stdout), tee(p.stderr, command.Stderr)
+	var err error
+	if p.call, err = s.command(ctx, &command, &CallInfo{Kind: "background"}, true); err != nil {
+		return nil, err
+	}
+	go func() {
+		defer close(p.done)
+		p.result, p.err = p.call.wait(context.WithoutCancel(ctx))
+	}()
+	return p, nil
+}
+
+func tee(first, second io.Writer) io.Writer {
+	if second == nil {
+		return first
+	}
+	return io.MultiWriter(first, second)
+}
+
+// ID is the ID that the command's Result will have.
+func (p *Process) ID() string { return p.call.id }
+
+// Output returns what the command has printed since the last call, without
+// waiting. Past the output limit, the head and the tail are kept.
+func (p *Process) Output() (stdout, stderr []byte) { return p.stdout.Take(), p.stderr.Take() }
+
+// Write sends input. It blocks while the command is not reading.
+func (p *Process) Write(data []byte) (int, error) {
+	if err := p.call.input(context.Background(), data); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
+
+// CloseInput gives the command end-of-file.
+func (p *Process) CloseInput() error {
+	if p.call.op.Send(wire.KindEOF, nil) != nil {
+		return errCallOver
+	}
+	return nil
+}
+
+// Signal sends the named signal, such as "SIGTERM", to the command's process
+// group. "SIGKILL" reaches all that the command started.
+func (p *Process) Signal(ctx context.Context, name string) error {
+	s := p.call.box
+	if err := s.enter(); err != nil {
+		return err
+	}
+	defer s.leave()
+	if err := s.record(ctx, &Event{Kind: EventSignal, CallID: p.ID(), Signal: name}); err != nil {
+		return err
+	}
+	return s.ask(ctx, &wire.Request{Op: wire.OpSignal, ID: p.call.request.ID, Signal: name}, nil)
+}
+
+// Resize changes the size of the command's terminal.
+func (p *Process) Resize(ctx context.Context, size TerminalSize) error {
+	return p.call.box.ask(ctx, &wire.Request{Op: wire.OpResize, ID: p.call.request.ID, Size: (*wire.Size)(&size)}, nil)
+}
+
+// Wait returns the command's result once it has exited. The end of ctx ends only the waiting.
+func (p *Process) Wait(ctx context.Context) (*Result, error) {
+	select {
+	case <-p.done:
+		return p.result, p.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}

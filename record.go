@@ -1,0 +1,133 @@
+package sable
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sable/sable/internal/wall"
+)
+
+// Recorder is told of all that happens in a sandbox. Package audit has one.
+type Recorder interface {
+	// Record is called from many goroutines, and must not keep the event's
+	// Data or call its Read after it returns. An error ends the sandbox: a call
+	// whose EventCall is not recorded does not start, and a result whose
+	// EventResult is not recorded is not returned.
+	Record(ctx context.Context, event *Event) error
+}
+
+// EventKind says what an Event is about. A Recorder must ignore kinds that it does not know.
+type EventKind string
+
+// The kinds of event, and the fields that each sets.
+const (
+	EventOpened   EventKind = "opened"   // Policy; the first event
+	EventCall     EventKind = "call"     // Call; before it starts
+	EventStream   EventKind = "stream"   // Stream and Data; all of it, whatever the output limit
+	EventSignal   EventKind = "signal"   // Signal; before it is sent
+	EventFiles    EventKind = "files"    // Files; with no CallID, changes made between calls or after the last
+	EventResult   EventKind = "result"   // Result or Err; the call's last event
+	EventTransfer EventKind = "transfer" // Transfer, and Err if it failed
+	EventNetwork  EventKind = "network"  // Connection
+	EventClosed   EventKind = "closed"   // Err if the sandbox was lost; the last event
+)
+
+// Event is one thing that happened. It never holds an environment variable's value.
+type Event struct {
+	Kind      EventKind
+	Time      time.Time
+	SandboxID string
+	Tenant    string
+	CallID    string // the ID of the call's Result
+
+	Policy     *Policy
+	Call       *CallInfo
+	Stream     string // "stdin", "stdout" or "stderr"; a terminal's output is "stdout"
+	Data       []byte
+	Signal     string
+	Files      []FileChange // not capped as a Result's are; a long list comes in several events
+	Result     *Result
+	Transfer   *Transfer
+	Connection *Connection
+	Err        error
+
+	// Read copies a file of the sandbox's to w, with no event of its own.
+	Read func(ctx context.Context, path string, w io.Writer) error
+}
+
+// Policy is what a sandbox was really given.
+type Policy struct {
+	Isolation Isolation `json:"isolation"`
+	Limits    Limits    `json:"limits"`
+	Python    string    `json:"python,omitempty"`
+	Mounts    []Mount   `json:"mounts"` // the workspace among them
+	Hide      []string  `json:"hide"`
+	EnvNames  []string  `json:"env_names"`
+	Strict    bool      `json:"strict"`
+}
+
+// CallInfo is what a call was asked to do.
+type CallInfo struct {
+	Kind        string        `json:"kind"` // "script", "cell", "command" or "background"
+	Language    Language      `json:"language,omitempty"`
+	Source      string        `json:"source,omitempty"` // need not be UTF-8
+	File        string        `json:"file,omitempty"`   // where the source came from
+	Interpreter string        `json:"interpreter,omitempty"`
+	Argv        []string      `json:"argv,omitempty"` // a command, or a script's arguments
+	Dir         string        `json:"dir,omitempty"`
+	EnvNames    []string      `json:"env_names,omitempty"`
+	Terminal    bool          `json:"terminal,omitempty"`
+	Timeout     time.Duration `json:"timeout_ns,omitempty"`
+	CPUTime     time.Duration `json:"cpu_time_ns,omitempty"`
+}
+
+// Transfer is a file call, or a connection to a port in the sandbox.
+type Transfer struct {
+	Op     string `json:"op"` // "read", "write", "remove" or "dial"
+	Path   string `json:"path,omitempty"`
+	Port   int    `json:"port,omitempty"`
+	Size   int64  `json:"size,omitempty"`
+	SHA256 string `json:"sha256,omitempty"`
+}
+
+// record passes an event on, and ends the sandbox if it cannot be recorded.
+func (s *Sandbox) record(ctx context.Context, event *Event) error {
+	if s.spec.Recorder == nil {
+		return nil
+	}
+	event.Time, event.SandboxID, event.Tenant, event.Read = time.Now(), s.plan.ID, s.spec.Tenant, s.download
+	// What was cancelled must be recorded too.
+	err := s.spec.Recorder.Record(context.WithoutCancel(ctx), event)
+	if err != nil {
+		err = fmt.Errorf("the audit record cannot be written, so the sandbox is ended: %w", err)
+		s.lose(err)
+	}
+	return err
+}
+
+func (s *Sandbox) policy() *Policy {
+	p := &Policy{
+		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan),
+		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Strict: s.spec.Strict,
+	}
+	if s.plan.Python != nil {
+		p.Python = s.plan.Python.Path
+	}
+	return p
+}
+
+func publicMounts(plan *wall.Plan) []Mount {
+	list := []Mount{}
+	for _, m := range plan.Mounts {
+		list = append(list, Mount(m.Request))
+	}
+	return list
+}
+
+func names(env map[string]string) []string {
+	return append([]string{}, slices.Sorted(maps.Keys(env))...)
+}

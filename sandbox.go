@@ -1,0 +1,219 @@
+package sable
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+// heartbeat is how long the guest outlives a host that has fallen silent.
+const heartbeat = time.Minute
+
+// Sandbox runs one owner's code until it is closed. It is safe for concurrent use.
+type Sandbox struct {
+	*walled
+	spec    Spec
+	plan    wall.Plan
+	env     map[string]string
+	session *yamux.Session
+
+	lastCall atomic.Uint64
+	drivers  sync.Map // of Language: its driver is in the sandbox
+	turns    sync.Map // of interpreter name to a channel that holds its one turn
+
+	mu      sync.Mutex
+	closing bool
+	active  int           // operations in progress
+	idle    chan struct{} // closed once closing and none is active
+
+	ending     sync.Once
+	ended      chan struct{}
+	cause      error // why it ended; these three are valid once ended is closed
+	oom        bool
+	destroyErr error
+
+	close func() error
+}
+
+var errClosed = fault.Lostf("the sandbox is closed; open a new one")
+
+// Open makes a fresh sandbox. ctx bounds only the start. The caller must Close it.
+func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	plan, err := spec.plan()
+	if err != nil {
+		return nil, err
+	}
+	w, err := choose(ctx, backend, &spec, plan)
+	if err != nil {
+		return nil, err
+	}
+	s := &Sandbox{walled: w, spec: spec, plan: plan, idle: make(chan struct{}), ended: make(chan struct{})}
+	s.env, s.close = baseEnv(&spec, &plan, &w.info), sync.OnceValue(s.shutDown)
+	if s.session, err = wire.HostSession(w.instance.Stream()); err != nil {
+		return nil, errors.Join(err, w.instance.Destroy())
+	}
+	if err = s.hello(ctx); err == nil {
+		err = s.record(ctx, &Event{Kind: EventOpened, Policy: s.policy()})
+	}
+	if err != nil {
+		s.lose(errClosed)
+		return nil, errors.Join(err, s.destroyErr)
+	}
+	go s.keepAlive()
+	return s, nil
+}
+
+func (s *Sandbox) hello(ctx context.Context) error {
+	l := s.spec.Limits
+	config := &wire.Config{
+		Version: wire.Version, Heartbeat: heartbeat, Duties: s.info.Duties,
+		Memory: l.Memory, Disk: l.Disk, Pids: l.Pids, OpenFiles: l.OpenFiles,
+	}
+	for _, root := range s.trackedRoots() {
+		config.Tracked = append(config.Tracked, wire.Text(s.toGuest(root)))
+	}
+	var hello wire.Hello
+	if err := s.ask(ctx, &wire.Request{Op: wire.OpHello, Config: config}, &hello); err != nil {
+		return err
+	}
+	if hello.Version != wire.Version {
+		return wire.ErrVersion
+	}
+	return nil
+}
+
+// ID names the sandbox in results and in the audit log.
+func (s *Sandbox) ID() string { return s.plan.ID }
+
+// Isolation describes the wall that the sandbox has.
+func (s *Sandbox) Isolation() Isolation {
+	isolation := s.isolation
+	isolation.Weakened = slices.Clone(isolation.Weakened)
+	return isolation
+}
+
+// Limits returns the sandbox's limits, with the defaults filled in.
+func (s *Sandbox) Limits() Limits { return s.spec.Limits }
+
+// Close kills all the code and returns when nothing of the sandbox is left. It
+// may be called again, and must be called even after the sandbox was lost.
+func (s *Sandbox) Close() error { return s.close() }
+
+func (s *Sandbox) shutDown() error {
+	ctx := context.Background()
+	s.mu.Lock()
+	s.closing = true
+	busy := s.active > 0
+	if !busy {
+		close(s.idle)
+	}
+	s.mu.Unlock()
+
+	if busy || s.spec.Recorder != nil {
+		// A failure here is the sandbox's loss, which is recorded below.
+		_ = s.finish(ctx)
+		s.awaitIdle(time.Second) // for the results of the calls that were killed
+	}
+	s.lose(errClosed)
+	s.awaitIdle(stopGrace) // only a caller's own reader or writer can hold this up
+	event := &Event{Kind: EventClosed}
+	if !errors.Is(s.cause, errClosed) {
+		event.Err = s.cause
+	}
+	return errors.Join(s.destroyErr, s.record(ctx, event))
+}
+
+func (s *Sandbox) awaitIdle(limit time.Duration) {
+	select {
+	case <-s.idle:
+	case <-time.After(limit):
+	}
+}
+
+// finish kills all the code and records the last changes to files.
+func (s *Sandbox) finish(ctx context.Context) error {
+	op, err := s.open(ctx, &wire.Request{Op: wire.OpFinish})
+	if err != nil {
+		return err
+	}
+	defer op.close()
+	_, err = op.entries(func(batch []wire.Entry) error { return s.recordChanges(ctx, "", s.changes(batch)) })
+	return err
+}
+
+// enter counts an operation in, so that Close waits for its records.
+func (s *Sandbox) enter() error {
+	select {
+	case <-s.ended:
+		return s.cause
+	default:
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing {
+		return errClosed
+	}
+	s.active++
+	return nil
+}
+
+func (s *Sandbox) leave() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.active--; s.active == 0 && s.closing {
+		close(s.idle)
+	}
+}
+
+func (s *Sandbox) keepAlive() {
+	tick := time.NewTicker(heartbeat / 6)
+	defer tick.Stop()
+	for {
+		select {
+		case <-s.session.CloseChan():
+			s.lose(errStreamEnded)
+			return
+		case <-tick.C:
+			if _, err := s.session.Ping(); errors.Is(err, yamux.ErrTimeout) {
+				s.lose(errSilent)
+			}
+		}
+	}
+}
+
+var (
+	errStreamEnded = errors.New("its guest ended")
+	errSilent      = errors.New("its guest stopped answering")
+)
+
+// lose destroys the sandbox, and returns when it is gone. The first cause counts.
+func (s *Sandbox) lose(cause error) {
+	s.ending.Do(func() {
+		if s.cause = cause; !errors.Is(cause, errClosed) {
+			last := s.instance.Postmortem()
+			detail := ""
+			if s.oom = last.OOM; s.oom {
+				detail = " (out of memory)"
+			} else if last.Log != "" {
+				detail = " (" + inert.Line(last.Log, 500) + ")"
+			}
+			s.cause = fault.Lostf("the sandbox was lost: %w%s; open a new one", cause, detail)
+		}
+		s.destroyErr = s.instance.Destroy()
+		s.session.Close()
+		close(s.ended)
+	})
+}

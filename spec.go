@@ -1,0 +1,122 @@
+package sable
+
+import (
+	"cmp"
+	"math"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+// Spec describes a sandbox. The zero value has the default limits, an empty
+// workspace and no network.
+type Spec struct {
+	// Isolation is the weakest wall that will do. It defaults to the level of
+	// the back end, and with [Auto] to LevelContainer.
+	Isolation Level
+	// Image is "host" for the system's /usr, or an OCI image. It defaults to
+	// "host" where the back end can, and else to python:3.12-slim.
+	Image string
+	// Python is an interpreter of the host's (a venv, conda, uv or pyenv),
+	// exposed read-only. It needs the host image.
+	Python string
+	Limits Limits
+	// Env is added to the code's environment. Nothing is inherited from the host.
+	Env map[string]string
+
+	// Workspace is a host folder to mount read-write at /workspace. Without
+	// one, /workspace is empty scratch.
+	Workspace string
+	Mounts    []Mount
+	// Hide holds globs for entries of mounted folders that read as empty and
+	// cannot be changed. They add to .env and .env.*, unless NoHide lifts those.
+	Hide   []string
+	NoHide bool
+	// Protect holds host paths that stay read-only inside a writable mount, as
+	// .git, the Python environment and Sable's own programs always do.
+	Protect []string
+	// UnsafeMounts allows mounting /, a whole home folder or SABLE_HOME.
+	UnsafeMounts bool
+
+	// Strict refuses a sandbox in which nothing beyond the code's reach bounds
+	// a resource, unless AcceptWeakened names that guard.
+	Strict         bool
+	AcceptWeakened []string
+
+	// Recorder, if not nil, is told of all that happens. Tenant labels its events.
+	Recorder Recorder
+	Tenant   string
+}
+
+// Mount shows a host file or folder in the sandbox.
+type Mount struct {
+	Host     string `json:"host"`
+	Guest    string `json:"guest"`
+	Writable bool   `json:"writable"`
+}
+
+// Limits bind the code. A zero field takes its default.
+type Limits struct {
+	Memory    int64         `json:"memory_bytes"` // 512 MiB, with no swap
+	CPUs      float64       `json:"cpus"`         // 1
+	Pids      int           `json:"pids"`         // 128 processes and threads
+	OpenFiles int           `json:"open_files"`   // 1024 for each process
+	Timeout   time.Duration `json:"timeout_ns"`   // 30 s of wall time for each call
+	CPUTime   time.Duration `json:"cpu_time_ns"`  // for each call; no cap
+	Disk      int64         `json:"disk_bytes"`   // half of Memory, for all scratch space together
+	Output    int64         `json:"output_bytes"` // 1 MiB of each stream is kept in a result
+}
+
+// The ranges in which a sandbox can start and its result can be held.
+const (
+	minMemory    = 16 << 20
+	minDisk      = 64 << 10
+	maxBytes     = 1 << 50
+	minCPUs      = 0.01
+	maxCPUs      = 4096
+	maxPids      = 1 << 21
+	minOpenFiles = 16
+	maxOutput    = 1 << 30
+	maxTimeout   = 365 * 24 * time.Hour
+)
+
+// resolve fills in the defaults and checks the ranges.
+func (l Limits) resolve() (Limits, error) {
+	l.Memory = cmp.Or(l.Memory, 512<<20)
+	l.CPUs = cmp.Or(l.CPUs, 1)
+	l.Pids = cmp.Or(l.Pids, 128)
+	l.OpenFiles = cmp.Or(l.OpenFiles, 1024)
+	l.Timeout = cmp.Or(l.Timeout, 30*time.Second)
+	l.Disk = cmp.Or(l.Disk, l.Memory/2)
+	l.Output = cmp.Or(l.Output, 1<<20)
+	switch {
+	case l.Memory < minMemory:
+		return l, fault.Invalidf("a memory limit of %s is too small to start anything; give --memory 16m or more", size(l.Memory))
+	case l.Disk < minDisk:
+		return l, fault.Invalidf("a disk limit of %s is too small to start anything; give --disk 64k or more", size(l.Disk))
+	case max(l.Memory, l.Disk) > maxBytes:
+		return l, fault.Invalidf("a limit of %s is more than any machine has; give a smaller --memory or --disk", size(max(l.Memory, l.Disk)))
+	case math.IsNaN(l.CPUs) || l.CPUs < minCPUs || l.CPUs > maxCPUs:
+		return l, fault.Invalidf("a limit of %g CPUs is out of range; give --cpus from %g to %d", l.CPUs, minCPUs, maxCPUs)
+	case l.Pids < 1 || l.Pids > maxPids:
+		return l, fault.Invalidf("a limit of %d processes is out of range; give --pids-limit from 1 to %d", l.Pids, maxPids)
+	case l.OpenFiles < minOpenFiles:
+		return l, fault.Invalidf("a limit of %d open files is too small to start anything; give --ulimit nofile=%d or more", l.OpenFiles, minOpenFiles)
+	case l.Output < 0 || l.Output > maxOutput:
+		return l, fault.Invalidf("an output limit of %s is out of range; give --output-limit up to 1g, or stream the output", size(l.Output))
+	}
+	return l, checkTimes(l.Timeout, l.CPUTime)
+}
+
+func checkTimes(times ...time.Duration) error {
+	for _, t := range times {
+		if t < 0 || t > maxTimeout {
+			return fault.Invalidf("a time limit of %s is out of range; give a positive time of at most a year", t)
+		}
+	}
+	return nil
+}
+
+func size(bytes int64) string { return units.BytesSize(float64(bytes)) }
