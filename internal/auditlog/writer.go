@@ -1,0 +1,215 @@
+package auditlog
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+const (
+	// A commit stops growing at these, and Append then waits. They bound both
+	// memory and the time for which other processes are locked out.
+	commitBytes   = 4 << 20
+	commitEntries = 1024
+
+	// A process that finds the log unused reads the whole write-ahead log, so
+	// that is kept short. A writer that has made busyCommits commits is a
+	// server, and lets it grow so as to sync less often.
+	shortWALPages = 256
+	longWALPages  = 1024
+	busyCommits   = 200
+)
+
+// Writer appends to a log. It is safe for concurrent use, and entries that
+// arrive while a commit is under way share the next one.
+type Writer struct {
+	dir  string
+	sync bool
+
+	opened  chan struct{} // closed once openErr is set
+	openErr error
+	stopped chan struct{} // closed once stopErr is set
+	stopErr error
+
+	mu      sync.Mutex
+	changed *sync.Cond
+	next    *Commit
+	closed  bool
+
+	// Only the loop uses these.
+	to      *appender
+	file    os.FileInfo
+	commits int
+}
+
+// Commit is a group of entries that reach the log together or not at all.
+type Commit struct {
+	entries []pending
+	size    int
+	done    chan struct{}
+	err     error
+}
+
+// Wait returns nil once the entries would survive the death of this process.
+func (c *Commit) Wait() error {
+	<-c.done
+	return c.err
+}
+
+// Done reports whether Wait would return at once.
+func (c *Commit) Done() bool {
+	select {
+	case <-c.done:
+		return true
+	default:
+		return false
+	}
+}
+
+func failedCommit(err error) *Commit {
+	c := &Commit{done: make(chan struct{}), err: err}
+	close(c.done)
+	return c
+}
+
+// NewWriter opens or creates the log in dir, in the background. With
+// syncCommits, a commit also survives a loss of power.
+func NewWriter(dir string, syncCommits bool) *Writer {
+	w := &Writer{dir: dir, sync: syncCommits, opened: make(chan struct{}), stopped: make(chan struct{})}
+	w.changed = sync.NewCond(&w.mu)
+	go w.loop()
+	return w
+}
+
+// Ready waits for the first attempt to open the log. After a failure each
+// commit tries again, so a writer outlives a full disk.
+func (w *Writer) Ready() error {
+	<-w.opened
+	return w.openErr
+}
+
+// Append queues entries, in order and for one commit. It blocks only while
+// the queue is full. The caller must not change the entries' bytes afterwards.
+func (w *Writer) Append(entries ...Entry) *Commit {
+	ready := make([]pending, len(entries))
+	size := 0
+	for i, e := range entries {
+		if err := e.validate(); err != nil {
+			return failedCommit(err)
+		}
+		ready[i] = pending{e, e.sums()}
+		size += e.size()
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for !w.closed && w.next != nil && (w.next.size >= commitBytes || len(w.next.entries) >= commitEntries) {
+		w.changed.Wait()
+	}
+	if w.closed {
+		return failedCommit(fault.Unavailablef("the audit log is closed"))
+	}
+	if w.next == nil {
+		w.next = &Commit{done: make(chan struct{})}
+		w.changed.Broadcast()
+	}
+	w.next.entries = append(w.next.entries, ready...)
+	w.next.size += size
+	return w.next
+}
+
+// Close commits what is queued and releases the log. It may be called again.
+func (w *Writer) Close() error {
+	w.mu.Lock()
+	w.closed = true
+	w.changed.Broadcast()
+	w.mu.Unlock()
+	<-w.stopped
+	return w.stopErr
+}
+
+func (w *Writer) loop() {
+	defer close(w.stopped)
+	w.openErr = explain("open", w.dir, w.open())
+	close(w.opened)
+	for c := w.take(); c != nil; c = w.take() {
+		c.err = explain("write", w.dir, w.commit(c))
+		c.entries = nil
+		close(c.done)
+	}
+	switch {
+	case w.to == nil:
+	case w.commits < busyCommits:
+		w.stopErr = explain("close", w.dir, w.to.closeQuickly())
+	default:
+		w.stopErr = explain("close", w.dir, w.to.close())
+	}
+}
+
+// take waits for the next commit. It returns nil when the writer is closed
+// and has none left.
+func (w *Writer) take() *Commit {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for w.next == nil && !w.closed {
+		w.changed.Wait()
+	}
+	c := w.next
+	w.next = nil
+	w.changed.Broadcast()
+	return c
+}
+
+// open makes sure that w.to is the log that is now in the folder. Without the
+// check, a server would go on writing to a log that had been deleted.
+func (w *Writer) open() error {
+	path := filepath.Join(w.dir, dbFile)
+	if w.to != nil {
+		if info, err := os.Stat(path); err == nil && os.SameFile(info, w.file) {
+			return nil
+		}
+		w.to.close()
+		w.to = nil
+	}
+	to, err := openAppender(w.dir)
+	if err != nil {
+		return err
+	}
+	level := "NORMAL"
+	if w.sync {
+		level = "FULL; PRAGMA fullfsync = ON"
+	}
+	if w.file, err = os.Stat(path); err == nil {
+		err = to.exec("PRAGMA synchronous = " + level + ";" + walSettings(shortWALPages))
+	}
+	if err != nil {
+		to.close()
+		return err
+	}
+	w.to, w.commits = to, 0
+	return nil
+}
+
+func walSettings(pages int) string {
+	return fmt.Sprintf("PRAGMA wal_autocheckpoint = %d; PRAGMA journal_size_limit = %d", pages, 2*pages*4096)
+}
+
+func (w *Writer) commit(c *Commit) error {
+	if err := w.open(); err != nil {
+		return err
+	}
+	if w.commits++; w.commits == busyCommits {
+		if err := w.to.exec(walSettings(longWALPages) + "; PRAGMA cache_size = -16384"); err != nil {
+			return err
+		}
+	}
+	return w.to.update(func(head *Checkpoint) error {
+		if err := growReserve(w.dir, c.size+len(c.entries)*recordOverhead); err != nil {
+			return err
+		}
+		return w.to.insert(head, c.entries)
+	})
+}
