@@ -1,0 +1,256 @@
+// Package image keeps OCI images as plain folders, for back ends that have no
+// daemon to do it. A store is laid out like this:
+//
+//	version         the format
+//	lock            shared by writers, exclusive to the collector
+//	names/HASH      one image's record
+//	layers/DIFFID/  a layer: its index, and its regular files by number
+//	roots/HASH/fs/  a root, whose files are hard links into layers
+//	roots/HASH/lock shared by every lease on that root
+//	tmp/            work in progress, and what a killed writer left
+//
+// Everything is made in tmp and renamed into place, layers before their root
+// and the root before its name, so whatever has a name is whole.
+package image
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/state"
+)
+
+const formatVersion = "1"
+
+var (
+	// ErrNotFound marks a name that the store lacks. It is a fault.ErrInvalid too.
+	ErrNotFound = errors.New("no such image")
+	// ErrInUse marks an image that a sandbox holds. It is a fault.ErrInvalid too.
+	ErrInUse = errors.New("in use by a sandbox")
+)
+
+// Image describes a stored image. Env is as the image's author wrote it.
+type Image struct {
+	// Name is the reference in its short form, such as python:3.12-slim.
+	Name string `json:"name"`
+	// Digest is that of the manifest or index for a pull, of the configuration
+	// for a docker save archive, and of the uncompressed bytes for a root tarball.
+	Digest   string   `json:"digest"`
+	Platform string   `json:"platform"`
+	Env      []string `json:"env"`
+	// Size is the bytes of the files in all layers, shared ones included.
+	Size  int64     `json:"size"`
+	Added time.Time `json:"added"`
+}
+
+// record is what a file in names holds.
+type record struct {
+	Image
+	Layers []string `json:"layers"`
+}
+
+func (r record) rootID() string { return hashOf(strings.Join(r.Layers, " ")) }
+
+// Store is safe for concurrent use, by any number of processes.
+type Store struct {
+	dir    string
+	limits limits
+	// flush makes all that was written beneath a folder survive a power cut.
+	flush func(dir string) error
+}
+
+// New returns the store at dir, which the first pull or import creates. It does no I/O.
+func New(dir string) *Store {
+	if abs, err := filepath.Abs(dir); err == nil {
+		dir = abs
+	}
+	return &Store{dir: dir, limits: defaultLimits, flush: flushFileSystem}
+}
+
+// Default returns the store in SABLE_HOME.
+func Default() (*Store, error) {
+	home, err := state.Home()
+	if err != nil {
+		return nil, err
+	}
+	return New(filepath.Join(home, "images")), nil
+}
+
+// Lease keeps an image's root in place until Release, or until the process ends.
+type Lease struct {
+	Image
+	// Root shares its files with other images, so it must be mounted read-only.
+	// Any uid can read all of it, but only the store's owner can reach it by this path.
+	Root string
+	lock *os.File
+}
+
+// Release ends the lease. Calling it again is harmless.
+func (l *Lease) Release() { _ = l.lock.Close() }
+
+// Acquire leases the root of a stored image. It never uses the network and
+// never waits for a pull. A missing image is ErrNotFound.
+func (s *Store) Acquire(ref string) (*Lease, error) {
+	parsed, err := ParseName(ref)
+	if err != nil {
+		return nil, err
+	}
+	name := parsed.Short
+	// The name may move to another root between reading it and locking.
+	for range 5 {
+		rec, err := s.lookUp(name)
+		if err != nil {
+			return nil, err
+		}
+		// A home folder may be shared by machines of two architectures.
+		if err := checkPlatform(rec.Platform); err != nil {
+			return nil, parsed.Failure("use", err)
+		}
+		lock, err := s.lockRoot(rec.rootID(), shared|wait)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return nil, fault.Unavailablef("cannot lock image %s: %w", name, err)
+		}
+		return &Lease{Image: rec.Image, Root: s.path("roots", rec.rootID(), "fs"), lock: lock}, nil
+	}
+	return nil, fault.Unavailablef("the files of image %s are missing from %s; pull or import it again", name, s.dir)
+}
+
+// lockRoot fails with fs.ErrNotExist if the root is gone by the time it is locked.
+func (s *Store) lockRoot(id string, mode lockMode) (*os.File, error) {
+	path := s.path("roots", id, "lock")
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	if err = flock(f, mode); err == nil {
+		held, _ := f.Stat()
+		if named, _ := os.Stat(path); os.SameFile(held, named) {
+			return f, nil
+		}
+		err = fs.ErrNotExist
+	}
+	_ = f.Close()
+	return nil, err
+}
+
+// List returns the stored images in order of name.
+func (s *Store) List() ([]Image, error) {
+	records, err := s.records()
+	if err != nil {
+		return nil, err
+	}
+	images := make([]Image, len(records))
+	for i, rec := range records {
+		images[i] = rec.Image
+	}
+	slices.SortFunc(images, func(a, b Image) int { return strings.Compare(a.Name, b.Name) })
+	return images, nil
+}
+
+// Remove forgets a name and frees what no other image needs. It fails with
+// ErrInUse if that would include a leased root.
+func (s *Store) Remove(ctx context.Context, ref string) error {
+	parsed, err := ParseName(ref)
+	if err != nil {
+		return err
+	}
+	name := parsed.Short
+	rec, err := s.lookUp(name)
+	if err != nil {
+		return err
+	}
+	return s.write(ctx, func() error {
+		records, err := s.records()
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(records, func(r record) bool { return r.Name != name && r.rootID() == rec.rootID() }) {
+			if lock, err := s.lockRoot(rec.rootID(), exclusive); errors.Is(err, errLocked) {
+				return fault.Invalidf("image %s is %w; end the sandbox first", name, ErrInUse)
+			} else if err == nil {
+				defer lock.Close()
+			}
+		}
+		if err := os.Remove(s.path("names", hashOf(name))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	})
+}
+
+func (s *Store) lookUp(name string) (record, error) {
+	if err := s.checkVersion(); err != nil {
+		return record{}, err
+	}
+	rec, err := s.readRecord(hashOf(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = fault.Invalidf("%w: %s; get it with `sable image pull` or `sable image import`", ErrNotFound, name)
+	}
+	return rec, err
+}
+
+func (s *Store) records() ([]record, error) {
+	if err := s.checkVersion(); err != nil {
+		return nil, err
+	}
+	files, err := os.ReadDir(s.path("names"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.Unavailablef("cannot read the image store: %w", err)
+	}
+	var records []record
+	for _, file := range files {
+		if rec, err := s.readRecord(file.Name()); err == nil {
+			records = append(records, rec)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return records, nil
+}
+
+func (s *Store) readRecord(file string) (rec record, err error) {
+	path := s.path("names", file)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return rec, fault.Unavailablef("cannot read the image store: %w", err)
+	}
+	if json.Unmarshal(data, &rec) != nil || hashOf(rec.Name) != file {
+		return rec, fault.Unavailablef("the image record %s is damaged; delete it, then pull or import the image again", path)
+	}
+	return rec, nil
+}
+
+// checkVersion accepts a store that does not exist yet.
+func (s *Store) checkVersion() error {
+	data, err := os.ReadFile(s.path("version"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return fault.Unavailablef("cannot read the image store: %w", err)
+	}
+	if version := strings.TrimSpace(string(data)); version != formatVersion {
+		return fault.Unavailablef("the image store %s has format %q and this Sable reads %q; upgrade Sable, or use another SABLE_HOME",
+			s.dir, inert.Line(version, 20), formatVersion)
+	}
+	return nil
+}
+
+func (s *Store) path(elem ...string) string { return filepath.Join(s.dir, filepath.Join(elem...)) }
+
+func hashOf(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:])
+}

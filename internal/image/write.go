@@ -1,0 +1,171 @@
+package image
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+// write runs change while the collector is kept out, and collects afterwards.
+func (s *Store) write(ctx context.Context, change func() error) error {
+	if err := s.create(); err != nil {
+		return err
+	}
+	lock, err := lockFile(ctx, s.path("lock"), shared|wait)
+	if err != nil {
+		return err
+	}
+	if _, err = os.Stat(s.path("version")); errors.Is(err, fs.ErrNotExist) {
+		err = s.replaceFile(s.path("version"), []byte(formatVersion+"\n"))
+	}
+	if err == nil {
+		err = change()
+	}
+	_ = lock.Close()
+	// The change stands whether or not this works, and the next one tries again.
+	_ = s.collect()
+	return err
+}
+
+func (s *Store) create() error {
+	if err := errors.Join(checkSystem(), s.checkVersion()); err != nil {
+		return err
+	}
+	for _, dir := range []string{"names", "layers", "roots", "tmp"} {
+		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
+			return fault.Unavailablef("cannot create the image store: %w; set SABLE_HOME to a folder that you can write", err)
+		}
+	}
+	return os.Chmod(s.dir, 0o700)
+}
+
+// ensure makes the folder kind/id with build, unless it exists. Of several
+// callers, one builds while the others wait.
+func (s *Store) ensure(ctx context.Context, kind, id string, build func(dir string) error) error {
+	work, final := s.path("tmp", kind+"-"+id), s.path(kind, id)
+	lock, err := lockFile(ctx, work+".lock", exclusive|wait)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if _, err := os.Stat(final); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := os.RemoveAll(work); err != nil {
+		return err
+	}
+	defer os.RemoveAll(work)
+	if err := build(work); err != nil {
+		return err
+	}
+	if err := s.flush(work); err != nil {
+		return err
+	}
+	return os.Rename(work, final)
+}
+
+// store names the image that gather describes, once gather has stored its layers.
+func (s *Store) store(ctx context.Context, name Name, gather func() (record, error)) (img Image, err error) {
+	err = s.write(ctx, func() error {
+		rec, err := gather()
+		if err == nil {
+			rec.Name = name.Short
+			img, err = s.commit(ctx, rec)
+		}
+		return err
+	})
+	return img, err
+}
+
+// commit builds the root of an image whose layers are stored, and then names it.
+func (s *Store) commit(ctx context.Context, rec record) (Image, error) {
+	t := newTree(s.limits)
+	for _, id := range rec.Layers {
+		if err := t.applyStored(ctx, s.path("layers", id)); err != nil {
+			return Image{}, err
+		}
+	}
+	err := s.ensure(ctx, "roots", rec.rootID(), func(dir string) error { return t.writeRoot(ctx, dir) })
+	if err != nil {
+		return Image{}, err
+	}
+	rec.Size, rec.Added = t.budget.bytes.Load(), time.Now().UTC().Truncate(time.Second)
+	rec.Env = append([]string{}, rec.Env...)
+	data, err := json.Marshal(rec)
+	if err != nil {
+		return Image{}, err
+	}
+	return rec.Image, s.replaceFile(s.path("names", hashOf(rec.Name)), data)
+}
+
+func (s *Store) replaceFile(path string, data []byte) error {
+	f, err := os.CreateTemp(s.path("tmp"), "file-")
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(data)
+	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), path)
+}
+
+// collect frees what killed writers left, and layers and roots that no name or
+// lease needs. It does nothing while a write is under way.
+func (s *Store) collect() error {
+	lock, err := lockFile(context.Background(), s.path("lock"), exclusive)
+	if errors.Is(err, errLocked) || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+
+	records, err := s.records()
+	if err != nil {
+		return err
+	}
+	needed := map[string]bool{}
+	for _, rec := range records {
+		needed[s.path("roots", rec.rootID())] = true
+		for _, id := range rec.Layers {
+			needed[s.path("layers", id)] = true
+		}
+	}
+	var errs []error
+	for _, kind := range []string{"roots", "layers", "tmp"} {
+		entries, err := os.ReadDir(s.path(kind))
+		errs = append(errs, err)
+		for _, e := range entries {
+			if !needed[s.path(kind, e.Name())] {
+				errs = append(errs, s.discard(kind, e.Name()))
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// discard deletes only in tmp, so that a kill leaves nothing half-deleted under
+// its name. A leased root stays, and its hard links outlive its layers.
+func (s *Store) discard(kind, id string) error {
+	switch kind {
+	case "tmp":
+		return os.RemoveAll(s.path(kind, id))
+	case "roots":
+		lock, err := s.lockRoot(id, exclusive)
+		if errors.Is(err, errLocked) {
+			return nil
+		} else if err == nil {
+			defer lock.Close()
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return os.Rename(s.path(kind, id), s.path("tmp", rand.Text()))
+}
