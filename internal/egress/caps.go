@@ -1,0 +1,77 @@
+package egress
+
+import (
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/sable/sable/internal/relay/link"
+)
+
+// admit takes a place under the caps for a connection to t.
+func (g *Gateway) admit(t target) (release func(), err error) {
+	if g.cfg.MaxBytes >= 0 && g.bytes.Load() >= g.cfg.MaxBytes {
+		return nil, g.denyBytes(t)
+	}
+	release = sync.OnceFunc(func() { g.conns.Add(-1) })
+	if g.conns.Add(1) > int64(g.cfg.MaxConnections) {
+		release()
+		return nil, g.deny(t, fmt.Sprintf("the sandbox already has its %d connections open", g.cfg.MaxConnections))
+	}
+	return release, nil
+}
+
+func (g *Gateway) denyBytes(t target) error {
+	return g.deny(t, fmt.Sprintf("the sandbox has used its %d bytes of network traffic", g.cfg.MaxBytes))
+}
+
+// outbound is a connection to the outside. It holds a place under the cap on
+// connections, and every byte that it carries counts.
+type outbound struct {
+	net.Conn
+	g       *Gateway
+	release func()
+	stop    func() bool  // detaches it from its context
+	capped  func() error // records the denial, once
+}
+
+func (o *outbound) Read(p []byte) (int, error) {
+	n, err := o.Conn.Read(p)
+	if !o.spend(n) {
+		return 0, o.capped()
+	}
+	return n, err
+}
+
+func (o *outbound) Write(p []byte) (int, error) {
+	if !o.spend(len(p)) {
+		return 0, o.capped()
+	}
+	return o.Conn.Write(p)
+}
+
+func (o *outbound) spend(n int) bool {
+	return n == 0 || o.g.cfg.MaxBytes < 0 || o.g.bytes.Add(int64(n)) <= o.g.cfg.MaxBytes
+}
+
+func (o *outbound) CloseWrite() error { return link.CloseWrite(o.Conn) }
+
+// SetLinger lets link.Abort reach the socket, so that a cut upload does not
+// look complete.
+func (o *outbound) SetLinger(seconds int) error {
+	if tcp, ok := o.Conn.(*net.TCPConn); ok {
+		return tcp.SetLinger(seconds)
+	}
+	return nil
+}
+
+func (o *outbound) Close() error {
+	o.stop()
+	o.end()
+	return nil
+}
+
+func (o *outbound) end() {
+	o.release()
+	_ = o.Conn.Close()
+}

@@ -1,0 +1,127 @@
+package egress
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sable/sable/internal/inert"
+)
+
+// Decision is the verdict on a lookup or a connection. A connection that was
+// allowed gets a second, denying decision if it then breaks a rule. Host and
+// Reason are safe to show.
+type Decision struct {
+	Host    string
+	Port    int // 0 when only a name was looked up
+	Allowed bool
+	Reason  string
+}
+
+// denial is the error for a refusal that has been recorded, or could not be.
+type denial struct{ Decision }
+
+func (d *denial) Error() string {
+	if d.Port == 0 {
+		return fmt.Sprintf("%s is denied: %s", d.Host, d.Reason)
+	}
+	return fmt.Sprintf("%s, port %d, is denied: %s", d.Host, d.Port, d.Reason)
+}
+
+// decide records d, and returns nil only if d allows and is on record.
+func (g *Gateway) decide(d Decision) error {
+	g.pace.wait(g.ctx)
+	g.recording.RLock()
+	defer g.recording.RUnlock()
+	if g.cfg.Record == nil || g.cfg.Record(d) != nil {
+		d.Allowed, d.Reason = false, "the decision could not be recorded"
+	}
+	if !d.Allowed {
+		return &denial{d}
+	}
+	return nil
+}
+
+func (g *Gateway) allow(t target, reason string) error {
+	return g.decide(Decision{Host: t.host.String(), Port: int(t.port), Allowed: true, Reason: reason})
+}
+
+func (g *Gateway) deny(t target, reason string) error {
+	return g.decide(Decision{Host: t.host.String(), Port: int(t.port), Reason: inert.Line(reason, 400)})
+}
+
+func (g *Gateway) denyMalformed(raw string, port uint16, cause error) error {
+	return g.decide(Decision{Host: inert.Line(raw, 255), Port: int(port), Reason: "not a valid host: " + cause.Error()})
+}
+
+// lookup returns the ports on which h is allowed. It asks no resolver: a name
+// is resolved when it is dialled.
+func (g *Gateway) lookup(h host) []uint16 {
+	ports := g.policy.ports(h)
+	if len(ports) == 0 {
+		_ = g.deny(target{host: h}, g.whyNot(nil))
+		return nil
+	}
+	if g.allow(target{host: h}, "allowed on "+listPorts(ports)) != nil {
+		return nil
+	}
+	return ports
+}
+
+// whyNot explains the denial of a host that is allowed only on ports.
+func (g *Gateway) whyNot(ports []uint16) string {
+	switch {
+	case len(g.policy.rules) == 0:
+		return "the sandbox has no network access"
+	case len(ports) == 0:
+		return "the host is not on the allow-list"
+	}
+	return "the host is allowed only on " + listPorts(ports)
+}
+
+func listPorts(ports []uint16) string {
+	words := make([]string, len(ports))
+	for i, port := range ports {
+		words[i] = strconv.Itoa(int(port))
+	}
+	if len(ports) == 1 {
+		return "port " + words[0]
+	}
+	return "ports " + strings.Join(words, ", ")
+}
+
+// Decisions past a burst are slowed, never dropped, which bounds how fast the
+// code can fill the audit log.
+const (
+	decisionBurst    = 4096
+	decisionInterval = 5 * time.Millisecond
+)
+
+// pacer is a token bucket that starts full.
+type pacer struct {
+	mu   sync.Mutex
+	full time.Time // when the bucket will be full again
+}
+
+// reserve takes a token and returns how long to wait for it.
+func (p *pacer) reserve(now time.Time) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.full.Before(now) {
+		p.full = now
+	}
+	p.full = p.full.Add(decisionInterval)
+	return p.full.Sub(now) - decisionBurst*decisionInterval
+}
+
+func (p *pacer) wait(ctx context.Context) {
+	if delay := p.reserve(time.Now()); delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-ctx.Done():
+		}
+	}
+}

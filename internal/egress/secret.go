@@ -1,0 +1,126 @@
+package egress
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+// secret is a value that the code may send to one host without seeing it.
+type secret struct {
+	name               string
+	to                 target // port 0 is every allowed port
+	header             string // besides Authorization; may be empty
+	placeholder, value string
+}
+
+func parseSecrets(specs []string, p policy, getenv func(string) string) ([]secret, error) {
+	var secrets []secret
+	for _, spec := range specs {
+		s, err := parseSecret(spec)
+		if err != nil {
+			// spec is not shown: a likely mistake is to put the value in it.
+			return nil, fault.Invalidf("a secret is malformed: %w; write it like API_KEY@api.example.com "+
+				"or API_KEY@api.example.com,header=X-Api-Key, with the value in Sable's own environment", err)
+		}
+		ports := p.ports(s.to.host)
+		if len(ports) == 0 || s.to.port != 0 && !slices.Contains(ports, s.to.port) {
+			return nil, fault.Invalidf("secret %s is for %s, which is not allowed; allow that host too",
+				s.name, strings.TrimSuffix(s.to.String(), ":0"))
+		}
+		if s.value = getenv(s.name); s.value == "" {
+			return nil, fault.Invalidf("secret %s has no value; set $%[1]s in Sable's own environment", s.name)
+		}
+		if strings.ContainsFunc(s.value, unicode.IsControl) {
+			return nil, fault.Invalidf("$%s has a line break or another control character, which a header cannot carry; remove it", s.name)
+		}
+		s.placeholder = "sable-secret-" + rand.Text()
+		if i := slices.IndexFunc(secrets, func(other secret) bool { return other.name == s.name }); i >= 0 {
+			s.placeholder = secrets[i].placeholder
+		}
+		secrets = append(secrets, s)
+	}
+	return secrets, nil
+}
+
+func parseSecret(spec string) (secret, error) {
+	name, rest, found := strings.Cut(spec, "@")
+	if !found || !consistsOf(name, func(c byte) bool { return isAlnum(c) || c == '_' }) || name[0] <= '9' {
+		return secret{}, errors.New("it starts with a variable's name and @")
+	}
+	where, option, hasOption := strings.Cut(rest, ",")
+	if strings.Contains(where, "*") {
+		return secret{}, errors.New("its host cannot be a wildcard")
+	}
+	to, err := parseTarget(where, 0)
+	if err != nil {
+		return secret{}, err
+	}
+	s := secret{name: name, to: to}
+	if hasOption {
+		header, ok := strings.CutPrefix(option, "header=")
+		if !ok || !consistsOf(header, isToken) {
+			return secret{}, errors.New("its only option is header=NAME")
+		}
+		s.header = http.CanonicalHeaderKey(header)
+		if s.header == "Host" || s.header == "Content-Length" || slices.Contains(hopHeaders, s.header) {
+			return secret{}, errors.New("the " + s.header + " header cannot carry it")
+		}
+	}
+	return s, nil
+}
+
+func consistsOf(s string, ok func(byte) bool) bool {
+	return s != "" && !slices.ContainsFunc([]byte(s), func(c byte) bool { return !ok(c) })
+}
+
+func (g *Gateway) secretsFor(t target) []secret {
+	var found []secret
+	for _, s := range g.secrets {
+		if s.to.host == t.host && (s.to.port == 0 || s.to.port == t.port) {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
+// swapSecrets puts the values into req, which must be bound for the secrets'
+// host over verified TLS. It returns what to mask in the reply, even if req
+// used no secret: the server may repeat one that it was sent before.
+func swapSecrets(req *http.Request, secrets []secret) masks {
+	var m masks
+	for _, s := range secrets {
+		m.add(s.value)
+		req.Header.Set("Accept-Encoding", "identity") // so that the reply can be searched
+		if req.Method == http.MethodTrace {
+			continue // Its purpose is to echo the request.
+		}
+		for _, name := range slices.Compact([]string{"Authorization", s.header}) {
+			for i, value := range req.Header[name] {
+				if token, ok := swapBasic(value, s); ok {
+					req.Header[name][i] = "Basic " + token
+					m.add(strings.TrimRight(token, "="))
+				} else {
+					req.Header[name][i] = strings.ReplaceAll(value, s.placeholder, s.value)
+				}
+			}
+		}
+	}
+	return m
+}
+
+// swapBasic swaps inside the base64 of Basic credentials, as git and pip send.
+func swapBasic(value string, s secret) (token string, ok bool) {
+	scheme, token, _ := strings.Cut(value, " ")
+	plain, err := base64.StdEncoding.DecodeString(strings.TrimSpace(token))
+	if err != nil || !strings.EqualFold(scheme, "Basic") || !strings.Contains(string(plain), s.placeholder) {
+		return "", false
+	}
+	return base64.StdEncoding.EncodeToString([]byte(strings.ReplaceAll(string(plain), s.placeholder, s.value))), true
+}

@@ -1,0 +1,115 @@
+//go:build linux
+
+package relay
+
+import (
+	"net/netip"
+	"strings"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/sable/sable/internal/relay/link"
+)
+
+const maxLookups = 16 // at once; more wait in the socket's buffer
+
+// serveDNS answers over UDP only: no answer is long enough to need TCP.
+func (r *Relay) serveDNS() {
+	busy := make(chan struct{}, maxLookups)
+	buf := make([]byte, 1500)
+	for {
+		n, from, err := r.resolver.ReadFromUDPAddrPort(buf)
+		if err != nil {
+			if !retry(err) {
+				return
+			}
+			continue
+		}
+		var p dnsmessage.Parser
+		head, err := p.Start(buf[:n])
+		if err != nil || head.Response || head.OpCode != 0 {
+			continue
+		}
+		question, err := p.Question()
+		if err != nil {
+			continue
+		}
+		busy <- struct{}{}
+		go func() {
+			defer func() { <-busy }()
+			if msg, err := r.answer(head, question); err == nil {
+				_, _ = r.resolver.WriteToUDPAddrPort(msg, from)
+			}
+		}()
+	}
+}
+
+func (r *Relay) answer(query dnsmessage.Header, q dnsmessage.Question) ([]byte, error) {
+	addr, code := r.resolve(strings.TrimSuffix(q.Name.String(), "."), q.Type)
+	b := dnsmessage.NewBuilder(nil, dnsmessage.Header{
+		ID: query.ID, Response: true, Authoritative: true, RCode: code,
+		RecursionDesired: query.RecursionDesired, RecursionAvailable: true,
+	})
+	if err := b.StartQuestions(); err != nil {
+		return nil, err
+	}
+	if err := b.Question(q); err != nil {
+		return nil, err
+	}
+	if addr.IsValid() && q.Type == dnsmessage.TypeA {
+		if err := b.StartAnswers(); err != nil {
+			return nil, err
+		}
+		head := dnsmessage.ResourceHeader{Name: q.Name, Class: dnsmessage.ClassINET, TTL: 5}
+		if err := b.AResource(head, dnsmessage.AResource{A: addr.As4()}); err != nil {
+			return nil, err
+		}
+	}
+	return b.Finish()
+}
+
+// resolve asks the host about every name but the sandbox's own. It remembers no
+// denial, so that each call which tries a name has that in its result.
+func (r *Relay) resolve(name string, kind dnsmessage.Type) (netip.Addr, dnsmessage.RCode) {
+	name = lowerASCII(name)
+	switch {
+	case name == "localhost", strings.HasSuffix(name, ".localhost"), strings.EqualFold(name, r.hostname):
+		return netip.AddrFrom4([4]byte{127, 0, 0, 1}), dnsmessage.RCodeSuccess
+	case kind == dnsmessage.TypePTR:
+		// Servers look up their own address as they start. That is not egress.
+		return netip.Addr{}, dnsmessage.RCodeNameError
+	}
+	ports, known := r.names.ports(name)
+	if !known {
+		reply, err := r.ask(link.OpLookup, name)
+		if err != nil {
+			return netip.Addr{}, dnsmessage.RCodeServerFailure
+		}
+		if !reply.OK {
+			return netip.Addr{}, dnsmessage.RCodeNameError
+		}
+		ports = reply.Ports
+	}
+	if kind != dnsmessage.TypeA {
+		return netip.Addr{}, dnsmessage.RCodeSuccess
+	}
+	addr, ok := r.names.standIn(r, name, ports)
+	if !ok {
+		// An address would lead the client to the code's own server.
+		_, _ = r.ask(link.OpShadowed, name)
+		return netip.Addr{}, dnsmessage.RCodeNameError
+	}
+	return addr, dnsmessage.RCodeSuccess
+}
+
+// lowerASCII leaves other bytes for the host to refuse, where strings.ToLower
+// would turn the Kelvin sign into a k.
+func lowerASCII(s string) string {
+	b := []byte(s)
+	for i, c := range b {
+		if 'A' <= c && c <= 'Z' {
+			b[i] = c + 'a' - 'A'
+		}
+	}
+	return string(b)
+}
