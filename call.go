@@ -185,6 +185,9 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 			return c.box.recordChanges(ctx, c.id, changes)
 		})
 	}
+	if err == nil {
+		err = c.box.recordPartial(ctx, c.id, listed)
+	}
 	var result *Result
 	switch {
 	case err == nil:

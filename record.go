@@ -2,6 +2,7 @@ package sable
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -9,13 +10,14 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
 )
 
 // Recorder is told of all that happens in a sandbox. Package audit has one.
 type Recorder interface {
 	// Record is called from many goroutines, and must not keep the event's
-	// Data or call its Read after it returns. An error ends the sandbox: a call
-	// whose EventCall is not recorded does not start, and a result whose
+	// Data or call its Read or List after it returns. An error ends the sandbox:
+	// a call whose EventCall is not recorded does not start, and a result whose
 	// EventResult is not recorded is not returned.
 	Record(ctx context.Context, event *Event) error
 }
@@ -29,7 +31,7 @@ const (
 	EventCall     EventKind = "call"     // Call; before it starts
 	EventStream   EventKind = "stream"   // Stream and Data; all of it, whatever the output limit
 	EventSignal   EventKind = "signal"   // Signal; before it is sent
-	EventFiles    EventKind = "files"    // Files; with no CallID, changes made between calls or after the last
+	EventFiles    EventKind = "files"    // Files, or Err if some may be missing; with no CallID, changes made between calls or after the last
 	EventResult   EventKind = "result"   // Result or Err; the call's last event
 	EventTransfer EventKind = "transfer" // Transfer, and Err if it failed
 	EventNetwork  EventKind = "network"  // Connection
@@ -55,8 +57,10 @@ type Event struct {
 	Connection *Connection
 	Err        error
 
-	// Read copies a file of the sandbox's to w, with no event of its own.
+	// Read copies a file of the sandbox's to w, and List is [Sandbox.ReadDir].
+	// Neither makes an event of its own.
 	Read func(ctx context.Context, path string, w io.Writer) error
+	List func(ctx context.Context, path string) ([]DirEntry, error)
 }
 
 // Policy is what a sandbox was really given.
@@ -99,7 +103,8 @@ func (s *Sandbox) record(ctx context.Context, event *Event) error {
 	if s.spec.Recorder == nil {
 		return nil
 	}
-	event.Time, event.SandboxID, event.Tenant, event.Read = time.Now(), s.plan.ID, s.spec.Tenant, s.download
+	event.Time, event.SandboxID, event.Tenant = time.Now(), s.plan.ID, s.spec.Tenant
+	event.Read, event.List = s.download, s.ReadDir
 	// What was cancelled must be recorded too.
 	err := s.spec.Recorder.Record(context.WithoutCancel(ctx), event)
 	if err != nil {
@@ -107,6 +112,16 @@ func (s *Sandbox) record(ctx context.Context, event *Event) error {
 		s.lose(err)
 	}
 	return err
+}
+
+var errPartial = errors.New("some folders were too deep, too full or unreadable, so changes may be missing")
+
+// recordPartial notes a comparison of files that did not cover them all.
+func (s *Sandbox) recordPartial(ctx context.Context, callID string, listed wire.Listed) error {
+	if !listed.Truncated {
+		return nil
+	}
+	return s.record(ctx, &Event{Kind: EventFiles, CallID: callID, Err: errPartial})
 }
 
 func (s *Sandbox) policy() *Policy {

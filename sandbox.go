@@ -150,8 +150,11 @@ func (s *Sandbox) finish(ctx context.Context) error {
 		return err
 	}
 	defer op.close()
-	_, err = op.entries(func(batch []wire.Entry) error { return s.recordChanges(ctx, "", s.changes(batch)) })
-	return err
+	listed, err := op.entries(func(batch []wire.Entry) error { return s.recordChanges(ctx, "", s.changes(batch)) })
+	if err != nil {
+		return err
+	}
+	return s.recordPartial(ctx, "", listed)
 }
 
 // enter counts an operation in, so that Close waits for its records.

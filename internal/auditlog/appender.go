@@ -90,7 +90,10 @@ func (a *appender) update(fn func(head *Checkpoint) error) error {
 // insert adds entries after head and advances it. It runs within update.
 func (a *appender) insert(head *Checkpoint, entries []pending) error {
 	for _, e := range entries {
-		r := Record{Entry: e.Entry, Seq: head.last.seq + 1, Time: now(), Prev: head.last.link[:]}
+		r := Record{Entry: e.Entry, Seq: head.last.seq + 1, Prev: head.last.link[:]}
+		if r.Time.IsZero() {
+			r.Time = now()
+		}
 		digest := r.digest(e.sums)
 		r.Sig = a.key.sign(digest)
 		var data any

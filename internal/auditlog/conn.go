@@ -17,6 +17,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/state"
 )
 
 // The files of a log's folder.
@@ -26,6 +27,12 @@ const (
 	keyFile     = "key"
 	reserveFile = "reserve"
 )
+
+// Dir returns the folder of this user's log, which need not exist.
+func Dir() (string, error) {
+	home, err := state.Home()
+	return filepath.Join(home, "audit"), err
+}
 
 // lockTimeout bounds the wait for another process's lock.
 var lockTimeout = 30 * time.Second

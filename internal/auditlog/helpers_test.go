@@ -57,7 +57,7 @@ func run(n int) []Entry {
 
 func addRuns(t testing.TB, dir string, from, to int) {
 	t.Helper()
-	w := NewWriter(dir, false)
+	w := NewWriter(dir)
 	var commits []*Commit
 	for n := from; n < to; n++ {
 		commits = append(commits, w.Append(run(n)...))

@@ -38,8 +38,13 @@ func ParsePublicKey(s string) (PublicKey, error) {
 
 func (k PublicKey) signed(digest Hash, sig []byte) bool { return ed25519.Verify(k[:], digest[:], sig) }
 
-// Signed reports whether r is exactly as the holder of k wrote it.
-func (k PublicKey) Signed(r *Record) bool { return k.signed(r.digest(r.sums()), r.Sig) }
+// Check returns a *Broken unless r is exactly as the holder of k wrote it.
+func (k PublicKey) Check(r *Record) error {
+	if !k.signed(r.digest(r.sums()), r.Sig) {
+		return &Broken{r.Seq, reasonEdited}
+	}
+	return nil
+}
 
 type privateKey ed25519.PrivateKey
 

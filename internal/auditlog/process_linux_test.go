@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 	dir, from, count := os.Args[2], must(strconv.Atoi(os.Args[3])), must(strconv.Atoi(os.Args[4]))
 	fmt.Println("started")
 	for n := from; n < from+count; {
-		w := NewWriter(dir, false)
+		w := NewWriter(dir)
 		for range 5 {
 			must(0, w.Append(run(n)[0]).Wait())
 			must(0, w.Append(run(n)[1:]...).Wait())
@@ -144,7 +144,7 @@ func TestFullDisk(t *testing.T) {
 	dir := filepath.Join(disk, "audit")
 
 	fill()
-	w := NewWriter(dir, false)
+	w := NewWriter(dir)
 	wantError(t, w.Ready(), "cannot open the audit log")
 	check(t, os.Remove(filler))
 
@@ -166,7 +166,7 @@ func TestFullDisk(t *testing.T) {
 		func(entries ...Entry) error { return w.Append(entries...).Wait() },
 		func(entries ...Entry) error {
 			check(t, w.Close())
-			short := NewWriter(dir, false)
+			short := NewWriter(dir)
 			defer short.Close()
 			return short.Append(entries...).Wait()
 		},

@@ -50,7 +50,7 @@ func TestPruneByAge(t *testing.T) {
 
 func TestPruneBySizeBesideAWriter(t *testing.T) {
 	dir := newDir(t)
-	w := NewWriter(dir, false)
+	w := NewWriter(dir)
 	defer w.Close()
 	for n := range 500 {
 		check(t, w.Append(bulky(n)).Wait())

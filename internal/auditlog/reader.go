@@ -81,6 +81,7 @@ type Filter struct {
 	Status string    `json:"status,omitempty"`
 	Since  time.Time `json:"since,omitzero"` // inclusive
 	Until  time.Time `json:"until,omitzero"` // exclusive
+	From   int64     `json:"from,omitempty"` // the least Seq
 }
 
 // query is a condition on "records r", with the index that answers it. Naming
@@ -120,6 +121,9 @@ func (f Filter) query() *query {
 			q.index = "by_" + column
 			q.and(fmt.Sprintf("r.%[1]s = ? AND r.%[1]s <> ''", column), value)
 		}
+	}
+	if f.From != 0 {
+		q.and("r.seq >= ?", f.From)
 	}
 	if f.Kind != "" {
 		q.and("r.kind = ?", f.Kind)

@@ -15,7 +15,7 @@ func TestFiltersAndPaging(t *testing.T) {
 	start, ticks := time.Unix(1_800_000_000, 0), 0
 	swap(t, &now, func() time.Time { ticks++; return start.Add(time.Duration(ticks/4%20) * time.Second) })
 	dir := newLog(t, 30)
-	w := NewWriter(dir, false)
+	w := NewWriter(dir)
 	w.Append(run(30)[:2]...)
 	w.Append(run(31)[0], Entry{Kind: "closed", Sandbox: "sb1", Body: []byte("{}")})
 	check(t, w.Close())

@@ -40,6 +40,7 @@ func (h Hash) String() string { return hex.EncodeToString(h[:]) }
 type Entry struct {
 	Kind, Tenant, Sandbox, Call, Status string
 
+	Time time.Time       // when it happened; if zero, when it is written
 	Body json.RawMessage // from Marshal
 	Data []byte          // output or a file's contents
 }
@@ -48,8 +49,7 @@ type Entry struct {
 type Record struct {
 	Entry
 	Seq  int64
-	Time time.Time // when it was written
-	Prev []byte    // the link to the record before
+	Prev []byte // the link to the record before
 	Sig  []byte
 }
 
@@ -72,7 +72,8 @@ func (r *Record) digest(s sums) Hash {
 // signature vouches for every byte of the records before it.
 func link(digest Hash, sig []byte) Hash { return sha256.Sum256(append(digest[:], sig...)) }
 
-func (e *Entry) validate() error {
+// Validate reports why Append would refuse e.
+func (e *Entry) Validate() error {
 	for _, label := range []string{e.Kind, e.Tenant, e.Sandbox, e.Call, e.Status} {
 		if len(label) > maxLabel || !utf8.ValidString(label) || strings.ContainsFunc(label, unicode.IsControl) {
 			return fault.Invalidf("%.40q cannot label an audit record: use at most %d bytes of printable text", label, maxLabel)
@@ -97,6 +98,9 @@ func Marshal(v any) (json.RawMessage, error) {
 		return nil, err
 	}
 	rest := bytes.TrimSuffix(buf.Bytes(), []byte("\n"))
+	if !utf8.Valid(rest) { // encoding/json passes a RawMessage through
+		rest = bytes.ToValidUTF8(rest, []byte("\ufffd"))
+	}
 	var out []byte
 	for {
 		i := bytes.IndexFunc(rest, actsOnTerminal)

@@ -26,8 +26,7 @@ const (
 // Writer appends to a log. It is safe for concurrent use, and entries that
 // arrive while a commit is under way share the next one.
 type Writer struct {
-	dir  string
-	sync bool
+	dir string
 
 	opened  chan struct{} // closed once openErr is set
 	openErr error
@@ -59,26 +58,15 @@ func (c *Commit) Wait() error {
 	return c.err
 }
 
-// Done reports whether Wait would return at once.
-func (c *Commit) Done() bool {
-	select {
-	case <-c.done:
-		return true
-	default:
-		return false
-	}
-}
-
 func failedCommit(err error) *Commit {
 	c := &Commit{done: make(chan struct{}), err: err}
 	close(c.done)
 	return c
 }
 
-// NewWriter opens or creates the log in dir, in the background. With
-// syncCommits, a commit also survives a loss of power.
-func NewWriter(dir string, syncCommits bool) *Writer {
-	w := &Writer{dir: dir, sync: syncCommits, opened: make(chan struct{}), stopped: make(chan struct{})}
+// NewWriter opens or creates the log in dir, in the background.
+func NewWriter(dir string) *Writer {
+	w := &Writer{dir: dir, opened: make(chan struct{}), stopped: make(chan struct{})}
 	w.changed = sync.NewCond(&w.mu)
 	go w.loop()
 	return w
@@ -97,7 +85,7 @@ func (w *Writer) Append(entries ...Entry) *Commit {
 	ready := make([]pending, len(entries))
 	size := 0
 	for i, e := range entries {
-		if err := e.validate(); err != nil {
+		if err := e.Validate(); err != nil {
 			return failedCommit(err)
 		}
 		ready[i] = pending{e, e.sums()}
@@ -178,12 +166,8 @@ func (w *Writer) open() error {
 	if err != nil {
 		return err
 	}
-	level := "NORMAL"
-	if w.sync {
-		level = "FULL; PRAGMA fullfsync = ON"
-	}
 	if w.file, err = os.Stat(path); err == nil {
-		err = to.exec("PRAGMA synchronous = " + level + ";" + walSettings(shortWALPages))
+		err = to.exec("PRAGMA synchronous = NORMAL;" + walSettings(shortWALPages))
 	}
 	if err != nil {
 		to.close()

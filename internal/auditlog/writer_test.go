@@ -16,7 +16,7 @@ import (
 
 func TestGoroutinesShareCommits(t *testing.T) {
 	dir := newDir(t)
-	w := NewWriter(dir, true)
+	w := NewWriter(dir)
 	var commits sync.Map
 	var wg sync.WaitGroup
 	for g := range 32 {
@@ -46,7 +46,7 @@ func TestGoroutinesShareCommits(t *testing.T) {
 func TestShortWritersKeepTheWALShort(t *testing.T) {
 	dir := newDir(t)
 	for n := range 60 {
-		w := NewWriter(dir, false)
+		w := NewWriter(dir)
 		for _, e := range run(n) {
 			check(t, w.Append(e).Wait())
 		}
@@ -60,7 +60,7 @@ func TestShortWritersKeepTheWALShort(t *testing.T) {
 
 func TestBadEntriesAreRefusedAlone(t *testing.T) {
 	dir := newDir(t)
-	w := NewWriter(dir, false)
+	w := NewWriter(dir)
 	body := must(Marshal(1))
 	for _, e := range []Entry{
 		{Body: body}, {Kind: "k"}, {Kind: "k", Body: []byte("{ }")}, {Kind: "k", Body: body, Tenant: "a\nb"},
@@ -109,7 +109,7 @@ func TestWriterRefusesALogItCannotTrust(t *testing.T) {
 		t.Run(want, func(t *testing.T) {
 			dir := copyLog(t, original)
 			damage(dir)
-			w := NewWriter(dir, false)
+			w := NewWriter(dir)
 			defer w.Close()
 			wantError(t, w.Ready(), want)
 			if err := w.Append(run(9)...).Wait(); !errors.Is(err, fault.ErrUnavailable) {
@@ -122,7 +122,7 @@ func TestWriterRefusesALogItCannotTrust(t *testing.T) {
 func TestWriterGivesUpOnALockAndRecovers(t *testing.T) {
 	dir := newLog(t, 1)
 	swap(t, &lockTimeout, 50*time.Millisecond)
-	w := NewWriter(dir, false)
+	w := NewWriter(dir)
 	defer w.Close()
 	check(t, w.Ready())
 	other := must(connect(dir, "rw"))
@@ -134,7 +134,7 @@ func TestWriterGivesUpOnALockAndRecovers(t *testing.T) {
 
 func TestWriterNoticesADeletedLog(t *testing.T) {
 	dir := newDir(t)
-	w := NewWriter(dir, false)
+	w := NewWriter(dir)
 	defer w.Close()
 	check(t, w.Append(run(0)...).Wait())
 	check(t, os.RemoveAll(dir))
@@ -180,7 +180,7 @@ func TestFixtures(t *testing.T) {
 
 func TestMigration(t *testing.T) {
 	dir, known := copyLog(t, "testdata/v1"), slices.Clip(migrations)
-	old := NewWriter(dir, false)
+	old := NewWriter(dir)
 	defer old.Close()
 	check(t, old.Append(run(4)...).Wait())
 	const step = "ALTER TABLE records ADD COLUMN note TEXT"
@@ -205,7 +205,7 @@ func TestMigration(t *testing.T) {
 }
 
 func BenchmarkConcurrentRuns(b *testing.B) {
-	w := NewWriter(newDir(b), false)
+	w := NewWriter(newDir(b))
 	defer w.Close()
 	b.SetParallelism(32)
 	b.RunParallel(func(pb *testing.PB) {

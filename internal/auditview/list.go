@@ -1,0 +1,82 @@
+// Package auditview shows audit records to a person. Every text from a record
+// is made inert, since the code or whoever edited the log may have chosen it.
+package auditview
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/sable/sable/internal/auditbody"
+	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/inert"
+)
+
+// Row is a call in a listing.
+type Row struct {
+	ID       string    `json:"id"`
+	Sandbox  string    `json:"sandbox_id"`
+	Tenant   string    `json:"tenant"`
+	Time     time.Time `json:"time"` // when it ended, or began if it is unfinished
+	Status   string    `json:"status"`
+	ExitCode *int      `json:"exit_code"`
+	WallMS   *float64  `json:"wall_ms"`
+	Command  string    `json:"command"` // only its start
+}
+
+// NewRow sums up a call. What was pruned or cannot be decoded is left empty.
+func NewRow(c auditlog.Call) Row {
+	last := c.Last()
+	row := Row{ID: last.Call, Sandbox: last.Sandbox, Tenant: last.Tenant, Time: last.Time, Status: cmp.Or(last.Status, auditlog.Unfinished)}
+	var call auditbody.Call
+	if c.Start != nil && json.Unmarshal(c.Start.Body, &call) == nil {
+		row.Command = quote(call.Argv)
+		if call.Language != "" {
+			row.Command = string(call.Language) + ": " + cmp.Or(call.File, call.Preview)
+		}
+		row.Command = inert.Line(row.Command, 200)
+	}
+	var end auditbody.Result
+	if c.End != nil && json.Unmarshal(c.End.Body, &end) == nil && end.Result != nil {
+		row.ExitCode, row.WallMS = &end.Result.ExitCode, &end.Result.Usage.WallMS
+	}
+	return row
+}
+
+// Table writes rows in columns.
+func Table(w io.Writer, rows []Row) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "TIME (UTC)\tID\tSANDBOX\tTENANT\tSTATUS\tEXIT\tWALL\tCOMMAND")
+	for _, row := range rows {
+		exit, wall := "", ""
+		if row.ExitCode != nil {
+			exit, wall = strconv.Itoa(*row.ExitCode), duration(*row.WallMS)
+		}
+		cells := []string{row.Time.Format(time.DateTime), row.ID, row.Sandbox, row.Tenant, row.Status, exit, wall, row.Command}
+		for i, cell := range cells {
+			cells[i] = inert.Line(cmp.Or(cell, "-"), 60)
+		}
+		fmt.Fprintln(table, strings.Join(cells, "\t"))
+	}
+	return table.Flush()
+}
+
+func duration(ms float64) string {
+	return time.Duration(ms * float64(time.Millisecond)).Round(time.Millisecond).String()
+}
+
+// quote spells arguments so that their bounds show.
+func quote(argv []string) string {
+	words := make([]string, len(argv))
+	for i, arg := range argv {
+		if words[i] = arg; arg == "" || strings.ContainsAny(arg, " \t\n'\"\\$`|&;<>()*?[]{}#~!") {
+			words[i] = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
+		}
+	}
+	return strings.Join(words, " ")
+}
