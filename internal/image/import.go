@@ -94,15 +94,29 @@ func (s *Store) importSaved(ctx context.Context, archive *tree, saved []savedIma
 	}
 	src := Source{Digest: digest, Config: config}
 	for _, file := range img.Layers {
-		src.Layers = append(src.Layers, Blob{Open: func(context.Context) (io.ReadCloser, error) { return archive.open(file) }})
+		// Looked up here, because a tree is not safe for concurrent use.
+		content, err := archive.content(file)
+		if err != nil {
+			return record{}, err
+		}
+		src.Layers = append(src.Layers, Blob{Open: func(context.Context) (io.ReadCloser, error) { return os.Open(content) }})
 	}
 	return s.fetch(ctx, src, nil)
 }
 
-func (t *tree) open(name string) (io.ReadCloser, error) {
+// content returns where a file of the archive was unpacked.
+func (t *tree) content(name string) (string, error) {
 	n := t.find(name, kindFile)
 	if n == nil {
-		return nil, fault.Invalidf("the archive lacks %q; save the image again", name)
+		return "", fault.Invalidf("the archive lacks %q; save the image again", name)
 	}
-	return os.Open(n.target)
+	return n.target, nil
+}
+
+func (t *tree) open(name string) (io.ReadCloser, error) {
+	content, err := t.content(name)
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(content)
 }

@@ -68,8 +68,8 @@ func TestFailedImportKeepsTheOldImage(t *testing.T) {
 		"configuration has the digest": bytes.Replace(saved(tarOf("a")), []byte("A=b"), []byte("A=c"), 1),
 		"a layer has the digest":       tarOf(manifest, "c="+string(config), "l="+string(tarOf("forged"))),
 		`lacks "l"`:                    tarOf(manifest, "c="+string(config)),
-		"its configuration 0":          tarOf(manifest, `c={"os":"linux"}`),
-		`the system "windows"`:         tarOf(manifest, `c={"os":"windows"}`),
+		"its configuration 0":          tarOf(manifest, "l", `c={"os":"linux"}`),
+		`the system "windows"`:         tarOf(manifest, "l", `c={"os":"windows"}`),
 	} {
 		wantError(t, tryImport(t, s, "x", archive), fault.ErrInvalid, problem)
 		wantStored(t, s, 1, 1, 1)

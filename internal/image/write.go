@@ -29,7 +29,11 @@ func (s *Store) write(ctx context.Context, change func() error) error {
 	}
 	_ = lock.Close()
 	// The change stands whether or not this works, and the next one tries again.
-	_ = s.collect()
+	if err == nil || errors.Is(err, fault.ErrInvalid) {
+		_ = s.collect()
+	} else { // whole layers stay, for another attempt
+		_ = s.collectIn("roots", "tmp")
+	}
 	return err
 }
 
@@ -118,7 +122,10 @@ func (s *Store) replaceFile(path string, data []byte) error {
 
 // collect frees what killed writers left, and layers and roots that no name or
 // lease needs. It does nothing while a write is under way.
-func (s *Store) collect() error {
+func (s *Store) collect() error { return s.collectIn("roots", "layers", "tmp") }
+
+// collectIn needs tmp last among kinds, since the others are discarded into it.
+func (s *Store) collectIn(kinds ...string) error {
 	lock, err := lockFile(context.Background(), s.path("lock"), exclusive)
 	if errors.Is(err, errLocked) || errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -139,7 +146,7 @@ func (s *Store) collect() error {
 		}
 	}
 	var errs []error
-	for _, kind := range []string{"roots", "layers", "tmp"} {
+	for _, kind := range kinds {
 		entries, err := os.ReadDir(s.path(kind))
 		errs = append(errs, err)
 		for _, e := range entries {

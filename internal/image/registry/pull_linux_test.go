@@ -83,6 +83,21 @@ func TestConcurrentPullsDownloadALayerOnce(t *testing.T) {
 	}
 }
 
+func TestOnlyPullFollowsAMovedTag(t *testing.T) {
+	reg, store := imagetest.NewRegistry(t, nil), image.New(t.TempDir())
+	for _, content := range []string{"first", "second"} {
+		lease, err := Acquire(t.Context(), store, reg.Push("app", imagetest.Image(imagetest.Tar(content))), nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := imagetest.Files(lease.Root); !slices.Equal(got, []string{"first"}) {
+			t.Errorf("after the %s push, got %q", content, got)
+		}
+		lease.Release()
+	}
+	wantPull(t, store, reg.Host+"/app", "second")
+}
+
 func TestPullChoosesThePlatform(t *testing.T) {
 	reg, store := imagetest.NewRegistry(t, nil), image.New(t.TempDir())
 	index := func(archs ...string) (index v1.ImageIndex) {
@@ -144,6 +159,36 @@ func TestSpoiledDownloadsStoreNothing(t *testing.T) {
 			mended.Store(true)
 			wantPull(t, image.New(dir), ref, "base=1", "gone")
 		})
+	}
+}
+
+func TestSecondAttemptKeepsFinishedLayers(t *testing.T) {
+	var downloads atomic.Int32
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	img := imagetest.Image(base, imagetest.Tar("top"))
+	manifest, _ := img.Manifest()
+	reg := imagetest.NewRegistry(t, func(w http.ResponseWriter, r *http.Request, registry http.Handler) {
+		if asksForBase(r) {
+			downloads.Add(1)
+		} else if ctx.Err() == nil && strings.HasSuffix(r.URL.Path, manifest.Layers[1].Digest.Hex) {
+			<-r.Context().Done()
+			return
+		}
+		registry.ServeHTTP(w, r)
+	})
+	store, ref := image.New(t.TempDir()), reg.Push("app", img)
+	_, err := Pull(ctx, store, ref, func(p image.Progress) {
+		if p.Layers == 1 {
+			cancel()
+		}
+	})
+	if !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v", err)
+	}
+	wantPull(t, store, ref, "base=1", "gone", "top")
+	if n := downloads.Load(); n != 1 {
+		t.Errorf("the finished layer was downloaded %d times", n)
 	}
 }
 
