@@ -24,9 +24,9 @@ type janitor struct {
 	cmd   *exec.Cmd
 }
 
-// Guard keeps a process alive that sweeps dir as soon as this one dies. guest
-// is the sable-guest program. Call the result when the lease is released.
-func Guard(dir, guest string) (done func()) {
+// guard keeps a process alive that sweeps dir as soon as this one dies. Call
+// the result when the lease is released.
+func guard(dir, guest string) (done func()) {
 	janitors.Lock()
 	defer janitors.Unlock()
 	j := janitors.byDir[dir]

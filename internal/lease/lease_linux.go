@@ -14,13 +14,17 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/state"
 )
 
 const (
 	version = 1
+	folder  = "leases" // in SABLE_HOME
 	// Prefix starts the name of everything that a lease may remove.
 	Prefix = "sable-"
 	// busyWait is how long the kernel gets to empty a cgroup.
@@ -40,13 +44,21 @@ type Lease struct {
 	name    string
 	file    *os.File
 	records []record
+	unguard func()
 }
 
-// New returns an empty lease. It calls dir, and writes a file there, only once
-// there is something to record.
-func New(dir func() (string, error), id string) *Lease {
-	return &Lease{dir: dir, name: Prefix + id}
+// Begin returns an empty lease, which has a file only once there is something
+// to record. The first in a process sweeps up after owners that were killed.
+func Begin(id string) *Lease {
+	swept.Do(func() {
+		if home, err := state.Home(); err == nil {
+			Sweep(filepath.Join(home, folder))
+		}
+	})
+	return &Lease{dir: func() (string, error) { return state.Dir(folder) }, name: Prefix + id}
 }
+
+var swept sync.Once
 
 // AddCgroups records cgroups. Call it before making them.
 func (l *Lease) AddCgroups(paths ...string) error { return l.add(record{Cgroups: paths}) }
@@ -54,12 +66,12 @@ func (l *Lease) AddCgroups(paths ...string) error { return l.add(record{Cgroups:
 // AddFolder records a folder. Call it before making it.
 func (l *Lease) AddFolder(path string) error { return l.add(record{Folders: []string{path}}) }
 
-// Dir returns the folder that holds the lease, or "" if nothing is recorded.
-func (l *Lease) Dir() string {
-	if l.file == nil {
-		return ""
+// Guard has what was recorded removed as soon as this process dies, rather than
+// at the next start. guest is the sable-guest program.
+func (l *Lease) Guard(guest string) {
+	if l.file != nil && l.unguard == nil {
+		l.unguard = guard(filepath.Dir(l.file.Name()), guest)
 	}
-	return filepath.Dir(l.file.Name())
 }
 
 func (l *Lease) add(r record) error {
@@ -93,6 +105,9 @@ func (l *Lease) add(r record) error {
 func (l *Lease) Release() error {
 	if l.file == nil {
 		return nil
+	}
+	if l.unguard != nil {
+		defer l.unguard()
 	}
 	defer l.file.Close()
 	for _, r := range l.records {

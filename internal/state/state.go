@@ -9,6 +9,9 @@ import (
 	"github.com/sable/sable/internal/fault"
 )
 
+// RootRuntime holds what all of root's Sable processes share until the machine restarts.
+const RootRuntime = "/run/sable"
+
 // Home returns the absolute path of SABLE_HOME, which need not exist.
 func Home() (string, error) {
 	if dir := os.Getenv("SABLE_HOME"); dir != "" {

@@ -7,6 +7,7 @@ package wall
 import (
 	"context"
 	"io"
+	"slices"
 
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/wire"
@@ -73,6 +74,11 @@ func (p *Plan) ScratchInMemory() bool { return p.Disk <= p.Memory/2 }
 
 // Inodes is the cap on entries in the scratch space.
 func (p *Plan) Inodes() int64 { return max(p.Disk/4096, 256) }
+
+// Mounted reports whether a host path is mounted at the guest path.
+func (p *Plan) Mounted(guest string) bool {
+	return slices.ContainsFunc(p.Mounts, func(m mounts.Mount) bool { return m.Guest == guest })
+}
 
 // Instance is a running guest.
 type Instance interface {

@@ -1,0 +1,85 @@
+// The guest reads no cgroup files to size its scheduler: that costs start-up
+// time, and they are out of its sight.
+//go:debug containermaxprocs=0
+//go:debug updatemaxprocs=0
+
+// Command sable-guest runs behind a sandbox's wall and serves the host over its
+// standard input and output. Only sable starts it.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"strconv"
+
+	"github.com/sable/sable/internal/guest"
+	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/lease"
+	"github.com/sable/sable/internal/wire"
+)
+
+// Processes inherit the main thread's capability sets, so main must stay on it.
+func init() { runtime.LockOSThread() }
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "sable-guest:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	switch args = append(args, "", ""); args[0] {
+	case "serve": // behind a wall that is already up
+		stream, err := guest.TakeStream()
+		if err != nil {
+			return err
+		}
+		return guest.Serve(stream, guest.Options{})
+	case "native": // with the number of descriptors that were passed
+		count, err := strconv.Atoi(args[1])
+		if err != nil {
+			return err
+		}
+		return serveNative(count)
+	case "sweep": // on the host, with the folder of leases
+		lease.Janitor(args[1])
+		return nil
+	case "hold": // keeps a namespace alive
+		_, err := io.Copy(io.Discard, os.Stdin)
+		return err
+	}
+	return errors.New("this program is started by sable, inside a sandbox; run `sable --help`")
+}
+
+func serveNative(descriptors int) error {
+	var keep []int
+	for i := range descriptors {
+		keep = append(keep, jail.FirstFD+i)
+	}
+	stream, err := guest.TakeStream(keep...)
+	if err != nil {
+		return err
+	}
+	conn := wire.NewConn(stream, wire.MaxHostFrame)
+	var config jail.Config
+	if err := conn.Expect(wire.KindRequest, &config); err != nil {
+		return err
+	}
+	options := guest.Options{Privileged: true}
+	if c := config.Cgroup; c != nil {
+		options.Cgroup = &guest.Cgroup{Join: c.Join}
+		options.Cgroup.OpenCounters(c.Counters) // while the host's files are in sight
+	}
+	inside, err := jail.Enter(&config)
+	if err := errors.Join(conn.Answer(nil, err), err); err != nil {
+		return err
+	}
+	if options.Runtime = inside.Runtime; options.Cgroup != nil {
+		options.Cgroup.Into = inside.Cgroup
+	}
+	return guest.Serve(stream, options)
+}

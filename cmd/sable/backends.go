@@ -1,0 +1,31 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/native"
+)
+
+// backendFlags choose a back end.
+type backendFlags struct {
+	name string
+}
+
+const backendNames = "auto or native"
+
+func (f *backendFlags) register(flags *pflag.FlagSet) {
+	flags.StringVar(&f.name, "backend", "auto", "the `wall`: "+backendNames)
+}
+
+func (f *backendFlags) resolve() (sable.Backend, error) {
+	switch f.name {
+	case "auto":
+		return sable.Auto(native.New()), nil
+	case "native":
+		return native.New(), nil
+	}
+	return sable.Backend{}, fmt.Errorf("%q is not a back end; use %s", f.name, backendNames)
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sable/sable"
+)
+
+// sandboxFlags are the flags of every command that makes a sandbox.
+type sandboxFlags struct {
+	spec    sable.Spec
+	backend backendFlags
+	audit   auditFlags
+	volumes []string
+	env     []string
+}
+
+func (f *sandboxFlags) register(cmd *cobra.Command) {
+	flags, spec, limits := cmd.Flags(), &f.spec, &f.spec.Limits
+	flags.SortFlags = false
+	f.backend.register(flags)
+	flags.StringVar((*string)(&spec.Isolation), "isolation", "", "the weakest `level` that will do: process, container, user-kernel, vm or hosted (default container)")
+	flags.StringVar(&spec.Image, "image", "", "an OCI `image`, or host for this system's /usr (default host, where the back end can)")
+	flags.StringVar(&spec.Python, "python", "", "`path` of a venv, conda, uv or pyenv interpreter to use, read-only")
+
+	flags.VarP(sizeValue(&limits.Memory), "memory", "m", "memory, with no swap (default 512m)")
+	flags.Var(value[float64]{&limits.CPUs, "number", parseCPUs}, "cpus", "CPUs (default 1)")
+	flags.Var(countValue(&limits.Pids), "pids-limit", "processes and threads (default 128)")
+	flags.Var(value[int]{&limits.OpenFiles, "nofile=N", parseUlimit}, "ulimit", "open files for each process (default 1024)")
+	flags.Var(timeValue(&limits.Timeout), "timeout", "wall time for each call; a bare number is seconds (default 30s)")
+	flags.Var(timeValue(&limits.CPUTime), "cpu-time", "CPU time for each call (default no cap)")
+	flags.Var(sizeValue(&limits.Disk), "disk", "scratch space, and growth of writable mounts (default half of --memory)")
+	flags.Var(sizeValue(&limits.Output), "output-limit", "output kept for each stream in a result (default 1m)")
+
+	flags.StringVar(&spec.Workspace, "workspace", "", "mount this `folder` read-write at /workspace (default empty scratch)")
+	flags.StringArrayVarP(&f.volumes, "volume", "v", nil, "mount `HOST:GUEST[:ro|:rw]`, read-only unless :rw is given")
+	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `KEY=VALUE` for the code; a bare KEY passes this shell's value")
+	flags.StringArrayVar(&spec.Hide, "hide", nil, "entries of mounted folders that match this `glob` read as empty, as .env and .env.* do")
+	flags.BoolVar(&spec.NoHide, "no-hide", false, "show .env and .env.* to the code")
+	flags.BoolVar(&spec.UnsafeMounts, "unsafe-mounts", false, "allow mounting /, a whole home folder or SABLE_HOME")
+
+	flags.BoolVar(&spec.Strict, "strict", false, "refuse to start when nothing beyond the code's reach bounds a resource")
+	flags.StringArrayVar(&spec.AcceptWeakened, "accept-weakened", nil, "with --strict, start even so if this `guard` is weakened")
+	f.audit.register(flags)
+}
+
+// resolve turns the flags into what the library takes. Call done after the last sandbox is closed.
+func (f *sandboxFlags) resolve(cmd *cobra.Command) (backend sable.Backend, spec sable.Spec, done func() error, err error) {
+	spec = f.spec
+	// An unset shell variable must not quietly turn into the default.
+	for _, name := range []string{"workspace", "python", "image", "isolation"} {
+		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
+			return backend, spec, nil, fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	for _, volume := range f.volumes {
+		mount, err := parseVolume(volume)
+		if err != nil {
+			return backend, spec, nil, err
+		}
+		spec.Mounts = append(spec.Mounts, mount)
+	}
+	if spec.Env, err = parseEnv(f.env); err != nil {
+		return backend, spec, nil, err
+	}
+	if backend, err = f.backend.resolve(); err != nil {
+		return backend, spec, nil, err
+	}
+	done, err = f.audit.attach(&spec)
+	return backend, spec, done, err
+}
+
+func parseVolume(text string) (sable.Mount, error) {
+	drive := filepath.VolumeName(text) // C: on Windows
+	parts := strings.Split(text[len(drive):], ":")
+	if len(parts) == 2 {
+		parts = append(parts, "ro")
+	}
+	if len(parts) != 3 || parts[2] != "ro" && parts[2] != "rw" {
+		return sable.Mount{}, fmt.Errorf("-v %q is not a mount; write HOST:GUEST, HOST:GUEST:ro or HOST:GUEST:rw", text)
+	}
+	return sable.Mount{Host: drive + parts[0], Guest: parts[1], Writable: parts[2] == "rw"}, nil
+}
+
+func parseEnv(list []string) (map[string]string, error) {
+	env := map[string]string{}
+	for _, variable := range list {
+		key, value, ok := strings.Cut(variable, "=")
+		if !ok {
+			if value, ok = os.LookupEnv(key); !ok {
+				return nil, fmt.Errorf("-e %q has no value, and is not set in this shell; write KEY=VALUE", key)
+			}
+		}
+		env[key] = value
+	}
+	return env, nil
+}

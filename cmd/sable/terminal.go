@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"golang.org/x/term"
+
+	"github.com/sable/sable"
+)
+
+// interact runs a command on a terminal inside the sandbox. Only bytes pass
+// between that one and the user's, which the code never holds.
+func interact(ctx context.Context, box *sable.Sandbox, command sable.Command) (*sable.Result, error) {
+	if in := int(os.Stdin.Fd()); term.IsTerminal(in) {
+		before, err := term.MakeRaw(in)
+		if err != nil {
+			return nil, fmt.Errorf("cannot take over the terminal: %w; run without -t", err)
+		}
+		defer func() { _ = term.Restore(in, before) }()
+	}
+	resized := notifyResize()
+	command.Terminal = new(terminalSize())
+	process, err := box.Start(ctx, command)
+	if err != nil {
+		return nil, err
+	}
+	waiting, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+	go func() {
+		for {
+			// Either call fails only if the command has ended.
+			select {
+			case <-resized:
+				_ = process.Resize(waiting, terminalSize())
+			case <-ctx.Done():
+				_ = box.Close()
+				return
+			case <-waiting.Done():
+				return
+			}
+		}
+	}()
+	result, err := process.Wait(waiting)
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	return result, err
+}
+
+func terminalSize() sable.TerminalSize {
+	for _, f := range []*os.File{os.Stdout, os.Stdin} {
+		if cols, rows, err := term.GetSize(int(f.Fd())); err == nil && rows > 0 {
+			return sable.TerminalSize{Rows: uint16(rows), Cols: uint16(cols)}
+		}
+	}
+	return sable.TerminalSize{Rows: 24, Cols: 80}
+}

@@ -1,0 +1,136 @@
+// Package cgroup gives a sandbox its control groups, v1 or v2: one around the
+// guest and all that it starts, and one inside that for the code alone.
+//
+// They are made beneath the cgroup that this process is in, or in a scope that
+// systemd delegates.
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/lease"
+	"github.com/sable/sable/internal/wire"
+)
+
+// Limits are a cgroup's. Swap is never allowed.
+type Limits struct {
+	Memory int64
+	Pids   int
+	CPUs   float64
+}
+
+// cpuPeriod is the span, in microseconds, in which a CPU quota is spent.
+const cpuPeriod = 100_000
+
+func (l Limits) cpuQuota() string { return strconv.Itoa(int(l.CPUs * cpuPeriod)) }
+
+// Request describes the cgroups for one sandbox.
+type Request struct {
+	ID      string
+	Lease   *lease.Lease // removes them
+	Ceiling Limits
+	Code    *Limits // nil if the guest cannot put the code in a cgroup of its own
+	UID     int     // the guest's, on the host
+}
+
+// Group is a sandbox's cgroups. The fields are final once Start has returned.
+type Group struct {
+	// Memory, Pids and CPU say which limits the kernel holds.
+	Memory, Pids, CPU bool
+	// Why says why it does not hold the others.
+	Why string
+	// Tasks (v1) and Dir (v2) are the ways into the code's cgroup. Tasks are
+	// ready before Start, to be passed to the guest; the caller closes them.
+	Tasks []*os.File
+	Dir   string
+	// Counters are those of the code's cgroup, or else of the ceiling.
+	Counters wire.Counters
+
+	request  Request
+	ceilings []string // v1: one in each hierarchy
+	guestDir string   // v2
+	guestOOM string
+	scoped   bool // the cgroups are made once systemd has put the guest in a scope
+}
+
+// New makes what cgroups this process may. Having no right to any is not an error.
+func New(request Request) (*Group, error) {
+	g := &Group{request: request, Why: "no cgroup is delegated to this user"}
+	own := ownCgroups()
+	if own["memory"] != "" || own["pids"] != "" {
+		return g, g.makeV1(own)
+	}
+	if own[""] == "" {
+		g.Why = "no cgroup file system is mounted"
+		return g, nil
+	}
+	if base := baseV2(own[""], false); base != "" {
+		return g, g.makeV2(base)
+	}
+	g.scoped = true
+	return g, nil
+}
+
+// Start starts cmd inside the ceiling. cmd must not start processes or use much
+// memory until Start has returned. After an error, cmd may be running.
+func (g *Group) Start(ctx context.Context, cmd *exec.Cmd) error {
+	switch {
+	case len(g.ceilings) > 0:
+		return g.startV1(cmd)
+	case g.guestDir != "":
+		return g.startV2(cmd)
+	}
+	if err := cmd.Start(); err != nil || !g.scoped {
+		return err
+	}
+	return g.adopt(ctx, cmd.Process.Pid)
+}
+
+// GuestOOM reports whether the kernel killed a process outside the code's cgroup for memory.
+func (g *Group) GuestOOM() bool {
+	for line := range strings.Lines(read(g.guestOOM)) {
+		if count, ok := strings.CutPrefix(line, "oom_kill "); ok {
+			return strings.TrimSpace(count) != "0"
+		}
+	}
+	return false
+}
+
+func read(path string) string {
+	data, _ := os.ReadFile(path)
+	return strings.TrimSpace(string(data))
+}
+
+// write avoids os.File, which would add each of these files to the poller.
+func write(dir, name, value string) error {
+	path := filepath.Join(dir, name)
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		_, err = unix.Write(fd, []byte(value))
+		unix.Close(fd)
+	}
+	if err != nil {
+		return fmt.Errorf("writing %s to %s: %w", value, path, err)
+	}
+	return nil
+}
+
+// optional drops the error for a file that this kernel does not have.
+func optional(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
+func mayWrite(path string) bool { return unix.Access(path, unix.W_OK) == nil }

@@ -1,0 +1,118 @@
+// Package hostuser decides who a sandbox is on the host.
+package hostuser
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/guestbin"
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/state"
+)
+
+// The ids for root's sandboxes. They lie above the ranges of subordinate ids
+// and of systemd's containers, and below 2^31.
+const (
+	firstID = 0x7000_0000
+	ids     = 0x0100_0000
+)
+
+// User is a sandbox's identity on the host.
+type User struct {
+	UID, GID int
+	// Own is true if the ids are this sandbox's alone, and false if they are this process's.
+	Own bool
+
+	lock *os.File
+}
+
+// Acquire returns this process's user or, for root, one that no other live sandbox has.
+func Acquire() (*User, error) {
+	if !realRoot() {
+		return &User{UID: os.Geteuid(), GID: os.Getegid()}, nil
+	}
+	err := os.MkdirAll(state.RootRuntime, 0o700)
+	var lock *os.File
+	if err == nil {
+		lock, err = os.OpenFile(state.RootRuntime+"/uids", os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	// Each id is a byte of the file, whose lock ends with its holder. The choice
+	// is random, so that an id is not soon used again.
+	for err == nil {
+		n := rand.IntN(ids)
+		err = unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: int64(n), Len: 1})
+		if err == nil {
+			return &User{UID: firstID + n, GID: firstID + n, Own: true, lock: lock}, nil
+		} else if errors.Is(err, unix.EAGAIN) {
+			err = nil
+		}
+	}
+	lock.Close()
+	return nil, fault.Unavailablef("cannot reserve a user id for the sandbox: %v; make %s writable, or run as an ordinary user", err, state.RootRuntime)
+}
+
+// realRoot is false for the root of a user namespace that stands for an ordinary user.
+func realRoot() bool {
+	if os.Geteuid() != 0 {
+		return false
+	}
+	table, _ := os.ReadFile("/proc/self/uid_map")
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Fields(line); len(fields) == 3 && fields[0] == "0" {
+			return fields[1] == "0"
+		}
+	}
+	return true
+}
+
+// Release frees the ids. Call it once the sandbox's processes are gone.
+func (u *User) Release() {
+	if u.lock != nil {
+		u.lock.Close()
+	}
+}
+
+// MapMount makes the files of m's owner look like the user's own in a detached
+// mount of m, and what the user creates there belong to that owner. Nothing is chowned.
+func (u *User) MapMount(guest *guestbin.Program, mount int, m *mounts.Mount) error {
+	namespace, err := u.namespace(guest, m.ID.UID, m.ID.GID)
+	if err == nil {
+		defer namespace.Close()
+		err = unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,
+			&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace.Fd())})
+	}
+	if err != nil && m.Writable {
+		return fault.Unsupportedf("cannot mount %q writable for root, because its file system has no idmapped mounts (%v); "+
+			"run Sable as the folder's owner, or use a folder on ext4, xfs or btrfs", m.Host, err)
+	}
+	return nil // unmapped, a read-only mount still shows what anyone may read
+}
+
+// namespace returns a user namespace that maps an owner to the user.
+func (u *User) namespace(guest *guestbin.Program, uid, gid int) (*os.File, error) {
+	holder := guest.Command("hold")
+	holder.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: u.UID, Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: u.GID, Size: 1}},
+	}
+	if _, err := holder.StdinPipe(); err != nil {
+		return nil, err
+	}
+	if err := holder.Start(); err != nil {
+		return nil, fmt.Errorf("making a user namespace: %w", err)
+	}
+	defer func() {
+		_ = holder.Process.Kill()
+		_ = holder.Wait() // it reports the kill
+	}()
+	return os.Open("/proc/" + strconv.Itoa(holder.Process.Pid) + "/ns/user")
+}

@@ -1,0 +1,58 @@
+// Package jail builds the native back end's wall. It runs in sable-guest, in
+// fresh namespaces and before any code, and ends by giving up its privileges.
+package jail
+
+import (
+	"github.com/sable/sable/internal/wire"
+)
+
+// FirstFD is the first of the descriptors that a Config may name.
+const FirstFD = 4
+
+// Config is the host's first frame. The guest answers it before the session starts.
+type Config struct {
+	Version int
+	Image   []Entry // laid down first
+	Mounts  []Entry // laid over the image and the scratch space, parents first
+	Scratch Scratch
+	Cgroup  *Cgroup `json:",omitempty"`
+}
+
+// Entry is a mount if it has a Source, else a link if it has a Link, else a file.
+type Entry struct {
+	Path     wire.Text
+	Source   *Source     `json:",omitempty"`
+	Link     wire.Text   `json:",omitempty"`
+	Content  string      `json:",omitempty"`
+	Writable bool        `json:",omitempty"`
+	Masks    []Mask      `json:",omitempty"`
+	Pins     []wire.Text `json:",omitempty"`
+}
+
+// Mask covers an entry of a mount, as mounts.Mask describes.
+type Mask struct {
+	Path wire.Text
+	Hide bool
+}
+
+// Source is a tree of the host's.
+type Source struct {
+	Path wire.Text
+	// Dev and Ino, unless zero, are what the host checked at Path.
+	Dev, Ino uint64 `json:",omitempty"`
+	// FD, unless zero, is a detached mount of it that the host made.
+	FD int `json:",omitempty"`
+}
+
+// Scratch is the one file system behind every writable folder that is not a mount.
+type Scratch struct {
+	Size, Inodes int64
+	Source       *Source `json:",omitempty"` // nil to keep it in memory
+}
+
+// Cgroup says how the code gets into its cgroup.
+type Cgroup struct {
+	Join     []int  // v1: descriptors of tasks files
+	Dir      string // v2
+	Counters wire.Counters
+}

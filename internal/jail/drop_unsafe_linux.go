@@ -1,0 +1,30 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// dropPrivileges leaves every thread with no effective capability. CAP_SYS_ADMIN
+// stays permitted, for the cgroup namespace of each command, and seccomp then
+// denies its other uses. Only this thread starts processes, so only its
+// bounding set matters.
+func dropPrivileges() error {
+	for capability := uintptr(0); ; capability++ {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) && capability > 0 {
+			break // past the last one
+		} else if err != nil {
+			return fmt.Errorf("emptying the bounding set: %w", err)
+		}
+	}
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	sets := [2]unix.CapUserData{{Permitted: 1 << unix.CAP_SYS_ADMIN}}
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0); errno != 0 {
+		return fmt.Errorf("dropping capabilities: %w", errno)
+	}
+	return nil
+}

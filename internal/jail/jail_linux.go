@@ -1,0 +1,84 @@
+package jail
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+// Capabilities are those that Enter needs in the new user namespace.
+var Capabilities = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SYS_RESOURCE, unix.CAP_SETPCAP, unix.CAP_DAC_OVERRIDE}
+
+// Inside is what the guest keeps from the set-up.
+type Inside struct {
+	Runtime *os.Root // a writable view of wall.Runtime
+	Cgroup  int      // a read-only view of Cgroup.Dir, or 0
+}
+
+// Enter builds the sandbox around this process. It must run on the main thread.
+func Enter(config *Config) (inside Inside, err error) {
+	if config.Version != wire.Version {
+		return inside, wire.ErrVersion
+	}
+	// Anywhere else, what follows would rearrange the caller's own mounts.
+	if os.Getpid() != 1 || os.Getuid() != wall.UID {
+		return inside, errors.New("the guest was not started in namespaces of its own")
+	}
+	unix.Umask(0o022)
+	if config.Cgroup != nil && config.Cgroup.Dir != "" {
+		if inside.Cgroup, err = (&Source{Path: wire.Text(config.Cgroup.Dir)}).open(readOnly); err != nil {
+			return inside, err
+		}
+	}
+	t, err := newTree(config)
+	if err != nil {
+		return inside, err
+	}
+	runtime, err := t.build(config)
+	if err != nil {
+		return inside, err
+	}
+	if inside.Runtime, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(runtime)); err != nil {
+		return inside, err
+	}
+	if err := errors.Join(unix.Sethostname([]byte(wall.Hostname)), raiseLoopback()); err != nil {
+		return inside, fault.Unavailablef("setting up the sandbox's loopback: %w", err)
+	}
+	return inside, dropPrivileges()
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	lo, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	lo.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, lo)
+}
+
+// sysctls belong to the sandbox's own namespaces.
+var sysctls = [][2]string{
+	{"/proc/sys/user/max_user_namespaces", "0"},
+	{"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"},
+}
+
+func setSysctls() error {
+	for _, s := range sysctls {
+		if err := os.WriteFile(s[0], []byte(s[1]), 0); err != nil {
+			return fmt.Errorf("setting up the sandbox's namespaces: %w", err)
+		}
+	}
+	return nil
+}

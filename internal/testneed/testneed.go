@@ -1,0 +1,69 @@
+// Package testneed lets a test state what it needs from the machine.
+package testneed
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// That skips the test unless ok. In CI, which installs all that tests need, it fails instead.
+func That(t testing.TB, ok bool, what string) {
+	t.Helper()
+	switch {
+	case ok:
+	case os.Getenv("CI") != "":
+		t.Fatalf("this test needs %s, which CI must provide", what)
+	default:
+		t.Skipf("needs %s", what)
+	}
+}
+
+// Program returns the path of a program that the test needs on the host.
+func Program(t testing.TB, name string) string {
+	t.Helper()
+	path, err := exec.LookPath(name)
+	That(t, err == nil, "the program "+name)
+	return path
+}
+
+// Main runs a package's tests with a SABLE_HOME of their own and with Sable's
+// programs at hand: those beside SABLE_GUEST if it is set, or else fresh builds.
+func Main(m *testing.M) {
+	code, err := run(m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func run(m *testing.M) (int, error) {
+	dir, err := os.MkdirTemp("", "sable-test-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir)
+	if os.Getenv("SABLE_GUEST") == "" {
+		build := exec.Command("go", "build", "-o", dir+string(filepath.Separator), "github.com/sable/sable/cmd/...")
+		build.Env = append(os.Environ(), "CGO_ENABLED=0")
+		if out, err := build.CombinedOutput(); err != nil {
+			return 0, fmt.Errorf("building Sable's programs: %w\n%s", err, out)
+		}
+		os.Setenv("SABLE_GUEST", filepath.Join(dir, "sable-guest"))
+	}
+	os.Setenv("SABLE_HOME", filepath.Join(dir, "home"))
+	return m.Run(), nil
+}
+
+// CLI returns the path of the sable program, in a package that uses Main.
+func CLI() string {
+	name := "sable"
+	if runtime.GOOS == "windows" {
+		name += ".exe"
+	}
+	return filepath.Join(filepath.Dir(os.Getenv("SABLE_GUEST")), name)
+}

@@ -1,0 +1,89 @@
+package native
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/hostimage"
+	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+// describeFiles tells the guest what the sandbox's file system holds.
+func (in *instance) describeFiles(ctx context.Context, config *jail.Config) error {
+	config.Image = hostImage()
+	if err := in.describeScratch(ctx, &config.Scratch); err != nil {
+		return err
+	}
+	all := in.plan.Mounts
+	if python := in.plan.Python; python != nil {
+		all = slices.Concat(all, python.Mounts)
+		for _, link := range slices.Sorted(maps.Keys(python.Links)) {
+			if !slices.ContainsFunc(all, func(m mounts.Mount) bool { return mounts.Within(link, m.Guest) }) {
+				config.Mounts = append(config.Mounts, jail.Entry{Path: wire.Text(link), Link: wire.Text(python.Links[link])})
+			}
+		}
+	}
+	for _, m := range all {
+		e := jail.Entry{Path: wire.Text(m.Guest), Writable: m.Writable, Pins: wire.Texts(m.Pins)}
+		for _, mask := range m.Masks {
+			e.Masks = append(e.Masks, jail.Mask{Path: wire.Text(mask.Path), Hide: mask.Hide})
+		}
+		var err error
+		if e.Source, err = in.source(&m); err != nil {
+			return err
+		}
+		config.Mounts = append(config.Mounts, e)
+	}
+	slices.SortStableFunc(config.Mounts, func(a, b jail.Entry) int { return cmp.Compare(a.Path, b.Path) })
+	in.info.PollMounts(in.plan.Mounts)
+	return nil
+}
+
+func hostImage() (entries []jail.Entry) {
+	for _, e := range hostimage.Entries() {
+		entry := jail.Entry{Path: wire.Text(e.Path), Link: wire.Text(e.Link)}
+		if e.Source != "" {
+			entry.Source = &jail.Source{Path: wire.Text(e.Source)}
+		}
+		entries = append(entries, entry)
+	}
+	for name, content := range wall.EtcFiles(wall.UID, wall.UID) {
+		entries = append(entries, jail.Entry{Path: wire.Text("/etc/" + name), Content: content})
+	}
+	return entries
+}
+
+// source describes a host tree. A guest with a uid of its own could not reach
+// it by path, nor write to it, so root mounts it on the guest's behalf.
+func (in *instance) source(m *mounts.Mount) (*jail.Source, error) {
+	source := &jail.Source{Path: wire.Text(m.Host), Dev: m.ID.Dev, Ino: m.ID.Ino}
+	if !in.user.Own {
+		return source, nil
+	}
+	fd, err := in.detach(source, m.Writable)
+	if err != nil {
+		return nil, err
+	}
+	return source, in.user.MapMount(in.guest, fd, m)
+}
+
+// detach mounts the source for the guest, and returns the host's descriptor of that mount.
+func (in *instance) detach(source *jail.Source, writable bool) (int, error) {
+	fd, err := source.Detach()
+	if err == nil {
+		source.FD = in.pass(os.NewFile(uintptr(fd), string(source.Path)))
+		err = jail.Restrict(fd, writable)
+	}
+	if err != nil && !errors.Is(err, fault.ErrInvalid) {
+		return 0, explain(err)
+	}
+	return fd, err
+}
