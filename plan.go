@@ -3,6 +3,7 @@ package sable
 import (
 	"crypto/rand"
 	"encoding/hex"
+	"io"
 	"os"
 	"slices"
 
@@ -31,6 +32,9 @@ func (spec *Spec) plan() (plan wall.Plan, err error) {
 	}
 	l := spec.Limits
 	plan = wall.Plan{ID: newID(), Image: spec.Image, Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles}
+	if plan.Progress = spec.Progress; plan.Progress == nil {
+		plan.Progress = io.Discard
+	}
 
 	var requests []mounts.Request
 	if spec.Workspace != "" {

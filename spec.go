@@ -2,10 +2,10 @@ package sable
 
 import (
 	"cmp"
+	"fmt"
+	"io"
 	"math"
 	"time"
-
-	"github.com/docker/go-units"
 
 	"github.com/sable/sable/internal/fault"
 )
@@ -45,6 +45,8 @@ type Spec struct {
 	Strict         bool
 	AcceptWeakened []string
 
+	// Progress, if not nil, gets lines about slow work at the start, such as pulling an image.
+	Progress io.Writer
 	// Recorder, if not nil, is told of all that happens. Tenant labels its events.
 	Recorder Recorder
 	Tenant   string
@@ -119,4 +121,10 @@ func checkTimes(times ...time.Duration) error {
 	return nil
 }
 
-func size(bytes int64) string { return units.BytesSize(float64(bytes)) }
+func size(bytes int64) string {
+	n, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
+	for ; math.Abs(n) >= 1024; n /= 1024 {
+		units = units[1:]
+	}
+	return fmt.Sprintf("%.4g%s", n, units[0])
+}

@@ -9,16 +9,16 @@ import (
 	"slices"
 
 	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/hostimage"
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
 
 // describeFiles tells the guest what the sandbox's file system holds.
 func (in *instance) describeFiles(ctx context.Context, config *jail.Config) error {
-	config.Image = hostImage()
+	if err := in.describeImage(ctx, config); err != nil {
+		return err
+	}
 	if err := in.describeScratch(ctx, &config.Scratch); err != nil {
 		return err
 	}
@@ -45,20 +45,6 @@ func (in *instance) describeFiles(ctx context.Context, config *jail.Config) erro
 	slices.SortStableFunc(config.Mounts, func(a, b jail.Entry) int { return cmp.Compare(a.Path, b.Path) })
 	in.info.PollMounts(in.plan.Mounts)
 	return nil
-}
-
-func hostImage() (entries []jail.Entry) {
-	for _, e := range hostimage.Entries() {
-		entry := jail.Entry{Path: wire.Text(e.Path), Link: wire.Text(e.Link)}
-		if e.Source != "" {
-			entry.Source = &jail.Source{Path: wire.Text(e.Source)}
-		}
-		entries = append(entries, entry)
-	}
-	for name, content := range wall.EtcFiles(wall.UID, wall.UID) {
-		entries = append(entries, jail.Entry{Path: wire.Text("/etc/" + name), Content: content})
-	}
-	return entries
 }
 
 // source describes a host tree. A guest with a uid of its own could not reach

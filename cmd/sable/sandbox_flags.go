@@ -52,6 +52,7 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 // resolve turns the flags into what the library takes. Call done after the last sandbox is closed.
 func (f *sandboxFlags) resolve(cmd *cobra.Command) (backend sable.Backend, spec sable.Spec, done func() error, err error) {
 	spec = f.spec
+	spec.Progress = os.Stderr
 	// An unset shell variable must not quietly turn into the default.
 	for _, name := range []string{"workspace", "python", "image", "isolation"} {
 		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -23,13 +24,32 @@ func (t *tree) lay(entries []Entry) error {
 		case e.Link != "":
 			err = t.create(at, func(dir int, name string) error { return unix.Symlinkat(string(e.Link), dir, name) })
 		default:
-			err = t.create(at, func(dir int, name string) error { return writeNew(dir, name, e.Content) })
+			err = t.write(at, e.Content)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// write makes a file, or covers the image's with it.
+func (t *tree) write(at, content string) error {
+	target, err := find(unix.AT_FDCWD, at)
+	if err != nil {
+		return t.create(at, func(dir int, name string) error { return writeNew(dir, name, content) })
+	}
+	defer unix.Close(target)
+	name := strings.ReplaceAll(at, "/", "-")
+	if err := writeNew(t.unseen, name, content); err != nil {
+		return step("writing "+at, err)
+	}
+	source, err := find(t.unseen, name)
+	if err == nil {
+		defer unix.Close(source)
+		err = cover(source, target)
+	}
+	return step("covering "+at, err)
 }
 
 func writeNew(dir int, name, content string) error {

@@ -37,6 +37,7 @@ type tree struct {
 	detached      map[*Source]int
 	fixed         []Entry
 	proc, scratch int
+	unseen        int // a folder that /proc covers
 	// emptyFile and emptyDir cover what is hidden.
 	emptyFile, emptyDir int
 	shadows             []int // folders to make read-only once all is in place
@@ -102,7 +103,9 @@ func pivot(root int) error {
 
 // build returns a detached, writable mount of wall.Runtime.
 func (t *tree) build(config *Config) (runtime int, err error) {
-	// These two are never seen at their own paths, because /proc goes on top.
+	if t.unseen, err = t.point("/proc", true); err != nil {
+		return 0, err
+	}
 	if t.emptyFile, err = t.point("/proc/file", false); err != nil {
 		return 0, err
 	}
@@ -169,6 +172,7 @@ func (t *tree) seal() error {
 		err = cmp.Or(err, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, attributes))
 		unix.Close(fd)
 	}
+	unix.Close(t.unseen)
 	unix.Close(t.emptyFile)
 	unix.Close(t.emptyDir)
 	return err

@@ -67,6 +67,7 @@ type Plan struct {
 	OpenFiles int
 	Mounts    []mounts.Mount // parents before children
 	Python    *mounts.Python // nil for the image's own
+	Progress  io.Writer      // told of slow work, such as a pull; never nil
 }
 
 // ScratchInMemory reports whether the scratch space fits in memory.

@@ -1,0 +1,68 @@
+package native
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/sable/sable/internal/hostimage"
+	"github.com/sable/sable/internal/image/registry"
+	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+// ownDirs are the top folders that the sandbox has its own of.
+var ownDirs = []string{"proc", "sys", "dev", "tmp", "workspace", "sable"}
+
+func (in *instance) describeImage(ctx context.Context, config *jail.Config) (err error) {
+	if in.plan.Image == wall.HostImage {
+		config.Image = hostImage()
+	} else if config.Image, err = in.storedImage(ctx); err != nil {
+		return err
+	}
+	for name, content := range wall.EtcFiles(wall.UID, wall.UID) {
+		config.Image = append(config.Image, jail.Entry{Path: wire.Text("/etc/" + name), Content: content})
+	}
+	return nil
+}
+
+func hostImage() (entries []jail.Entry) {
+	for _, e := range hostimage.Entries() {
+		entry := jail.Entry{Path: wire.Text(e.Path), Link: wire.Text(e.Link)}
+		if e.Source != "" {
+			entry.Source = &jail.Source{Path: wire.Text(e.Source)}
+		}
+		entries = append(entries, entry)
+	}
+	return entries
+}
+
+// storedImage shows each top entry of an OCI image's root.
+func (in *instance) storedImage(ctx context.Context) (entries []jail.Entry, err error) {
+	held, err := registry.ForSandbox(ctx, in.plan.Image, in.plan.Progress)
+	if err != nil {
+		return nil, err
+	}
+	in.undo, in.info.Env = append(in.undo, held.Release), held.Env
+	top, err := os.ReadDir(held.Root)
+	for ; err == nil && len(top) > 0; top = top[1:] {
+		name := top[0].Name()
+		entry, source := jail.Entry{Path: wire.Text("/" + name)}, filepath.Join(held.Root, name)
+		switch {
+		case slices.Contains(ownDirs, name):
+			continue
+		case top[0].Type()&fs.ModeSymlink != 0:
+			source, err = os.Readlink(source)
+			entry.Link = wire.Text(source)
+		default:
+			if entry.Source = (&jail.Source{Path: wire.Text(source)}); in.user.Own {
+				_, err = in.detach(entry.Source, false)
+			}
+		}
+		entries = append(entries, entry)
+	}
+	return entries, err
+}
