@@ -46,6 +46,7 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(newRun())
 	root.AddCommand(newExec())
+	root.AddCommand(newAudit())
 	return root
 }
 

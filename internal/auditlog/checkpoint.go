@@ -10,7 +10,8 @@ import (
 	"github.com/sable/sable/internal/fault"
 )
 
-const checkpointTag = "sable-audit-checkpoint-1"
+// CheckpointTag is the first word of a checkpoint.
+const CheckpointTag = "sable-audit-checkpoint-1"
 
 // point is a place in the chain: a record's number and its link. The zero
 // point comes before the first record.
@@ -33,7 +34,7 @@ type Checkpoint struct {
 func (c Checkpoint) Seq() int64 { return c.last.seq }
 
 func (c Checkpoint) statement() string {
-	return fmt.Sprintf("%s %s %d %s %d %s", checkpointTag, c.Key, c.pruned.seq, c.pruned.link, c.last.seq, c.last.link)
+	return fmt.Sprintf("%s %s %d %s %d %s", CheckpointTag, c.Key, c.pruned.seq, c.pruned.link, c.last.seq, c.last.link)
 }
 
 func (c Checkpoint) digest() Hash { return sha256.Sum256([]byte(c.statement())) }
@@ -56,7 +57,7 @@ func ParseCheckpoint(s string) (Checkpoint, error) {
 
 func decodeCheckpoint(s string) (c Checkpoint, ok bool) {
 	f := strings.Fields(s)
-	if len(f) != 7 || f[0] != checkpointTag {
+	if len(f) != 7 || f[0] != CheckpointTag {
 		return c, false
 	}
 	key, err := ParsePublicKey(f[1])

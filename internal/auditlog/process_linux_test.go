@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/sable/sable/internal/testneed"
 )
 
 // TestMain lets the test binary stand in for another process that uses the log.
@@ -131,9 +133,9 @@ func TestFullDisk(t *testing.T) {
 			UidMappings:  []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
 			GidMappings:  []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
 		}
-		if out, err := cmd.CombinedOutput(); cmd.Process == nil {
-			t.Skipf("needs a user namespace in which to mount a small disk: %v", err)
-		} else if err != nil {
+		out, err := cmd.CombinedOutput()
+		testneed.That(t, cmd.Process != nil, "a user namespace in which to mount a small disk")
+		if err != nil {
 			t.Fatalf("%v\n%s", err, out)
 		}
 		return

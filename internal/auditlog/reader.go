@@ -47,6 +47,9 @@ func OpenReader(dir string) (*Reader, error) {
 // Close releases the log.
 func (r *Reader) Close() error { return r.c.close() }
 
+// Key returns the public half of the key beside the log.
+func (r *Reader) Key() (PublicKey, error) { return HostKey(r.c.dir) }
+
 // Checkpoint returns the log's head, after putting what it covers on the disk:
 // a loss of power must not look like a cut tail.
 func (r *Reader) Checkpoint() (Checkpoint, error) {

@@ -29,8 +29,24 @@ type Row struct {
 	Command  string    `json:"command"` // only its start
 }
 
-// NewRow sums up a call. What was pruned or cannot be decoded is left empty.
-func NewRow(c auditlog.Call) Row {
+// Rows calls fn for each call that f selects, newest first, while it returns true.
+func Rows(log *auditlog.Reader, f auditlog.Filter, fn func(Row) bool) error {
+	const pageSize = 64
+	for before := int64(0); ; {
+		calls, err := log.Calls(f, before, pageSize)
+		for _, c := range calls {
+			if before = c.Last().Seq; !fn(newRow(c)) {
+				return nil
+			}
+		}
+		if err != nil || len(calls) < pageSize {
+			return err
+		}
+	}
+}
+
+// newRow sums up a call. What was pruned or cannot be decoded is left empty.
+func newRow(c auditlog.Call) Row {
 	last := c.Last()
 	row := Row{ID: last.Call, Sandbox: last.Sandbox, Tenant: last.Tenant, Time: last.Time, Status: cmp.Or(last.Status, auditlog.Unfinished)}
 	var call auditbody.Call

@@ -13,10 +13,14 @@ var errEnough = errors.New("enough records")
 // with id. A call comes with its sandbox's policy, and with what the sandbox
 // did outside any call from then until the next one.
 //
-// It stops with an *auditlog.Broken at a record that key did not sign. Only
-// Verify finds one that is missing.
-func Story(log *auditlog.Reader, key auditlog.PublicKey, id string, fn func(*auditlog.Record) error) error {
+// It stops with an *auditlog.Broken at a record that the log's key did not sign.
+// Only Verify finds one that is missing.
+func Story(log *auditlog.Reader, id string, fn func(*auditlog.Record) error) error {
 	f, err := log.Find(id)
+	if err != nil {
+		return err
+	}
+	key, err := log.Key()
 	if err != nil {
 		return err
 	}
