@@ -88,7 +88,7 @@ func start(ctx context.Context, b wall.Backend, spec *Spec, floor Level, plan wa
 			plan.Image = wall.HostImage
 		}
 	}
-	if err := cmp.Or(checkLevel(b, can.Level, floor), checkCapabilities(b.Name(), can, &plan)); err != nil {
+	if err := cmp.Or(checkLevel(b, can.Level, floor), checkCapabilities(b.Name(), can, &plan), spec.Network.check(b.Name(), can)); err != nil {
 		return nil, err
 	}
 	instance, err := b.Start(ctx, &plan)

@@ -60,6 +60,7 @@ type call struct {
 	stdout, stderr *capture.Buffer
 	reports        driver.Decoder
 	files          fileList
+	network        connectionList
 
 	stopped   atomic.Bool
 	inWriter  atomic.Bool // time in the caller's writers is not the guest's
@@ -97,6 +98,7 @@ func (s *Sandbox) begin(ctx context.Context, request *wire.Call, info *CallInfo,
 		s.leave()
 		return nil, err
 	}
+	s.outlet.watch(c.id, &c.network)
 	if err := c.start(ctx); err != nil {
 		_, err = c.end(ctx, nil, err)
 		return nil, err
@@ -210,6 +212,7 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 
 func (c *call) end(ctx context.Context, result *Result, err error) (*Result, error) {
 	defer c.box.leave()
+	c.box.outlet.unwatch(c.id)
 	if c.op != nil {
 		c.op.close()
 	}

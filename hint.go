@@ -8,9 +8,10 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
-// hint tells a model what stopped it and what to try. It quotes nothing from the sandbox.
+// hint tells a model what stopped it and what to try. It quotes nothing from
+// the sandbox but the name of a denied host.
 func (c *call) hint(r *Result, stopped wire.Reason) string {
-	cause, remedy := c.diagnose(r, stopped)
+	cause, remedy := c.network.explain(c.diagnose(r, stopped))
 	loss := ""
 	switch {
 	case r.SandboxLost:
@@ -59,6 +60,8 @@ func (c *call) diagnose(r *Result, stopped wire.Reason) (cause, remedy string) {
 		return fmt.Sprintf("The code seems to have reached its limit of %d open files", limits.OpenFiles), "close each file when done with it"
 	case says("Read-only file system") || says("EROFS"):
 		return "The code tried to change a read-only path", "write in the working directory or the temporary folder"
+	case says("Network is unreachable") || says("ENETUNREACH"):
+		return "The code dialled an address to which the sandbox has no route", "do not retry, and use an allowed host by its name or work without the network"
 	case c.files.uncollected:
 		return "Some files were too large to collect, since " + size(maxCollected) + " is the most in all", "write smaller files, or use a workspace"
 	case hit(LimitOutput):

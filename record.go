@@ -34,7 +34,7 @@ const (
 	EventFiles    EventKind = "files"    // Files, or Err if some may be missing; with no CallID, changes made between calls or after the last
 	EventResult   EventKind = "result"   // Result or Err; the call's last event
 	EventTransfer EventKind = "transfer" // Transfer, and Err if it failed
-	EventNetwork  EventKind = "network"  // Connection
+	EventNetwork  EventKind = "network"  // Connection; it has a CallID only if one call alone was running
 	EventClosed   EventKind = "closed"   // Err if the sandbox was lost; the last event
 )
 
@@ -71,6 +71,7 @@ type Policy struct {
 	Mounts    []Mount   `json:"mounts"` // the workspace among them
 	Hide      []string  `json:"hide"`
 	EnvNames  []string  `json:"env_names"`
+	Network   Network   `json:"network"`
 	Strict    bool      `json:"strict"`
 }
 
@@ -127,7 +128,7 @@ func (s *Sandbox) recordPartial(ctx context.Context, callID string, listed wire.
 func (s *Sandbox) policy() *Policy {
 	p := &Policy{
 		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan),
-		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Strict: s.spec.Strict,
+		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.outlet.policy, Strict: s.spec.Strict,
 	}
 	if s.plan.Python != nil {
 		p.Python = s.plan.Python.Path

@@ -33,7 +33,9 @@ type Result struct {
 	Truncated []string `json:"truncated"`
 	// Files is the net difference that the call made to the workspace and the
 	// writable mounts. Folders are left out, but for a new .git.
-	Files     []FileChange `json:"files"`
+	Files []FileChange `json:"files"`
+	// Network holds the distinct decisions made while the call ran, whichever
+	// process of the sandbox asked.
 	Network   []Connection `json:"network"`
 	Usage     Usage        `json:"usage"`
 	Isolation Isolation    `json:"isolation"`

@@ -26,6 +26,7 @@ type Sandbox struct {
 	plan    wall.Plan
 	env     map[string]string
 	session *yamux.Session
+	outlet  *outlet
 
 	lastCall atomic.Uint64
 	drivers  sync.Map // of Language: its driver is in the sandbox
@@ -56,12 +57,17 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	outlet, err := newOutlet(&spec, &plan)
+	if err != nil {
+		return nil, err
+	}
 	w, err := choose(ctx, backend, &spec, plan)
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{walled: w, spec: spec, plan: plan, idle: make(chan struct{}), ended: make(chan struct{})}
+	s := &Sandbox{walled: w, spec: spec, plan: plan, outlet: outlet, idle: make(chan struct{}), ended: make(chan struct{})}
 	s.env, s.close = baseEnv(&spec, &plan, &w.info), sync.OnceValue(s.shutDown)
+	outlet.attach(s)
 	if s.session, err = wire.HostSession(w.instance.Stream()); err != nil {
 		return nil, errors.Join(err, w.instance.Destroy())
 	}
@@ -73,13 +79,14 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 		return nil, errors.Join(err, s.destroyErr)
 	}
 	go s.keepAlive()
+	go outlet.gateway.Serve(s.session.Accept)
 	return s, nil
 }
 
 func (s *Sandbox) hello(ctx context.Context) error {
 	l := s.spec.Limits
 	config := &wire.Config{
-		Version: wire.Version, Heartbeat: heartbeat, Duties: s.info.Duties,
+		Version: wire.Version, Heartbeat: heartbeat, Duties: s.info.Duties, Relay: s.outlet.relayConfig(),
 		Memory: l.Memory, Disk: l.Disk, Pids: l.Pids, OpenFiles: l.OpenFiles,
 	}
 	for _, root := range s.trackedRoots() {
@@ -128,7 +135,8 @@ func (s *Sandbox) shutDown() error {
 		s.awaitIdle(time.Second) // for the results of the calls that were killed
 	}
 	s.lose(errClosed)
-	s.awaitIdle(stopGrace) // only a caller's own reader or writer can hold this up
+	s.outlet.gateway.Close() // not in lose, which a decision that cannot be recorded calls
+	s.awaitIdle(stopGrace)   // only a caller's own reader or writer can hold this up
 	event := &Event{Kind: EventClosed}
 	if !errors.Is(s.cause, errClosed) {
 		event.Err = s.cause

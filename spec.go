@@ -24,7 +24,8 @@ type Spec struct {
 	Python string
 	Limits Limits
 	// Env is added to the code's environment. Nothing is inherited from the host.
-	Env map[string]string
+	Env     map[string]string
+	Network Network
 
 	// Workspace is a host folder to mount read-write at /workspace. Without
 	// one, /workspace is empty scratch.

@@ -20,10 +20,11 @@ const (
 
 // result puts together all that is known of a call that has ended.
 func (c *call) result(exit *wire.Exit, sandboxLost bool) *Result {
+	c.box.outlet.unwatch(c.id)
 	r := &Result{
 		ID: c.id, SandboxID: c.box.ID(), Signal: inert.Line(exit.Signal, 16), Isolation: c.box.Isolation(),
 		StateLost: exit.StateLost || sandboxLost && c.request.Cell != nil, SandboxLost: sandboxLost,
-		LimitsHit: []Limit{}, Results: []Display{}, Truncated: []string{}, Files: c.files.sorted(), Network: []Connection{},
+		LimitsHit: []Limit{}, Results: []Display{}, Truncated: []string{}, Files: c.files.sorted(), Network: c.network.connections(),
 		Usage: Usage{WallMS: milliseconds(exit.Wall)},
 	}
 	r.Status, r.ExitCode = verdict(exit)
@@ -63,6 +64,7 @@ func (c *call) result(exit *wire.Exit, sandboxLost bool) *Result {
 	cut("stderr", errCut)
 	cut("results", c.reports.Truncated)
 	cut("files", c.files.cut)
+	cut("network", c.network.cut)
 	r.Hint = c.hint(r, exit.Stopped)
 	return r
 }

@@ -71,7 +71,7 @@ func (in *instance) start(ctx context.Context) (err error) {
 		return err
 	}
 	in.undo = append(in.undo, in.user.Release)
-	config := &jail.Config{Version: wire.Version}
+	config := &jail.Config{Version: wire.Version, Routes: in.plan.Routes}
 	if err := in.describeFiles(ctx, config); err != nil {
 		return err
 	}

@@ -94,7 +94,7 @@ func (o *oneShot) report(result *sable.Result, stderr *lineEnd) error {
 		return nil
 	}
 	// Streamed output is never cut.
-	if slices.ContainsFunc(result.LimitsHit, func(l sable.Limit) bool { return l != sable.LimitOutput }) {
+	if wasDenied(result) || slices.ContainsFunc(result.LimitsHit, func(l sable.Limit) bool { return l != sable.LimitOutput }) {
 		stderr.finish()
 		say(result.Hint)
 	}

@@ -44,6 +44,8 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&spec.NoHide, "no-hide", false, "show .env and .env.* to the code")
 	flags.BoolVar(&spec.UnsafeMounts, "unsafe-mounts", false, "allow mounting /, a whole home folder or SABLE_HOME")
 
+	registerNetwork(flags, &spec.Network)
+
 	flags.BoolVar(&spec.Strict, "strict", false, "refuse to start when nothing beyond the code's reach bounds a resource")
 	flags.StringArrayVar(&spec.AcceptWeakened, "accept-weakened", nil, "with --strict, start even so if this `guard` is weakened")
 	f.audit.register(flags)

@@ -123,12 +123,22 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 	}
 	p.optional("python", policy.Python)
 	p.optional("environment", policy.EnvNames...)
+	if n := policy.Network; len(n.AllowHosts) > 0 {
+		traffic := "unlimited"
+		if n.MaxTraffic >= 0 {
+			traffic = size(n.MaxTraffic)
+		}
+		p.optional("allowed hosts", n.AllowHosts...)
+		p.optional("added hosts", n.AddHosts...)
+		p.optional("secrets", n.Secrets...)
+		p.detail("network caps: connections %d, traffic %s", n.MaxConnections, traffic)
+	}
 
 	// A part of the policy that has no line of its own is still shown.
 	var rest map[string]json.RawMessage
 	_ = json.Unmarshal(r.Body, &rest)
 	for _, name := range slices.Sorted(maps.Keys(rest)) {
-		shown := slices.Contains([]string{"isolation", "limits", "mounts", "hide", "python", "env_names"}, name)
+		shown := slices.Contains([]string{"isolation", "limits", "mounts", "hide", "python", "env_names", "network"}, name)
 		if value := string(rest[name]); !shown && !slices.Contains([]string{"null", "false", "[]", "{}"}, value) {
 			p.detail("%s: %s", name, value)
 		}

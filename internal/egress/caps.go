@@ -16,13 +16,15 @@ func (g *Gateway) admit(t target) (release func(), err error) {
 	release = sync.OnceFunc(func() { g.conns.Add(-1) })
 	if g.conns.Add(1) > int64(g.cfg.MaxConnections) {
 		release()
-		return nil, g.deny(t, fmt.Sprintf("the sandbox already has its %d connections open", g.cfg.MaxConnections))
+		return nil, g.denyWith(t, fmt.Sprintf("the sandbox already has its %d connections open", g.cfg.MaxConnections),
+			"close each connection when done with it, and open fewer at a time")
 	}
 	return release, nil
 }
 
 func (g *Gateway) denyBytes(t target) error {
-	return g.deny(t, fmt.Sprintf("the sandbox has used its %d bytes of network traffic", g.cfg.MaxBytes))
+	return g.denyWith(t, fmt.Sprintf("the sandbox has used its %d bytes of network traffic", g.cfg.MaxBytes),
+		"do not retry, and work with what you have or ask the operator to raise --max-traffic")
 }
 
 // outbound is a connection to the outside. It holds a place under the cap on

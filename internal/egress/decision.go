@@ -19,7 +19,14 @@ type Decision struct {
 	Port    int // 0 when only a name was looked up
 	Allowed bool
 	Reason  string
+	Remedy  string // for a denial: what a model should do next
 }
+
+const (
+	askForHost    = "do not retry, and work without it or ask the operator for --allow-host"
+	askForAddress = "do not retry, and work without it or ask the operator for --add-host"
+	changeRequest = "do not retry it unchanged"
+)
 
 // denial is the error for a refusal that has been recorded, or could not be.
 type denial struct{ Decision }
@@ -49,12 +56,16 @@ func (g *Gateway) allow(t target, reason string) error {
 	return g.decide(Decision{Host: t.host.String(), Port: int(t.port), Allowed: true, Reason: reason})
 }
 
-func (g *Gateway) deny(t target, reason string) error {
-	return g.decide(Decision{Host: t.host.String(), Port: int(t.port), Reason: inert.Line(reason, 400)})
+func (g *Gateway) deny(t target, reason string) error { return g.denyWith(t, reason, changeRequest) }
+
+func (g *Gateway) denyWith(t target, reason, remedy string) error {
+	return g.decide(Decision{Host: t.host.String(), Port: int(t.port), Reason: inert.Line(reason, 400), Remedy: remedy})
 }
 
 func (g *Gateway) denyMalformed(raw string, port uint16, cause error) error {
-	return g.decide(Decision{Host: inert.Line(raw, 255), Port: int(port), Reason: "not a valid host: " + cause.Error()})
+	return g.decide(Decision{
+		Host: inert.Line(raw, 255), Port: int(port), Reason: "it is not a valid host: " + cause.Error(), Remedy: "correct the name",
+	})
 }
 
 // lookup returns the ports on which h is allowed. It asks no resolver: a name
@@ -62,7 +73,7 @@ func (g *Gateway) denyMalformed(raw string, port uint16, cause error) error {
 func (g *Gateway) lookup(h host) []uint16 {
 	ports := g.policy.ports(h)
 	if len(ports) == 0 {
-		_ = g.deny(target{host: h}, g.whyNot(nil))
+		_ = g.denyWith(target{host: h}, g.whyNot(nil), askForHost)
 		return nil
 	}
 	if g.allow(target{host: h}, "allowed on "+listPorts(ports)) != nil {

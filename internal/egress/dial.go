@@ -26,7 +26,7 @@ func (g *Gateway) connect(ctx context.Context, t target) (net.Conn, error) {
 	// First, because looking up a denied name would carry data out in the
 	// query (CVE-2024-29018).
 	if ports := g.policy.ports(t.host); !slices.Contains(ports, t.port) {
-		return nil, g.deny(t, g.whyNot(ports))
+		return nil, g.denyWith(t, g.whyNot(ports), askForHost)
 	}
 	release, err := g.admit(t)
 	if err != nil {
@@ -74,7 +74,7 @@ func (g *Gateway) dial(ctx context.Context, t target) (net.Conn, error) {
 	}
 	// A proxy could pick any of the addresses, so all must pass.
 	if refused != "" && (len(usable) == 0 || proxied) {
-		return nil, g.deny(t, "it leads to "+refused+", which the operator has not named")
+		return nil, g.denyWith(t, "it leads to "+refused+", which the operator has not named", askForAddress)
 	}
 	reason := "on the allow-list"
 	switch {

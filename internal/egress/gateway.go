@@ -81,7 +81,7 @@ type Gateway struct {
 // New checks cfg. It starts no goroutine and does not touch the network.
 func New(cfg Config) (*Gateway, error) {
 	if cfg.MaxConnections < 0 || cfg.MaxConnections > maxMaxConnections {
-		return nil, fault.Invalidf("a cap of %d connections is out of range; use 1 to %d", cfg.MaxConnections, maxMaxConnections)
+		return nil, fault.Invalidf("a cap of %d connections is out of range; give --max-connections from 1 to %d", cfg.MaxConnections, maxMaxConnections)
 	}
 	g := &Gateway{cfg: cfg.withDefaults()}
 	var err error
@@ -153,22 +153,46 @@ func (g *Gateway) Guest() link.Config {
 	return cfg
 }
 
+// Routes returns the ranges that rules name, for relay.AddRoutes.
+func (g *Gateway) Routes() (prefixes []netip.Prefix) {
+	for _, network := range g.Guest().Networks {
+		prefixes = append(prefixes, network.Prefix)
+	}
+	return prefixes
+}
+
+// Effective returns the rules with their presets spelled out, and the caps in force.
+func (g *Gateway) Effective() (allow []string, maxConnections int, maxBytes int64) {
+	return append([]string{}, g.policy.written...), g.cfg.MaxConnections, g.cfg.MaxBytes
+}
+
+// SecretNames lists the variables that hold a placeholder.
+func (g *Gateway) SecretNames() (names []string) {
+	for _, s := range g.secrets {
+		names = append(names, s.name)
+	}
+	return names
+}
+
 // Env returns the variables for the code. The proxy is named even when nothing
 // is allowed, so that a denial has its port and an address is recorded too.
-// trustDir is where the code finds relay.TrustFiles.
-func (g *Gateway) Env(trustDir string) map[string]string {
+// runtime is where the code finds the guest's runtime folder.
+func (g *Gateway) Env(runtime string) map[string]string {
 	const proxy, direct = "http://" + link.ProxyAddr, "localhost,.localhost,127.0.0.1,127.0.0.0/8,::1,0.0.0.0," + wall.Hostname
 	env := map[string]string{
 		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": direct,
 		"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct,
 	}
+	if len(g.policy.rules) == 0 {
+		env["PIP_RETRIES"] = "0" // or it spends seconds on asking again
+	}
 	if g.ca != nil {
 		for _, name := range []string{
 			"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "npm_config_cafile",
 		} {
-			env[name] = path.Join(trustDir, link.BundleFile)
+			env[name] = path.Join(runtime, link.TrustDir, link.BundleFile)
 		}
-		env["NODE_EXTRA_CA_CERTS"] = path.Join(trustDir, link.CAFile)
+		env["NODE_EXTRA_CA_CERTS"] = path.Join(runtime, link.TrustDir, link.CAFile)
 	}
 	for _, s := range g.secrets {
 		env[s.name] = s.placeholder

@@ -27,8 +27,9 @@ func (r rule) covers(h host) bool {
 
 // policy is the operator's rules and pinned names.
 type policy struct {
-	rules []rule
-	pins  map[string][]netip.Addr
+	rules   []rule
+	written []string // the rules as given, with presets spelled out
+	pins    map[string][]netip.Addr
 }
 
 func presets() map[string][]string {
@@ -52,6 +53,7 @@ func parsePolicy(allow, pins []string) (policy, error) {
 					entry, strings.Join(slices.Sorted(maps.Keys(presets())), ", "))
 			}
 		}
+		p.written = append(p.written, specs...)
 		for _, spec := range specs {
 			r, err := parseRule(spec)
 			if err != nil {

@@ -38,7 +38,7 @@ func (s *stream) serve() {
 		reply.Ports = s.g.lookup(h)
 		reply.OK = len(reply.Ports) > 0
 	case req.Op == link.OpShadowed:
-		_ = s.g.deny(target{host: h}, "a server in the sandbox holds this host's ports on every address; bind it to 127.0.0.1, or use the proxy")
+		_ = s.g.denyWith(target{host: h}, "a server in the sandbox holds this host's ports on every address", "bind that server to 127.0.0.1")
 	default:
 		t := target{h, req.Port}
 		if server, err := s.g.connect(s.ctx, t); err == nil {

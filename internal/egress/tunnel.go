@@ -42,7 +42,8 @@ func (s *stream) tunnel(client *peekConn, server net.Conn, t target) {
 		opened := tls.Server(client, s.g.ca.configs[t.host])
 		_ = opened.SetDeadline(time.Now().Add(messageTimeout))
 		if opened.HandshakeContext(s.ctx) != nil {
-			_ = s.g.deny(t, "this host is sent a secret, so the client must trust $SSL_CERT_FILE and offer HTTP/1.1")
+			_ = s.g.denyWith(t, "the client refused the TLS with which Sable adds this host's secret",
+				"have it trust $SSL_CERT_FILE and offer HTTP/1.1")
 			return
 		}
 		_ = opened.SetDeadline(time.Time{})
@@ -116,7 +117,7 @@ func (s *stream) checkHello(client *peekConn, t target, upgraded bool) error {
 	case err != nil:
 		return s.g.deny(t, "the TLS ClientHello is malformed, incomplete or too long")
 	case hello.encrypted:
-		return s.g.deny(t, "Encrypted Client Hello hides the TLS server name; turn it off in the client")
+		return s.g.denyWith(t, "Encrypted Client Hello hides the TLS server name", "turn that off in the client")
 	case hello.serverName == "":
 		// An address has no name to send, and many database drivers send none.
 		if t.name == "" || upgraded {

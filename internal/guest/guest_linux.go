@@ -154,6 +154,9 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 	if g.monitor, err = newMonitor(g); err != nil {
 		return wire.Hello{}, err
 	}
+	if err = g.startRelay(); err != nil {
+		return wire.Hello{}, err
+	}
 	g.ready.Store(true)
 	return wire.Hello{Version: wire.Version}, nil
 }

@@ -3,6 +3,8 @@
 package jail
 
 import (
+	"net/netip"
+
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -15,7 +17,8 @@ type Config struct {
 	Image   []Entry // laid down first
 	Mounts  []Entry // laid over the image and the scratch space, parents first
 	Scratch Scratch
-	Cgroup  *Cgroup `json:",omitempty"`
+	Cgroup  *Cgroup        `json:",omitempty"`
+	Routes  []netip.Prefix `json:",omitempty"`
 }
 
 // Entry is a mount if it has a Source, else a link if it has a Link, else a file.

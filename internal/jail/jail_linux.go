@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/relay"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -48,7 +49,7 @@ func Enter(config *Config) (inside Inside, err error) {
 	if inside.Runtime, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(runtime)); err != nil {
 		return inside, err
 	}
-	if err := errors.Join(unix.Sethostname([]byte(wall.Hostname)), raiseLoopback()); err != nil {
+	if err := errors.Join(unix.Sethostname([]byte(wall.Hostname)), raiseLoopback(), relay.AddRoutes(config.Routes)); err != nil {
 		return inside, fault.Unavailablef("setting up the sandbox's loopback: %w", err)
 	}
 	return inside, dropPrivileges()

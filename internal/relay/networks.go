@@ -77,18 +77,18 @@ func isLocal(p netip.Prefix) bool {
 	return source == addr || source.IsLoopback()
 }
 
-// AddRoutes makes the allowed addresses local to the calling thread's network
+// AddRoutes makes a plan's Routes local to the calling thread's network
 // namespace, so that Start can listen on them. A back end calls it there while
 // it still has CAP_NET_ADMIN, after it has brought loopback up. It does nothing
 // when no rule names an address. The routes lead only to loopback.
-func AddRoutes(cfg link.Config) error {
-	for _, n := range cfg.Networks {
-		if n.Prefix.Addr().IsLoopback() {
+func AddRoutes(prefixes []netip.Prefix) error {
+	for _, p := range prefixes {
+		if p.Addr().IsLoopback() {
 			continue
 		}
 		// A rule with two ports asks for its route twice.
-		if err := addLocalRoute(n.Prefix); err != nil && !errors.Is(err, unix.EEXIST) {
-			return fmt.Errorf("route %s to the sandbox's loopback: %w", n.Prefix, err)
+		if err := addLocalRoute(p); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("route %s to the sandbox's loopback: %w", p, err)
 		}
 	}
 	return nil

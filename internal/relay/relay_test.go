@@ -21,6 +21,8 @@ import (
 
 	"github.com/sable/sable/internal/egress"
 	"github.com/sable/sable/internal/egress/egresstest"
+	"github.com/sable/sable/internal/relay/link"
+	"github.com/sable/sable/internal/testneed"
 )
 
 // sandbox is a relay and its gateway. Every name is public to the gateway, and
@@ -57,7 +59,7 @@ func start(t *testing.T, cfg egress.Config, ports map[uint16]int) *sandbox {
 	t.Cleanup(s.gateway.Close)
 	host, guest := egresstest.Sessions(t)
 	go s.gateway.Serve(host.Accept)
-	if err := AddRoutes(s.gateway.Guest()); err != nil {
+	if err := AddRoutes(s.gateway.Routes()); err != nil {
 		t.Fatal(err)
 	}
 	r, err := Start(s.gateway.Guest(), guest.Open)
@@ -83,8 +85,11 @@ func (s *sandbox) shell(t *testing.T, script string, env ...string) (string, err
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	defer cancel()
 	dir := t.TempDir()
+	if err := os.Mkdir(filepath.Join(dir, link.TrustDir), 0o755); err != nil {
+		t.Fatal(err)
+	}
 	for name, data := range TrustFiles(s.gateway.Guest()) {
-		if err := os.WriteFile(filepath.Join(dir, name), data, 0o644); err != nil {
+		if err := os.WriteFile(filepath.Join(dir, link.TrustDir, name), data, 0o644); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -129,9 +134,8 @@ func TestRealClients(t *testing.T) {
 	}, map[uint16]int{80: site.Port, 443: site.TLSPort})
 	for _, client := range egresstest.Clients() {
 		t.Run(client.Name, func(t *testing.T) {
-			if _, err := s.shell(t, client.Needs); err != nil && os.Getenv("CI") == "" {
-				t.Skip("not installed")
-			}
+			_, err := s.shell(t, client.Needs)
+			testneed.That(t, err == nil, client.Name)
 			for url, port := range map[string]int{"http://open.test": 80, "https://secret.test": 443} {
 				if out, err := s.shell(t, client.Script, "URL="+url); err != nil || !strings.HasSuffix(out, egresstest.Greeting) {
 					t.Errorf("%s: %v\n%s", url, err, out)

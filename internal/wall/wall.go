@@ -7,6 +7,7 @@ package wall
 import (
 	"context"
 	"io"
+	"net/netip"
 	"slices"
 
 	"github.com/sable/sable/internal/mounts"
@@ -53,7 +54,9 @@ type Capabilities struct {
 	HostImage bool
 	OCIImages bool
 	Paths     bool // /workspace exists, and a mount may have a guest path of its own
-	Network   bool // loopback, egress and dialling ports
+	// Network is for egress and dialling ports. The sandbox has only loopback,
+	// which is up, the guest may bind low ports, and resolv.conf is EtcFiles'.
+	Network bool
 }
 
 // Plan is a checked request for a sandbox, with every default filled in.
@@ -68,6 +71,9 @@ type Plan struct {
 	Mounts    []mounts.Mount // parents before children
 	Python    *mounts.Python // nil for the image's own
 	Progress  io.Writer      // told of slow work, such as a pull; never nil
+	// Routes are the addresses that the code may dial. A back end that can passes
+	// them to relay.AddRoutes; elsewhere only the relay's proxy reaches them.
+	Routes []netip.Prefix
 }
 
 // ScratchInMemory reports whether the scratch space fits in memory.

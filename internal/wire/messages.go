@@ -50,7 +50,7 @@ type Config struct {
 	Pids      int
 	OpenFiles int
 	Tracked   []Text          // folders and files whose changes are reported
-	Relay     json.RawMessage `json:",omitempty"` // a relay.Config
+	Relay     json.RawMessage `json:",omitempty"` // a link.Config
 
 	Duties
 }

@@ -17,7 +17,8 @@ const (
 	// Linux's ephemeral range.
 	ProxyAddr = ResolverIP + ":61080"
 
-	// BundleFile and CAFile hold the certificates that the code must trust.
+	// TrustDir, in the guest's runtime folder, holds BundleFile and CAFile.
+	TrustDir   = "tls"
 	BundleFile = "ca-bundle.pem"
 	CAFile     = "ca.pem"
 )
