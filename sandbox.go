@@ -135,7 +135,7 @@ func (s *Sandbox) shutDown() error {
 		s.awaitIdle(time.Second) // for the results of the calls that were killed
 	}
 	s.lose(errClosed)
-	s.outlet.gateway.Close() // not in lose, which a decision that cannot be recorded calls
+	s.outlet.gateway.Close()
 	s.awaitIdle(stopGrace)   // only a caller's own reader or writer can hold this up
 	event := &Event{Kind: EventClosed}
 	if !errors.Is(s.cause, errClosed) {
@@ -213,6 +213,7 @@ var (
 // lose destroys the sandbox, and returns when it is gone. The first cause counts.
 func (s *Sandbox) lose(cause error) {
 	s.ending.Do(func() {
+		s.outlet.gateway.Cut()
 		if s.cause = cause; !errors.Is(cause, errClosed) {
 			last := s.instance.Postmortem()
 			detail := ""

@@ -225,6 +225,7 @@ func (g *Gateway) Serve(accept func() (net.Conn, error)) {
 			return
 		}
 		go func() {
+			defer context.AfterFunc(g.ctx, s.Abandon)()
 			s.serve()
 			s.cancel()
 			g.serving.Done()
@@ -244,12 +245,18 @@ func (g *Gateway) enter() bool {
 	return true
 }
 
-// Close cuts every connection and waits for their handlers. Record is not
-// called after it returns. Closing twice is harmless.
-func (g *Gateway) Close() {
+// Cut ends every connection without waiting, so Record may call it. Call it
+// before the session is closed.
+func (g *Gateway) Cut() {
 	g.mu.Lock()
+	defer g.mu.Unlock()
 	g.cancel()
-	g.mu.Unlock()
+}
+
+// Close is Cut, and waits for the connections' handlers. Record is not called
+// after it returns. Closing twice is harmless.
+func (g *Gateway) Close() {
+	g.Cut()
 	g.serving.Wait()
 	g.recording.Lock()
 	defer g.recording.Unlock()

@@ -40,7 +40,7 @@ type Conn struct {
 
 	mu     sync.Mutex // taken last; orders deadlines with Close
 	closed bool
-	fixed  bool // the read deadline belongs to awaitPeer
+	fixed  bool // the read deadline belongs to awaitPeer or Abandon
 }
 
 // NewConn takes over stream.
@@ -101,8 +101,10 @@ func (c *Conn) awaitPeer() {
 		go func() {
 			c.readMu.Lock() // A Read in progress leaves first.
 			c.mu.Lock()
-			c.fixed = true
-			_ = c.Conn.SetReadDeadline(time.Time{})
+			if !c.fixed {
+				c.fixed = true
+				_ = c.Conn.SetReadDeadline(time.Time{})
+			}
 			c.mu.Unlock()
 			c.readMu.Unlock()
 			_, _ = io.Copy(io.Discard, c.Conn)
@@ -159,6 +161,16 @@ func (c *Conn) Close() error {
 	c.mu.Unlock()
 	c.awaitPeer()
 	return c.Conn.Close()
+}
+
+// Abandon stops waiting for the peer, and must come before the session is
+// closed: while yamux shuts down, each Read that is blocked on it spins, and a
+// hundred of those can hold the shutdown up for seconds.
+func (c *Conn) Abandon() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed, c.fixed = true, true
+	_ = c.Conn.SetDeadline(time.Unix(1, 0))
 }
 
 func (c *Conn) isClosed() bool {
