@@ -131,7 +131,7 @@ func TestARangeOpensNeitherANarrowerGuardNorAnotherPort(t *testing.T) {
 }
 
 func TestAPinVouchesForAnAddressButAllowsNothing(t *testing.T) {
-	r := newRig(t, Config{Allow: []string{"api.test"}, Pins: []string{"API.test:10.0.0.5", "other.test:10.0.0.6"}})
+	r := newRig(t, Config{Allow: []string{"api.test"}, Pins: []string{"API.test=10.0.0.5", "other.test:10.0.0.6"}})
 	if !r.reaches("api.test", 80) || r.reaches("other.test", 80) || r.reaches("10.0.0.5", 80) {
 		t.Errorf("decisions: %+v", r.decisions)
 	}

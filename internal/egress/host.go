@@ -21,6 +21,12 @@ func (h host) String() string {
 	return h.addr.String()
 }
 
+// goesBy reports whether a client that connected to h may call it named. A rule
+// for 127.0.0.1 is used as localhost too.
+func (h host) goesBy(named host) bool {
+	return named == h || named.name == "localhost" && h.addr.IsLoopback()
+}
+
 // target is what the code asks to reach. A lookup has no port.
 type target struct {
 	host

@@ -82,7 +82,8 @@ func (h *httpSession) dial(address string, secure bool) (net.Conn, error) {
 	if err := verified.HandshakeContext(ctx); err != nil {
 		_ = conn.Close()
 		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-			return nil, g.deny(t, "the server's TLS certificate could not be verified")
+			return nil, g.denyWith(t, "the server's TLS certificate could not be verified",
+				"do not retry, and ask the operator to name its CA in Sable's own SSL_CERT_FILE")
 		}
 		return nil, failure("the TLS handshake with the server failed")
 	}
@@ -184,7 +185,7 @@ func (h *httpSession) destination(req *http.Request, hosts []string) (t target, 
 		if err != nil {
 			return t, false, g.denyMalformed(raw, t.port, err)
 		}
-		if named != t {
+		if named.port != t.port || !t.goesBy(named.host) {
 			return t, false, g.deny(named, "the request's Host is not "+t.String()+", to which it was sent")
 		}
 	}

@@ -46,6 +46,15 @@ func TestEveryRequestsHostMustMatch(t *testing.T) {
 	}
 }
 
+func TestOnlyLoopbackGoesByLocalhost(t *testing.T) {
+	r := newRig(t, allow("127.0.0.1", "api.test"))
+	for host, want := range map[string]int{"127.0.0.1": http.StatusOK, "api.test": http.StatusForbidden} {
+		if resp, _ := exchange(t, r.mustConnect(host, 80), "GET /hello HTTP/1.1\r\nHost: localhost\r\n\r\n"); resp.StatusCode != want {
+			t.Errorf("%s: %s", host, resp.Status)
+		}
+	}
+}
+
 func TestTheProxyJudgesEachRequestAndRedirect(t *testing.T) {
 	r := newRig(t, allow("api.test"))
 	r.mux.Handle("/away", http.RedirectHandler("http://other.test/hello", http.StatusFound))

@@ -125,7 +125,10 @@ func parseRule(s string) (rule, error) {
 }
 
 func parsePin(s string) (string, netip.Addr, error) {
-	left, right, _ := strings.Cut(s, ":")
+	left, right, equals := strings.Cut(s, "=") // docker run takes this too
+	if !equals {
+		left, right, _ = strings.Cut(s, ":")
+	}
 	name, err := parseHost(left)
 	if err != nil {
 		return "", netip.Addr{}, err

@@ -129,7 +129,7 @@ func (s *stream) checkHello(client *peekConn, t target, upgraded bool) error {
 	if err != nil {
 		return s.g.denyMalformed(hello.serverName, t.port, err)
 	}
-	if named != t.host {
+	if !t.goesBy(named) {
 		return s.g.deny(target{named, t.port}, "the TLS server name is not "+t.host.String()+", to which the connection was made")
 	}
 	return nil
