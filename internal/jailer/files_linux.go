@@ -1,4 +1,4 @@
-package native
+package jailer
 
 import (
 	"cmp"
@@ -14,16 +14,16 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
-// describeFiles tells the guest what the sandbox's file system holds.
-func (in *instance) describeFiles(ctx context.Context, config *jail.Config) error {
+// DescribeFiles tells the guest what the sandbox's file system holds.
+func (in *Instance) DescribeFiles(ctx context.Context, config *jail.Config) error {
 	if err := in.describeImage(ctx, config); err != nil {
 		return err
 	}
 	if err := in.describeScratch(ctx, &config.Scratch); err != nil {
 		return err
 	}
-	all := in.plan.Mounts
-	if python := in.plan.Python; python != nil {
+	all := in.Plan.Mounts
+	if python := in.Plan.Python; python != nil {
 		all = slices.Concat(all, python.Mounts)
 		for _, link := range slices.Sorted(maps.Keys(python.Links)) {
 			if !slices.ContainsFunc(all, func(m mounts.Mount) bool { return mounts.Within(link, m.Guest) }) {
@@ -43,29 +43,29 @@ func (in *instance) describeFiles(ctx context.Context, config *jail.Config) erro
 		config.Mounts = append(config.Mounts, e)
 	}
 	slices.SortStableFunc(config.Mounts, func(a, b jail.Entry) int { return cmp.Compare(a.Path, b.Path) })
-	in.info.PollMounts(in.plan.Mounts)
+	in.Facts.PollMounts(in.Plan.Mounts)
 	return nil
 }
 
 // source describes a host tree. A guest with a uid of its own could not reach
 // it by path, nor write to it, so root mounts it on the guest's behalf.
-func (in *instance) source(m *mounts.Mount) (*jail.Source, error) {
+func (in *Instance) source(m *mounts.Mount) (*jail.Source, error) {
 	source := &jail.Source{Path: wire.Text(m.Host), Dev: m.ID.Dev, Ino: m.ID.Ino}
-	if !in.user.Own {
+	if !in.User.Own {
 		return source, nil
 	}
 	fd, err := in.detach(source, m.Writable)
 	if err != nil {
 		return nil, err
 	}
-	return source, in.user.MapMount(in.guest, fd, m)
+	return source, in.User.MapMount(in.Guest, fd, m)
 }
 
 // detach mounts the source for the guest, and returns the host's descriptor of that mount.
-func (in *instance) detach(source *jail.Source, writable bool) (int, error) {
+func (in *Instance) detach(source *jail.Source, writable bool) (int, error) {
 	fd, err := source.Detach()
 	if err == nil {
-		source.FD = in.pass(os.NewFile(uintptr(fd), string(source.Path)))
+		source.FD = in.Pass(os.NewFile(uintptr(fd), string(source.Path)))
 		err = jail.Restrict(fd, writable)
 	}
 	if err != nil && !errors.Is(err, fault.ErrInvalid) {

@@ -1,4 +1,4 @@
-package native
+package jailer
 
 import (
 	"context"
@@ -17,8 +17,8 @@ import (
 // ownDirs are the top folders that the sandbox has its own of.
 var ownDirs = []string{"proc", "sys", "dev", "tmp", "workspace", "sable"}
 
-func (in *instance) describeImage(ctx context.Context, config *jail.Config) (err error) {
-	if in.plan.Image == wall.HostImage {
+func (in *Instance) describeImage(ctx context.Context, config *jail.Config) (err error) {
+	if in.Plan.Image == wall.HostImage {
 		config.Image = hostImage()
 	} else if config.Image, err = in.storedImage(ctx); err != nil {
 		return err
@@ -41,12 +41,12 @@ func hostImage() (entries []jail.Entry) {
 }
 
 // storedImage shows each top entry of an OCI image's root.
-func (in *instance) storedImage(ctx context.Context) (entries []jail.Entry, err error) {
-	held, err := registry.ForSandbox(ctx, in.plan.Image, in.plan.Progress)
+func (in *Instance) storedImage(ctx context.Context) (entries []jail.Entry, err error) {
+	held, err := registry.ForSandbox(ctx, in.Plan.Image, in.Plan.Progress)
 	if err != nil {
 		return nil, err
 	}
-	in.undo, in.info.Env = append(in.undo, held.Release), held.Env
+	in.undo, in.Facts.Env = append(in.undo, held.Release), held.Env
 	top, err := os.ReadDir(held.Root)
 	for ; err == nil && len(top) > 0; top = top[1:] {
 		name := top[0].Name()
@@ -58,7 +58,7 @@ func (in *instance) storedImage(ctx context.Context) (entries []jail.Entry, err 
 			source, err = os.Readlink(source)
 			entry.Link = wire.Text(source)
 		default:
-			if entry.Source = (&jail.Source{Path: wire.Text(source)}); in.user.Own {
+			if entry.Source = (&jail.Source{Path: wire.Text(source)}); in.User.Own {
 				_, err = in.detach(entry.Source, false)
 			}
 		}

@@ -1,4 +1,4 @@
-package native
+package jailer
 
 import (
 	"os"
@@ -29,6 +29,6 @@ func explainWith(err error, read func(string) ([]byte, error), root bool) error 
 			return fault.Unavailablef("%v; %s, or choose another --backend", err, o.remedy)
 		}
 	}
-	return fault.Unavailablef("%v; the native back end needs Linux 5.14 or later and the right to make namespaces, "+
+	return fault.Unavailablef("%v; this back end needs Linux 5.14 or later and the right to make namespaces, "+
 		"which a container usually lacks, so run it on the host or choose another --backend", err)
 }

@@ -1,0 +1,198 @@
+// Package jailer is the host's side of the back ends that run the guest as a
+// child of this process. Package jail is the other side.
+package jailer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/capture"
+	"github.com/sable/sable/internal/cgroup"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/guestbin"
+	"github.com/sable/sable/internal/hostuser"
+	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/lease"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+const (
+	// The guest makes a cgroup namespace for each command, once that is in the code's cgroup.
+	namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
+	// setUpPatience bounds the guest's building of the wall.
+	setUpPatience = time.Minute
+)
+
+// Instance is one sandbox.
+type Instance struct {
+	Plan  *wall.Plan
+	Facts wall.Info
+	Lease *lease.Lease
+	User  *hostuser.User
+	Guest *guestbin.Program
+	Group *cgroup.Group // set by Limit
+
+	cmd    *exec.Cmd
+	stream *os.File
+	log    *capture.Buffer
+	passed []*os.File // the guest's descriptors from jail.FirstFD on
+	undo   []func()   // run once all else is gone
+}
+
+// Start makes a sandbox. build must call Limit, Launch and SetUp, in that order.
+func Start(ctx context.Context, plan *wall.Plan, level string, build func(context.Context, *Instance) error) (wall.Instance, error) {
+	in := &Instance{Plan: plan, Lease: lease.Begin(plan.ID), log: capture.New(4 << 10)}
+	in.Facts = wall.Info{Level: level, Workspace: wall.Workspace, Home: wall.Home, Duties: wire.Duties{Runtime: wall.Runtime}}
+	var err error
+	if in.Guest, err = guestbin.Local(); err != nil {
+		return nil, err
+	}
+	if in.User, err = hostuser.Acquire(); err != nil {
+		return nil, err
+	}
+	in.undo = append(in.undo, in.User.Release)
+	err = build(ctx, in)
+	for _, f := range in.passed {
+		f.Close()
+	}
+	if err != nil {
+		return nil, errors.Join(err, in.Destroy())
+	}
+	return in, nil
+}
+
+// Pass takes f, and returns the number that it will have in the guest.
+func (in *Instance) Pass(f *os.File) int {
+	in.passed = append(in.passed, f)
+	return jail.FirstFD + len(in.passed) - 1
+}
+
+// Limits returns the code's limits, and a ceiling that leaves the guest room beside it.
+func (in *Instance) Limits() (code, ceiling cgroup.Limits) {
+	code = cgroup.Limits{Memory: in.Plan.Memory, Pids: in.Plan.Pids, CPUs: in.Plan.CPUs}
+	// Files that the host uploads to scratch are charged to the guest.
+	return code, cgroup.Limits{Memory: code.Memory + code.Memory/2 + wall.GuestMemory, Pids: code.Pids + wall.GuestPids, CPUs: code.CPUs + wall.GuestCPUs}
+}
+
+// Limit makes the cgroups. It returns the guest's descriptors of the code's tasks files.
+func (in *Instance) Limit(ceiling cgroup.Limits, code *cgroup.Limits) (join []int, err error) {
+	in.Group, err = cgroup.New(cgroup.Request{ID: in.Plan.ID, Lease: in.Lease, Ceiling: ceiling, Code: code, UID: in.User.UID})
+	for _, tasks := range in.Group.Tasks {
+		join = append(join, in.Pass(tasks))
+	}
+	if err != nil {
+		return nil, fault.Unavailablef("cannot make the sandbox's cgroups: %w; check the limits on this process's own cgroup", err)
+	}
+	return join, nil
+}
+
+// Weaken adds to the guards that the kernel does not hold.
+func (in *Instance) Weaken(guard, heldBy, detail string, bounded bool) {
+	in.Facts.Weakened = append(in.Facts.Weakened, wall.Weakness{Guard: guard, HeldBy: heldBy, Detail: detail, Bounded: bounded})
+}
+
+// Namespaces starts the guest in namespaces of its own, where the sandbox's user has the given id.
+func (in *Instance) Namespaces(id int, capabilities []uintptr) *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Setsid: true, Cloneflags: namespaces, AmbientCaps: capabilities,
+		UidMappings: []syscall.SysProcIDMap{{ContainerID: id, HostID: in.User.UID, Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{ContainerID: id, HostID: in.User.GID, Size: 1}},
+		// Root's groups must go. An ordinary user may not drop any.
+		GidMappingsEnableSetgroups: in.User.Own,
+		Credential:                 &syscall.Credential{Uid: uint32(id), Gid: uint32(id), NoSetGroups: !in.User.Own},
+	}
+}
+
+// Launch starts the guest in one of its modes, inside the ceiling.
+func (in *Instance) Launch(ctx context.Context, mode string, attributes *syscall.SysProcAttr) error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return fmt.Errorf("making the sandbox's stream: %w", err)
+	}
+	in.stream = os.NewFile(uintptr(pair[0]), "stream")
+	theirs := os.NewFile(uintptr(pair[1]), "stream")
+	defer theirs.Close()
+
+	in.cmd = in.Guest.Command(mode, strconv.Itoa(len(in.passed)))
+	in.cmd.Stdin, in.cmd.Stdout, in.cmd.Stderr = theirs, theirs, in.log
+	in.cmd.ExtraFiles, in.cmd.SysProcAttr = append(in.cmd.ExtraFiles, in.passed...), attributes
+	if err := in.Group.Start(ctx, in.cmd); err != nil && ctx.Err() == nil {
+		return in.explain(fmt.Errorf("cannot start the guest: %w", err))
+	}
+	in.Lease.Guard(in.Guest.Path)
+	return ctx.Err()
+}
+
+// explain blames namespaces only if the guest was to have some.
+func (in *Instance) explain(err error) error {
+	if in.cmd.SysProcAttr.Cloneflags == 0 {
+		return fault.Unavailablef("%w", err)
+	}
+	return explain(err)
+}
+
+// SetUp has the guest build the wall around itself.
+func (in *Instance) SetUp(ctx context.Context, config any) error {
+	_ = in.stream.SetDeadline(time.Now().Add(setUpPatience))
+	stop := context.AfterFunc(ctx, func() { in.stream.Close() })
+	conn := wire.NewConn(in.stream, wire.MaxGuestFrame)
+	err := conn.SendJSON(wire.KindRequest, config)
+	if err == nil {
+		err = conn.Expect(wire.KindOK, nil)
+	}
+	var refusal *wire.Failure
+	switch {
+	case !stop():
+		return ctx.Err()
+	case err == nil:
+		return in.stream.SetDeadline(time.Time{})
+	case !errors.As(err, &refusal):
+		return fault.Unavailablef("the guest ended while it started (%s); check that %s is from the same build as this program",
+			inert.Line(in.Postmortem().Log, 300), in.Guest.Path)
+	case errors.Is(err, fault.ErrInvalid) || err.Error() == wire.ErrVersion.Error():
+		return err
+	}
+	return in.explain(err)
+}
+
+func (in *Instance) Stream() io.ReadWriteCloser { return in.stream }
+func (in *Instance) Info() wall.Info            { return in.Facts }
+
+func (in *Instance) Postmortem() wall.Postmortem {
+	in.kill()
+	log, _, _ := in.log.Bytes()
+	return wall.Postmortem{OOM: in.Group.GuestOOM(), Log: strings.TrimSpace(string(log))}
+}
+
+// kill ends the guest. The kernel ends every other process of its namespace
+// before it can be reaped, and the mounts go with them.
+func (in *Instance) kill() {
+	if in.cmd != nil && in.cmd.Process != nil && in.cmd.ProcessState == nil {
+		_ = in.cmd.Process.Kill()
+		_ = in.cmd.Wait() // it reports the kill
+	}
+}
+
+func (in *Instance) Destroy() error {
+	in.kill()
+	if in.stream != nil {
+		in.stream.Close()
+	}
+	err := in.Lease.Release()
+	for _, undo := range in.undo {
+		undo()
+	}
+	return err
+}
