@@ -1,8 +1,34 @@
 GO ?= go
+# What `make test` tests, and more flags for `go test`.
+PACKAGES ?= ./...
+TESTFLAGS ?=
+# A pattern for the benchmarks that `make bench` runs.
+ONLY ?=
 
-.PHONY: build test bench lint clean
+.PHONY: build test bench lint cross clean
 
 # The guest must be static to run in any image, and is always built for Linux.
 build:
-	CGO_ENABLED=0 $(GO) build -trimpath -ldflags=-s -o bin/ ./cmd/sable
-	CGO_ENABLED=0 GOOS=linux $(GO) build -trimpath -ldflags=-s -o bin/ ./cmd/sable-guest
+	CGO_ENABLED=0 $(GO) build -ldflags=-s -o bin/ ./cmd/sable
+	CGO_ENABLED=0 GOOS=linux $(GO) build -ldflags=-s -o bin/ ./cmd/sable-guest
+
+test: build
+	SABLE_GUEST='$(CURDIR)/bin/sable-guest' $(GO) run ./internal/testneed/summary $(GO) test -json -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
+
+bench: build
+	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)'
+
+lint:
+	golangci-lint run ./...
+	ruff check .
+	ruff format --check .
+	mypy
+
+cross:
+	for target in darwin/arm64 windows/amd64 linux/arm64; do \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} $(GO) build -o /dev/null ./cmd/sable || exit; \
+	done
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -o /dev/null ./cmd/sable-guest
+
+clean:
+	rm -rf bin

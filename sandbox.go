@@ -136,7 +136,7 @@ func (s *Sandbox) shutDown() error {
 	}
 	s.lose(errClosed)
 	s.outlet.gateway.Close()
-	s.awaitIdle(stopGrace)   // only a caller's own reader or writer can hold this up
+	s.awaitIdle(stopGrace) // only a caller's own reader or writer can hold this up
 	event := &Event{Kind: EventClosed}
 	if !errors.Is(s.cause, errClosed) {
 		event.Err = s.cause

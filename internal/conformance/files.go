@@ -1,0 +1,110 @@
+//go:build unix
+
+package conformance
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"io"
+	"io/fs"
+	"math/rand/v2"
+	"strings"
+	"testing/iotest"
+
+	"github.com/sable/sable"
+)
+
+var fileCases = group{
+	"transfers": func(c *check) {
+		b := c.fresh()
+		for _, size := range []int64{0, 1, 20_000, 200_000_000} {
+			sent, back := sha256.New(), sha256.New()
+			c.must(b.Upload(c.Context(), "new/dir/blob", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent), 0))
+			c.must(b.Download(c.Context(), "/workspace/new/dir/blob", back))
+			c.equal("the hash on the way out", back.Sum(nil), sent.Sum(nil))
+			b.bash("sha256sum < new/dir/blob").prints(hex.EncodeToString(sent.Sum(nil)) + "  -\n")
+		}
+	},
+	"failed_upload_keeps_the_old_file": func(c *check) {
+		b := c.limited(sable.Limits{Disk: 1 << 20})
+		c.must(b.Upload(c.Context(), "f", strings.NewReader("old"), 0o700))
+		if err := b.Upload(c.Context(), "f", io.MultiReader(strings.NewReader("new"), iotest.ErrReader(io.ErrNoProgress)), 0); !errors.Is(err, io.ErrNoProgress) {
+			c.Errorf("a reader that fails: %v", err)
+		}
+		if err := b.WriteFile(c.Context(), "f", make([]byte, 8<<20)); !errors.Is(err, sable.ErrInvalid) {
+			c.Errorf("an upload past the disk limit: %v", err)
+		}
+		b.bash("ls -A; stat -c %a f; cat f").prints("f\n700\nold")
+	},
+	"list_and_remove": func(c *check) {
+		b := c.fresh()
+		b.bash(`mkdir -p d/e; echo 1234 > d/$'\xff'; ln -s e d/link; mkfifo pipe`).ok()
+		list, err := b.ReadDir(c.Context(), "d")
+		c.must(err)
+		if len(list) != 3 || !list[0].Mode.IsDir() || list[1].Link != "e" || list[2].Name != "\xff" || list[2].Size != 5 {
+			c.Errorf("the listing is %+v", list)
+		}
+		for _, name := range []string{"d", "pipe", "/dev/zero", ""} {
+			if _, err := b.ReadFile(c.Context(), name); !errors.Is(err, sable.ErrInvalid) {
+				c.Errorf("reading %q: %v", name, err)
+			}
+		}
+		c.must(b.Remove(c.Context(), "d"))
+		if _, err := b.ReadFile(c.Context(), "d/link"); !errors.Is(err, fs.ErrNotExist) {
+			c.Errorf("reading a removed file: %v", err)
+		}
+	},
+	"net_difference": func(c *check) {
+		b := c.fresh()
+		for _, name := range []string{"same", "edited", "gone", "moved"} {
+			c.must(b.WriteFile(c.Context(), name, []byte("abc")))
+		}
+		r := b.bash(`printf abc > same; printf xyz > edited; rm gone; mkdir d; mv moved d/; touch brief; rm brief; touch ~/elsewhere`)
+		r.ok().changed("created /workspace/d/moved", "modified /workspace/edited", "deleted /workspace/gone", "deleted /workspace/moved")
+		sum := sha256.Sum256([]byte("xyz"))
+		c.equal("the edit", r.Files[1], sable.FileChange{Path: "/workspace/edited", Change: "modified", Size: 3, SHA256: hex.EncodeToString(sum[:])})
+		b.exec("true").changed()
+	},
+	"flags": func(c *check) {
+		c.fresh().bash("mkdir -p a/.git; ln -s /etc/passwd abs; ln -s ../../x a/up; ln -s ../abs a/near").ok().changed(
+			"created /workspace/a/.git git", "created /workspace/a/near", "created /workspace/a/up outward_link", "created /workspace/abs outward_link")
+	},
+	"too_many_changes_are_cut": func(c *check) {
+		code := sable.Code{Source: "import os\nfor i in range(1500): open(f'f{i}', 'w').close()\nos.mkdir('z'); os.mkdir('z/.git')"}
+		r := c.fresh().script(code).ok()
+		c.equal("files", len(r.Files), 1000)
+		c.equal("truncated", r.Truncated, []string{"files"})
+		c.equal("the last flag", r.Files[len(r.Files)-1].Flag, "git")
+	},
+	"collect": func(c *check) {
+		code := sable.Code{Language: sable.Bash, Options: sable.Options{Collect: []string{"*.bin"}}}
+		code.Source = `mkdir d; printf '\377\000' > d/a.bin; : > empty.bin; head -c 17000000 /dev/zero > huge.bin; ln -s d/a.bin link.bin; echo x > other`
+		r, err := sable.Run(c.Context(), c.target.Backend, c.spec(sable.Spec{}), code)
+		c.must(err)
+		got := map[string][]byte{}
+		for _, f := range r.Files {
+			if f.Content != nil {
+				got[f.Path] = f.Content
+			}
+		}
+		c.equal("contents", got, map[string][]byte{"/workspace/d/a.bin": {0xff, 0}, "/workspace/empty.bin": {}})
+		c.equal("truncated", r.Truncated, []string{"files"})
+	},
+	"calls_have_only_the_codes_privileges": func(c *check) {
+		b := c.fresh()
+		b.bash("echo x > locked; chmod 000 locked; ln -s /proc/self/environ env; ln -s /proc/self/fd fds").ok()
+		for _, name := range []string{"locked", "env", "fds/4", "/proc/self/mem", "/proc/1/maps", "/proc/self/root/proc/1/status", "/dev/fd/4"} {
+			var leaked bytes.Buffer
+			if err := b.Download(c.Context(), name, &leaked); !errors.Is(err, fs.ErrPermission) {
+				c.Errorf("reading %s: %v, %.100q", name, err, &leaked)
+			}
+		}
+		for _, name := range []string{"locked", "/proc/self/oom_score_adj", "/usr/sable-conformance-probe"} {
+			if err := b.WriteFile(c.Context(), name, []byte("1")); !errors.Is(err, sable.ErrInvalid) {
+				c.Errorf("writing %s: %v", name, err)
+			}
+		}
+	},
+}

@@ -1,0 +1,168 @@
+//go:build unix
+
+package conformance
+
+import (
+	"errors"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/sable/sable"
+)
+
+// mount asks for dir at a path of its own where the back end can, and returns that path.
+func (c *check) mount(dir, guest string, writable bool) sable.Mount {
+	if !c.can.Paths {
+		guest = dir
+	}
+	return sable.Mount{Host: dir, Guest: guest, Writable: writable}
+}
+
+func (c *check) owner(path string) [2]uint32 {
+	c.Helper()
+	info, err := os.Lstat(path)
+	c.must(err)
+	st := info.Sys().(*syscall.Stat_t)
+	return [2]uint32{st.Uid, st.Gid}
+}
+
+// attempts is a shell function that prints each of its arguments that succeeds as a shell line.
+const attempts = `for line; do (eval "$line") >/dev/null 2>&1 && echo "$line"; done; true`
+
+var mountCases = group{
+	"workspace_changes_reach_the_host": func(c *check) {
+		dir := c.folder(map[string]string{"in.txt": "in", "old": "x", "sub/same": "s"})
+		b := c.open(sable.Spec{Workspace: dir})
+		b.bash("cat in.txt > sub/out; echo more >> in.txt; rm old").ok().changed("modified /workspace/in.txt", "deleted /workspace/old", "created /workspace/sub/out")
+		c.equal("the host's files", []string{c.hostFile(dir, "sub/out"), c.hostFile(dir, "in.txt")}, []string{"in", "inmore\n"})
+		if _, err := os.Lstat(filepath.Join(dir, "old")); !errors.Is(err, fs.ErrNotExist) {
+			c.Errorf("the deleted file: %v", err)
+		}
+		c.must(os.WriteFile(filepath.Join(dir, "later"), []byte("from the host"), 0o644))
+		b.exec("cat", "later").prints("from the host").changed()
+	},
+	"files_belong_to_the_folders_owner": func(c *check) {
+		dir := c.folder(nil)
+		if os.Geteuid() == 0 {
+			c.must(os.Chown(dir, 4321, 4322))
+		}
+		c.must(os.Chmod(dir, 0o700))
+		owner, b := c.owner(dir), c.open(sable.Spec{Workspace: dir})
+		b.bash("mkdir d ~/d; echo x | tee d/a > ~/d/a; chmod 000 d ~/d").ok()
+		c.must(b.Close())
+		c.must(os.Chmod(filepath.Join(dir, "d"), 0o700))
+		for _, name := range []string{"", "d", "d/a"} {
+			c.equal("the owner of "+name, c.owner(filepath.Join(dir, name)), owner)
+		}
+		c.equal("leftovers", c.leftovers(b.ID()), []string(nil))
+	},
+	"read_only_and_writable": func(c *check) {
+		ro, rw := c.folder(map[string]string{"sub/f": "kept"}), c.folder(map[string]string{"one": "1"})
+		mounts := []sable.Mount{c.mount(ro, "/data", false), c.mount(rw, "/mnt/deep/out", true), c.mount(filepath.Join(ro, "sub/f"), "/tmp/single", false)}
+		b := c.open(sable.Spec{Mounts: mounts, Env: map[string]string{"RO": mounts[0].Guest, "RW": mounts[1].Guest, "ONE": mounts[2].Guest}})
+		b.bash(`cat "$RO/sub/f" "$ONE"; echo new > "$RW/two"`).prints("keptkept").changed("created " + mounts[1].Guest + "/two")
+		b.bash(attempts, `echo x >> "$RO/sub/f"`, `touch "$RO/new"`, `rm "$RO/sub/f"`, `echo x > "$ONE"`, `echo x >> "$RW/one"`).prints("echo x >> \"$RW/one\"\n")
+		c.must(b.Close())
+		c.equal("the host's files", []string{c.hostFile(ro, "sub/f"), c.hostFile(rw, "two")}, []string{"kept", "new\n"})
+	},
+	"hidden_files": func(c *check) {
+		files := map[string]string{".env": "secret", "app/.env.local": "secret", "keys/id": "secret", "open": "plain"}
+		dir := c.folder(files)
+		c.open(sable.Spec{Workspace: dir, NoHide: true}).exec("cat", ".env", "app/.env.local").prints("secretsecret")
+		b := c.open(sable.Spec{Workspace: dir, Hide: []string{"keys"}})
+		b.bash("cat .env app/.env.local open; ls keys; grep -r secret . || true").prints("plain")
+		data, err := b.ReadFile(c.Context(), ".env")
+		c.must(err)
+		c.equal("read_file", string(data), "")
+		b.bash(attempts, "echo x > .env", "rm .env", "mv .env moved && cat moved", "ln .env hard && cat hard", "touch keys/new", "mv keys k2").ok()
+		b.bash("grep -r secret . || true").prints("")
+		c.must(b.Close())
+		for name, content := range files {
+			c.equal("the host's "+name, c.hostFile(dir, name), content)
+		}
+	},
+	"git_is_read_only_and_stays": func(c *check) {
+		files := map[string]string{".git/config": "trusted", ".git/hooks/": "", "lib/dep/.git/config": "trusted", "lib/dep/code": "old"}
+		dir := c.folder(files)
+		b := c.open(sable.Spec{Workspace: dir})
+		b.bash("cat .git/config; echo new > lib/dep/code; python3 -c \"import os; os.rename('lib/dep/code', 'code')\"").prints("trusted")
+		b.bash(attempts, "echo x > .git/config", "touch .git/hooks/pre-commit", "mv .git g", "mv lib/dep lib/d", "mv lib l", "rm -r .git lib").ok()
+		c.must(b.Close())
+		c.equal("the host's files", []string{c.hostFile(dir, ".git/config"), c.hostFile(dir, "lib/dep/.git/config"), c.hostFile(dir, "code")}, []string{"trusted", "trusted", "new\n"})
+		hooks, err := os.ReadDir(filepath.Join(dir, ".git/hooks"))
+		c.must(err)
+		c.equal("hooks", len(hooks), 0)
+	},
+	"no_set_id_file_is_left": func(c *check) {
+		const source = `
+import os
+open("a", "w").close()
+for attempt in (lambda: os.chmod("a", 0o4755), lambda: os.fchmod(os.open("a", 0), 0o2755), lambda: os.open("b", os.O_CREAT, 0o4755), lambda: os.mknod("c", 0o104755)):
+    try: attempt()
+    except OSError: pass
+`
+		setID := func(dir string) (found bool) {
+			entries, err := os.ReadDir(dir)
+			c.must(err)
+			for _, entry := range entries {
+				info, err := entry.Info()
+				c.must(err)
+				found = found || info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) != 0
+			}
+			return found
+		}
+		control, dir := c.folder(nil), c.folder(nil)
+		c.unconfined(control, source)
+		b := c.open(sable.Spec{Workspace: dir})
+		b.python(source).ok()
+		c.must(b.Close())
+		c.equal("set-id files without and with the wall", []bool{setID(control), setID(dir)}, []bool{true, false})
+	},
+	"sockets_in_a_folder_lead_nowhere": func(c *check) {
+		dir, err := os.MkdirTemp("", "s") // a socket's path must be short
+		c.must(err)
+		defer os.RemoveAll(dir)
+		listener, err := net.Listen("unix", filepath.Join(dir, "sock"))
+		c.must(err)
+		defer listener.Close()
+		c.must(errors.Join(os.Chmod(dir, 0o755), os.Chmod(filepath.Join(dir, "sock"), 0o777)))
+		const probe = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1] + '/sock')"
+		c.unconfined(dir, probe, dir)
+		mount := c.mount(dir, "/data", false)
+		c.open(sable.Spec{Mounts: []sable.Mount{mount}}).python(probe, mount.Guest).ended(sable.StatusError, 1)
+	},
+	"host_follows_no_link_of_the_guests": func(c *check) {
+		outside, dir := c.folder(map[string]string{"canary": "secret"}), c.folder(nil)
+		b := c.open(sable.Spec{Workspace: dir})
+		code := sable.Code{Source: `ln -s "$1/canary" file.py; ln -s "$1" folder`, Language: sable.Bash, Args: []string{outside}}
+		code.Collect = []string{"*"}
+		seen := show(b.script(code).ok().Files)
+		c.equal("through the link, on the host", c.hostFile(dir, "file.py"), "secret")
+
+		data, _ := b.ReadFile(c.Context(), "file.py")
+		run, _ := b.RunScript(c.Context(), sable.Code{File: filepath.Join(dir, "file.py")})
+		if seen += string(data) + show(run); strings.Contains(seen, "secret") || strings.Contains(seen, "content_base64") {
+			c.Errorf("the canary leaked: %s", seen)
+		}
+		// These may succeed, on paths of the sandbox's own.
+		_ = b.WriteFile(c.Context(), "file.py", []byte("overwritten"))
+		_ = b.WriteFile(c.Context(), "folder/canary", []byte("overwritten"))
+		_ = b.Remove(c.Context(), "folder/canary")
+		b.bash(`ln -s "$1" ~/folder`, outside).ok()
+		c.must(b.Close())
+		c.equal("the canary", c.hostFile(outside, "canary"), "secret")
+	},
+	"broad_mounts_need_the_unsafe_flag": func(c *check) {
+		c.must(os.MkdirAll(os.Getenv("SABLE_HOME"), 0o700))
+		for _, host := range []string{"/", "/home", os.Getenv("SABLE_HOME")} {
+			_, err := sable.Open(c.Context(), c.target.Backend, c.spec(sable.Spec{Mounts: []sable.Mount{{Host: host, Guest: "/data"}}}))
+			if !errors.Is(err, sable.ErrInvalid) || !strings.Contains(err.Error(), "unsafe") {
+				c.Errorf("mounting %s: %v", host, err)
+			}
+		}
+	},
+}

@@ -1,0 +1,61 @@
+//go:build unix
+
+// Package conformance is the one test suite that every back end must pass. It
+// holds what the wall promises, and ordinary programs that break other sandboxes.
+//
+// A back end's test is a call to Run, in a package whose TestMain is
+// testneed.Main. A case is left out only for a capability that the back end does
+// not declare.
+//
+// No case times anything, so the suite passes under emulation too. Probes aim
+// only at canaries and listeners that the case made, and every hog has a bound
+// of its own.
+package conformance
+
+import (
+	"testing"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/wall"
+)
+
+// Target is a back end under test.
+type Target struct {
+	Backend sable.Backend
+	// Image is the image to use, or empty for the back end's default. It needs
+	// python3 and bash, and cases say what else they need.
+	Image string
+	// Leftovers lists what exists of a sandbox outside this machine's processes,
+	// cgroups and SABLE_HOME, such as a container. It may be nil.
+	Leftovers func(sandboxID string) []string
+}
+
+// group is the cases on one subject, by name.
+type group map[string]func(*check)
+
+var groups = map[string]group{
+	"output":      outputCases,
+	"scripts":     scriptCases,
+	"commands":    commandCases,
+	"background":  backgroundCases,
+	"cells":       cellCases,
+	"libraries":   libraryCases,
+	"limits":      limitCases,
+	"files":       fileCases,
+	"mounts":      mountCases,
+	"containment": containmentCases,
+	"lifecycle":   lifecycleCases,
+}
+
+// Run runs every case against the target.
+func Run(t *testing.T, target Target) {
+	backends, _ := wall.Candidates(target.Backend)
+	for subject, cases := range groups {
+		for name, run := range cases {
+			t.Run(subject+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				run(&check{T: t, target: target, can: backends[0].Capabilities()})
+			})
+		}
+	}
+}
