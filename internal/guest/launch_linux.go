@@ -118,16 +118,17 @@ func (l *launcher) start(call *wire.Call) (*process, error) {
 	if err := c.setCommand(call); err != nil {
 		return nil, refuse(call, err)
 	}
+	p := &process{exited: make(chan struct{})}
 	if l.g.config.LimitPids {
 		// The kernel counts the guest's threads too, since they have the same uid.
 		var most unix.Rlimit
 		if err := unix.Getrlimit(unix.RLIMIT_NPROC, &most); err != nil {
 			return nil, err
 		}
-		c.rlimits = append(c.rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(l.g.config.Pids+len(numbersIn("/proc/self/task"))))))
+		p.guestThreads = len(numbersIn("/proc/self/task"))
+		c.rlimits = append(c.rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(l.g.config.Pids+p.guestThreads))))
 	}
 
-	p := &process{exited: make(chan struct{})}
 	var failures *os.File
 	c.files, err = p.plumb(call)
 	if err == nil {

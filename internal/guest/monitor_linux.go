@@ -158,6 +158,9 @@ func (m *monitor) notePids(c *call, all []procInfo) {
 	if c.process != nil && c.process.hasExited() {
 		threads++ // it counted until a moment ago
 	}
+	if c.process != nil && c.process.guestThreads > 0 {
+		threads += len(numbersIn("/proc/self/task")) - c.process.guestThreads // those made since take the code's room
+	}
 	c.pidsHit = c.pidsHit || threads >= m.config.Pids && m.config.Pids > 1
 }
 

@@ -21,6 +21,8 @@ type process struct {
 	terminal bool
 	reports  *os.File // nil without a driver
 	pumps    []*pump
+	// guestThreads is how many its RLIMIT_NPROC allows for, if it has one.
+	guestThreads int
 
 	exited chan struct{}
 	status unix.WaitStatus // valid once exited is closed
