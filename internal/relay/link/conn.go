@@ -141,6 +141,9 @@ func (c *Conn) send(chunk []byte) error {
 		return ErrReset
 	default:
 	}
+	if c.isClosed() {
+		return net.ErrClosed
+	}
 	if c.broken == nil {
 		c.out = append(binary.BigEndian.AppendUint32(c.out[:0], uint32(len(chunk))), chunk...)
 		_, err := c.Conn.Write(c.out)
