@@ -20,11 +20,12 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/auditbody"
 	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/testneed"
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
-	os.Exit(m.Run())
+	testneed.Main(m)
 }
 
 func must[T any](v T, err error) T {

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"path"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/auditbody"
 )
 
 const (
@@ -28,24 +28,31 @@ const (
 // contents fetches the two sides of changed files. It reads only through the
 // sandbox, so it sees no hidden file, and the host follows no link.
 type contents struct {
+	called atomic.Bool // changes are reported only from the first call on
+
 	mu        sync.Mutex
 	known     map[string][]byte
 	knownSize int
+	allowance
+}
+
+type allowance struct {
 	bytesLeft int64
 	filesLeft int
 	timeLeft  time.Duration
 }
 
+var fullAllowance = allowance{maxCallBytes, maxCallFiles, maxReadTime}
+
 func newContents() *contents {
-	c := &contents{known: map[string][]byte{}}
-	c.renew()
-	return c
+	return &contents{known: map[string][]byte{}, allowance: fullAllowance}
 }
 
-func (c *contents) renew() {
+func (c *contents) beginCall() {
+	c.called.Store(true)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.bytesLeft, c.filesLeft, c.timeLeft = maxCallBytes, maxCallFiles, maxReadTime
+	c.allowance = fullAllowance
 }
 
 // swap notes a file's new contents, nil if they are not known, and returns the old.
@@ -112,12 +119,12 @@ var (
 )
 
 // fetch reads a changed file within the call's allowance.
-func (c *contents) fetch(ctx context.Context, e *sable.Event, change *sable.FileChange) ([]byte, error) {
-	if change.Size > maxFile {
+func (c *contents) fetch(ctx context.Context, e *sable.Event, file string, size int64) ([]byte, error) {
+	if size > maxFile {
 		return nil, errTooLarge
 	}
 	c.mu.Lock()
-	allowed, timeLeft := c.filesLeft > 0 && change.Size <= c.bytesLeft && c.timeLeft > 0, c.timeLeft
+	allowed, timeLeft := c.filesLeft > 0 && size <= c.bytesLeft && c.timeLeft > 0, c.timeLeft
 	c.mu.Unlock()
 	if !allowed {
 		return nil, errTooMany
@@ -125,7 +132,7 @@ func (c *contents) fetch(ctx context.Context, e *sable.Event, change *sable.File
 	ctx, cancel := context.WithTimeout(ctx, timeLeft)
 	defer cancel()
 	begun := time.Now()
-	data, err := read(ctx, e, change.Path, maxFile)
+	data, err := read(ctx, e, file, maxFile)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.filesLeft, c.bytesLeft, c.timeLeft = c.filesLeft-1, c.bytesLeft-int64(len(data)), c.timeLeft-time.Since(begun)
@@ -151,43 +158,4 @@ func (b *bounded) Write(p []byte) (int, error) {
 	}
 	b.data = append(b.data, p...)
 	return len(p), nil
-}
-
-// files records a batch of changes, each after its contents if those are kept.
-// The trail is not locked while the sandbox is read.
-func (t *trail) files(ctx context.Context, e *sable.Event) error {
-	body := auditbody.Files{Files: []auditbody.File{}, Error: message(e.Err)}
-	for _, change := range e.Files {
-		file := auditbody.File{FileChange: change, PathRaw: auditbody.Raw(change.Path)}
-		if t.contents != nil {
-			if err := t.keepSides(ctx, e, &file); err != nil {
-				return err
-			}
-		}
-		body.Files = append(body.Files, file)
-	}
-	return t.queue(entry(e, auditbody.KindFiles, body, nil))
-}
-
-func (t *trail) keepSides(ctx context.Context, e *sable.Event, file *auditbody.File) error {
-	var after []byte
-	// A flagged entry with no hash is a folder.
-	if file.Change != "deleted" && file.Link == "" && (file.Flag == "" || file.SHA256 != "") {
-		var err error
-		after, err = t.contents.fetch(ctx, e, &file.FileChange)
-		file.NotKept = prefix(message(err), previewBytes)
-	}
-	before := t.contents.swap(file.Path, after)
-	for _, side := range []struct {
-		name string
-		data []byte
-	}{{auditbody.Before, before}, {auditbody.After, after}} {
-		if side.data == nil {
-			continue
-		}
-		if err := t.queue(entry(e, auditbody.KindContent, auditbody.Content{Path: file.Path, PathRaw: file.PathRaw, Side: side.name}, side.data)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

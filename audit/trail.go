@@ -59,6 +59,8 @@ func (t *trail) record(ctx context.Context, e *sable.Event) error {
 		return t.opened(ctx, e)
 	case sable.EventFiles:
 		return t.files(ctx, e)
+	case sable.EventTransfer:
+		return t.transfer(ctx, e)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -71,8 +73,6 @@ func (t *trail) record(ctx context.Context, e *sable.Event) error {
 		return t.announce(entry(e, auditbody.KindSignal, auditbody.Signal{Signal: e.Signal}, nil))
 	case sable.EventNetwork:
 		return t.announce(entry(e, auditbody.KindNetwork, e.Connection, nil))
-	case sable.EventTransfer:
-		t.add(entry(e, auditbody.KindTransfer, auditbody.Transfer{Transfer: *e.Transfer, PathRaw: auditbody.Raw(e.Transfer.Path), Error: message(e.Err)}, nil))
 	case sable.EventResult:
 		t.result(e)
 	case sable.EventClosed:
@@ -127,7 +127,7 @@ func (t *trail) call(e *sable.Event) error {
 	}
 	t.calls[e.CallID] = streams{}
 	if t.contents != nil {
-		t.contents.renew()
+		t.contents.beginCall()
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ type File struct {
 	NotKept string `json:"not_kept,omitempty"`    // why contents that were wanted are missing
 }
 
-// Content names one side of a change. The sides come before their Files record.
+// Content names one side of a change. The sides come before their Files or Transfer record.
 type Content struct {
 	Path    string `json:"path"`
 	PathRaw []byte `json:"path_base64,omitempty"`
@@ -75,6 +75,7 @@ type Transfer struct {
 	sable.Transfer
 	PathRaw []byte `json:"path_base64,omitempty"`
 	Error   string `json:"error,omitempty"`
+	NotKept string `json:"not_kept,omitempty"` // as in File
 }
 
 // Result is how a call ended. Its output is an excerpt of the Stream records.

@@ -199,6 +199,7 @@ func (p *Printer) transfer(r *auditlog.Record, t auditbody.Transfer) {
 		p.heading(r, "%s %s (%s, sha256 %s)", t.Op, path, size(t.Size), t.SHA256)
 	}
 	p.optional("failed", t.Error)
+	p.diff("", &auditbody.File{FileChange: sable.FileChange{Path: exact(t.Path, t.PathRaw), SHA256: t.SHA256}, NotKept: t.NotKept})
 }
 
 func (p *Printer) network(r *auditlog.Record, c sable.Connection) {
