@@ -128,7 +128,7 @@ func TestNetworkDecisionsAreRecorded(t *testing.T) {
 	port := server.URL[strings.LastIndex(server.URL, ":")+1:]
 	expect(t, 0, words("exec --add-host allowed.test:127.0.0.1 --allow-host allowed.test:"+port+" sh -c",
 		"curl -s http://denied.test/; curl -s http://allowed.test:"+port), "served")
-	showLast(t, "allowed.test:"+port+"\"", "network: denied", "denied.test", "network: allowed allowed.test port "+port)
+	showLast(t, "allowed hosts: allowed.test:"+port, "network: denied", "denied.test", "network: allowed allowed.test port "+port)
 }
 
 func TestBadArgumentsAreExplained(t *testing.T) {
