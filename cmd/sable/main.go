@@ -47,6 +47,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newRun())
 	root.AddCommand(newExec())
 	root.AddCommand(newAudit())
+	root.AddCommand(newImage())
 	return root
 }
 

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/testneed"
 )
 
 func TestNames(t *testing.T) {
@@ -167,10 +168,7 @@ func TestDamagedRecordCostsNoLayer(t *testing.T) {
 }
 
 func TestStoreCompilesNoRegistryClient(t *testing.T) {
-	deps, err := exec.Command("go", "list", "-deps", ".").Output()
-	if _, missing := exec.LookPath("go"); missing != nil {
-		t.Skip("needs the go command")
-	}
+	deps, err := exec.Command(testneed.Program(t, "go"), "list", "-deps", ".").Output()
 	ok(t, err)
 	if strings.Contains(string(deps), "net/http") {
 		t.Errorf("the store depends on net/http:\n%s", deps)
