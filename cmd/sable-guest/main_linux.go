@@ -39,12 +39,12 @@ func run(args []string) error {
 			return err
 		}
 		return guest.Serve(stream, guest.Options{})
-	case "native": // with the number of descriptors that were passed
-		count, err := strconv.Atoi(args[1])
-		if err != nil {
-			return err
-		}
-		return serveNative(count)
+	case "native": // this and the next with the number of descriptors that were passed
+		return serveNative(args[1])
+	case "runsc": // on the host's kernel, around gVisor
+		return superviseRunsc(args[1])
+	case "gvisor": // on gVisor's kernel
+		return serveGVisor()
 	case "sweep": // on the host, with the folder of leases
 		lease.Janitor(args[1])
 		return nil
@@ -55,18 +55,28 @@ func run(args []string) error {
 	return errors.New("this program is started by sable, inside a sandbox; run `sable --help`")
 }
 
-func serveNative(descriptors int) error {
+// receive takes the stream, and reads the host's first frame from it.
+func receive(descriptors string, config any) (*guest.Stream, *wire.Conn, error) {
+	count, err := strconv.Atoi(descriptors)
+	if err != nil {
+		return nil, nil, err
+	}
 	var keep []int
-	for i := range descriptors {
+	for i := range count {
 		keep = append(keep, jail.FirstFD+i)
 	}
 	stream, err := guest.TakeStream(keep...)
 	if err != nil {
-		return err
+		return nil, nil, err
 	}
 	conn := wire.NewConn(stream, wire.MaxHostFrame)
+	return stream, conn, conn.Expect(wire.KindRequest, config)
+}
+
+func serveNative(descriptors string) error {
 	var config jail.Config
-	if err := conn.Expect(wire.KindRequest, &config); err != nil {
+	stream, conn, err := receive(descriptors, &config)
+	if err != nil {
 		return err
 	}
 	options := guest.Options{Privileged: true}

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/gvisor"
 	"github.com/sable/sable/native"
 )
 
@@ -14,7 +15,7 @@ type backendFlags struct {
 	name string
 }
 
-const backendNames = "auto or native"
+const backendNames = "auto, native or gvisor"
 
 func (f *backendFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "backend", "auto", "the `wall`: "+backendNames)
@@ -23,9 +24,11 @@ func (f *backendFlags) register(flags *pflag.FlagSet) {
 func (f *backendFlags) resolve() (sable.Backend, error) {
 	switch f.name {
 	case "auto":
-		return sable.Auto(native.New()), nil
+		return sable.Auto(native.New(), gvisor.New()), nil
 	case "native":
 		return native.New(), nil
+	case "gvisor":
+		return gvisor.New(), nil
 	}
 	return sable.Backend{}, fmt.Errorf("%q is not a back end; use %s", f.name, backendNames)
 }

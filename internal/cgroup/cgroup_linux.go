@@ -60,7 +60,8 @@ type Group struct {
 	ceilings []string // v1: one in each hierarchy
 	guestDir string   // v2
 	guestOOM string
-	scoped   bool // the cgroups are made once systemd has put the guest in a scope
+	cpuDir   string // the ceiling that has the quota
+	scoped   bool   // the cgroups are made once systemd has put the guest in a scope
 }
 
 // New makes what cgroups this process may. Having no right to any is not an error.
@@ -94,6 +95,22 @@ func (g *Group) Start(ctx context.Context, cmd *exec.Cmd) error {
 		return err
 	}
 	return g.adopt(ctx, cmd.Process.Pid)
+}
+
+// LimitCPUs changes the ceiling's quota, if it has one.
+func (g *Group) LimitCPUs(cpus float64) error {
+	quota := Limits{CPUs: cpus}.cpuQuota()
+	switch {
+	case !g.CPU:
+		return nil
+	case g.guestDir != "":
+		return write(g.cpuDir, "cpu.max", quota+" "+strconv.Itoa(cpuPeriod))
+	}
+	// As in levelV1, a parent may hold it to less.
+	if err := write(g.cpuDir, "cpu.cfs_quota_us", quota); !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	return nil
 }
 
 // GuestOOM reports whether the kernel killed a process outside the code's cgroup for memory.

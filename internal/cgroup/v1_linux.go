@@ -37,7 +37,7 @@ func (g *Group) makeV1(own map[string]string) error {
 	if err := g.levelV1(ceilings, "", g.request.Ceiling); err != nil {
 		return err
 	}
-	g.guestOOM = g.Counters.OOM
+	g.guestOOM, g.cpuDir = g.Counters.OOM, ceilings["cpu"]
 	if g.request.Code == nil {
 		return nil
 	}

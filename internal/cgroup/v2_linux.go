@@ -99,6 +99,7 @@ func (g *Group) makeV2(base string) error {
 	if err := g.levelV2(ceiling, g.request.Ceiling); err != nil {
 		return err
 	}
+	g.cpuDir = ceiling
 	if g.guestDir, g.guestOOM = ceiling, g.Counters.OOM; g.request.Code == nil {
 		return nil
 	}

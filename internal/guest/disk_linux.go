@@ -17,6 +17,7 @@ import (
 type diskWatch struct {
 	limit        int64
 	scratch      []int // file systems with a cap
+	inRAM        bool  // they are in memory, though the kernel names another type
 	mounts       []string
 	mountSet     *snapshot.Set
 	uncapped     []string // scratch folders on the host's disk
@@ -36,7 +37,7 @@ type diskWatch struct {
 }
 
 func newDiskWatch(config *wire.Config, tracked *snapshot.Set) (w *diskWatch, err error) {
-	w = &diskWatch{limit: config.Disk, mounts: plain(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
+	w = &diskWatch{limit: config.Disk, inRAM: config.ScratchInMemory, mounts: plain(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
 	w.polledPrefix = slices.Concat(w.mounts, w.uncapped)
 	if len(w.uncapped) > 0 {
 		// The mounts are roots here only so that they are not counted as scratch.
@@ -72,18 +73,19 @@ func (w *diskWatch) full() bool {
 		slack := uint64(0)
 		if unix.Fstatfs(fd, &fs) != nil {
 			return false
-		} else if fs.Type != unix.TMPFS_MAGIC {
+		} else if fs.Type != unix.TMPFS_MAGIC && !w.inRAM {
 			slack = 512
 		}
 		return fs.Blocks > 0 && fs.Bavail <= slack || fs.Files > 0 && fs.Ffree == 0
 	})
 }
 
-// inMemory returns the bytes of scratch that are held in memory.
+// inMemory returns the bytes of scratch that are held in memory. gVisor counts
+// its own tmpfs with the processes' memory.
 func (w *diskWatch) inMemory() (total int64) {
 	for _, fd := range w.scratch {
 		var fs unix.Statfs_t
-		if unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.TMPFS_MAGIC {
+		if unix.Fstatfs(fd, &fs) == nil && (w.inRAM || fs.Type == unix.TMPFS_MAGIC && !onGVisor()) {
 			total += int64(fs.Blocks-fs.Bfree) * fs.Bsize
 		}
 	}

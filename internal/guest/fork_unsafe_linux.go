@@ -23,6 +23,7 @@ type child struct {
 	cores      *unix.CPUSet
 	cgroup     *Cgroup
 	privileged bool
+	idMaps     []procWrite // if any, it gets a user namespace
 	filter     *unix.SockFprog
 	errors     int // a pipe for a childError
 
@@ -34,6 +35,12 @@ type child struct {
 	mask    [2]uint64
 	self    [1]byte
 	failure childError
+}
+
+// procWrite is text for a file in /proc.
+type procWrite struct {
+	path, text []byte // the path ends in NUL
+	optional   bool
 }
 
 type rlimit struct {
@@ -48,6 +55,7 @@ type childError struct {
 
 const (
 	stepCgroup = iota
+	stepUser
 	stepCapabilities
 	stepSession
 	stepFiles
@@ -58,7 +66,7 @@ const (
 )
 
 var stepNames = [...]string{
-	"joining its cgroup", "dropping capabilities", "starting its session", "setting up its descriptors",
+	"joining its cgroup", "making its user namespace", "dropping capabilities", "starting its session", "setting up its descriptors",
 	"entering its working directory", "setting its limits", "installing its seccomp filter", "executing it",
 }
 
@@ -117,6 +125,26 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 		raw(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&c.header)), uintptr(unsafe.Pointer(&c.caps)), 0, 0)
 		if errno = raw(unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP, 0, 0, 0); errno != 0 {
 			return stepCgroup, errno
+		}
+	}
+	if len(c.idMaps) > 0 {
+		if errno = raw(unix.SYS_UNSHARE, unix.CLONE_NEWUSER, 0, 0, 0); errno != 0 {
+			return stepUser, errno
+		}
+		for i := range c.idMaps {
+			w := &c.idMaps[i]
+			// The path is absolute, and exec closes the file.
+			fd, _, errno := syscall.RawSyscall6(unix.SYS_OPENAT, 0, uintptr(unsafe.Pointer(unsafe.SliceData(w.path))), unix.O_WRONLY|unix.O_CLOEXEC, 0, 0, 0)
+			if errno == 0 {
+				errno = raw(unix.SYS_WRITE, fd, uintptr(unsafe.Pointer(unsafe.SliceData(w.text))), uintptr(len(w.text)), 0)
+			}
+			if errno != 0 && !w.optional {
+				return stepUser, errno
+			}
+		}
+		// The namespace came with a full bounding set.
+		for capability := uintptr(0); errno == 0; capability++ {
+			errno = raw(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability, 0, 0)
 		}
 	}
 	c.caps[0].Effective, c.caps[0].Permitted = 0, 0

@@ -29,6 +29,9 @@ type Options struct {
 	// set. Each command then gets a cgroup namespace, and the kernel keeps the
 	// code from changing the priority of any of the guest's threads.
 	Privileged bool
+	// AsUser says that the guest is root, with no capability but CAP_SETFCAP. Each
+	// command then gets a user namespace in which that id is wall.UID.
+	AsUser bool
 	// Rules are more seccomp rules for the code.
 	Rules []seccomp.Rule
 }
@@ -54,7 +57,7 @@ type guest struct {
 // must be called on the main thread, which it keeps for starting processes:
 // they inherit that thread's capability sets.
 func Serve(stream io.ReadWriteCloser, options Options) error {
-	if err := harden(options.Privileged); err != nil {
+	if err := harden(&options); err != nil {
 		return err
 	}
 	g := &guest{options: options, onMain: make(chan func()), procs: newProcs()}

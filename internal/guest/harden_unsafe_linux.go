@@ -66,6 +66,9 @@ type Stream struct {
 func (s *Stream) Read(p []byte) (int, error)  { return s.in.Read(p) }
 func (s *Stream) Write(p []byte) (int, error) { return s.out.Write(p) }
 
+// Socket returns the stream's descriptor, where one socket carries both directions.
+func (s *Stream) Socket() *os.File { return s.in }
+
 // Close closes both directions.
 func (s *Stream) Close() error {
 	s.in.Close()
@@ -73,7 +76,7 @@ func (s *Stream) Close() error {
 }
 
 // harden runs before any code does, and puts the guest beyond its reach.
-func harden(privileged bool) error {
+func harden(options *Options) error {
 	name := []byte("sable-guest\x00")
 	_ = unix.Prctl(unix.PR_SET_NAME, uintptr(unsafe.Pointer(&name[0])), 0, 0, 0)
 	unix.Umask(0o022)
@@ -96,8 +99,12 @@ func harden(privileged bool) error {
 			return fmt.Errorf("ignoring signal %d: %w", signal, errno)
 		}
 	}
-	if !privileged {
+	if !options.Privileged {
 		makeThreads(SpareThreads)
+	}
+	if options.AsUser { // a new process must make its namespace before these rules bind it
+		options.Rules = append(seccomp.Sandbox(), options.Rules...)
+		return seccomp.Install(nil)
 	}
 	return seccomp.Install(seccomp.Sandbox())
 }

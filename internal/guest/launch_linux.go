@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path"
 	"slices"
@@ -16,8 +15,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/cores"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/seccomp"
+	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -47,10 +48,10 @@ func newLauncher(g *guest) (*launcher, error) {
 	if len(threads) == 0 {
 		return nil, errors.New("/proc is not mounted in the sandbox")
 	}
-	rules := append(seccomp.Code(uint32(slices.Min(threads)), uint32(slices.Max(threads)), tagResource), g.options.Rules...)
+	rules := append(seccomp.Code(uint32(slices.Min(threads)), uint32(slices.Max(threads)), uint32(tagResource())), g.options.Rules...)
 	if g.config.Cores > 0 {
 		var err error
-		if l.cores, err = pickCores(g.config.Cores); err != nil {
+		if l.cores, err = cores.Pick(g.config.Cores); err != nil {
 			return nil, err
 		}
 		rules = append(rules, seccomp.Deny(unix.SYS_SCHED_SETAFFINITY)...)
@@ -59,22 +60,18 @@ func newLauncher(g *guest) (*launcher, error) {
 	return l, nil
 }
 
-func fixed(resource uintptr, value uint64) rlimit {
-	return rlimit{resource, unix.Rlimit{Cur: value, Max: value}}
+// idMaps are what a process writes to become wall.UID in a new user namespace.
+func idMaps() []procWrite {
+	line := []byte(strconv.Itoa(wall.UID) + " 0 1\n")
+	return []procWrite{
+		{[]byte("/proc/self/setgroups\x00"), []byte("deny"), true}, // older releases of gVisor lack it
+		{[]byte("/proc/self/uid_map\x00"), line, false},
+		{[]byte("/proc/self/gid_map\x00"), line, false},
+	}
 }
 
-// pickCores chooses at random, so that sandboxes spread over the machine.
-func pickCores(n int) (*unix.CPUSet, error) {
-	var allowed, picked unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return nil, fmt.Errorf("reading the allowed cores: %w", err)
-	}
-	for _, core := range rand.Perm(len(allowed) * 64) {
-		if allowed.IsSet(core) && picked.Count() < n {
-			picked.Set(core)
-		}
-	}
-	return &picked, nil
+func fixed(resource uintptr, value uint64) rlimit {
+	return rlimit{resource, unix.Rlimit{Cur: value, Max: value}}
 }
 
 // refusal is a command that could not be executed. As in a shell, that is an
@@ -114,6 +111,9 @@ func (l *launcher) start(call *wire.Call) (*process, error) {
 	c := &child{
 		dir: dir, terminal: call.Terminal != nil, rlimits: slices.Clone(l.rlimits), cores: l.cores,
 		cgroup: l.g.options.Cgroup, privileged: l.g.options.Privileged, filter: l.filter,
+	}
+	if l.g.options.AsUser {
+		c.idMaps = idMaps()
 	}
 	if err := c.setCommand(call); err != nil {
 		return nil, refuse(call, err)

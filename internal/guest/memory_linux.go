@@ -16,6 +16,7 @@ type memoryWatch struct {
 	limit int64
 	disk  *diskWatch
 	kills atomic.Int64
+	guest int64 // on gVisor, what was in use before any code ran
 
 	shared   int64 // memory that belongs to no process
 	sharedAt time.Time
@@ -24,6 +25,22 @@ type memoryWatch struct {
 // enforce returns the memory in use, and how long it takes at least to fill the rest.
 func (w *memoryWatch) enforce(all []procInfo) (used int64, safe time.Duration) {
 	const bytesPerSecond, soonest = 4 << 30, 4 * time.Millisecond
+	measure := w.measure
+	if onGVisor() {
+		measure = w.measureGVisor
+	}
+	used, victim := measure(all)
+	if used > w.limit && victim != 0 {
+		w.kills.Add(1) // before the kill, so that the call's end finds it counted
+		_ = unix.Kill(victim, unix.SIGKILL)
+		w.sharedAt = time.Time{}
+		return used, pollEvery // for its memory to be freed
+	}
+	return used, max(time.Duration(float64(w.limit-used)/bytesPerSecond*float64(time.Second)), soonest)
+}
+
+// measure returns the memory in use and, if that is too much, the largest process.
+func (w *memoryWatch) measure(all []procInfo) (used int64, victim int) {
 	if time.Since(w.sharedAt) > 5*pollEvery {
 		w.shared, w.sharedAt = unlinkedBytes(all, "/memfd:")+sysvBytes(), time.Now()
 	}
@@ -35,7 +52,6 @@ func (w *memoryWatch) enforce(all []procInfo) (used int64, safe time.Duration) {
 	if used > w.limit {
 		// That sum counts libraries, and counts twice what forks share.
 		var private, mapped, largest int64
-		victim := 0
 		for _, info := range all {
 			anon, shmem := footprint(info)
 			private, mapped = private+anon, mapped+shmem
@@ -43,14 +59,9 @@ func (w *memoryWatch) enforce(all []procInfo) (used int64, safe time.Duration) {
 				largest, victim = anon+shmem, info.pid
 			}
 		}
-		if used = private + max(mapped, files); used > w.limit && victim != 0 {
-			w.kills.Add(1) // before the kill, so that the call's end finds it counted
-			_ = unix.Kill(victim, unix.SIGKILL)
-			w.sharedAt = time.Time{}
-			return used, pollEvery // for its memory to be freed
-		}
+		used = private + max(mapped, files)
 	}
-	return used, max(time.Duration(float64(w.limit-used)/bytesPerSecond*float64(time.Second)), soonest)
+	return used, victim
 }
 
 // footprint returns a process's share of private and of shared memory.

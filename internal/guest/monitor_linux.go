@@ -53,6 +53,9 @@ func newMonitor(g *guest) (*monitor, error) {
 	}
 	if g.config.WatchMemory {
 		m.memory = &memoryWatch{limit: g.config.Memory, disk: m.disk}
+		if onGVisor() {
+			m.memory.guest = anonymousBytes()
+		}
 	}
 	go m.run()
 	return m, nil
@@ -166,8 +169,13 @@ func (m *monitor) notePids(c *call, all []procInfo) {
 
 func (m *monitor) run() {
 	for range m.wake {
-		for wait := pollEvery / 2; wait > 0; wait = m.poll() {
+		for wait := pollEvery / 2; wait > 0; {
 			time.Sleep(wait)
+			start := time.Now()
+			if wait = m.poll(); wait > 0 && onGVisor() {
+				// System calls are slow there, and the guest spends the code's share of the CPU.
+				wait = max(wait, pollEvery, min(8*time.Since(start), 10*pollEvery))
+			}
 		}
 	}
 }

@@ -16,9 +16,15 @@ import (
 
 // tagResource is the rlimit whose value tells one command's processes from
 // another's. Every descendant inherits it, whatever becomes of its parent or
-// session, and the code's filter refuses to change it. This one has next to no
-// other use, and gVisor has it too.
-const tagResource = unix.RLIMIT_MSGQUEUE
+// session, and the code's filter refuses to change it. The one for message
+// queues has next to no other use. gVisor will not set it, and no kernel
+// enforces the one on resident memory.
+func tagResource() int {
+	if onGVisor() {
+		return unix.RLIMIT_RSS
+	}
+	return unix.RLIMIT_MSGQUEUE
+}
 
 // procs is the code's processes: it starts, lists, reaps and kills them.
 type procs struct {
@@ -39,9 +45,13 @@ func newProcs() *procs {
 }
 
 func (ps *procs) initTags() error {
-	const usual, least = 819200, 4096
+	const least = 4096
+	usual := uint64(819200)
+	if onGVisor() {
+		usual = 1 << 50 // some programs take it for the size of memory
+	}
 	var limit unix.Rlimit
-	if err := unix.Getrlimit(tagResource, &limit); err != nil {
+	if err := unix.Getrlimit(tagResource(), &limit); err != nil {
 		return err
 	}
 	if limit.Max < least {
@@ -55,7 +65,7 @@ func (ps *procs) initTags() error {
 // tagOf returns 0 if the process is gone.
 func tagOf(pid int) uint64 {
 	var limit unix.Rlimit
-	if unix.Prlimit(pid, tagResource, nil, &limit) != nil {
+	if unix.Prlimit(pid, tagResource(), nil, &limit) != nil {
 		return 0
 	}
 	return limit.Max
@@ -72,7 +82,7 @@ func (ps *procs) add(p *process, c *child) (err error) {
 			ps.nextTag = ps.topTag
 		}
 	}
-	c.rlimits = append(c.rlimits, fixed(tagResource, p.tag))
+	c.rlimits = append(c.rlimits, fixed(uintptr(tagResource()), p.tag))
 	if p.pid, err = c.start(); err != nil {
 		return err
 	}

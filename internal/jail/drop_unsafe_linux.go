@@ -21,8 +21,13 @@ func dropPrivileges() error {
 			return fmt.Errorf("emptying the bounding set: %w", err)
 		}
 	}
+	return keepCapabilities(unix.CapUserData{Permitted: 1 << unix.CAP_SYS_ADMIN})
+}
+
+// keepCapabilities leaves every thread with only the given ones of the first 32.
+func keepCapabilities(kept unix.CapUserData) error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	sets := [2]unix.CapUserData{{Permitted: 1 << unix.CAP_SYS_ADMIN}}
+	sets := [2]unix.CapUserData{kept}
 	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0); errno != 0 {
 		return fmt.Errorf("dropping capabilities: %w", errno)
 	}

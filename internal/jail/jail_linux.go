@@ -25,14 +25,9 @@ type Inside struct {
 
 // Enter builds the sandbox around this process. It must run on the main thread.
 func Enter(config *Config) (inside Inside, err error) {
-	if config.Version != wire.Version {
-		return inside, wire.ErrVersion
+	if err := begin(config, wall.UID); err != nil {
+		return inside, err
 	}
-	// Anywhere else, what follows would rearrange the caller's own mounts.
-	if os.Getpid() != 1 || os.Getuid() != wall.UID {
-		return inside, errors.New("the guest was not started in namespaces of its own")
-	}
-	unix.Umask(0o022)
 	if config.Cgroup != nil && config.Cgroup.Dir != "" {
 		if inside.Cgroup, err = (&Source{Path: wire.Text(config.Cgroup.Dir)}).open(readOnly); err != nil {
 			return inside, err
@@ -53,6 +48,18 @@ func Enter(config *Config) (inside Inside, err error) {
 		return inside, fault.Unavailablef("setting up the sandbox's loopback: %w", err)
 	}
 	return inside, dropPrivileges()
+}
+
+func begin(config *Config, uid int) error {
+	if config.Version != wire.Version {
+		return wire.ErrVersion
+	}
+	// Anywhere else, what follows would rearrange the caller's own mounts.
+	if os.Getpid() != 1 || os.Getuid() != uid {
+		return errors.New("the guest was not started in namespaces of its own")
+	}
+	unix.Umask(0o022)
+	return nil
 }
 
 func raiseLoopback() error {

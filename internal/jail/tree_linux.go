@@ -47,21 +47,8 @@ type tree struct {
 // file system behind. After that no link can lead out.
 func newTree(config *Config) (t *tree, err error) {
 	t = &tree{detached: map[*Source]int{}, fixed: slices.Clone(deviceLinks)}
-	root, err := newFS("tmpfs", writable, "mode", "755", "size", strconv.Itoa(wall.RuntimeSize))
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(root)
 	// The kernel allows a new procfs only while a whole one is in sight.
 	if t.proc, err = newFS("proc", writable|unix.MOUNT_ATTR_NOEXEC); err != nil {
-		return nil, err
-	}
-	if s := config.Scratch; s.Source != nil {
-		t.scratch, err = s.Source.open(writable)
-	} else {
-		t.scratch, err = newFS("tmpfs", writable, "mode", "755", "size", strconv.FormatInt(s.Size, 10), "nr_inodes", strconv.FormatInt(s.Inodes, 10))
-	}
-	if err != nil {
 		return nil, err
 	}
 	for _, path := range devices {
@@ -74,17 +61,35 @@ func newTree(config *Config) (t *tree, err error) {
 	if unix.Access(cpuInfo, unix.R_OK) == nil {
 		t.fixed = append(t.fixed, Entry{Path: cpuInfo, Source: &Source{Path: cpuInfo}})
 	}
-	for _, e := range slices.Concat(t.fixed, config.Image, config.Mounts) {
-		if e.Source != nil && t.detached[e.Source] == 0 {
-			if t.detached[e.Source], err = e.Source.open(attributesFor(e.Writable)); err != nil {
-				return nil, err
-			}
-		}
+	root, err := t.hold(config)
+	if err != nil {
+		return nil, err
 	}
+	defer unix.Close(root)
 	if err := pivot(root); err != nil {
 		return nil, fault.Unavailablef("cannot change the root: %w", err)
 	}
 	return t, nil
+}
+
+// hold detaches the scratch space and every source. It returns an empty root.
+func (t *tree) hold(config *Config) (root int, err error) {
+	if s := config.Scratch; s.Source != nil {
+		t.scratch, err = s.Source.open(writable)
+	} else {
+		t.scratch, err = newFS("tmpfs", writable, "mode", "755", "size", strconv.FormatInt(s.Size, 10), "nr_inodes", strconv.FormatInt(s.Inodes, 10))
+	}
+	if err != nil {
+		return 0, err
+	}
+	for _, e := range slices.Concat(t.fixed, config.Image, config.Mounts) {
+		if e.Source != nil && t.detached[e.Source] == 0 {
+			if t.detached[e.Source], err = e.Source.open(attributesFor(e.Writable)); err != nil {
+				return 0, err
+			}
+		}
+	}
+	return newFS("tmpfs", writable, "mode", "755", "size", strconv.Itoa(wall.RuntimeSize))
 }
 
 func pivot(root int) error {
@@ -103,13 +108,7 @@ func pivot(root int) error {
 
 // build returns a detached, writable mount of wall.Runtime.
 func (t *tree) build(config *Config) (runtime int, err error) {
-	if t.unseen, err = t.point("/proc", true); err != nil {
-		return 0, err
-	}
-	if t.emptyFile, err = t.point("/proc/file", false); err != nil {
-		return 0, err
-	}
-	if t.emptyDir, err = t.point("/proc/dir", true); err != nil {
+	if err := t.layCovers(); err != nil {
 		return 0, err
 	}
 	if err := t.attach(t.proc, "/proc"); err != nil {
@@ -128,9 +127,27 @@ func (t *tree) build(config *Config) (runtime int, err error) {
 	if err == nil {
 		err = t.attach(terminals, "/dev/pts")
 	}
-	if err == nil {
-		err = step("setting up the scratch space", t.layScratch())
+	if err != nil {
+		return 0, err
 	}
+	return t.finish(config)
+}
+
+// layCovers makes what masks are made of, in a folder that a procfs will hide.
+func (t *tree) layCovers() (err error) {
+	if t.unseen, err = t.point("/proc", true); err != nil {
+		return err
+	}
+	if t.emptyFile, err = t.point("/proc/file", false); err != nil {
+		return err
+	}
+	t.emptyDir, err = t.point("/proc/dir", true)
+	return err
+}
+
+// finish lays down all that goes over the image. It returns what build does.
+func (t *tree) finish(config *Config) (runtime int, err error) {
+	err = step("setting up the scratch space", t.layScratch())
 	if err == nil {
 		err = t.lay(config.Mounts)
 	}

@@ -65,7 +65,9 @@ type Duties struct {
 	LimitPids     bool     // hold Pids with RLIMIT_NPROC, which needs a uid or user namespace of the sandbox's own
 	WatchPids     bool     // no counter records a refused fork
 	Cores         int      // if not 0, pin the code to this many cores
-	Counters      Counters // of a cgroup that the code shares with the guest
+	// ScratchInMemory says that Scratch is a tmpfs of the host's, seen through another kernel.
+	ScratchInMemory bool
+	Counters        Counters // of a cgroup that the code shares with the guest
 }
 
 // Counters are the paths of cgroup files, v1 or v2. Any may be empty.

@@ -1,0 +1,101 @@
+package gvisor
+
+import (
+	"context"
+	"math"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/cores"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/jailer"
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+// hostTasks is how many of the host's tasks gVisor may use for each of the code's.
+const hostTasks = 16
+
+// flags are known to every release since December 2022.
+var flags = []string{
+	"--root=" + jail.Bundle + "/state", "--rootless", "--ignore-cgroups", "--network=none",
+	"--overlay2=none", "--host-uds=none", "--host-fifo=none", "--file-access-mounts=shared",
+}
+
+func (backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+	path, err := exec.LookPath("runsc")
+	if err != nil {
+		return nil, fault.Unavailablef("runsc is not on PATH; install gVisor (https://gvisor.dev/docs/user_guide/install/), or choose another --backend")
+	}
+	if err := checkOutOfReach(path, plan); err != nil {
+		return nil, err
+	}
+	return jailer.Start(ctx, plan, string(sable.LevelUserKernel), func(ctx context.Context, in *jailer.Instance) error {
+		return build(ctx, in, path)
+	})
+}
+
+// checkOutOfReach refuses a runsc that the code could replace, since it runs outside the wall.
+func checkOutOfReach(path string, plan *wall.Plan) error {
+	dir, _ := filepath.EvalSymlinks(filepath.Dir(path))
+	file, _ := filepath.EvalSymlinks(path)
+	for _, m := range plan.Mounts {
+		if m.Writable && (mounts.Within(dir, m.Host) || mounts.Within(file, m.Host)) {
+			return fault.Invalidf("%s lies in the writable mount %s, where the code could replace it; move it, or mount the folder read-only", path, m.Host)
+		}
+	}
+	return nil
+}
+
+func build(ctx context.Context, in *jailer.Instance, path string) error {
+	program, err := os.Open(path)
+	if err != nil {
+		return fault.Unavailablef("cannot open runsc: %w; give it mode 755", err)
+	}
+	config := &jail.Runsc{Config: jail.Config{Version: wire.Version}, Program: in.Pass(program)}
+	config.Args = slices.Concat([]string{"runsc"}, flags, []string{"run", "--bundle=" + jail.Bundle, in.Plan.ID})
+	if err := in.DescribeFiles(ctx, &config.Config); err != nil {
+		return err
+	}
+	if config.Spec, err = runtimeSpec(in.Plan); err != nil {
+		return err
+	}
+	_, ceiling := in.Limits()
+	ceiling.Pids += hostTasks * in.Plan.Pids
+	if _, err := in.Limit(ceiling, nil); err != nil {
+		return err
+	}
+	if err := in.Launch(ctx, "runsc", in.Namespaces(0, nil)); err != nil {
+		return err
+	}
+	holdLimits(in)
+	if !in.Group.CPU {
+		if config.Cores, err = cores.Pick(int(math.Ceil(in.Plan.CPUs))); err != nil {
+			return err
+		}
+		in.Weaken("cpus", "affinity", in.Group.Why+", so gVisor is pinned to whole cores", true)
+	}
+	if err := in.SetUp(ctx, config); err != nil {
+		return err
+	}
+	// gVisor's work for the code counts as the code's, but its own start does not.
+	return in.Group.LimitCPUs(in.Plan.CPUs)
+}
+
+// holdLimits has the guest hold memory and processes, because gVisor dies whole at a cgroup's limit.
+func holdLimits(in *jailer.Instance) {
+	duties := &in.Facts.Duties
+	duties.WatchMemory, duties.LimitPids, duties.WatchPids = true, true, true
+	duties.ScratchInMemory = in.Plan.ScratchInMemory()
+	if in.Group.Memory {
+		in.Weaken("memory", "watchdog", "memory is polled, beneath a higher limit of the kernel's at which the whole sandbox is lost", true)
+	} else {
+		in.Weaken("memory", "watchdog", in.Group.Why+", so memory is polled and gVisor's own use is not counted", false)
+	}
+	in.Weaken("pids", "rlimit", "gVisor holds the limit but keeps no count, so a refused fork may go unreported", true)
+}
