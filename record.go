@@ -125,11 +125,14 @@ func (s *Sandbox) recordPartial(ctx context.Context, callID string, listed wire.
 	return s.record(ctx, &Event{Kind: EventFiles, CallID: callID, Err: errPartial})
 }
 
-func (s *Sandbox) policy() *Policy {
+// Policy returns what the sandbox was really given.
+func (s *Sandbox) Policy() *Policy {
 	p := &Policy{
 		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan),
 		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.outlet.policy, Strict: s.spec.Strict,
 	}
+	n := &p.Network
+	n.AllowHosts, n.AddHosts, n.Secrets = slices.Clone(n.AllowHosts), slices.Clone(n.AddHosts), slices.Clone(n.Secrets)
 	if s.plan.Python != nil {
 		p.Python = s.plan.Python.Path
 	}

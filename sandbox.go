@@ -72,7 +72,7 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 		return nil, errors.Join(err, w.instance.Destroy())
 	}
 	if err = s.hello(ctx); err == nil {
-		err = s.record(ctx, &Event{Kind: EventOpened, Policy: s.policy()})
+		err = s.record(ctx, &Event{Kind: EventOpened, Policy: s.Policy()})
 	}
 	if err != nil {
 		s.lose(errClosed)

@@ -1,0 +1,98 @@
+package tools
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sable/sable"
+)
+
+// tool is the one definition from which every form is derived.
+type tool struct {
+	name       string
+	parameters []parameter
+	readOnly   bool
+	describe   func(*facts) string
+	// run returns an output, an error, or after a cancel both. It is nil for reset_sandbox.
+	run func(ctx context.Context, box *sable.Sandbox, args map[string]string) (*Output, error)
+}
+
+// parameter is a string argument.
+type parameter struct {
+	name, description string
+	optional          bool
+}
+
+var filePath = parameter{name: "path", description: "The file's path, absolute or relative to /workspace."}
+
+// catalogue ends with reset_sandbox, which a bound set leaves out.
+var catalogue = []tool{{
+	name:       "execute_python",
+	parameters: []parameter{{name: "code", description: "The Python code of one cell."}},
+	describe: func(f *facts) string {
+		return sentences(
+			"Run Python in a sandbox, as a notebook cell.", f.python(),
+			"Variables and imports persist between calls, the value of the last expression is returned, and top-level await and `!command` work.",
+			"Matplotlib figures and displayed PIL images come back as images. There is no stdin.",
+			"A cell that runs out of time is interrupted and keeps its variables.", f.surroundings())
+	},
+	run: execute(sable.Python, "code"),
+}, {
+	name:       "execute_javascript",
+	parameters: []parameter{{name: "code", description: "The JavaScript code of one cell."}},
+	describe: func(f *facts) string {
+		return sentences(
+			"Run JavaScript in a sandbox, as a notebook cell.", f.node(),
+			"Variables persist between calls and may be declared again, the value of the last expression is returned, and top-level await, import and require work.",
+			"A cell that runs out of time is interrupted and keeps its variables.", f.surroundings())
+	},
+	run: execute(sable.JavaScript, "code"),
+}, {
+	name:       "run_command",
+	parameters: []parameter{{name: "command", description: "A Bash command line or script."}},
+	describe: func(f *facts) string {
+		return sentences(
+			"Run a shell command in the sandbox, and get its output and exit code.", f.shell(),
+			"Each call is a new shell with no stdin or terminal: files persist, while `cd` and variables do not.",
+			"A job started with & keeps running; redirect its output to a file.", f.surroundings())
+	},
+	run: execute(sable.Bash, "command"),
+}, {
+	name:       "read_file",
+	parameters: []parameter{filePath},
+	readOnly:   true,
+	describe: func(*facts) string {
+		return fmt.Sprintf("Read a file in the sandbox. Text is returned up to %s, a PNG or JPEG comes back as an image, and any other binary file is described.", size(maxFileText))
+	},
+	run: readFile,
+}, {
+	name:       "write_file",
+	parameters: []parameter{filePath, {name: "content", description: "The whole text of the file."}},
+	describe: func(*facts) string {
+		return "Create or replace a UTF-8 text file in the sandbox. Missing parent folders are made."
+	},
+	run: writeFile,
+}, {
+	name:       "list_files",
+	parameters: []parameter{{name: "path", description: "The folder, absolute or relative to /workspace. The default is /workspace.", optional: true}},
+	readOnly:   true,
+	describe: func(*facts) string {
+		return fmt.Sprintf("List one folder of the sandbox, up to %d entries, with the size of each file. A folder's name ends with /.", maxListed)
+	},
+	run: listFiles,
+}, {
+	name: "reset_sandbox",
+	describe: func(*facts) string {
+		return "Destroy the sandbox and start afresh. All variables, processes, installed packages and files are lost, other than files in mounted folders. The limits stay the same."
+	},
+}}
+
+func execute(language sable.Language, source string) func(context.Context, *sable.Sandbox, map[string]string) (*Output, error) {
+	return func(ctx context.Context, box *sable.Sandbox, args map[string]string) (*Output, error) {
+		result, err := box.Run(ctx, sable.Code{Language: language, Source: args[source]})
+		if result == nil {
+			return nil, err
+		}
+		return render(result), err
+	}
+}

@@ -1,0 +1,164 @@
+package tools
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/wall"
+)
+
+// facts are what descriptions say of a sandbox.
+type facts struct {
+	policy *sable.Policy
+	// found holds the programs and the Python modules that there are, each with
+	// its version or "".
+	found map[string]string
+}
+
+// What a model is likely to reach for.
+var (
+	modules  = strings.Fields("numpy pandas polars scipy sklearn statsmodels sympy matplotlib seaborn PIL openpyxl pyarrow duckdb requests bs4 pip")
+	programs = strings.Fields("python3 python pip node npm git curl jq gcc make")
+)
+
+// probeScript prints a line for each thing that it finds: the name, and perhaps a version.
+const probeScript = `# Sable finds what to say in the descriptions of its tools.
+for program in %s; do command -v "$program" >/dev/null && echo "$program"; done
+command -v bash >/dev/null && bash -c 'echo Bash "${BASH_VERSION%%%%[!0-9.]*}"'
+version=$(node --version) && echo Node.js "$version"
+"$0" -c '
+import sys
+from importlib.util import find_spec
+print("Python %%d.%%d.%%d" %% sys.version_info[:3])
+for name in sys.argv[1:]:
+    if find_spec(name): print("module:" + name)
+' %s`
+
+func probe(ctx context.Context, box *sable.Sandbox) (*facts, error) {
+	f := &facts{policy: box.Policy(), found: map[string]string{}}
+	script := fmt.Sprintf(probeScript, strings.Join(programs, " "), strings.Join(modules, " "))
+	result, err := box.Exec(ctx, sable.Command{
+		Argv: []string{"sh", "-c", script, cmp.Or(f.policy.Python, "python3")},
+		// Python would import from the workspace, were it the working directory.
+		Options: sable.Options{Dir: "/usr", Timeout: time.Minute, CPUTime: time.Minute},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("finding the sandbox's interpreters: %w", err)
+	}
+	// With no shell, or under limits too tight for the script, an absence proves nothing.
+	if result.Stdout == "" || len(result.LimitsHit) > 0 {
+		f.found = nil
+		return f, nil
+	}
+	// Only names of ours and digits get into a description, whatever the sandbox printed.
+	for line := range strings.Lines(result.Stdout) {
+		name, version, _ := strings.Cut(strings.TrimSpace(line), " ")
+		if version = strings.TrimPrefix(version, "v"); len(version) > 16 || strings.Trim(version, "0123456789.") != "" {
+			version = ""
+		}
+		f.found[name] = version
+	}
+	return f, nil
+}
+
+func (f *facts) has(name string) bool {
+	_, ok := f.found[name]
+	return ok
+}
+
+func (f *facts) version(name string) string {
+	switch {
+	case f.found == nil:
+		return ""
+	case !f.has(name):
+		return name + " is not available in this sandbox, so do not use this tool."
+	}
+	return "It is " + strings.TrimSpace(name+" "+f.found[name]) + "."
+}
+
+// among names those of names that were found.
+func (f *facts) among(label, prefix string, names []string) string {
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !f.has(prefix + name) })
+	if len(names) == 0 {
+		return ""
+	}
+	return label + " include " + strings.Join(names, ", ") + "."
+}
+
+func (f *facts) python() string {
+	install := ""
+	if f.has("module:pip") && len(f.hosts()) > 0 {
+		install = "`%pip install` works if the package index is an allowed host."
+	}
+	return sentences(f.version("Python"), f.among("Its packages", "module:", modules), install)
+}
+
+func (f *facts) node() string { return f.version("Node.js") }
+
+func (f *facts) shell() string {
+	python := ""
+	if f.has("python3") && !f.has("python") {
+		python = "There is no `python`; use `python3`."
+	}
+	return sentences(f.version("Bash"), f.among("Its programs", "", programs), python)
+}
+
+// surroundings is what every tool that runs code says.
+func (f *facts) surroundings() string { return sentences(f.limits(), f.network(), f.files()) }
+
+func (f *facts) limits() string {
+	l, cpuTime := f.policy.Limits, ""
+	if l.CPUTime > 0 {
+		cpuTime = fmt.Sprintf(" (%s of CPU time)", l.CPUTime)
+	}
+	return fmt.Sprintf("Limits: %s for each call%s, %s of memory, %g CPU, %d processes and threads, %s of disk. Long output keeps only its start and end.",
+		l.Timeout, cpuTime, size(l.Memory), l.CPUs, l.Pids, size(l.Disk))
+}
+
+func (f *facts) hosts() []string { return f.policy.Network.AllowHosts }
+
+func (f *facts) network() string {
+	if len(f.hosts()) == 0 {
+		return "There is no network access, so nothing can be downloaded."
+	}
+	text := "The network reaches only " + strings.Join(f.hosts(), ", ") + "."
+	for _, secret := range f.policy.Network.Secrets {
+		name, rest, _ := strings.Cut(secret, "@")
+		host, header, named := strings.Cut(rest, ",header=")
+		if !named {
+			header = "Authorization"
+		}
+		text += fmt.Sprintf(" $%s stands for a credential in the %s header of HTTPS requests to %s.", name, header, host)
+	}
+	return text
+}
+
+func (f *facts) files() string {
+	var mounts []string
+	for _, m := range f.policy.Mounts {
+		mode := " (read-only)"
+		if m.Writable {
+			mode = " (writable; changes are permanent)"
+		}
+		mounts = append(mounts, inert.Line(m.Guest, 200)+mode)
+	}
+	text := "All tools share the working directory " + wall.Workspace + "."
+	if len(mounts) > 0 {
+		text += " Mounted from the user's machine: " + strings.Join(mounts, ", ") + "."
+	}
+	return text
+}
+
+func sentences(all ...string) string {
+	return strings.Join(slices.DeleteFunc(all, func(s string) bool { return s == "" }), " ")
+}
+
+func size(bytes int64) string { return units.BytesSize(float64(bytes)) }

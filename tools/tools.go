@@ -1,0 +1,246 @@
+// Package tools gives a model a sandbox through function calling.
+//
+// A [Set] holds execute_python, execute_javascript, run_command, read_file,
+// write_file, list_files and reset_sandbox. Send its [Set.Definitions] to the
+// model, and pass each call that the model makes to [Set.Call]. No argument of
+// any tool can widen the sandbox's policy.
+package tools
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inert"
+)
+
+// Set is the tools of one conversation, which share one sandbox. It is safe for
+// concurrent use.
+type Set struct {
+	open  Opener
+	bound bool // the sandbox is the caller's, so it cannot be replaced
+
+	turn    chan struct{} // held while the fields below are used, which can take as long as an open
+	current *held
+	closed  bool
+	failed  error // of releasing earlier sandboxes
+
+	mu   sync.Mutex
+	news string // a loss that the model has not been told of
+}
+
+type held struct {
+	box     *sable.Sandbox
+	release func() error
+}
+
+// Opener makes a fresh sandbox. ctx bounds only the start. release is called
+// once, in place of the sandbox's Close.
+type Opener func(ctx context.Context) (box *sable.Sandbox, release func() error, err error)
+
+// New returns tools whose sandbox is made on first use, and made again after it
+// is lost or reset. The caller must Close them.
+func New(backend sable.Backend, spec sable.Spec) *Set {
+	return From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
+		box, err := sable.Open(ctx, backend, spec)
+		if err != nil {
+			return nil, nil, err
+		}
+		return box, box.Close, nil
+	})
+}
+
+// From is [New] for sandboxes that come from elsewhere, such as a pool.
+func From(open Opener) *Set { return &Set{open: open, turn: make(chan struct{}, 1)} }
+
+// Bind returns tools for a sandbox that stays the caller's: it is never closed
+// or replaced, so there is no reset_sandbox.
+func Bind(box *sable.Sandbox) *Set {
+	s := From(func(context.Context) (*sable.Sandbox, func() error, error) {
+		return box, func() error { return nil }, nil
+	})
+	s.bound = true
+	return s
+}
+
+// Output is what the model is told of a call.
+type Output struct {
+	// Text is never empty, and is cut to fit a model's context.
+	Text string
+	// Images are the plots and pictures that Text names, in order.
+	Images []Image
+	// IsError says that the program failed or the call was refused.
+	IsError bool
+	// Result is the uncut result of a tool that ran code, and else nil.
+	Result *sable.Result
+}
+
+// Image is a PNG or a JPEG.
+type Image struct {
+	MIMEType string
+	Data     []byte
+}
+
+// Call runs the named tool with arguments, a JSON object. All that the model can
+// act on is an Output: a failed program, malformed arguments, an unknown tool, a
+// lost sandbox. The error is that of ctx, whose end interrupts the code, or says
+// why there is no sandbox.
+func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) (*Output, error) {
+	t, err := s.find(name)
+	var args map[string]string
+	if err == nil {
+		args, err = t.parse(arguments)
+	}
+	if err != nil {
+		return refusal(err), nil
+	}
+	if t.run == nil {
+		return s.reset(ctx)
+	}
+	h, err := s.acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	out, err := t.run(ctx, h.box, args)
+	if out == nil {
+		out = refusal(err)
+	}
+
+	loss := ""
+	if errors.Is(err, sable.ErrLost) || out.Result != nil && out.Result.SandboxLost {
+		loss = s.replace(h)
+		if out.Result == nil {
+			cause, _, _ := strings.Cut(err.Error(), "; open a new one")
+			out.Text = "Error: the call did not finish, because " + inert.Line(cause, 1000) + "."
+		}
+		out.tell(loss)
+	} else if out.Result != nil && out.Result.StateLost {
+		loss = "The interpreter of " + t.name + " was restarted, so its variables and imports are gone."
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err != nil && ctx.Err() != nil { // nobody will read this output
+		if loss != "" {
+			s.news = "An earlier call was cancelled. " + loss
+		}
+		return nil, ctx.Err()
+	}
+	if s.news != "" {
+		out.tell(s.news)
+		s.news = ""
+	}
+	return out, nil
+}
+
+func refusal(err error) *Output {
+	return &Output{Text: "Error: " + inert.Line(err.Error(), 2000), IsError: true}
+}
+
+// tell adds a note to the text and to the hint, since a host may show the model either.
+func (o *Output) tell(note string) {
+	o.Text += "\n[note] " + note
+	if o.Result != nil {
+		o.Result.Hint = strings.TrimSpace(o.Result.Hint + " " + note)
+	}
+}
+
+func (s *Set) tools() []tool {
+	if s.bound {
+		return catalogue[:len(catalogue)-1]
+	}
+	return catalogue
+}
+
+func (s *Set) find(name string) (*tool, error) {
+	var names []string
+	for _, t := range s.tools() {
+		if t.name == name {
+			return &t, nil
+		}
+		names = append(names, t.name)
+	}
+	return nil, fmt.Errorf("there is no tool named %q; use one of %s", inert.Line(name, 100), strings.Join(names, ", "))
+}
+
+var errClosed = fault.Lostf("these tools are closed; make a new set")
+
+// lock takes the turn of a set that is not closed.
+func (s *Set) lock(ctx context.Context) error {
+	select {
+	case s.turn <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if s.closed {
+		s.unlock()
+		return errClosed
+	}
+	return nil
+}
+
+func (s *Set) unlock() { <-s.turn }
+
+func (s *Set) acquire(ctx context.Context) (*held, error) {
+	if err := s.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer s.unlock()
+	if s.current == nil {
+		box, release, err := s.open(ctx)
+		if err != nil {
+			return nil, err
+		}
+		s.current = &held{box, release}
+	}
+	return s.current, nil
+}
+
+// drop releases the current sandbox. The turn must be held.
+func (s *Set) drop() {
+	if s.current != nil {
+		s.failed = errors.Join(s.failed, s.current.release())
+		s.current = nil
+	}
+}
+
+const afresh = "The next call gets a fresh sandbox, with no variables, processes, installed packages or files, other than those in mounted folders."
+
+// replace gives up a lost sandbox, unless another call already has, and returns what to tell the model.
+func (s *Set) replace(lost *held) string {
+	if s.bound {
+		return "The sandbox is gone, and these tools cannot make another; tell the user."
+	}
+	s.turn <- struct{}{}
+	defer s.unlock()
+	if s.current == lost {
+		s.drop()
+	}
+	return "The sandbox is gone. " + afresh
+}
+
+func (s *Set) reset(ctx context.Context) (*Output, error) {
+	if err := s.lock(ctx); err != nil {
+		return nil, err
+	}
+	defer s.unlock()
+	s.drop()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.news = ""
+	return &Output{Text: "The sandbox was reset. " + afresh}, nil
+}
+
+// Close destroys the sandbox, which ends the calls that are running. It reports
+// any sandbox of this set that could not be cleaned up, and may be called again.
+func (s *Set) Close() error {
+	s.turn <- struct{}{}
+	defer s.unlock()
+	s.closed = true
+	s.drop()
+	return s.failed
+}
