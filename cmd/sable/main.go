@@ -46,6 +46,8 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(newRun())
 	root.AddCommand(newExec())
+	root.AddCommand(newMCP())
+	root.AddCommand(newTools())
 	root.AddCommand(newAudit())
 	root.AddCommand(newImage())
 	return root

@@ -1,0 +1,36 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sable/sable/internal/mcpserver"
+	"github.com/sable/sable/tools"
+)
+
+func newMCP() *cobra.Command {
+	var flags sandboxFlags
+	cmd := &cobra.Command{
+		Use:   "mcp [flags]",
+		Short: "Serve the agent tools over MCP on stdin and stdout",
+		Long: `Serve a code interpreter to one MCP client on stdin and stdout. The sandbox is
+made on first use and destroyed when the client leaves. These flags are its
+policy, which no tool call can widen.`,
+		Example: `  sable mcp
+  sable mcp --workspace ~/analysis --memory 2g --timeout 2m`,
+		DisableFlagsInUseLine: true,
+		Args:                  noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return withTools(cmd, &flags, func(ctx context.Context, definitions []tools.Definition, newSet func() *tools.Set) error {
+				server := mcpserver.New(definitions, newSet)
+				err := server.ServeStream(ctx, os.Stdin, os.Stdout)
+				return cmp.Or(server.Close(), err)
+			})
+		},
+	}
+	flags.register(cmd)
+	return cmd
+}
