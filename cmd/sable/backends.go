@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -15,10 +16,10 @@ type backendFlags struct {
 	name string
 }
 
-const backendNames = "auto, native or gvisor"
+var backendNames = []string{"native", "gvisor"}
 
 func (f *backendFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.name, "backend", "auto", "the `wall`: "+backendNames)
+	flags.StringVar(&f.name, "backend", "auto", "the `wall`: auto, "+strings.Join(backendNames, ", "))
 }
 
 func (f *backendFlags) resolve() (sable.Backend, error) {
@@ -30,5 +31,5 @@ func (f *backendFlags) resolve() (sable.Backend, error) {
 	case "gvisor":
 		return gvisor.New(), nil
 	}
-	return sable.Backend{}, fmt.Errorf("%q is not a back end; use %s", f.name, backendNames)
+	return sable.Backend{}, fmt.Errorf("%q is not a back end; use auto, %s", f.name, strings.Join(backendNames, ", "))
 }

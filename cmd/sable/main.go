@@ -50,6 +50,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newTools())
 	root.AddCommand(newAudit())
 	root.AddCommand(newImage())
+	root.AddCommand(newDoctor())
 	return root
 }
 

@@ -56,8 +56,11 @@ func run(m *testing.M) (int, error) {
 		os.Setenv("SABLE_GUEST", filepath.Join(dir, "sable-guest"))
 	}
 	os.Setenv("SABLE_HOME", filepath.Join(dir, "home"))
+	programs = filepath.Dir(os.Getenv("SABLE_GUEST"))
 	return m.Run(), nil
 }
+
+var programs string
 
 // CLI returns the path of the sable program, in a package that uses Main.
 func CLI() string {
@@ -65,5 +68,5 @@ func CLI() string {
 	if runtime.GOOS == "windows" {
 		name += ".exe"
 	}
-	return filepath.Join(filepath.Dir(os.Getenv("SABLE_GUEST")), name)
+	return filepath.Join(programs, name)
 }

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/doctor"
+)
+
+func newDoctor() *cobra.Command {
+	var chosen backendFlags
+	var asJSON bool
+	spec := sable.Spec{Progress: os.Stderr}
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Show which back ends work here, and prove their guards",
+		Long: `Try each back end, or the one named with --backend, and say how to fix one that
+does not work. Then prove each guard with a bounded probe against canaries and a
+loopback listener of this command's own.
+
+The exit status is 1 if a claimed guard does not hold, or if no back end works.`,
+		Args: noSuchCommand,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, names := interruptible(cmd.Context()), backendNames
+			if chosen.name != "auto" {
+				names = []string{chosen.name}
+			}
+			var reports []doctor.Report
+			for _, chosen.name = range names {
+				backend, err := chosen.resolve()
+				if err != nil {
+					return err
+				}
+				report, err := doctor.Examine(ctx, chosen.name, backend, spec)
+				if err != nil {
+					return cmp.Or(context.Cause(ctx), err)
+				}
+				reports = append(reports, report)
+			}
+			return printReports(reports, asJSON)
+		},
+	}
+	chosen.register(cmd.Flags())
+	cmd.Flags().StringVar(&spec.Image, "image", "", "the `image` to probe with; it needs python3 (default each back end's own)")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
+	return cmd
+}
+
+func printReports(reports []doctor.Report, asJSON bool) (err error) {
+	healthy := doctor.Healthy(reports)
+	if asJSON {
+		err = json.NewEncoder(os.Stdout).Encode(map[string]any{"healthy": healthy, "backends": reports})
+	} else {
+		err = doctor.Print(os.Stdout, reports)
+	}
+	if err == nil && !healthy {
+		return exitStatus(1)
+	}
+	return err
+}

@@ -1,0 +1,59 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"text/tabwriter"
+)
+
+// Healthy reports whether some back end works and no claimed guard fails.
+func Healthy(reports []Report) (healthy bool) {
+	for _, r := range reports {
+		healthy = healthy || r.Works
+		for _, g := range r.Guards {
+			if g.State == Fails {
+				return false
+			}
+		}
+	}
+	return healthy
+}
+
+// Print writes each back end's state, a table of guard against back end, and notes on what did not simply hold.
+func Print(w io.Writer, reports []Report) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	var working []Report
+	for _, r := range reports {
+		if r.Works {
+			working = append(working, r)
+			fmt.Fprintf(table, "%s\tworks: %s isolation, image %s\n", r.Backend, r.Level, r.Image)
+		} else {
+			fmt.Fprintf(table, "%s\tdoes not work: %s\n", r.Backend, r.Problem)
+		}
+	}
+	if len(working) == 0 {
+		return table.Flush()
+	}
+	fmt.Fprint(table, "\nGuard")
+	for _, r := range working {
+		fmt.Fprint(table, "\t", r.Backend)
+	}
+	notes := "\n"
+	for i, p := range probes {
+		fmt.Fprint(table, "\n", p.guard)
+		for _, r := range working {
+			g := r.Guards[i]
+			cell := map[State]string{Weakened: "by " + g.HeldBy, Fails: "FAILS"}[g.State]
+			fmt.Fprint(table, "\t", cmp.Or(cell, string(g.State)))
+			if g.Detail != "" {
+				notes += fmt.Sprintf("\n%s, %s: %s", r.Backend, g.Name, g.Detail)
+			}
+		}
+	}
+	if notes != "\n" {
+		notes += "\n"
+	}
+	fmt.Fprint(table, notes)
+	return table.Flush()
+}
