@@ -1,0 +1,282 @@
+// Package api holds the bodies of Sable's HTTP API, for the server and its
+// clients. docs/api.md describes the routes. The tags make the OpenAPI document.
+package api
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/sable/sable"
+)
+
+// Quantity is a size, a count or a time, spelled as its flag takes it: "256m",
+// "5s". In JSON it may also be a bare number: bytes, a count or seconds.
+type Quantity string
+
+// UnmarshalJSON takes a string or a number.
+func (q *Quantity) UnmarshalJSON(data []byte) error {
+	var number json.Number
+	if len(data) > 0 && data[0] != '"' && json.Unmarshal(data, &number) == nil {
+		*q = Quantity(number)
+		return nil
+	}
+	return json.Unmarshal(data, (*string)(q))
+}
+
+// CallLimits bound one call.
+type CallLimits struct {
+	Timeout Quantity `json:"timeout,omitempty" doc:"Wall time for a call, up to the template's max_timeout"`
+	CPUTime Quantity `json:"cpu_time,omitempty" doc:"CPU time for a call"`
+}
+
+// Limits narrow a template's. In an answer they are the limits in force.
+type Limits struct {
+	Memory      Quantity `json:"memory,omitempty"`
+	CPUs        Quantity `json:"cpus,omitempty"`
+	PidsLimit   Quantity `json:"pids_limit,omitempty"`
+	Ulimit      Quantity `json:"ulimit,omitempty" doc:"nofile=N"`
+	Disk        Quantity `json:"disk,omitempty"`
+	OutputLimit Quantity `json:"output_limit,omitempty"`
+	CallLimits
+	MaxTimeout  Quantity `json:"max_timeout,omitempty" doc:"The most that a call's timeout may be raised to"`
+	IdleTimeout Quantity `json:"idle_timeout,omitempty" doc:"The sandbox ends after this long with no request"`
+	Lifetime    Quantity `json:"lifetime,omitempty" doc:"The sandbox ends this long after it was made, unless it is extended"`
+}
+
+// File is written before any code runs. It has Content or ContentBase64.
+type File struct {
+	Path          string `json:"path" minLength:"1"`
+	Content       string `json:"content,omitempty"`
+	ContentBase64 []byte `json:"content_base64,omitempty"`
+}
+
+// Setup describes a new sandbox. It is the body of POST /v1/sandboxes.
+type Setup struct {
+	Template   string            `json:"template,omitempty" doc:"By default 'default', or the tenant's only template"`
+	Limits     Limits            `json:"limits,omitzero" required:"false"`
+	AllowHosts []string          `json:"allow_hosts,omitzero" required:"false" doc:"Some of the template's rules; [] means no network"`
+	Env        map[string]string `json:"env,omitempty"`
+	Files      []File            `json:"files,omitempty"`
+	Labels     map[string]string `json:"labels,omitempty" doc:"The caller's own notes"`
+	// Flags and HostEnv are refused by all but a private server.
+	Flags   []string          `json:"flags,omitempty" hidden:"true"`
+	HostEnv map[string]string `json:"host_env,omitempty" hidden:"true"`
+}
+
+// Input is a call's standard input. It has Stdin or StdinBase64.
+type Input struct {
+	Stdin       string `json:"stdin,omitempty"`
+	StdinBase64 []byte `json:"stdin_base64,omitempty"`
+}
+
+// Source is code to run.
+type Source struct {
+	Code     string         `json:"code" example:"print(2 + 2)"`
+	Language sable.Language `json:"language,omitempty" enum:"python,javascript,bash"`
+	Args     []string       `json:"args,omitempty" doc:"A script's arguments"`
+	Input
+	Workdir string   `json:"workdir,omitempty"`
+	Collect []string `json:"collect,omitempty" doc:"Globs of changed files whose content the result carries"`
+}
+
+// Run is the body of POST /v1/run.
+type Run struct {
+	Source
+	Setup
+}
+
+// Cell is the body of POST /v1/sandboxes/{id}/run.
+type Cell struct {
+	Source
+	Script      bool              `json:"script,omitempty" doc:"Run in a new process, with no state; implied by stdin or args"`
+	Interpreter string            `json:"interpreter,omitempty" maxLength:"64" doc:"Tells apart several interpreters of one language"`
+	Env         map[string]string `json:"env,omitempty"`
+	Files       []File            `json:"files,omitempty"`
+	Limits      CallLimits        `json:"limits,omitzero" required:"false"`
+}
+
+// Exec is the body of POST /v1/sandboxes/{id}/exec. It has Command or Argv.
+type Exec struct {
+	Command string   `json:"command,omitempty" doc:"A shell line" example:"ls -l"`
+	Argv    []string `json:"argv,omitempty" doc:"A program and its arguments, which no shell sees"`
+	Input
+	Workdir string            `json:"workdir,omitempty"`
+	Collect []string          `json:"collect,omitempty"`
+	Env     map[string]string `json:"env,omitempty"`
+	Files   []File            `json:"files,omitempty"`
+	Limits  CallLimits        `json:"limits,omitzero" required:"false"`
+}
+
+// Start is the body of POST /v1/sandboxes/{id}/commands.
+type Start struct {
+	Exec
+	Terminal *TerminalSize `json:"terminal,omitempty"`
+}
+
+// TerminalSize is in characters.
+type TerminalSize struct {
+	Rows uint16 `json:"rows" minimum:"1" maximum:"65535"`
+	Cols uint16 `json:"cols" minimum:"1" maximum:"65535"`
+}
+
+// Sandbox describes a sandbox that is alive.
+type Sandbox struct {
+	ID        string            `json:"id"`
+	Tenant    string            `json:"tenant"`
+	Template  string            `json:"template"`
+	CreatedAt time.Time         `json:"created_at"`
+	UsedAt    time.Time         `json:"used_at"`
+	ExpiresAt *time.Time        `json:"expires_at" doc:"The end of its lifetime; null if it has none"`
+	Limits    Limits            `json:"limits"`
+	Isolation sable.Isolation   `json:"isolation"`
+	Labels    map[string]string `json:"labels"`
+}
+
+// Sandboxes is a list, oldest first.
+type Sandboxes struct {
+	Sandboxes []Sandbox `json:"sandboxes"`
+}
+
+// Extend is the body of POST /v1/sandboxes/{id}/extend.
+type Extend struct {
+	Lifetime Quantity `json:"lifetime,omitempty" doc:"From now; by default as long as the template allows"`
+}
+
+// Command describes a background command.
+type Command struct {
+	ID        string        `json:"id"`
+	Command   string        `json:"command" doc:"The start of its command line"`
+	StartedAt time.Time     `json:"started_at"`
+	Running   bool          `json:"running"`
+	Stdout    string        `json:"stdout" doc:"The latest output; empty in a list"`
+	Stderr    string        `json:"stderr"`
+	Result    *sable.Result `json:"result,omitempty" doc:"Once it has ended; absent in a list"`
+}
+
+// Commands is a list, oldest first.
+type Commands struct {
+	Commands []Command `json:"commands"`
+}
+
+// Feed is the body of POST /v1/sandboxes/{id}/commands/{command}/stdin.
+type Feed struct {
+	Input
+	Close bool `json:"close,omitempty" doc:"Then give end-of-file"`
+}
+
+// Signal is the body of POST /v1/sandboxes/{id}/commands/{command}/signal.
+type Signal struct {
+	Signal string `json:"signal" maxLength:"16" example:"SIGTERM"`
+}
+
+// Entry is an entry of a folder.
+type Entry struct {
+	Name       string    `json:"name"`
+	Type       string    `json:"type" enum:"file,directory,link,other"`
+	Size       int64     `json:"size"`
+	Mode       string    `json:"mode" doc:"Permissions in octal"`
+	ModifiedAt time.Time `json:"modified_at"`
+	Link       string    `json:"link,omitempty"`
+}
+
+// Entries is a folder, by name.
+type Entries struct {
+	Entries []Entry `json:"entries"`
+}
+
+// Expose is the body of POST /v1/sandboxes/{id}/ports.
+type Expose struct {
+	Port int `json:"port" minimum:"1" maximum:"65535"`
+}
+
+// Port is a way in to a port of a sandbox. Whoever has the URL can use it.
+type Port struct {
+	Port  int    `json:"port"`
+	URL   string `json:"url"`
+	Token string `json:"token"`
+}
+
+// Tools holds tool definitions in the form that was asked for.
+type Tools struct {
+	Tools []json.RawMessage `json:"tools"`
+}
+
+// ToolCall is the body of POST /v1/sandboxes/{id}/tools.
+type ToolCall struct {
+	Name      string          `json:"name" example:"execute_python"`
+	Arguments json.RawMessage `json:"arguments,omitempty" doc:"An object, or a string that holds one"`
+}
+
+// ToolOutput is what to tell the model.
+type ToolOutput struct {
+	Text    string        `json:"text"`
+	Images  []Image       `json:"images"`
+	IsError bool          `json:"is_error"`
+	Result  *sable.Result `json:"result,omitempty"`
+}
+
+// Image is a PNG or a JPEG.
+type Image struct {
+	MIMEType string `json:"mime_type"`
+	Data     []byte `json:"data_base64"`
+}
+
+// Template is what a tenant may know of one.
+type Template struct {
+	Name       string   `json:"name"`
+	Backend    string   `json:"backend"`
+	Isolation  string   `json:"isolation,omitempty"`
+	Image      string   `json:"image,omitempty"`
+	Limits     Limits   `json:"limits"`
+	AllowHosts []string `json:"allow_hosts"`
+}
+
+// Templates is a list, by name.
+type Templates struct {
+	Templates []Template `json:"templates"`
+}
+
+// Record is a record of the audit log. docs/audit.md describes the bodies.
+type Record struct {
+	Seq     int64           `json:"seq"`
+	Time    time.Time       `json:"time"`
+	Kind    string          `json:"kind"`
+	Tenant  string          `json:"tenant"`
+	Sandbox string          `json:"sandbox,omitempty"`
+	Call    string          `json:"call,omitempty"`
+	Status  string          `json:"status,omitempty"`
+	Body    json.RawMessage `json:"body"`
+	Data    []byte          `json:"data_base64,omitempty"`
+}
+
+// Records is a page of the audit log, oldest first.
+type Records struct {
+	Records []Record `json:"records"`
+	Next    *int64   `json:"next" doc:"Pass it as 'after' for the next page; null on the last"`
+}
+
+// Health is the answer of GET /healthz.
+type Health struct {
+	Status string `json:"status"`
+}
+
+// Private is the one line that `sable serve --private` prints on stdout.
+type Private struct {
+	URL string `json:"url"`
+	Key string `json:"key"`
+}
+
+// The events of a stream.
+const (
+	EventStdout = "stdout" // Chunk
+	EventStderr = "stderr" // Chunk
+	EventResult = "result" // sable.Result; the last event
+	EventError  = "error"  // Problem; the last event
+)
+
+// Chunk is a piece of output. It splits no character.
+type Chunk struct {
+	Text string `json:"text"`
+	// Raw holds the true bytes if they are not valid UTF-8.
+	Raw []byte `json:"base64,omitempty"`
+}
