@@ -74,6 +74,7 @@ func build(ctx context.Context, in *jailer.Instance, path string) error {
 		return err
 	}
 	holdLimits(in)
+	config.CPUCounter = in.Group.Counters.CPU
 	if !in.Group.CPU {
 		if config.Cores, err = cores.Pick(int(math.Ceil(in.Plan.CPUs))); err != nil {
 			return err

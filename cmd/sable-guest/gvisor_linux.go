@@ -26,9 +26,11 @@ func serveGVisor() error {
 	if err != nil {
 		return err
 	}
+	counters := &guest.Cgroup{}
+	counters.OpenCounters(wire.Counters{CPU: jail.GuestCPU}) // while it may
 	runtime, err := jail.EnterGVisor()
 	if err := errors.Join(wire.NewConn(stream, wire.MaxHostFrame).Answer(nil, err), err); err != nil {
 		return err
 	}
-	return guest.Serve(stream, guest.Options{Runtime: runtime, AsUser: true})
+	return guest.Serve(stream, guest.Options{Runtime: runtime, Cgroup: counters, AsUser: true})
 }

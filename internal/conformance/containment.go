@@ -186,7 +186,9 @@ print(0 in os.getresuid(), any(sets), libc.prctl(39, 0, 0, 0, 0))
 	"guest_is_out_of_reach": func(c *check) {
 		b := c.fresh()
 		c.contains("what works on the code's own child", b.python(reach, "child").ok().Stdout, "environ\ndescriptors\nprogram\npriority\nsignal\n")
-		b.python(reach, "guest").prints("")
+		if got := b.python(reach, "guest").ok().Stdout; !c.can.OpenDescriptors || got != "descriptors\n" {
+			c.equal("what works on the guest", got, "")
+		}
 		b.python(attackGuest).prints("")
 		b.bash("kill -STOP $PPID; kill -KILL $PPID; kill -KILL 0")
 		b.exec("echo", "alive").prints("alive\n")

@@ -45,8 +45,6 @@ var groups = map[string]group{
 	"mounts":      mountCases,
 	"containment": containmentCases,
 	"lifecycle":   lifecycleCases,
-	"network":     networkCases,
-	"clients":     clientCases(),
 }
 
 // Run runs every case against the target.

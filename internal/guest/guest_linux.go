@@ -151,6 +151,9 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 	if g.runtime, err = openRuntime(g.options.Runtime, config.Runtime); err != nil {
 		return wire.Hello{}, err
 	}
+	if g.launcher.preload, err = g.mendStatx(); err != nil {
+		return wire.Hello{}, err
+	}
 	if g.tracker, err = newTracker(config, g.procs); err != nil {
 		return wire.Hello{}, err
 	}

@@ -2,9 +2,16 @@ package guest
 
 import (
 	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/statxfix"
+	"github.com/sable/sable/internal/wire"
 )
 
 // onGVisor reports whether the kernel is gVisor's. Linux lets any process set a
@@ -37,4 +44,28 @@ func (w *memoryWatch) measureGVisor(all []procInfo) (used int64, victim int) {
 func anonymousBytes() int64 {
 	kib, _ := valueOf(readSmall("/proc/meminfo"), "AnonPages:")
 	return kib << 10
+}
+
+// mendStatx returns the path of the library that package statxfix describes, if this kernel needs it.
+func (g *guest) mendStatx() (string, error) {
+	const name = "statx.so"
+	var st unix.Statx_t
+	if !onGVisor() || runtime.GOARCH != "amd64" || !errors.Is(unix.Statx(unix.AT_FDCWD, "/", unix.AT_NO_AUTOMOUNT, 0, &st), unix.EINVAL) {
+		return "", nil
+	}
+	if err := g.runtime.edit(func() error { return g.runtime.write("lib", map[string][]byte{name: statxfix.Library()}) }); err != nil {
+		return "", fmt.Errorf("storing %s in the sandbox: %w", name, err)
+	}
+	return g.config.Runtime + "/lib/" + name, nil
+}
+
+// preload adds a library to LD_PRELOAD, after the caller's.
+func preload(env []wire.Text, library string) []wire.Text {
+	const key = "LD_PRELOAD="
+	i := slices.IndexFunc(env, func(variable wire.Text) bool { return strings.HasPrefix(string(variable), key) })
+	if i < 0 {
+		return append(env, wire.Text(key+library))
+	}
+	env[i] += wire.Text(":" + library)
+	return env
 }

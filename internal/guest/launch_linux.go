@@ -28,6 +28,7 @@ type launcher struct {
 	filter  *unix.SockFprog
 	rlimits []rlimit
 	cores   *unix.CPUSet
+	preload string // a library for every command, or empty
 }
 
 func newLauncher(g *guest) (*launcher, error) {
@@ -114,6 +115,9 @@ func (l *launcher) start(call *wire.Call) (*process, error) {
 	}
 	if l.g.options.AsUser {
 		c.idMaps = idMaps()
+	}
+	if l.preload != "" {
+		call.Env = preload(call.Env, l.preload)
 	}
 	if err := c.setCommand(call); err != nil {
 		return nil, refuse(call, err)

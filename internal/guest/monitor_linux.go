@@ -146,11 +146,18 @@ func (m *monitor) end(c *call, exit *wire.Exit) {
 // cpu returns what the call has used. The cgroup's figure is exact, but is the
 // call's own only if nothing else ran.
 func (m *monitor) cpu(c *call) time.Duration {
-	if c.alone && m.cgroup.cpu != 0 {
-		return max(m.withoutGuest(m.cgroup.readCPU())-c.atStart.cpu, 0)
+	var counted time.Duration
+	if m.cgroup.cpu != 0 {
+		if counted = max(m.withoutGuest(m.cgroup.readCPU())-c.atStart.cpu, 0); c.alone && !onGVisor() {
+			return counted
+		}
 	}
 	used, _ := m.procs.usage(c.process)
-	return max(used-c.treeCPU, 0)
+	if used = max(used-c.treeCPU, 0); counted > 0 && onGVisor() {
+		// gVisor counts the time that the host kept a task waiting, and the cgroup counts gVisor.
+		return min(used, counted)
+	}
+	return used
 }
 
 func (m *monitor) notePids(c *call, all []procInfo) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
 )
 
 // The places of the gvisor back end.
@@ -28,6 +29,8 @@ const (
 	GuestProgram = guestDir + "/sable-guest"
 	// GuestRuntime is the writable view of wall.Runtime.
 	GuestRuntime = guestDir + "/runtime"
+	// GuestCPU is a view of Runsc.CPUCounter.
+	GuestCPU = guestDir + "/cpu"
 )
 
 // Runsc is the host's first frame on the gvisor back end.
@@ -40,7 +43,9 @@ type Runsc struct {
 	Program int // a descriptor of runsc
 	Args    []string
 	Spec    json.RawMessage // the OCI runtime's config.json
-	Cores   *unix.CPUSet    `json:",omitempty"`
+	// CPUCounter, if not empty, is the cgroup file that counts all of gVisor's time.
+	CPUCounter string
+	Cores      *unix.CPUSet `json:",omitempty"`
 }
 
 // Stage lays out Bundle. The rest of the host stays in runsc's sight, since it
@@ -59,6 +64,12 @@ func (r *Runsc) Stage() error {
 			return fault.Unavailablef("cannot mount a new %s: %w", m[0], err)
 		}
 	}
+	views := map[string]int{}
+	if r.CPUCounter != "" {
+		if views[GuestCPU], err = (&Source{Path: wire.Text(r.CPUCounter)}).open(readOnly); err != nil {
+			return err
+		}
+	}
 	self, err := os.Open("/proc/self/exe")
 	if err != nil {
 		return err
@@ -74,11 +85,10 @@ func (r *Runsc) Stage() error {
 		if err := t.lay(append(r.Image, Entry{Path: "/sys/.keep"})); err != nil {
 			return err
 		}
-		runtime, err := t.finish(&r.Config)
-		if err != nil {
+		if views[GuestRuntime], err = t.finish(&r.Config); err != nil {
 			return err
 		}
-		return step("adding the guest to the sandbox", t.layGuest(self, runtime))
+		return step("adding the guest to the sandbox", t.layGuest(self, views))
 	})
 }
 
@@ -99,10 +109,10 @@ func within(dir string, build func() error) error {
 }
 
 // layGuest fills guestDir, on a file system that the writable view does not lead to.
-func (t *tree) layGuest(program io.Reader, runtime int) error {
+func (t *tree) layGuest(program io.Reader, views map[string]int) error {
 	dir, err := newFS("tmpfs", writable, "mode", "0")
 	if err == nil {
-		err = unix.Mkdirat(runtime, guestDir[len(wall.Runtime)+1:], 0)
+		err = unix.Mkdirat(views[GuestRuntime], guestDir[len(wall.Runtime)+1:], 0)
 	}
 	if err == nil {
 		err = t.attach(dir, guestDir)
@@ -115,7 +125,10 @@ func (t *tree) layGuest(program io.Reader, runtime int) error {
 		return err
 	}
 	_, err = io.Copy(copied, program)
-	if err := errors.Join(err, copied.Close(), t.attach(runtime, GuestRuntime)); err != nil {
+	for at, view := range views {
+		err = errors.Join(err, t.attach(view, at))
+	}
+	if err := errors.Join(err, copied.Close()); err != nil {
 		return err
 	}
 	return unix.MountSetattr(unix.AT_FDCWD, guestDir, 0, &unix.MountAttr{Attr_set: readOnly})
