@@ -3,35 +3,16 @@
 package conformance
 
 import (
-	"archive/zip"
 	"bytes"
 	"encoding/json"
 	"os"
 	"path/filepath"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/egress/egresstest"
 )
 
 const pngMagic = "\x89PNG"
-
-// tinyWheel returns a wheel of the distribution "tiny", whose module sets answer = 42.
-func tinyWheel() []byte {
-	var wheel bytes.Buffer
-	archive := zip.NewWriter(&wheel)
-	for name, content := range map[string]string{
-		"tiny.py":                     "answer = 42\n",
-		"tiny-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n",
-		"tiny-1.0.dist-info/WHEEL":    "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-		"tiny-1.0.dist-info/RECORD":   "",
-	} {
-		f, _ := archive.Create(name) // memory does not fail
-		_, _ = f.Write([]byte(content))
-	}
-	archive.Close()
-	return wheel.Bytes()
-}
-
-const tinyWheelName = "tiny-1.0-py3-none-any.whl"
 
 func (o outcome) pngs() (count int) {
 	o.c.Helper()
@@ -59,9 +40,9 @@ var libraryCases = group{
 		c.equal("PNGs", b.cell(sable.Python, plots).pngs(), 2)
 		c.equal("PNGs in the next cell", b.cell(sable.Python, "1").gives("1").pngs(), 0)
 
-		c.must(b.WriteFile(c.Context(), tinyWheelName, tinyWheel()))
-		b.bash("python3 -m pip install --no-index ./" + tinyWheelName).ok()
-		b.cell(sable.Python, "import tiny, pandas; tiny.answer").gives("42")
+		c.must(b.WriteFile(c.Context(), egresstest.WheelName, egresstest.Wheel()))
+		b.bash("python3 -m pip install --no-index ./" + egresstest.WheelName).ok()
+		b.cell(sable.Python, "import tiny, pandas; tiny.greeting").gives("'" + egresstest.Greeting + "'")
 	},
 	"csv_in_and_chart_out": func(c *check) {
 		dir := c.folder(map[string]string{"sales.csv": "month,total\n1,5\n2,8\n"})

@@ -24,7 +24,7 @@ type Decision struct {
 
 const (
 	askForHost    = "do not retry, and work without it or ask the operator for --allow-host"
-	askForAddress = "do not retry, and work without it or ask the operator for --add-host"
+	askForAddress = "do not retry, and work without it or ask the operator to name that address in --add-host or --allow-host"
 	changeRequest = "do not retry it unchanged"
 )
 

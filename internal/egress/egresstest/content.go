@@ -48,9 +48,8 @@ func Content() *http.ServeMux {
 		_, _ = w.Write(body)
 	})
 
-	const wheelName = "tiny-1.0-py3-none-any.whl"
-	file("/simple/tiny/", "text/html", []byte(`<!DOCTYPE html><a href="/`+wheelName+`">`+wheelName+`</a>`))
-	file("/"+wheelName, "application/zip", wheel())
+	file("/simple/tiny/", "text/html", []byte(`<!DOCTYPE html><a href="/`+WheelName+`">`+WheelName+`</a>`))
+	file("/"+WheelName, "application/zip", Wheel())
 
 	file("/npm/tiny.tgz", "application/gzip", npmPackage())
 	mux.HandleFunc("/npm/tiny", func(w http.ResponseWriter, r *http.Request) {
@@ -69,9 +68,12 @@ func Content() *http.ServeMux {
 	return mux
 }
 
-// The archives are written to memory, which cannot fail.
+// WheelName is the file name of Wheel.
+const WheelName = "tiny-1.0-py3-none-any.whl"
 
-func wheel() []byte {
+// Wheel returns the Python package tiny. Like the other archives it is written
+// to memory, which cannot fail.
+func Wheel() []byte {
 	var b bytes.Buffer
 	z := zip.NewWriter(&b)
 	for name, text := range map[string]string{
