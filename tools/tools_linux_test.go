@@ -186,7 +186,7 @@ func TestHugeAndBrokenValuesAreCutOrDescribed(t *testing.T) {
 }
 
 func TestImages(t *testing.T) {
-	testneed.That(t, exec.Command("/usr/bin/python3", "-c", "import PIL").Run() == nil, "Pillow in /usr/bin/python3")
+	testneed.PythonModules(t, "PIL")
 	a := newAgent(t, sable.Spec{})
 	out := a.python("from PIL import Image\nImage.new('RGB', (4, 3)).save('a.jpg')\nfor i in range(1, 12): display(Image.new('L', (i, 2)))\nImage.new('1', (9000, 1))")
 	says(t, out, false, "(image 10: image/png, 10x2)", "at most 10", "9000x1; scale it")
