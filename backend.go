@@ -83,6 +83,7 @@ func choose(ctx context.Context, backend Backend, spec *Spec, plan wall.Plan) (*
 
 func start(ctx context.Context, b wall.Backend, spec *Spec, floor Level, plan wall.Plan) (*walled, error) {
 	can := b.Capabilities()
+	plan.Floor = string(floor)
 	if plan.Image == "" {
 		if plan.Image = wall.DefaultImage; can.HostImage {
 			plan.Image = wall.HostImage

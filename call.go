@@ -15,6 +15,7 @@ import (
 	"github.com/sable/sable/internal/capture"
 	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/mirror"
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/wire"
 )
@@ -60,6 +61,7 @@ type call struct {
 	stdout, stderr *capture.Buffer
 	reports        driver.Decoder
 	files          fileList
+	misses         []mirror.Miss
 	network        connectionList
 
 	stopped   atomic.Bool
@@ -125,6 +127,9 @@ func checkArguments(request *wire.Call) error {
 func (c *call) start(ctx context.Context) (err error) {
 	// A cancel must not drop the stream, or the process could start unwatched. It takes effect in wait.
 	ctx = context.WithoutCancel(ctx)
+	if err := c.box.refreshCopies(ctx); err != nil {
+		return err
+	}
 	if c.op, err = c.box.open(ctx, &wire.Request{Op: wire.OpCall, Call: c.request}); err != nil {
 		return err
 	}
@@ -189,6 +194,9 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 	}
 	if err == nil {
 		err = c.box.recordPartial(ctx, c.id, listed)
+	}
+	if err == nil {
+		err = c.copyBack(ctx)
 	}
 	var result *Result
 	switch {

@@ -26,9 +26,9 @@ const (
 func (s *Sandbox) trackedRoots() []string {
 	roots := []string{wall.Workspace}
 	for _, m := range s.plan.Mounts {
-		if m.Guest == wall.Workspace && !m.Writable {
+		if m.Guest == wall.Workspace && !m.Writable && !s.copied(&m) {
 			roots = roots[1:]
-		} else if m.Guest != wall.Workspace && m.Writable {
+		} else if m.Guest != wall.Workspace && (m.Writable || s.copied(&m)) {
 			roots = append(roots, m.Guest)
 		}
 	}
@@ -103,10 +103,10 @@ type fileList struct {
 func (l *fileList) add(changes []FileChange, wanted func(*FileChange) bool) {
 	for _, change := range changes {
 		rank := 2
-		if change.Flag != "" {
-			rank = 0
-		} else if wanted(&change) {
+		if wanted(&change) && change.Flag != "git" {
 			rank = 1
+		} else if change.Flag != "" {
+			rank = 0
 		}
 		if len(l.ranks[rank]) == maxFiles || len(change.Path) > maxPath || len(change.Link) > maxPath {
 			l.cut = true

@@ -116,7 +116,7 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string, err error) {
 	content := &cappedBuffer{room: MaxCodeSize}
 	if inPlace = s.mounted(file); inPlace != "" {
-		err = s.download(ctx, inPlace, content)
+		err = s.withCopies(ctx, false, func() error { return s.download(ctx, inPlace, content) })
 		inPlace = s.toGuest(inPlace)
 	} else {
 		var f *os.File

@@ -126,10 +126,10 @@ func (s *Sandbox) transfer(ctx context.Context, op, path string, move func(seen 
 	}
 	defer s.leave()
 	if s.spec.Recorder == nil {
-		return move(io.Discard)
+		return s.withCopies(ctx, op != "read", func() error { return move(io.Discard) })
 	}
 	seen := &digest{hash: sha256.New()}
-	err := move(seen)
+	err := s.withCopies(ctx, op != "read", func() error { return move(seen) })
 	t := &Transfer{Op: op, Path: absolute(path), Size: seen.size}
 	if op != "remove" && err == nil {
 		t.SHA256 = hex.EncodeToString(seen.hash.Sum(nil))
@@ -167,6 +167,9 @@ type DirEntry struct {
 // many, along with an error.
 func (s *Sandbox) ReadDir(ctx context.Context, path string) ([]DirEntry, error) {
 	if err := checkPath(path); err != nil {
+		return nil, err
+	}
+	if err := s.refreshCopies(ctx); err != nil {
 		return nil, err
 	}
 	op, err := s.open(ctx, &wire.Request{Op: wire.OpList, Path: wire.Text(s.toGuest(path))})

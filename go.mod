@@ -3,6 +3,7 @@ module github.com/sable/sable
 go 1.26.8
 
 require (
+	github.com/Microsoft/go-winio v0.6.2 // indirect
 	github.com/aymanbagabas/go-udiff v0.4.2 // indirect
 	github.com/bmatcuk/doublestar/v4 v4.10.7 // indirect
 	github.com/coreos/go-systemd/v22 v22.8.0 // indirect

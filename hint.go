@@ -62,6 +62,8 @@ func (c *call) diagnose(r *Result, stopped wire.Reason) (cause, remedy string) {
 		return "The code tried to change a read-only path", "write in the working directory or the temporary folder"
 	case says("Network is unreachable") || says("ENETUNREACH"):
 		return "The code dialled an address to which the sandbox has no route", "do not retry, and use an allowed host by its name or work without the network"
+	case len(c.misses) > 0:
+		return c.explainMisses()
 	case c.files.uncollected:
 		return "Some files were too large to collect, since " + size(maxCollected) + " is the most in all", "write smaller files, or use a workspace"
 	case hit(LimitOutput):

@@ -93,7 +93,9 @@ type FileChange struct {
 	Link   string `json:"link,omitempty"`   // a symbolic link's target
 	// Flag marks what needs care on the host: "git" for a new .git entry, whose
 	// hooks and config Git would run, and "outward_link" for a link that points
-	// out of its mount.
+	// out of its mount. Where a folder is copied rather than mounted, "conflict"
+	// means that the host changed the file too and its version was kept, and
+	// "not_copied" that the two sides differ for another reason.
 	Flag string `json:"flag,omitempty"`
 	// Content is not nil if the file was collected.
 	Content []byte `json:"content_base64,omitzero"`

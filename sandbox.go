@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/mirror"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -27,6 +28,7 @@ type Sandbox struct {
 	env     map[string]string
 	session *yamux.Session
 	outlet  *outlet
+	copies  *mirror.Mirror
 
 	lastCall atomic.Uint64
 	drivers  sync.Map // of Language: its driver is in the sandbox
@@ -72,10 +74,14 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 		return nil, errors.Join(err, w.instance.Destroy())
 	}
 	if err = s.hello(ctx); err == nil {
+		err = s.copyIn(ctx)
+	}
+	if err == nil {
 		err = s.record(ctx, &Event{Kind: EventOpened, Policy: s.Policy()})
 	}
 	if err != nil {
 		s.lose(errClosed)
+		s.copies.Close()
 		return nil, errors.Join(err, s.destroyErr)
 	}
 	go s.keepAlive()
@@ -91,6 +97,9 @@ func (s *Sandbox) hello(ctx context.Context) error {
 	}
 	for _, root := range s.trackedRoots() {
 		config.Tracked = append(config.Tracked, wire.Text(s.toGuest(root)))
+	}
+	for _, m := range s.info.Copies {
+		config.Copied = append(config.Copied, wire.Text(m.Guest))
 	}
 	var hello wire.Hello
 	if err := s.ask(ctx, &wire.Request{Op: wire.OpHello, Config: config}, &hello); err != nil {
@@ -129,19 +138,24 @@ func (s *Sandbox) shutDown() error {
 	}
 	s.mu.Unlock()
 
-	if busy || s.spec.Recorder != nil {
+	var copyErr error
+	if busy || s.spec.Recorder != nil || s.copies != nil {
 		// A failure here is the sandbox's loss, which is recorded below.
-		_ = s.finish(ctx)
+		lost := errors.Is(s.finish(ctx), ErrLost)
 		s.awaitIdle(time.Second) // for the results of the calls that were killed
+		if !lost {
+			copyErr = s.copyBack(ctx)
+		}
 	}
 	s.lose(errClosed)
+	s.copies.Close()
 	s.outlet.gateway.Close()
 	s.awaitIdle(stopGrace) // only a caller's own reader or writer can hold this up
 	event := &Event{Kind: EventClosed}
 	if !errors.Is(s.cause, errClosed) {
 		event.Err = s.cause
 	}
-	return errors.Join(s.destroyErr, s.record(ctx, event))
+	return errors.Join(copyErr, s.destroyErr, s.record(ctx, event))
 }
 
 func (s *Sandbox) awaitIdle(limit time.Duration) {

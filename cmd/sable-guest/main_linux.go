@@ -39,6 +39,8 @@ func run(args []string) error {
 			return err
 		}
 		return guest.Serve(stream, guest.Options{})
+	case "container": // started by a container runtime
+		return serveContainer()
 	case "native": // this and the next with the number of descriptors that were passed
 		return serveNative(args[1])
 	case "runsc": // on the host's kernel, around gVisor
@@ -71,6 +73,19 @@ func receive(descriptors string, config any) (*guest.Stream, *wire.Conn, error) 
 	}
 	conn := wire.NewConn(stream, wire.MaxHostFrame)
 	return stream, conn, conn.Expect(wire.KindRequest, config)
+}
+
+func serveContainer() error {
+	var survey wire.Survey
+	stream, conn, err := receive("0", &survey)
+	if err != nil {
+		return err
+	}
+	seen, err := guest.Survey(&survey)
+	if err := errors.Join(conn.Answer(seen, err), err); err != nil {
+		return err
+	}
+	return guest.Serve(stream, guest.Options{Threads: survey.Threads})
 }
 
 func serveNative(descriptors string) error {

@@ -7,25 +7,34 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/docker"
 	"github.com/sable/sable/gvisor"
 	"github.com/sable/sable/native"
 )
 
 // backendFlags choose a back end.
 type backendFlags struct {
-	name string
+	name    string
+	runtime string
 }
 
-var backendNames = []string{"native", "gvisor"}
+var backendNames = []string{"native", "gvisor", "docker"}
 
 func (f *backendFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "backend", "auto", "the `wall`: auto, "+strings.Join(backendNames, ", "))
+	flags.StringVar(&f.runtime, "runtime", "", "the `runtime` for the docker back end, such as runsc; it implies that back end")
 }
 
 func (f *backendFlags) resolve() (sable.Backend, error) {
+	containers := docker.New(docker.Options{Runtime: f.runtime})
+	if f.name == "docker" || f.name == "auto" && f.runtime != "" {
+		return containers, nil
+	} else if f.runtime != "" {
+		return sable.Backend{}, fmt.Errorf("--runtime is for the docker back end, not %s; leave one of them out", f.name)
+	}
 	switch f.name {
 	case "auto":
-		return sable.Auto(native.New(), gvisor.New()), nil
+		return sable.Auto(native.New(), gvisor.New(), containers), nil
 	case "native":
 		return native.New(), nil
 	case "gvisor":

@@ -29,6 +29,8 @@ The exit status is 1 if a claimed guard does not hold, or if no back end works.`
 			ctx, names := interruptible(cmd.Context()), backendNames
 			if chosen.name != "auto" {
 				names = []string{chosen.name}
+			} else if chosen.runtime != "" {
+				names = []string{"docker"}
 			}
 			var reports []doctor.Report
 			for _, chosen.name = range names {

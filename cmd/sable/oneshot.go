@@ -94,11 +94,16 @@ func (o *oneShot) report(result *sable.Result, stderr *lineEnd) error {
 		return nil
 	}
 	// Streamed output is never cut.
-	if wasDenied(result) || slices.ContainsFunc(result.LimitsHit, func(l sable.Limit) bool { return l != sable.LimitOutput }) {
+	if wasDenied(result) || wasMissed(result) || slices.ContainsFunc(result.LimitsHit, func(l sable.Limit) bool { return l != sable.LimitOutput }) {
 		stderr.finish()
 		say(result.Hint)
 	}
 	return nil
+}
+
+// wasMissed reports whether a change did not reach the host's folder as it was made.
+func wasMissed(result *sable.Result) bool {
+	return slices.ContainsFunc(result.Files, func(f sable.FileChange) bool { return f.Flag == "conflict" || f.Flag == "not_copied" })
 }
 
 // warnWeakened tells a person what a program finds in the result. The polling

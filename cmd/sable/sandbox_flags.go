@@ -56,7 +56,7 @@ func (f *sandboxFlags) resolve(cmd *cobra.Command) (backend sable.Backend, spec 
 	spec = f.spec
 	spec.Progress = os.Stderr
 	// An unset shell variable must not quietly turn into the default.
-	for _, name := range []string{"workspace", "python", "image", "isolation"} {
+	for _, name := range []string{"workspace", "python", "image", "isolation", "runtime"} {
 		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
 			return backend, spec, nil, fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
 		}

@@ -18,6 +18,7 @@ type diskWatch struct {
 	limit        int64
 	scratch      []int // file systems with a cap
 	inRAM        bool  // they are in memory, though the kernel names another type
+	summed       bool  // the limit is for all of them together
 	mounts       []string
 	mountSet     *snapshot.Set
 	uncapped     []string // scratch folders on the host's disk
@@ -29,6 +30,7 @@ type diskWatch struct {
 	// A call may grow the mounts by limit, since their owner may fill them too.
 	// Scratch is capped as a whole, but a call may start above the cap to clean up.
 	mountCeiling, scratchCeiling int64
+	sumCeiling                   int64
 	partial                      bool  // too much to measure, even before the call
 	room                         int64 // as last measured
 	free                         []int64
@@ -37,7 +39,7 @@ type diskWatch struct {
 }
 
 func newDiskWatch(config *wire.Config, tracked *snapshot.Set) (w *diskWatch, err error) {
-	w = &diskWatch{limit: config.Disk, inRAM: config.ScratchInMemory, mounts: plain(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
+	w = &diskWatch{limit: config.Disk, summed: config.SumScratch, inRAM: config.ScratchInMemory, mounts: plain(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
 	w.polledPrefix = slices.Concat(w.mounts, w.uncapped)
 	if len(w.uncapped) > 0 {
 		// The mounts are roots here only so that they are not counted as scratch.
@@ -63,10 +65,13 @@ func openAll(paths []string) (fds []int, err error) {
 	return fds, nil
 }
 
-func (w *diskWatch) polled() bool { return len(w.polledFDs) > 0 }
+func (w *diskWatch) polled() bool { return len(w.polledFDs) > 0 || w.summed }
 
 // full reports whether a capped file system has run out of blocks or inodes.
 func (w *diskWatch) full() bool {
+	if w.summed && w.sum() >= w.limit {
+		return true
+	}
 	return slices.ContainsFunc(w.scratch, func(fd int) bool {
 		// A disk file system refuses a write a little before it is full.
 		var fs unix.Statfs_t
@@ -78,6 +83,20 @@ func (w *diskWatch) full() bool {
 		}
 		return fs.Blocks > 0 && fs.Bavail <= slack || fs.Files > 0 && fs.Ffree == 0
 	})
+}
+
+// sum returns what all the capped file systems hold. An inode stands for a
+// block, as it does in each one's own cap.
+func (w *diskWatch) sum() int64 {
+	const block, fewest = 4096, 256
+	var bytes, inodes int64
+	for _, fd := range w.scratch {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil {
+			bytes, inodes = bytes+int64(fs.Blocks-fs.Bfree)*fs.Bsize, inodes+int64(fs.Files-fs.Ffree)
+		}
+	}
+	return max(bytes, inodes*min(block, w.limit/fewest))
 }
 
 // inMemory returns the bytes of scratch that are held in memory. gVisor counts
@@ -101,6 +120,9 @@ func (w *diskWatch) allow(files *snapshot.Tree) {
 	defer w.mu.Unlock()
 	w.mountCeiling, w.scratchCeiling, w.partial = files.Size(w.mounts)+w.limit, w.limit, files.Partial
 	w.room = w.limit
+	if w.summed { // with some slack, so that filling one file system ends in ENOSPC and not in a kill
+		w.sumCeiling = max(w.limit+w.limit/8, w.sum())
+	}
 	if w.uncappedSet != nil {
 		size := w.uncappedSet.Measure().Size(w.uncapped)
 		w.scratchCeiling = max(w.limit, size)
@@ -143,6 +165,12 @@ func (w *diskWatch) over(all []procInfo, active bool) bool {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.summed && w.sum() > w.sumCeiling {
+		return true
+	}
+	if len(w.polledFDs) == 0 {
+		return false
+	}
 	var cpu time.Duration
 	for _, info := range all {
 		cpu += info.cpu

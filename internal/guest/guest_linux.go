@@ -32,6 +32,9 @@ type Options struct {
 	// AsUser says that the guest is root, with no capability but CAP_SETFCAP. Each
 	// command then gets a user namespace in which that id is wall.UID.
 	AsUser bool
+	// Threads, if not 0, is the guest's share of a limit on processes that binds
+	// the code too. The guest takes all of it before the code can.
+	Threads int
 	// Rules are more seccomp rules for the code.
 	Rules []seccomp.Rule
 }
@@ -49,6 +52,7 @@ type guest struct {
 	launcher     *launcher
 	runtime      *runtimeDir
 	tracker      *tracker
+	copies       *copies
 	monitor      *monitor
 	interpreters interpreters
 }
@@ -130,6 +134,13 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		if err = dial(conn, wire.HalfCloser{Stream: stream}, request.Port); err == nil {
 			return
 		}
+	case wire.OpPush:
+		answer, err = receive(conn)
+		g.tracker.touch()
+	case wire.OpChanges:
+		answer = g.copies.changes(conn)
+	case wire.OpFetch:
+		err = fetch(conn, request.Entries)
 	case wire.OpFinish:
 		g.procs.killAll()
 		answer = g.tracker.finish(conn)
@@ -157,6 +168,7 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 	if g.tracker, err = newTracker(config, g.procs); err != nil {
 		return wire.Hello{}, err
 	}
+	g.copies = newCopies(config, g.tracker.set)
 	if g.monitor, err = newMonitor(g); err != nil {
 		return wire.Hello{}, err
 	}

@@ -100,7 +100,7 @@ func harden(options *Options) error {
 		}
 	}
 	if !options.Privileged {
-		makeThreads(SpareThreads)
+		makeThreads(SpareThreads, options.Threads)
 	}
 	if options.AsUser { // a new process must make its namespace before these rules bind it
 		options.Rules = append(seccomp.Sandbox(), options.Rules...)
@@ -111,21 +111,26 @@ func harden(options *Options) error {
 
 // makeThreads leaves n idle threads with the runtime. They have ids that the
 // code's filter can shield, and the guest needs no new one when the code has
-// used up a process limit that they share.
-func makeThreads(n int) {
-	var locked sync.WaitGroup
+// used up a process limit that they share. It goes on until there are total in all.
+func makeThreads(n, total int) {
 	release := make(chan struct{})
-	locked.Add(n)
-	for range n {
-		go func() {
-			runtime.LockOSThread()
-			locked.Done()
-			<-release
-			runtime.UnlockOSThread()
-		}()
+	defer close(release)
+	for n > 0 {
+		var locked sync.WaitGroup
+		locked.Add(n)
+		for range n {
+			go func() {
+				runtime.LockOSThread()
+				locked.Done()
+				<-release
+				runtime.UnlockOSThread()
+			}()
+		}
+		locked.Wait()
+		if n = 0; total > 0 { // by halves, since the runtime adds some of its own
+			n = (total - len(numbersIn("/proc/self/task")) + 1) / 2
+		}
 	}
-	locked.Wait()
-	close(release)
 }
 
 // numbersIn returns the entries of a /proc folder that are numbers.

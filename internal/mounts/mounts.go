@@ -48,6 +48,12 @@ type Identity struct {
 	UID, GID int
 }
 
+// Is reports whether info describes this file.
+func (id Identity) Is(info fs.FileInfo) bool {
+	other := IdentityOf(info)
+	return id.Dev == other.Dev && id.Ino == other.Ino
+}
+
 // Mask is an entry of a mounted folder that the code cannot change.
 type Mask struct {
 	Path string // relative to the mount, with slashes; it may be a link, which is masked itself
@@ -114,7 +120,7 @@ func check(request Request, policy Policy) (Mount, error) {
 	case m.Writable && !info.IsDir() && info.Mode()&setID != 0:
 		return m, fault.Invalidf("%q is a set-id file; mount it read-only", request.Host)
 	}
-	m.Host, m.Dir, m.ID = host, info.IsDir(), identity(info)
+	m.Host, m.Dir, m.ID = host, info.IsDir(), IdentityOf(info)
 	if what := tooBroad(host, policy.State); what != "" && !policy.Unsafe {
 		return m, fault.Invalidf("mounting %q would expose %s; mount a narrower folder, or pass --unsafe-mounts", request.Host, what)
 	}

@@ -10,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func identity(info fs.FileInfo) Identity {
+// IdentityOf identifies the file that info describes.
+func IdentityOf(info fs.FileInfo) Identity {
 	st := info.Sys().(*syscall.Stat_t)
 	return Identity{Dev: uint64(st.Dev), Ino: st.Ino, UID: int(st.Uid), GID: int(st.Gid)} //nolint:unconvert // Dev is narrower on macOS
 }

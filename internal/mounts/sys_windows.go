@@ -5,7 +5,8 @@ import (
 	"os"
 )
 
-func identity(fs.FileInfo) Identity { return Identity{} }
+// IdentityOf identifies the file that info describes.
+func IdentityOf(fs.FileInfo) Identity { return Identity{} }
 
 // list reads a folder. Windows has no set-id bits to look for.
 func list(dir *os.Root, _ bool) ([]entry, error) {

@@ -1,15 +1,17 @@
 package wall
 
 import (
+	"slices"
+
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/wire"
 )
 
 // PollMounts has the guest watch the growth of those bound mounts that are
-// writable, since no file system caps them, and says so in Weakened.
+// writable or among Copies, since no file system caps them, and says so in Weakened.
 func (i *Info) PollMounts(bound []mounts.Mount) {
 	for _, m := range bound {
-		if m.Writable {
+		if m.Writable || slices.ContainsFunc(i.Copies, func(c mounts.Mount) bool { return c.Guest == m.Guest }) {
 			i.Duties.PolledMounts = append(i.Duties.PolledMounts, wire.Text(m.Guest))
 		}
 	}

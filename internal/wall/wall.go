@@ -65,6 +65,7 @@ type Capabilities struct {
 // Plan is a checked request for a sandbox, with every default filled in.
 type Plan struct {
 	ID        string
+	Floor     string // the weakest level that will do, or empty
 	Image     string
 	Memory    int64
 	Disk      int64
@@ -106,6 +107,8 @@ type Info struct {
 	Env      []string // the image's, as KEY=VALUE
 	Weakened []Weakness
 	Duties   wire.Duties
+	// Copies are the mounts that package sable is to copy in and back. See Copy.
+	Copies []mounts.Mount
 	// Workspace and Home are where the code finds those folders.
 	Workspace, Home string
 }

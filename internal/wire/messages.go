@@ -25,20 +25,26 @@ const (
 	OpRemove Op = "remove" // OK
 	OpDial   Op = "dial"   // OK, then the connection's own bytes
 	OpFinish Op = "finish" // kills all code; Entries* OK(Listed)
+
+	// These keep copies of host folders in step.
+	OpPush    Op = "push"    // the host sends (Entries, and for a file Data* (EOF|Failure))* EOF; OK([]Refused)
+	OpChanges Op = "changes" // Entries* OK(Listed)
+	OpFetch   Op = "fetch"   // for each of the request's Entries, Data* (EOF|Failure); OK
 )
 
 // Request starts an operation.
 type Request struct {
-	Op     Op
-	Config *Config     `json:",omitempty"`
-	Call   *Call       `json:",omitempty"`
-	ID     uint64      `json:",omitempty"` // the call to stop, signal or resize
-	Reason Reason      `json:",omitempty"`
-	Signal string      `json:",omitempty"`
-	Size   *Size       `json:",omitempty"`
-	Path   Text        `json:",omitempty"`
-	Mode   fs.FileMode `json:",omitempty"`
-	Port   int         `json:",omitempty"`
+	Op      Op
+	Config  *Config     `json:",omitempty"`
+	Call    *Call       `json:",omitempty"`
+	ID      uint64      `json:",omitempty"` // the call to stop, signal or resize
+	Reason  Reason      `json:",omitempty"`
+	Signal  string      `json:",omitempty"`
+	Size    *Size       `json:",omitempty"`
+	Path    Text        `json:",omitempty"`
+	Mode    fs.FileMode `json:",omitempty"`
+	Port    int         `json:",omitempty"`
+	Entries []Entry     `json:",omitempty"`
 }
 
 // Config tells the guest what to hold and where things are.
@@ -50,6 +56,7 @@ type Config struct {
 	Pids      int
 	OpenFiles int
 	Tracked   []Text          // folders and files whose changes are reported
+	Copied    []Text          // those of Tracked that are copies of the host's
 	Relay     json.RawMessage `json:",omitempty"` // a link.Config
 
 	Duties
@@ -59,6 +66,7 @@ type Config struct {
 type Duties struct {
 	Runtime       string   // the folder for drivers and scripts
 	Scratch       []string // file systems whose filling up is the disk limit
+	SumScratch    bool     // Scratch is several file systems, which Disk caps together
 	PolledScratch []string // scratch that no file system caps
 	PolledMounts  []Text   // writable host folders
 	WatchMemory   bool     // no cgroup holds the code alone to Memory
@@ -73,6 +81,19 @@ type Duties struct {
 // Counters are the paths of cgroup files, v1 or v2. Any may be empty.
 type Counters struct {
 	OOM, Pids, CPU, Peak string
+}
+
+// Survey is the first frame for a guest that a container runtime has started.
+// The answer is a FileID for each path.
+type Survey struct {
+	Version int
+	Threads int // if not 0, the guest is to have this many before any code runs
+	Paths   []Text
+}
+
+// FileID tells one file from another.
+type FileID struct {
+	Dev, Ino uint64
 }
 
 // Hello is the guest's first answer.
@@ -160,6 +181,12 @@ type Entry struct {
 	ModTime int64  // Unix nanoseconds
 	SHA256  string `json:",omitempty"`
 	Target  Text   `json:",omitempty"` // of a symbolic link
+}
+
+// Refused is an entry of a push that the guest could not apply.
+type Refused struct {
+	Path Text
+	Why  string
 }
 
 // MaxEntries bounds the entries that one operation may send.

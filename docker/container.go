@@ -1,0 +1,159 @@
+package docker
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/engine"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+const (
+	// guestThreads is how many threads a guest makes before any code runs, where
+	// the two share a limit on processes. It then needs no more, and the code
+	// cannot have them.
+	guestThreads = 32
+	// hostTasks is how many of the host's tasks gVisor may use for each of the code's.
+	hostTasks = 16
+	// spareFiles are the guest's own descriptors.
+	spareFiles = 16 << 10
+	cpuPeriod  = 100_000 // microseconds
+)
+
+// user is who the code is on the daemon's machine.
+type user struct{ uid, gid int }
+
+// stranger is the user unless a folder's owner must be. The id lies between the
+// ranges that distributions and systemd give out, and within a rootless daemon's.
+var stranger = user{60900, 60900}
+
+// layout is a container, and what the guest must do to make a sandbox of it.
+type layout struct {
+	daemon  *daemon
+	plan    *wall.Plan
+	image   engine.Image
+	runtime string
+	level   sable.Level
+	user    user
+	kit     *kit
+
+	container engine.Container
+	info      wall.Info
+	survey    wire.Survey
+	// handOver holds, by volume, what must be the user's before the container starts.
+	handOver map[string][]archived
+}
+
+func (l *layout) weaken(guard, heldBy, detail string, bounded bool) {
+	l.info.Weakened = append(l.info.Weakened, wall.Weakness{Guard: guard, HeldBy: heldBy, Detail: detail, Bounded: bounded})
+}
+
+// confine describes all of the container but its limits, scratch space and host folders.
+func (l *layout) confine() {
+	l.info = wall.Info{
+		Level: string(l.level), Env: l.image.Config.Env, Workspace: wall.Workspace, Home: wall.Home,
+		Duties: wire.Duties{Runtime: wall.Runtime},
+	}
+	l.survey, l.handOver = wire.Survey{Version: wire.Version}, map[string][]archived{}
+	l.container = engine.Container{
+		Image: l.image.ID, Entrypoint: []string{kitDir + kitLink + "/sable-guest"}, Cmd: []string{"container"},
+		Env: guestEnv(l.image.Config.Env), User: fmt.Sprintf("%d:%d", l.user.uid, l.user.gid),
+		Hostname: wall.Hostname, WorkingDir: "/", Labels: map[string]string{labelSandbox: l.plan.ID},
+		// The guest's input ends with this one attachment, and the container with the guest.
+		AttachStdin: true, AttachStdout: true, AttachStderr: true, OpenStdin: true, StdinOnce: true,
+		HostConfig: engine.HostConfig{
+			Runtime: l.runtime, AutoRemove: true, ReadonlyRootfs: true, NetworkMode: "none", IpcMode: "private",
+			CapDrop: []string{"ALL"}, SecurityOpt: []string{"no-new-privileges"},
+			Sysctls: map[string]string{"net.ipv4.ip_unprivileged_port_start": "0"}, // for the relay
+			Tmpfs:   map[string]string{wall.Runtime: l.tmpfs(wall.RuntimeSize, wall.RuntimeSize/4096, 0o755)},
+			Mounts:  []engine.Mount{l.kit.mount(true)},
+		},
+	}
+	l.container.Healthcheck.Test = []string{"NONE"}
+	host := &l.container.HostConfig
+	host.LogConfig.Type = "none"
+	if l.daemon.API >= 41 {
+		host.CgroupnsMode = "private"
+	}
+	for _, name := range slices.Sorted(maps.Keys(l.kit.etc)) {
+		if !l.plan.Mounted("/etc/" + name) {
+			l.bind(l.kit.path+"/"+name, "/etc/"+name, false)
+		}
+	}
+}
+
+// guestEnv blanks the image's variables, which the daemon would give to the
+// runtime and the guest. They are for the code.
+func guestEnv(image []string) []string {
+	const own = "GOMAXPROCS"
+	env := []string{own + "=2"}
+	for _, variable := range image {
+		if key, _, _ := strings.Cut(variable, "="); key != own && key != "" {
+			env = append(env, key+"=")
+		}
+	}
+	return env
+}
+
+// limit sets the kernel's ceilings. Guest and code share them, so the guest
+// holds the code's own limits beneath.
+func (l *layout) limit() {
+	plan, can, host, duties := l.plan, &l.daemon.info, &l.container.HostConfig, &l.info.Duties
+	ownKernel := l.level != sable.LevelContainer
+	files := max(plan.OpenFiles, spareFiles)
+	host.Ulimits = []engine.Ulimit{{Name: "nofile", Soft: files, Hard: files}}
+
+	duties.WatchMemory = true
+	ceiling := plan.Memory + wall.GuestMemory
+	if can.MemoryLimit {
+		host.Memory = ceiling
+	}
+	switch {
+	case !can.MemoryLimit:
+		l.weaken("memory", "watchdog", "the daemon has no memory cgroup, so memory is polled and the kernel's own use is not counted", false)
+	case !can.SwapLimit:
+		l.weaken("memory", "watchdog", "memory is polled beneath a kernel limit that does not count swap, which the daemon cannot limit", false)
+	default:
+		host.MemorySwap = ceiling
+		l.weaken("memory", "watchdog", fmt.Sprintf("the code shares a cgroup with the guest, so its memory is polled beneath a kernel limit that is %d MiB higher", wall.GuestMemory>>20), true)
+	}
+
+	switch {
+	case ownKernel:
+		// The cgroup counts the runtime's threads, and its kernel has no other user of this id.
+		duties.LimitPids, duties.WatchPids = true, true
+		if can.PidsLimit {
+			host.PidsLimit = hostTasks*plan.Pids + wall.GuestPids
+		}
+		l.weaken("pids", "rlimit", "the runtime's kernel holds the limit for the user, so a refused fork may go unreported", true)
+	case can.PidsLimit:
+		host.PidsLimit, l.survey.Threads = plan.Pids+guestThreads, guestThreads
+	default:
+		duties.LimitPids, duties.WatchPids = true, true
+		l.weaken("pids", "rlimit", "the daemon has no pids cgroup, so other processes of the same user count toward the limit", true)
+	}
+
+	if can.CPUQuota {
+		host.CPUPeriod, host.CPUQuota = cpuPeriod, int64(math.Round(plan.CPUs*cpuPeriod))
+	} else {
+		duties.Cores = int(math.Ceil(plan.CPUs))
+		l.weaken("cpus", "affinity", "the daemon has no cpu cgroup, so the code is pinned to whole cores", true)
+	}
+
+	const cgroup = "/sys/fs/cgroup/"
+	switch {
+	case ownKernel || !can.MemoryLimit:
+	case can.CgroupVersion == "2":
+		duties.Counters = wire.Counters{OOM: cgroup + "memory.events", Pids: cgroup + "pids.events", CPU: cgroup + "cpu.stat", Peak: cgroup + "memory.peak"}
+	default:
+		duties.Counters = wire.Counters{
+			OOM: cgroup + "memory/memory.oom_control", Pids: cgroup + "pids/pids.events",
+			CPU: cgroup + "cpuacct/cpuacct.usage", Peak: cgroup + "memory/memory.max_usage_in_bytes",
+		}
+	}
+}

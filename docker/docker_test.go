@@ -1,0 +1,201 @@
+//go:build linux
+
+package docker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/testneed"
+)
+
+func TestTheContainerIsConfined(t *testing.T) {
+	t.Parallel()
+	box := open(t, Options{}, sable.Spec{Env: map[string]string{"TOKEN": "for the code"}, Limits: sable.Limits{Memory: 100 << 20, CPUs: 64, Pids: 10}})
+	prints(t, box, "echo $TOKEN; id -un", "for the code\nuser\n")
+	got := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.Config.User}} [{{.LogPath}}] {{with .HostConfig}}{{.LogConfig.Type}} {{.NetworkMode}} "+
+		"{{.ReadonlyRootfs}} {{.AutoRemove}} {{.CapDrop}} {{.SecurityOpt}} {{.Memory}} {{.MemorySwap}} {{.CPUQuota}} {{.PidsLimit}}{{end}}")
+	if want := "60900:60900 [] none none true true [ALL] [no-new-privileges] 373293056 373293056 6400000 42"; got != want {
+		t.Errorf("the container has %s, want %s", got, want)
+	}
+	if strings.Contains(cli(t, nil, "inspect", namePrefix+box.ID()), "TOKEN") {
+		t.Error("the caller's variable reached the daemon")
+	}
+}
+
+func TestAnImagesOwnSettingsAreOverridden(t *testing.T) {
+	t.Parallel()
+	base := cli(t, nil, "create", testImage(t), "true")
+	defer cli(t, nil, "rm", base)
+	image := cli(t, nil, "commit", "-c", `ENTRYPOINT ["false"]`, "-c", `CMD ["x"]`, "-c", "HEALTHCHECK --interval=1s CMD touch /tmp/checked",
+		"-c", "VOLUME /etc/apt /tmp /workspace/inner", "-c", "USER root", "-c", "WORKDIR /missing", "-c", "ENV GOMEMLIMIT=malformed", base)
+	t.Cleanup(func() { cli(t, nil, "rmi", image) })
+	t.Cleanup(func() { cli(t, nil, "volume", "rm", volumeName("image", image, "/etc/apt")) })
+	box := open(t, Options{}, sable.Spec{Image: image})
+	prints(t, box, "echo $GOMEMLIMIT $PWD; id -un; ls -d /etc/apt/apt.conf.d; touch /etc/apt/x 2>&1 | grep -o Read-only; touch inner/x && stat -fc %T /tmp inner",
+		"malformed /workspace\nuser\n/etc/apt/apt.conf.d\nRead-only\ntmpfs\ntmpfs\n")
+	if got := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.Config.Healthcheck.Test}}{{range .Mounts}}{{if .RW}} {{.Destination}}{{end}}{{end}}"); got != "[NONE]" {
+		t.Errorf("the health check and the writable mounts are %s", got)
+	}
+}
+
+// ownedFolder makes a folder that is not root's, so that a local daemon can bind it.
+func ownedFolder(t *testing.T, parent string, files map[string]string) string {
+	dir, err := os.MkdirTemp(parent, "sable-test-")
+	must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	for name, content := range files {
+		must(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
+		must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+	}
+	if os.Geteuid() == 0 {
+		must(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error { return os.Chown(path, 4321, 4322) }))
+	}
+	return dir
+}
+
+func copies(box *sable.Sandbox) bool {
+	return slices.ContainsFunc(box.Isolation().Weakened, func(w sable.Weakness) bool { return w.HeldBy == "copy" })
+}
+
+func TestAnOwnersFolderIsBoundWithItsMasks(t *testing.T) {
+	t.Parallel()
+	for _, runtime := range []string{"runc", "runsc"} {
+		dir := ownedFolder(t, "", map[string]string{".env": "secret", "keys/id": "secret", "lib/.git/config": "trusted", "open": "plain"})
+		box := open(t, Options{Runtime: runtime}, sable.Spec{Workspace: dir, Hide: []string{"keys"}})
+		prints(t, box, "cat .env lib/.git/config open; ls keys; echo new > lib/new", "trustedplain")
+		prints(t, box, `for line in "chmod u+w .env" "rm -f .env" "mv .env e" "touch keys/k" "mv keys k" "touch lib/.git/config" "mv lib/.git g" "mv lib l" "touch open"; do
+			$line 2>/dev/null && echo $line; done`, "touch open\n")
+		if content, err := os.ReadFile(filepath.Join(dir, "lib/new")); copies(box) || string(content) != "new\n" {
+			t.Errorf("with %s: the new file holds %q (%v), and the wall is %+v", runtime, content, err, box.Isolation())
+		}
+	}
+}
+
+func TestWhatCannotBeBoundIsCopied(t *testing.T) {
+	t.Parallel()
+	t.Run("a hidden link", func(t *testing.T) {
+		dir := ownedFolder(t, "", map[string]string{"real": "secret"})
+		must(t, os.Symlink("real", filepath.Join(dir, ".env")))
+		prints(t, open(t, Options{}, sable.Spec{Workspace: dir}), "cat .env real && echo read", "read\n")
+	})
+	t.Run("a mount point that the folder lacks", func(t *testing.T) {
+		outer, inner := ownedFolder(t, "", nil), ownedFolder(t, "", map[string]string{"f": "inner"})
+		box := open(t, Options{}, sable.Spec{Workspace: outer, Mounts: []sable.Mount{{Host: inner, Guest: "/workspace/a/b"}}})
+		prints(t, box, "cat a/b/f; touch a/new && echo ' made'", "inner made\n")
+		if found, _ := filepath.Glob(outer + "/a/*"); !slices.Equal(found, []string{outer + "/a/new"}) {
+			t.Errorf("the host has %q", found)
+		}
+	})
+	t.Run("a folder that the daemon does not see", func(t *testing.T) {
+		testImage(t)
+		if os.Geteuid() != 0 || os.Getenv("SABLE_TEST_DOCKER_NETNS") == "" {
+			t.Skip("only root can use /run, and only the rig's daemon has one of its own")
+		}
+		box := open(t, Options{}, sable.Spec{Workspace: ownedFolder(t, "/run", map[string]string{"f": "here", ".env": "x"})})
+		if prints(t, box, "cat f .env", "here"); !copies(box) {
+			t.Errorf("the wall is %+v", box.Isolation())
+		}
+	})
+}
+
+func TestSingleFilesAreCopiedToARemoteDaemon(t *testing.T) {
+	dir := ownedFolder(t, "", map[string]string{"in": "in ", "out": "old", "beside": "unseen"})
+	box := open(t, Options{Host: remote(t)}, sable.Spec{Mounts: []sable.Mount{
+		{Host: dir + "/in", Guest: "/in.txt"}, {Host: dir + "/out", Guest: "/etc/out put", Writable: true},
+	}})
+	prints(t, box, "cat /in.txt /etc/out*; echo new > '/etc/out put'", "in old")
+	must(t, os.WriteFile(dir+"/in", []byte("changed"), 0o600))
+	prints(t, box, "cat /in.txt", "changed")
+	must(t, box.Close())
+	if content, _ := os.ReadFile(dir + "/out"); string(content) != "new\n" || len(leftovers(t, box.ID())) > 0 {
+		t.Errorf("the host has %q, and the daemon %q", content, leftovers(t, box.ID()))
+	}
+}
+
+func TestTheFloorChoosesTheRuntime(t *testing.T) {
+	t.Parallel()
+	box := open(t, Options{}, sable.Spec{Isolation: sable.LevelUserKernel})
+	if runtime := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.HostConfig.Runtime}}"); runtime != "runsc" || box.Isolation().Level != sable.LevelUserKernel {
+		t.Errorf("got %s at %s", runtime, box.Isolation().Level)
+	}
+}
+
+func TestTheKernelsCeilingIsOutOfMemory(t *testing.T) {
+	t.Parallel()
+	// gVisor dies whole. With the ceiling lowered, the code gets there before the guest stops it.
+	box := open(t, Options{Runtime: "runsc"}, sable.Spec{})
+	cli(t, nil, "update", "--memory=200m", "--memory-swap=200m", namePrefix+box.ID())
+	r, err := box.RunScript(t.Context(), sable.Code{Source: "x = bytearray(b'x') * (400 << 20)"})
+	must(t, err)
+	if text, _ := json.Marshal(r); r.Status != sable.StatusOutOfMemory || !r.SandboxLost {
+		t.Errorf("got %s", text)
+	}
+}
+
+func TestTheGuestWorksWhileTheCodeHasEveryProcess(t *testing.T) {
+	t.Parallel()
+	box := open(t, Options{}, sable.Spec{Limits: sable.Limits{Pids: 8}})
+	prints(t, box, `python3 -c '
+import os, time
+def fill():
+    try:
+        while os.fork(): pass
+        time.sleep(600); os._exit(0)
+    except OSError: pass
+fill()
+print("full", flush=True)
+for _ in range(60000): fill(); time.sleep(0.01)
+' > state & until read -r line < state && [[ $line ]]; do :; done 2>/dev/null; echo $line`, "full\n")
+	var all sync.WaitGroup
+	for i := range 100 {
+		all.Go(func() {
+			name := fmt.Sprint("/tmp/", i)
+			err := box.WriteFile(t.Context(), name, make([]byte, 512<<10))
+			if _, readErr := box.ReadFile(t.Context(), name); errors.Join(err, readErr) != nil {
+				t.Error(err, readErr)
+			}
+		})
+	}
+	all.Wait()
+}
+
+func TestTheNextStartRemovesOnlyWhatDeadOwnersLeft(t *testing.T) {
+	image := testImage(t)
+	d, err := new(daemonCache).get(t.Context(), "")
+	must(t, err)
+	claims := map[string]*os.File{}
+	for _, id := range []string{"dead" + fmt.Sprint(os.Getpid()), "live" + fmt.Sprint(os.Getpid())} {
+		claim, err := d.claim(namePrefix + id)
+		must(t, err)
+		defer func() { must(t, d.release(claim, namePrefix+id, true)) }()
+		claims[id] = claim
+		cli(t, nil, "create", "--name", namePrefix+id, "--label", labelSandbox+"="+id, image, "true")
+		cli(t, nil, "volume", "create", "--label", labelSandbox+"="+id, namePrefix+id)
+	}
+	claims["dead"+fmt.Sprint(os.Getpid())].Close()
+	open(t, Options{}, sable.Spec{})
+	for id := range claims {
+		if left := leftovers(t, id); strings.HasPrefix(id, "live") != (len(left) == 2) || len(left) == 1 {
+			t.Errorf("of %s, %q are left", id, left)
+		}
+	}
+}
+
+func TestADaemonBehindSSH(t *testing.T) {
+	testImage(t)
+	// This ssh runs the remote command here, where Docker's own client carries the stream.
+	dir := t.TempDir()
+	must(t, os.WriteFile(dir+"/ssh", []byte("#!/bin/sh\nfor last; do :; done\nexec "+testneed.Program(t, "sh")+" -c \"$last\"\n"), 0o755))
+	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	prints(t, open(t, Options{Host: "ssh://someone@daemon.invalid"}, sable.Spec{Workspace: ownedFolder(t, "", map[string]string{"f": "far"})}), "cat f", "far")
+}

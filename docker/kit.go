@@ -1,0 +1,157 @@
+package docker
+
+import (
+	"archive/tar"
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/sable/sable/internal/engine"
+	"github.com/sable/sable/internal/guestbin"
+	"github.com/sable/sable/internal/wall"
+)
+
+const (
+	// kitDir is where a container has the kit's volume.
+	kitDir = "/.sable"
+	// kitLink leads to the kit's files. It is made last, so they are whole once it exists.
+	kitLink = "/v1"
+)
+
+// kit is what Sable adds to an image: the guest, the files of /etc, and an
+// empty file and folder to hide things with. Its volume is named for its
+// content, and is shared by all the sandboxes that need the same.
+type kit struct {
+	guest  *program
+	etc    map[string]string
+	volume string
+	path   string // of its files, on the daemon's machine
+}
+
+// program is a guest, kept for the life of the process so that an upgrade on
+// disk does not give a running host a guest of another version.
+type program struct {
+	content []byte
+	sum     [sha256.Size]byte
+}
+
+var programs struct {
+	sync.Mutex
+	byArch map[string]*program
+}
+
+func guestFor(arch string) (*program, error) {
+	programs.Lock()
+	defer programs.Unlock()
+	if p := programs.byArch[arch]; p != nil {
+		return p, nil
+	}
+	f, err := guestbin.Open(arch)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var content bytes.Buffer
+	if info, err := f.Stat(); err == nil {
+		content.Grow(int(info.Size()) + bytes.MinRead)
+	}
+	if _, err := content.ReadFrom(f); err != nil {
+		return nil, fmt.Errorf("reading the guest: %w", err)
+	}
+	if programs.byArch == nil {
+		programs.byArch = map[string]*program{}
+	}
+	programs.byArch[arch] = &program{content.Bytes(), sha256.Sum256(content.Bytes())}
+	return programs.byArch[arch], nil
+}
+
+// findKit returns the kit for a user. Its volume exists, but may be empty.
+func (d *daemon) findKit(ctx context.Context, as user) (k *kit, err error) {
+	k = &kit{etc: wall.EtcFiles(as.uid, as.gid)}
+	if k.guest, err = guestFor(d.arch); err != nil {
+		return nil, err
+	}
+	k.volume = volumeName("guest", k.guest.sum, k.etc)
+	k.path, err = d.Volume(ctx, k.volume, map[string]string{labelCache: "guest"})
+	k.path += kitLink
+	return k, d.failure("make a volume", err)
+}
+
+// volumeName names a shared volume for all that decides its content.
+func volumeName(kind string, content ...any) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", content))
+	return "sable-" + kind + "-" + hex.EncodeToString(sum[:16])
+}
+
+// installing keeps the sandboxes of one process from each uploading the kit.
+var installing sync.Mutex
+
+// install fills the kit's volume unless it is whole. The API reaches a volume
+// only through a container, so it makes one that never runs.
+func (d *daemon) install(ctx context.Context, k *kit, name, image string) (err error) {
+	installing.Lock()
+	defer installing.Unlock()
+	carrier := &engine.Container{Image: image, Entrypoint: []string{kitDir}, Labels: map[string]string{labelSandbox: ""}}
+	carrier.HostConfig = engine.HostConfig{NetworkMode: "none", Mounts: []engine.Mount{k.mount(false)}}
+	defer func() { err = errors.Join(d.failure("store the guest", err), d.remove(name)) }()
+	if err := d.create(ctx, name, carrier); err != nil {
+		return err
+	}
+	if whole, err := d.Has(ctx, name, kitDir+kitLink); whole || err != nil {
+		return err
+	}
+	return d.Extract(ctx, name, kitDir, k.archive())
+}
+
+func (k *kit) mount(readOnly bool) engine.Mount {
+	return engine.Mount{
+		Type: "volume", Source: k.volume, Target: kitDir, ReadOnly: readOnly,
+		VolumeOptions: &engine.VolumeOptions{NoCopy: true, Labels: map[string]string{labelCache: "guest"}},
+	}
+}
+
+// archive puts the files in a folder of their own, so that two processes that
+// install at once never write to a guest that the other has started.
+func (k *kit) archive() io.Reader {
+	dir := strings.ToLower(rand.Text())
+	entries := []archived{
+		{Header: tar.Header{Typeflag: tar.TypeDir, Name: dir + "/", Mode: 0o755}},
+		{Header: tar.Header{Typeflag: tar.TypeDir, Name: dir + "/" + emptyDir + "/", Mode: 0o555}},
+		{Header: tar.Header{Name: dir + "/" + emptyFile, Mode: 0o444}},
+		{tar.Header{Name: dir + "/sable-guest", Mode: 0o555}, k.guest.content},
+	}
+	for _, name := range slices.Sorted(maps.Keys(k.etc)) {
+		entries = append(entries, archived{tar.Header{Name: dir + "/" + name, Mode: 0o444}, []byte(k.etc[name])})
+	}
+	return archive(append(entries, archived{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: kitLink[1:], Linkname: dir, Mode: 0o777}}))
+}
+
+// The kit's covers for what is hidden.
+const emptyFile, emptyDir = "empty", "empty.d"
+
+type archived struct {
+	tar.Header
+	content []byte
+}
+
+func archive(entries []archived) io.Reader {
+	var out bytes.Buffer
+	w := tar.NewWriter(&out)
+	for _, e := range entries {
+		e.Typeflag, e.Size = cmp.Or(e.Typeflag, tar.TypeReg), int64(len(e.content))
+		_ = w.WriteHeader(&e.Header) // a buffer takes all, and the daemon refuses an archive that is not whole
+		_, _ = w.Write(e.content)
+	}
+	_ = w.Close()
+	return &out
+}

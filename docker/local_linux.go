@@ -1,0 +1,29 @@
+package docker
+
+import (
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// sharesFiles reports whether the daemon seems to see this process's files, and
+// would let a container read them. The guest's survey makes sure.
+func (d *daemon) sharesFiles() bool {
+	var own unix.Utsname
+	return d.Socket && !d.has("selinux") && unix.Uname(&own) == nil &&
+		d.info.Name == unix.ByteSliceToString(own.Nodename[:]) && d.info.KernelVersion == unix.ByteSliceToString(own.Release[:])
+}
+
+var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+
+// hasSubmounts reports whether anything may be mounted beneath dir.
+func hasSubmounts(dir string) bool {
+	table, err := os.ReadFile("/proc/self/mounts")
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Split(line, " "); len(fields) > 1 && strings.HasPrefix(mountEscapes.Replace(fields[1]), strings.TrimSuffix(dir, "/")+"/") {
+			return true
+		}
+	}
+	return err != nil
+}
