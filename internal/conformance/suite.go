@@ -45,6 +45,8 @@ var groups = map[string]group{
 	"mounts":      mountCases,
 	"containment": containmentCases,
 	"lifecycle":   lifecycleCases,
+	"network":     networkCases,
+	"clients":     clientCases(),
 }
 
 // Run runs every case against the target.
