@@ -71,6 +71,9 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 // Upload is WriteFile for a stream. The old file stays whole unless all of r
 // arrives. A perm of 0 keeps the old file's permissions, or gives 0644.
 func (s *Sandbox) Upload(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error {
+	if strings.HasSuffix(path, "/") {
+		return fault.Invalidf("%q names a folder; add the name of the file to write", path)
+	}
 	return s.transfer(ctx, "write", path, func(seen io.Writer) error { return s.upload(ctx, path, io.TeeReader(r, seen), perm) })
 }
 

@@ -40,13 +40,14 @@ from importlib.util import find_spec
 print("Python %%d.%%d.%%d" %% sys.version_info[:3])
 for name in sys.argv[1:]:
     if find_spec(name): print("module:" + name)
-' %s`
+' %s
+exit 0`
 
 func probe(ctx context.Context, box *sable.Sandbox) (*facts, error) {
 	f := &facts{policy: box.Policy(), found: map[string]string{}}
 	script := fmt.Sprintf(probeScript, strings.Join(programs, " "), strings.Join(modules, " "))
 	result, err := box.Exec(ctx, sable.Command{
-		Argv: []string{"sh", "-c", script, cmp.Or(f.policy.Python, "python3")},
+		Argv: []string{"/bin/sh", "-c", script, cmp.Or(f.policy.Python, "python3")},
 		// Python would import from the workspace, were it the working directory.
 		Options: sable.Options{Dir: "/usr", Timeout: time.Minute, CPUTime: time.Minute},
 	})

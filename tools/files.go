@@ -11,6 +11,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/wall"
 )
 
 const (
@@ -32,7 +33,7 @@ func (h *head) Write(p []byte) (int, error) {
 
 func readFile(ctx context.Context, box *sable.Sandbox, args map[string]string) (*Output, error) {
 	var file head
-	err := box.Download(ctx, args["path"], &file)
+	err := box.Download(ctx, expand(args["path"]), &file)
 	length := fmt.Sprintf("%d bytes", len(file.data))
 	if errors.Is(err, errEnough) {
 		length = "more than " + size(maxImageBytes)
@@ -86,14 +87,14 @@ func fileText(data []byte) (text string, rest bool) {
 }
 
 func writeFile(ctx context.Context, box *sable.Sandbox, args map[string]string) (*Output, error) {
-	if err := box.WriteFile(ctx, args["path"], []byte(args["content"])); err != nil {
+	if err := box.WriteFile(ctx, expand(args["path"]), []byte(args["content"])); err != nil {
 		return nil, err
 	}
 	return &Output{Text: fmt.Sprintf("Wrote %d bytes to %s.", len(args["content"]), inert.Line(args["path"], 500))}, nil
 }
 
 func listFiles(ctx context.Context, box *sable.Sandbox, args map[string]string) (*Output, error) {
-	entries, err := box.ReadDir(ctx, cmp.Or(args["path"], "."))
+	entries, err := box.ReadDir(ctx, expand(cmp.Or(args["path"], ".")))
 	if err != nil && (len(entries) == 0 || !errors.Is(err, sable.ErrInvalid)) { // a huge folder is listed in part
 		return nil, withRemedy(err)
 	}
@@ -113,6 +114,14 @@ func listFiles(ctx context.Context, box *sable.Sandbox, args map[string]string) 
 		text += fmt.Sprintf("\n[... at least %d more entries are cut; search them with find in run_command ...]", len(entries)-maxListed)
 	}
 	return &Output{Text: cmp.Or(text, "(the folder is empty)")}, nil
+}
+
+// expand reads ~ as a shell does, where a literal reading would leave a folder named ~.
+func expand(path string) string {
+	if path == "~" || strings.HasPrefix(path, "~/") {
+		return wall.Home + path[1:]
+	}
+	return path
 }
 
 func withRemedy(err error) error {

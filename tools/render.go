@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -52,11 +53,7 @@ func render(r *sable.Result) *Output {
 	}
 
 	if e := r.Error; e != nil {
-		text := e.Traceback
-		if !strings.Contains(text, e.Name) {
-			text = strings.TrimSpace(text + "\n" + e.Name + ": " + e.Value)
-		}
-		add("[error]\n", fit(text, maxTraceback, 0))
+		add("[error]\n", fit(cmp.Or(e.Traceback, e.Name+": "+e.Value), maxTraceback, 0))
 	}
 	if out.IsError && (r.Error == nil || r.Status != sable.StatusError) {
 		add("[status] ", strings.TrimSuffix(fmt.Sprintf("%s, exit code %d, %s", r.Status, r.ExitCode, r.Signal), ", "))
@@ -76,11 +73,21 @@ func render(r *sable.Result) *Output {
 func fit(text string, limit int, total int64) string {
 	const mark = 50
 	for keep := limit; ; keep /= 2 { // spelling out control characters makes text longer
-		shown := inert.Text(strings.ReplaceAll(capture.Shorten(text, keep, total), "\r\n", "\n"))
+		shown := inert.Text(settle(capture.Shorten(text, keep, total)))
 		if len(shown) <= limit+mark {
 			return shown
 		}
 	}
+}
+
+// settle keeps the last state of each line that is redrawn, as a progress bar is.
+func settle(text string) string {
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		line = strings.TrimRight(line, "\r")
+		lines[i] = line[strings.LastIndexByte(line, '\r')+1:]
+	}
+	return strings.Join(lines, "\n")
 }
 
 // show attaches a displayed value's image, if it has one, and returns its text.
@@ -93,12 +100,15 @@ func (o *Output) show(d sable.Display) string {
 		}
 	}
 	formats := slices.Sorted(maps.Keys(d.Data))
-	var plain string
+	var markdown, plain string
+	if json.Unmarshal(d.Data["text/markdown"], &markdown) == nil && markdown != "" {
+		return markdown
+	}
 	// An object that has only a rich form has Python's default repr as its plain one.
 	if json.Unmarshal(d.Data["text/plain"], &plain) == nil && (len(formats) == 1 || !strings.HasPrefix(plain, "<") || !strings.Contains(plain, " object")) {
 		return plain
 	}
-	for _, mime := range []string{"text/markdown", "text/latex", "application/json", "text/html"} {
+	for _, mime := range []string{"text/latex", "application/json", "text/html"} {
 		if raw, ok := d.Data[mime]; ok {
 			text := string(raw)
 			_ = json.Unmarshal(raw, &text) // any other JSON stands as it is

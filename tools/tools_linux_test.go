@@ -114,6 +114,8 @@ func TestToolsShareOneSandbox(t *testing.T) {
 	is(t, a.shell("echo hi >o; ln -s o l; echo warned >&2"), "[stderr]\nwarned\n[files]\ncreated /workspace/l\ncreated /workspace/o (3 bytes)")
 	is(t, a.call("list_files"), "d/\nl -> o\no (3 bytes)")
 	is(t, a.call("read_file", "path", "/workspace/d/n.txt"), "20\r\n")
+	a.call("write_file", "path", "~/note", "content", "at home")
+	is(t, a.shell(`cat ~/note; printf '\r\n10%%\r100%%\r\n'`), "at home\n100%")
 	says(t, a.shell("echo out; exit 3"), true, "out\n[status] error, exit code 3")
 	says(t, a.python("print('step 1'); 1/0"), true, "step 1\n[error]", "ZeroDivisionError")
 
@@ -156,6 +158,7 @@ func TestBadCallsMakeNoSandboxAndLoseNone(t *testing.T) {
 	says(t, a.call("read_file", "path", "a\x00b"), true, "NUL")
 	says(t, a.call("read_file", "path", "."), true, "list_files")
 	says(t, a.call("write_file", "path", "/usr/x", "content", ""), true, "/usr/x")
+	says(t, a.call("write_file", "path", "folder/", "content", ""), true, "names a folder")
 	is(t, a.python("x"), "1")
 }
 

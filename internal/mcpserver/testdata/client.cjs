@@ -4,11 +4,16 @@ const { Client } = require("@modelcontextprotocol/client");
 const { StdioClientTransport } = require("@modelcontextprotocol/client/stdio");
 
 async function main(mode, command) {
-  const client = new Client({ name: "test", version: "1" }, { versionNegotiation: { mode } });
-  await client.connect(new StdioClientTransport({ command, args: ["mcp", "--timeout", "10m"], env: process.env }));
+  let client;
+  async function connect(timeout) {
+    await client?.close();
+    client = new Client({ name: "test", version: "1" }, { versionNegotiation: { mode } });
+    await client.connect(new StdioClientTransport({ command, args: ["mcp", "--timeout", timeout], env: process.env }));
+  }
   const call = (name, input, options) => client.callTool({ name, arguments: input }, { timeout: 300_000, ...options });
   const python = (code, options) => call("execute_python", { code }, options);
   try {
+    await connect("10m");
     assert.equal((await client.listTools()).tools.length, 7);
 
     await call("write_file", { path: "sales.csv", content: "month,units\n1,12\n2,30\n" });
@@ -35,6 +40,14 @@ async function main(mode, command) {
     for (const [name, input] of [["execute_python", { code: "1/0" }], ["execute_python", {}], ["nope", {}]]) {
       assert.ok((await call(name, input)).isError, name);
     }
+
+    // The server's own time limit ends an endless loop too.
+    await connect("2s");
+    while ((await python("x = 42")).structuredContent.status === "timeout"); // a loaded machine starts Python slowly
+    result = await python("while True: pass");
+    assert.ok(result.isError);
+    assert.equal(result.structuredContent.status, "timeout");
+    assert.equal((await python("x")).content[0].text, "42");
     console.log("done");
   } finally {
     await client.close();

@@ -52,9 +52,11 @@ async def main(mode, command):
 
     # The server's own time limit ends an endless loop too.
     async with connect("2s") as client:
-        result = await client.call_tool("execute_python", {"code": "x = 42\nwhile True: pass"})
+        while (await python("x = 42")).structured_content["status"] == "timeout":
+            pass  # a loaded machine starts Python slowly
+        result = await python("while True: pass")
         assert result.is_error and result.structured_content["status"] == "timeout", result
-        result = await client.call_tool("execute_python", {"code": "x"})
+        result = await python("x")
         assert result.content[0].text == "42", result
     print("done")
 
