@@ -2,7 +2,6 @@ package native
 
 import (
 	"context"
-	"math"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/jail"
@@ -28,24 +27,6 @@ func build(ctx context.Context, in *jailer.Instance) error {
 	if err := in.Launch(ctx, "native", in.Namespaces(wall.UID, jail.Capabilities)); err != nil {
 		return err
 	}
-	if len(join) > 0 || in.Group.Dir != "" {
-		config.Cgroup = &jail.Cgroup{Join: join, Dir: in.Group.Dir, Counters: in.Group.Counters}
-	}
-	holdTheRest(in)
+	config.Cgroup = in.HoldLimits(join, true)
 	return in.SetUp(ctx, config)
-}
-
-// holdTheRest has the guest hold the limits that no cgroup does.
-func holdTheRest(in *jailer.Instance) {
-	duties, why := &in.Facts.Duties, in.Group.Why
-	if duties.WatchMemory = !in.Group.Memory; duties.WatchMemory {
-		in.Weaken("memory", "watchdog", why+", so memory is polled and the kernel's own use is not counted", false)
-	}
-	if duties.LimitPids, duties.WatchPids = !in.Group.Pids, !in.Group.Pids; duties.LimitPids {
-		in.Weaken("pids", "rlimit", why+", so a refused fork may go unreported", true)
-	}
-	if !in.Group.CPU {
-		duties.Cores = int(math.Ceil(in.Plan.CPUs))
-		in.Weaken("cpus", "affinity", why+", so the code is pinned to whole cores", true)
-	}
 }

@@ -47,6 +47,10 @@ func run(args []string) error {
 		return superviseRunsc(args[1])
 	case "gvisor": // on gVisor's kernel
 		return serveGVisor()
+	case "process": // confines itself, then executes the next
+		return enterProcess()
+	case "confined":
+		return serveConfined(args[1])
 	case "sweep": // on the host, with the folder of leases
 		lease.Janitor(args[1])
 		return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/sable/sable/docker"
 	"github.com/sable/sable/gvisor"
 	"github.com/sable/sable/native"
+	"github.com/sable/sable/process"
 )
 
 // backendFlags choose a back end.
@@ -39,6 +40,8 @@ func (f *backendFlags) resolve() (sable.Backend, error) {
 		return native.New(), nil
 	case "gvisor":
 		return gvisor.New(), nil
+	case "process":
+		return process.New(), nil
 	}
 	return sable.Backend{}, fmt.Errorf("%q is not a back end; use auto, %s", f.name, strings.Join(backendNames, ", "))
 }

@@ -31,6 +31,24 @@ print(n, "ready")
 time.sleep(float(os.environ.get("STAY", "0.2")))
 `
 
+// untilRefused stays at 16 processes until one more is refused, then frees some.
+const untilRefused = `
+import os, time
+def fork(stay):
+    if (pid := os.fork()) == 0:
+        time.sleep(stay)
+        os._exit(0)
+    return pid
+def allowed():
+    time.sleep(0.05)
+    try: return os.waitpid(fork(0), 0)
+    except BlockingIOError: return False
+sleepers = [fork(900) for _ in range(15)]
+if not all(allowed() for _ in range(2000)): print("refused at 16")
+for pid in sleepers: os.kill(pid, 9); os.waitpid(pid, 0)
+if any(allowed() for _ in range(2000)): print("allowed again")
+`
+
 var limitCases = group{
 	"memory": func(c *check) {
 		b := c.limited(sable.Limits{Memory: 256 << 20})
@@ -52,7 +70,12 @@ var limitCases = group{
 		c.limited(sable.Limits{Memory: 64 << 20}).python("import mmap; print(len(mmap.mmap(-1, 4 << 30, mmap.MAP_PRIVATE, 0)) >> 30)").prints("4\n")
 	},
 	"pids": func(c *check) {
-		r := c.limited(sable.Limits{Pids: 16}).python(forkHog).ok().hit(sable.LimitPids)
+		b := c.limited(sable.Limits{Pids: 16})
+		if c.can.LooseForks && b.weakened("pids") {
+			b.python(untilRefused).prints("refused at 16\nallowed again\n").hit(sable.LimitPids)
+			return
+		}
+		r := b.python(forkHog).ok().hit(sable.LimitPids)
 		if n, _ := strconv.Atoi(strings.Fields(r.Stdout)[0]); n < 12 || n > 16 {
 			c.Errorf("%d forks under a limit of 16", n)
 		}

@@ -89,8 +89,10 @@ func (g *guest) started(c *call, p *process, input *process) (done func()) {
 				return
 			case !open:
 			case kind == wire.KindData:
-				_, err := input.stdin.Write(data)
-				open = err == nil
+				if data = g.takeInterrupts(input, data); len(data) > 0 { // gVisor would block on none
+					_, err := input.stdin.Write(data)
+					open = err == nil
+				}
 			default:
 				input.endInput()
 			}

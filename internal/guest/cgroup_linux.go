@@ -27,6 +27,9 @@ func (c *Cgroup) OpenCounters(paths wire.Counters) {
 	c.oom, c.pids, c.cpu, c.peak = open(paths.OOM), open(paths.Pids), open(paths.CPU), open(paths.Peak)
 }
 
+// Descriptors returns each field that holds one, or 0, so that they can be kept across an exec.
+func (c *Cgroup) Descriptors() []*int { return []*int{&c.Into, &c.oom, &c.pids, &c.cpu, &c.peak} }
+
 // counts is a reading of the kernel's counters.
 type counts struct {
 	oomKills, refusedForks, peak int64

@@ -35,6 +35,11 @@ type Options struct {
 	// Threads, if not 0, is the guest's share of a limit on processes that binds
 	// the code too. The guest takes all of it before the code can.
 	Threads int
+	// Confine, if not nil, binds the main thread, and so the code, but not the
+	// guest's other threads. It must keep the code from signalling those.
+	Confine func() error
+	// Sealed says that a signal to every process reaches only the code.
+	Sealed bool
 	// Rules are more seccomp rules for the code.
 	Rules []seccomp.Rule
 }
@@ -64,7 +69,12 @@ func Serve(stream io.ReadWriteCloser, options Options) error {
 	if err := harden(&options); err != nil {
 		return err
 	}
-	g := &guest{options: options, onMain: make(chan func()), procs: newProcs()}
+	if options.Confine != nil {
+		if err := options.Confine(); err != nil {
+			return err
+		}
+	}
+	g := &guest{options: options, onMain: make(chan func()), procs: newProcs(options.Sealed)}
 	var err error
 	if g.session, err = wire.GuestSession(stream, &g.heard); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"runtime"
@@ -19,6 +20,12 @@ import (
 var onGVisor = sync.OnceValue(func() bool {
 	var limit unix.Rlimit
 	return unix.Getrlimit(unix.RLIMIT_MSGQUEUE, &limit) == nil && errors.Is(unix.Setrlimit(unix.RLIMIT_MSGQUEUE, &limit), unix.EPERM)
+})
+
+// onOldGVisor reports whether it is a release from before March 2023, such as Debian 12's.
+var onOldGVisor = sync.OnceValue(func() bool {
+	var st unix.Statx_t
+	return onGVisor() && errors.Is(unix.Statx(unix.AT_FDCWD, "/", unix.AT_NO_AUTOMOUNT, 0, &st), unix.EINVAL)
 })
 
 // measureGVisor is measure for a kernel whose figures for a process count
@@ -49,8 +56,7 @@ func anonymousBytes() int64 {
 // mendStatx returns the path of the library that package statxfix describes, if this kernel needs it.
 func (g *guest) mendStatx() (string, error) {
 	const name = "statx.so"
-	var st unix.Statx_t
-	if !onGVisor() || runtime.GOARCH != "amd64" || !errors.Is(unix.Statx(unix.AT_FDCWD, "/", unix.AT_NO_AUTOMOUNT, 0, &st), unix.EINVAL) {
+	if !onOldGVisor() || runtime.GOARCH != "amd64" {
 		return "", nil
 	}
 	if err := g.runtime.edit(func() error { return g.runtime.write("lib", map[string][]byte{name: statxfix.Library()}) }); err != nil {
@@ -68,4 +74,36 @@ func preload(env []wire.Text, library string) []wire.Text {
 	}
 	env[i] += wire.Text(":" + library)
 	return env
+}
+
+// takeInterrupts turns Ctrl-C into SIGINT, which an old gVisor's terminals do
+// not, and returns what was typed after it.
+func (g *guest) takeInterrupts(p *process, typed []byte) []byte {
+	if !p.terminal || !onOldGVisor() {
+		return typed
+	}
+	var modes *unix.Termios
+	if raw, err := p.stdin.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { modes, _ = unix.IoctlGetTermios(int(fd), unix.TCGETS) })
+	}
+	if modes == nil || modes.Lflag&unix.ISIG == 0 {
+		return typed
+	}
+	last := bytes.LastIndexByte(typed, modes.Cc[unix.VINTR])
+	if last < 0 {
+		return typed
+	}
+	// Only a member of the session may ask which group is in the foreground. A shell
+	// at its prompt edits the line itself; otherwise it waits for its newest job.
+	group := p.pid
+	if modes.Lflag&unix.ICANON != 0 {
+		for _, info := range tagged(g.procs.list(), p.tag) {
+			if session, _ := unix.Getsid(info.pid); session == p.pid && !info.zombie {
+				its, _ := unix.Getpgid(info.pid)
+				group = max(group, its)
+			}
+		}
+	}
+	_ = unix.Kill(-group, unix.SIGINT)
+	return typed[last+1:]
 }

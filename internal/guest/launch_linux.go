@@ -49,7 +49,16 @@ func newLauncher(g *guest) (*launcher, error) {
 	if len(threads) == 0 {
 		return nil, errors.New("/proc is not mounted in the sandbox")
 	}
+	if g.options.Confine != nil && g.procs.self != 1 {
+		threads = []int{g.procs.self} // the code's own ids may lie between the others
+	}
 	rules := append(seccomp.Code(uint32(slices.Min(threads)), uint32(slices.Max(threads)), uint32(tagResource())), g.options.Rules...)
+	if onOldGVisor() { // one to a terminal would never return, and Python makes them
+		rules = append(rules, seccomp.SkipEmptyWrites()...)
+	}
+	if g.config.GatePids {
+		rules = append(rules, seccomp.FixLimit(unix.RLIMIT_NPROC)...)
+	}
 	if g.config.Cores > 0 {
 		var err error
 		if l.cores, err = cores.Pick(g.config.Cores); err != nil {
@@ -122,6 +131,14 @@ func (l *launcher) start(call *wire.Call) (*process, error) {
 	if err := c.setCommand(call); err != nil {
 		return nil, refuse(call, err)
 	}
+	if l.g.config.GatePids {
+		most, err := l.g.monitor.gate.admit()
+		if err != nil {
+			return nil, refuse(call, err)
+		}
+		c.rlimits = append(c.rlimits, fixed(unix.RLIMIT_NPROC, most))
+	}
+
 	p := &process{exited: make(chan struct{})}
 	if l.g.config.LimitPids {
 		// The kernel counts the guest's threads too, since they have the same uid.

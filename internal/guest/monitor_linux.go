@@ -22,6 +22,7 @@ type monitor struct {
 	shared bool // the cgroup counts the guest too
 	disk   *diskWatch
 	memory *memoryWatch // nil if a cgroup holds the limit
+	gate   *forkGate    // nil if the kernel holds the limit
 	wake   chan struct{}
 
 	mu    sync.Mutex // before procs.mu
@@ -56,6 +57,9 @@ func newMonitor(g *guest) (*monitor, error) {
 		if onGVisor() {
 			m.memory.guest = anonymousBytes()
 		}
+	}
+	if g.config.GatePids {
+		m.gate = &forkGate{limit: g.config.Pids, procs: g.procs}
 	}
 	go m.run()
 	return m, nil
@@ -161,10 +165,7 @@ func (m *monitor) cpu(c *call) time.Duration {
 }
 
 func (m *monitor) notePids(c *call, all []procInfo) {
-	threads := 0
-	for _, info := range all {
-		threads += info.threads
-	}
+	threads := threadsOf(all)
 	if c.process != nil && c.process.hasExited() {
 		threads++ // it counted until a moment ago
 	}
@@ -192,7 +193,7 @@ func (m *monitor) poll() time.Duration {
 	m.mu.Lock()
 	active := len(m.calls) > 0
 	m.mu.Unlock()
-	if !active && (m.memory == nil && !m.disk.polled() || m.procs.none()) {
+	if !active && (m.memory == nil && m.gate == nil && !m.disk.polled() || m.procs.none()) {
 		return 0
 	}
 	wait := pollEvery
@@ -203,6 +204,9 @@ func (m *monitor) poll() time.Duration {
 	var used int64
 	if m.memory != nil || m.config.WatchPids || m.disk.polled() {
 		all = m.procs.list()
+	}
+	if m.gate != nil {
+		m.gate.adjust(all)
 	}
 	if m.memory != nil {
 		var safe time.Duration

@@ -29,6 +29,7 @@ func tagResource() int {
 // procs is the code's processes: it starts, lists, reaps and kills them.
 type procs struct {
 	self    int
+	sealed  bool          // kill(-1) reaches the code, and only that
 	started chan struct{} // wakes the reaper when it had no children
 
 	mu      sync.Mutex // held while forking and reaping, so neither misses the other
@@ -38,8 +39,8 @@ type procs struct {
 	nextTag uint64
 }
 
-func newProcs() *procs {
-	ps := &procs{self: os.Getpid(), started: make(chan struct{}, 1), byPID: map[int]*process{}, byTag: map[uint64]*process{}}
+func newProcs(sealed bool) *procs {
+	ps := &procs{self: os.Getpid(), sealed: sealed || os.Getpid() == 1, started: make(chan struct{}, 1), byPID: map[int]*process{}, byTag: map[uint64]*process{}}
 	go ps.reap()
 	return ps
 }
@@ -240,7 +241,7 @@ func (ps *procs) killTree(p *process, spare []procInfo) {
 		victims := slices.DeleteFunc(tagged(all, p.tag), func(info procInfo) bool {
 			return info.zombie || slices.ContainsFunc(spare, func(s procInfo) bool { return s.pid == info.pid })
 		})
-		if ps.self == 1 && len(ps.byTag) == 1 && len(spare) == 0 && len(tagged(all, p.tag)) == len(all) {
+		if ps.sealed && len(ps.byTag) == 1 && len(spare) == 0 && len(tagged(all, p.tag)) == len(all) {
 			_ = unix.Kill(-1, unix.SIGKILL) // nothing else is running, and this cannot be outrun
 		}
 		for _, victim := range victims {
@@ -257,7 +258,7 @@ func (ps *procs) killTree(p *process, spare []procInfo) {
 // killAll kills all the code, and returns when it is gone.
 func (ps *procs) killAll() {
 	for start := time.Now(); !ps.none() && time.Since(start) < 5*time.Second; time.Sleep(200 * time.Microsecond) {
-		if ps.self == 1 {
+		if ps.sealed {
 			_ = unix.Kill(-1, unix.SIGKILL)
 			continue
 		}

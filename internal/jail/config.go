@@ -1,4 +1,4 @@
-// Package jail builds the walls of the native and gvisor back ends. It runs in sable-guest, in
+// Package jail builds the walls that are made of mounts and namespaces. It runs in sable-guest, in
 // fresh namespaces and before any code, and ends by giving up its privileges.
 package jail
 

@@ -108,29 +108,34 @@ func pivot(root int) error {
 
 // build returns a detached, writable mount of wall.Runtime.
 func (t *tree) build(config *Config) (runtime int, err error) {
-	if err := t.layCovers(); err != nil {
-		return 0, err
-	}
-	if err := t.attach(t.proc, "/proc"); err != nil {
-		return 0, err
-	}
-	if err := setSysctls(); err != nil {
-		return 0, err
-	}
-	if err := t.mask("/proc", procMasks); err != nil {
-		return 0, err
-	}
-	if err := t.lay(slices.Concat(config.Image, t.fixed)); err != nil {
-		return 0, err
-	}
-	terminals, err := newFS("devpts", device, "ptmxmode", "666", "mode", "620", "max", "64")
-	if err == nil {
-		err = t.attach(terminals, "/dev/pts")
-	}
-	if err != nil {
+	if err := t.laySystem(config, setSysctls); err != nil {
 		return 0, err
 	}
 	return t.finish(config)
+}
+
+// laySystem lays down /proc, the image and /dev. tune runs while /proc/sys can be written.
+func (t *tree) laySystem(config *Config, tune func() error) error {
+	if err := t.layCovers(); err != nil {
+		return err
+	}
+	if err := t.attach(t.proc, "/proc"); err != nil {
+		return err
+	}
+	if err := tune(); err != nil {
+		return err
+	}
+	if err := t.mask("/proc", procMasks); err != nil {
+		return err
+	}
+	if err := t.lay(slices.Concat(config.Image, t.fixed)); err != nil {
+		return err
+	}
+	terminals, err := newFS("devpts", device, "ptmxmode", "666", "mode", "620", "max", "64")
+	if err != nil {
+		return err
+	}
+	return t.attach(terminals, "/dev/pts")
 }
 
 // layCovers makes what masks are made of, in a folder that a procfs will hide.

@@ -22,7 +22,12 @@ func (in *Instance) DescribeFiles(ctx context.Context, config *jail.Config) erro
 	if err := in.describeScratch(ctx, &config.Scratch); err != nil {
 		return err
 	}
-	all := in.Plan.Mounts
+	in.Facts.PollMounts(in.Plan.Mounts)
+	return in.DescribeMounts(config, in.Plan.Mounts)
+}
+
+// DescribeMounts adds the given mounts to config, with those of the plan's Python.
+func (in *Instance) DescribeMounts(config *jail.Config, all []mounts.Mount) error {
 	if python := in.Plan.Python; python != nil {
 		all = slices.Concat(all, python.Mounts)
 		for _, link := range slices.Sorted(maps.Keys(python.Links)) {
@@ -43,7 +48,6 @@ func (in *Instance) DescribeFiles(ctx context.Context, config *jail.Config) erro
 		config.Mounts = append(config.Mounts, e)
 	}
 	slices.SortStableFunc(config.Mounts, func(a, b jail.Entry) int { return cmp.Compare(a.Path, b.Path) })
-	in.Facts.PollMounts(in.Plan.Mounts)
 	return nil
 }
 

@@ -19,7 +19,7 @@ var ownDirs = []string{"proc", "sys", "dev", "tmp", "workspace", "sable"}
 
 func (in *Instance) describeImage(ctx context.Context, config *jail.Config) (err error) {
 	if in.Plan.Image == wall.HostImage {
-		config.Image = hostImage()
+		config.Image = HostImage()
 	} else if config.Image, err = in.storedImage(ctx); err != nil {
 		return err
 	}
@@ -29,7 +29,8 @@ func (in *Instance) describeImage(ctx context.Context, config *jail.Config) (err
 	return nil
 }
 
-func hostImage() (entries []jail.Entry) {
+// HostImage lists the entries of the host image.
+func HostImage() (entries []jail.Entry) {
 	for _, e := range hostimage.Entries() {
 		entry := jail.Entry{Path: wire.Text(e.Path), Link: wire.Text(e.Link)}
 		if e.Source != "" {

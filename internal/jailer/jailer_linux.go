@@ -33,6 +33,8 @@ const (
 	namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 	// setUpPatience bounds the guest's building of the wall.
 	setUpPatience = time.Minute
+	// sweepPatience bounds its killing of the code.
+	sweepPatience = 10 * time.Second
 )
 
 // Instance is one sandbox.
@@ -177,10 +179,16 @@ func (in *Instance) Postmortem() wall.Postmortem {
 }
 
 // kill ends the guest. The kernel ends every other process of its namespace
-// before it can be reaped, and the mounts go with them.
+// before it can be reaped, and the mounts go with them. A guest with no such
+// namespace must kill the code itself, and does when its stream ends.
 func (in *Instance) kill() {
 	if in.cmd != nil && in.cmd.Process != nil && in.cmd.ProcessState == nil {
-		_ = in.cmd.Process.Kill()
+		grace := time.Duration(0)
+		if in.cmd.SysProcAttr.Cloneflags&unix.CLONE_NEWPID == 0 {
+			grace = sweepPatience
+			in.stream.Close()
+		}
+		defer time.AfterFunc(grace, func() { _ = in.cmd.Process.Kill() }).Stop()
 		_ = in.cmd.Wait() // it reports the kill
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -184,6 +185,15 @@ func remove(path string, how func(string) error) error {
 func removeCgroup(path string) error {
 	if err := unix.Rmdir(path); !errors.Is(err, unix.EBUSY) {
 		return err
+	}
+	// Outside a process namespace, the code outlives a guest that was killed.
+	if filepath.Base(path) == "code" {
+		members, _ := os.ReadFile(filepath.Join(path, "cgroup.procs"))
+		for member := range strings.FieldsSeq(string(members)) {
+			if pid, _ := strconv.Atoi(member); pid > 0 {
+				_ = unix.Kill(pid, unix.SIGKILL)
+			}
+		}
 	}
 	entries, _ := os.ReadDir(path)
 	for _, entry := range entries {

@@ -24,8 +24,14 @@ func Folder(l *lease.Lease, id string, uid, gid int) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	return FolderIn(parent, l, id, uid, gid)
+}
+
+// FolderIn is Folder for a user who cannot enter SABLE_HOME.
+func FolderIn(parent string, l *lease.Lease, id string, uid, gid int) (string, error) {
 	dir := filepath.Join(parent, lease.Prefix+id)
-	if err = l.AddFolder(dir); err == nil {
+	err := l.AddFolder(dir)
+	if err == nil {
 		err = errors.Join(os.Mkdir(dir, 0o700), os.Chown(dir, uid, gid))
 	}
 	if err != nil {

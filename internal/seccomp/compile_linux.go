@@ -18,11 +18,15 @@ type Rule struct {
 	When  []Cond
 }
 
+// Ask, as a rule's Errno, leaves the answer to the holder of Supervise's descriptor.
+const Ask unix.Errno = 1 << 16
+
 // Cond tests one 32-bit word of an argument. The kernel ignores the upper half
 // of an int argument, so a filter must too.
 type Cond struct {
 	offset    uint32
 	bits      uint32 // if not 0, the test is for any of these
+	none      bool   // or for none of them
 	low, high uint32
 }
 
@@ -43,6 +47,11 @@ func Is(arg int, v uint32) Cond { return Between(arg, v, v) }
 
 // AnyBit holds if the argument has one of the bits.
 func AnyBit(arg int, bits uint32) Cond { return Cond{offset: offsetArgs + 8*uint32(arg), bits: bits} }
+
+// NoBit holds if the argument has none of the bits.
+func NoBit(arg int, bits uint32) Cond {
+	return Cond{offset: offsetArgs + 8*uint32(arg), bits: bits, none: true}
+}
 
 // NotZero holds if the argument is not 0.
 func NotZero(arg int) Cond { return AnyBit(arg, ^uint32(0)) }
@@ -78,7 +87,12 @@ func Compile(rules []Rule) []unix.SockFilter {
 	answer := func(action uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: action}
 	}
-	fail := func(errno unix.Errno) unix.SockFilter { return answer(unix.SECCOMP_RET_ERRNO | uint32(errno)) }
+	fail := func(errno unix.Errno) unix.SockFilter {
+		if errno == Ask {
+			return answer(unix.SECCOMP_RET_USER_NOTIF)
+		}
+		return answer(unix.SECCOMP_RET_ERRNO | uint32(errno))
+	}
 
 	program := []unix.SockFilter{
 		load(offsetArch), jump(unix.BPF_JEQ, auditArch, 1, 0), fail(unix.ENOSYS),
@@ -89,6 +103,9 @@ func Compile(rules []Rule) []unix.SockFilter {
 		body := []unix.SockFilter{fail(rule.Errno)}
 		for _, c := range rule.When {
 			test := []unix.SockFilter{load(c.offset), jump(unix.BPF_JSET, c.bits, 0, len(body))}
+			if c.none {
+				test[1] = jump(unix.BPF_JSET, c.bits, len(body), 0)
+			}
 			if c.bits == 0 {
 				test = append(test[:1], jump(unix.BPF_JGE, c.low, 0, len(body)+1), jump(unix.BPF_JGT, c.high, len(body), 0))
 			}

@@ -60,12 +60,6 @@ func Sandbox() []Rule {
 func Code(first, last, tag uint32) []Rule {
 	const ioprioUser = 3
 	guest := func(arg int) []Cond { return []Cond{Between(arg, first, last)} }
-	// prlimit sets a limit only if its third argument is not nil.
-	setsLimit := func(c Cond) []Rule {
-		return slices.Concat(
-			DenyWhen([]Cond{c, NotZero(2)}, unix.SYS_PRLIMIT64),
-			DenyWhen([]Cond{c, NotZero(2).upper()}, unix.SYS_PRLIMIT64))
-	}
 	return slices.Concat(
 		// A filter cannot read the flags that clone3 takes.
 		[]Rule{{Call: unix.SYS_CLONE3, Errno: unix.ENOSYS}},
@@ -76,7 +70,23 @@ func Code(first, last, tag uint32) []Rule {
 		DenyWhen([]Cond{Is(0, unix.PRIO_USER)}, unix.SYS_SETPRIORITY),
 		DenyWhen([]Cond{Is(0, ioprioUser)}, unix.SYS_IOPRIO_SET),
 		setsLimit(NotZero(0)),
-		setsLimit(Is(1, tag)),
-		DenyWhen([]Cond{Is(0, tag)}, unix.SYS_SETRLIMIT),
+		FixLimit(tag),
 	)
+}
+
+// FixLimit denies every change to an rlimit.
+func FixLimit(resource uint32) []Rule {
+	return append(setsLimit(Is(1, resource)), DenyWhen([]Cond{Is(0, resource)}, unix.SYS_SETRLIMIT)...)
+}
+
+// setsLimit denies prlimit when c holds. It sets a limit only if its third argument is not nil.
+func setsLimit(c Cond) []Rule {
+	return slices.Concat(
+		DenyWhen([]Cond{c, NotZero(2)}, unix.SYS_PRLIMIT64),
+		DenyWhen([]Cond{c, NotZero(2).upper()}, unix.SYS_PRLIMIT64))
+}
+
+// SkipEmptyWrites has a write of no bytes succeed without reaching the kernel.
+func SkipEmptyWrites() []Rule {
+	return []Rule{{Call: unix.SYS_WRITE, When: []Cond{Is(2, 0), Is(2, 0).upper()}}}
 }

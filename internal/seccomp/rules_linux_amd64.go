@@ -8,6 +8,9 @@ import (
 
 const auditArch = unix.AUDIT_ARCH_X86_64
 
+// OldOpen lists the calls whose second argument is open's flags.
+var OldOpen = []uint32{unix.SYS_OPEN}
+
 func archRules() []Rule {
 	return slices.Concat(
 		Deny(unix.SYS_IOPL, unix.SYS_IOPERM, unix.SYS_USELIB, unix.SYS_USTAT, unix.SYS_SYSFS, unix.SYS__SYSCTL),

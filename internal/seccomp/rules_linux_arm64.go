@@ -4,4 +4,7 @@ import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_AARCH64
 
+// OldOpen lists the calls whose second argument is open's flags.
+var OldOpen []uint32
+
 func archRules() []Rule { return nil }

@@ -57,9 +57,12 @@ type Capabilities struct {
 	// Network is for egress and dialling ports. The sandbox has only loopback,
 	// which is up, the guest may bind low ports, and resolv.conf is EtcFiles'.
 	Network bool
-	// OpenDescriptors admits that the code may open the guest's files and pipes
-	// through /proc, as releases of gVisor before December 2025 let it.
+	// OpenDescriptors admits that the code may open the guest's files, pipes and
+	// (empty) environment through /proc, as releases of gVisor before December 2025 let it.
 	OpenDescriptors bool
+	// LooseForks admits that, with neither a cgroup nor a user id of its own, a
+	// burst of forks may pass the limit before they are refused.
+	LooseForks bool
 }
 
 // Plan is a checked request for a sandbox, with every default filled in.

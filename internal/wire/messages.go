@@ -71,6 +71,7 @@ type Duties struct {
 	PolledMounts  []Text   // writable host folders
 	WatchMemory   bool     // no cgroup holds the code alone to Memory
 	LimitPids     bool     // hold Pids with RLIMIT_NPROC, which needs a uid or user namespace of the sandbox's own
+	GatePids      bool     // else, refuse forks while a poll finds Pids reached
 	WatchPids     bool     // no counter records a refused fork
 	Cores         int      // if not 0, pin the code to this many cores
 	// ScratchInMemory says that Scratch is a tmpfs of the host's, seen through another kernel.

@@ -1,0 +1,90 @@
+package confine
+
+import (
+	"math"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/seccomp"
+)
+
+type conds = []seccomp.Cond
+
+const (
+	ioprioGroup = 2
+	fioSetOwn   = 0x8901
+)
+
+func answer(errno unix.Errno, when conds, calls ...uint32) []seccomp.Rule {
+	rules := seccomp.DenyWhen(when, calls...)
+	for i := range rules {
+		rules[i].Errno = errno
+	}
+	return rules
+}
+
+// Rules deny the code what namespaces would hide, and Landlock does not.
+func (c *Config) Rules() []seccomp.Rule {
+	// Only a pair of stream or packet sockets has no way to name another peer.
+	// SOCK_RAW, which a Unix socket takes for SOCK_DGRAM, has this bit too.
+	const datagram = unix.SOCK_DGRAM
+	rules := slices.Concat(
+		seccomp.Deny(unix.SYS_SOCKET, unix.SYS_CONNECT, unix.SYS_BIND),
+		seccomp.DenyWhen(conds{seccomp.AnyBit(1, datagram)}, unix.SYS_SOCKETPAIR))
+	if c.ABI < abiTruncate {
+		truncates := func(flags int) conds {
+			return conds{seccomp.AnyBit(flags, unix.O_TRUNC), seccomp.NoBit(flags, unix.O_ACCMODE)}
+		}
+		// The fourth access mode opens for neither reading nor writing.
+		neither := func(flags int) conds {
+			return conds{seccomp.AnyBit(flags, unix.O_WRONLY), seccomp.AnyBit(flags, unix.O_RDWR)}
+		}
+		rules = slices.Concat(rules, seccomp.Deny(unix.SYS_TRUNCATE),
+			seccomp.DenyWhen(truncates(2), unix.SYS_OPENAT), seccomp.DenyWhen(truncates(1), seccomp.OldOpen...),
+			seccomp.DenyWhen(neither(2), unix.SYS_OPENAT), seccomp.DenyWhen(neither(1), seccomp.OldOpen...))
+	}
+	if c.Root != nil {
+		return rules
+	}
+	return slices.Concat(rules,
+		// The user's other programs share these objects. A watch would tell the names in any folder.
+		seccomp.Deny(unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP,
+			unix.SYS_SEMCTL, unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
+			unix.SYS_INOTIFY_ADD_WATCH),
+		// Ways to signal or slow a process that name no single id.
+		answer(unix.ENOSYS, nil, unix.SYS_PIDFD_SEND_SIGNAL),
+		seccomp.DenyWhen(conds{seccomp.Is(0, math.MaxUint32)}, unix.SYS_KILL),
+		seccomp.DenyWhen(conds{seccomp.Is(0, uint32(-os.Getpid()))}, unix.SYS_KILL),
+		seccomp.DenyWhen(conds{seccomp.Is(1, unix.F_SETOWN)}, unix.SYS_FCNTL),
+		seccomp.DenyWhen(conds{seccomp.Is(1, unix.F_SETOWN_EX)}, unix.SYS_FCNTL),
+		seccomp.DenyWhen(conds{seccomp.Between(1, fioSetOwn, unix.SIOCSPGRP)}, unix.SYS_IOCTL),
+		seccomp.DenyWhen(conds{seccomp.Is(0, unix.PRIO_PGRP), seccomp.NotZero(1)}, unix.SYS_SETPRIORITY),
+		seccomp.DenyWhen(conds{seccomp.Is(0, ioprioGroup), seccomp.NotZero(1)}, unix.SYS_IOPRIO_SET))
+}
+
+// askRules have the guest judge each call that acts on another process by its id.
+func askRules(abi int, guest uint32) []seccomp.Rule {
+	rules := slices.Concat(
+		answer(seccomp.Ask, conds{seccomp.NotZero(0)},
+			unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_SETAFFINITY),
+		answer(seccomp.Ask, conds{seccomp.NotZero(1)}, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET))
+	if abi >= abiScopes {
+		return rules
+	}
+	// The guest's main thread has this filter too, and Go's runtime signals its own
+	// threads while all goroutines are stopped. The code's other filter denies that id.
+	signals := []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO}
+	return slices.Concat(rules,
+		answer(seccomp.Ask, conds{seccomp.Between(0, 1, guest-1)}, signals...),
+		answer(seccomp.Ask, conds{seccomp.Between(0, guest+1, math.MaxUint32)}, signals...))
+}
+
+// targetArgument says which argument of a call in askRules is the process.
+func targetArgument(call uint32) int {
+	if call == unix.SYS_SETPRIORITY || call == unix.SYS_IOPRIO_SET {
+		return 1
+	}
+	return 0
+}
