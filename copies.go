@@ -30,9 +30,16 @@ func (s *Sandbox) copied(m *mounts.Mount) bool {
 }
 
 func (s *Sandbox) copyIn(ctx context.Context) (err error) {
-	config := mirror.Config{Copies: s.info.Copies, Covered: []string{wall.Home}, Hide: s.spec.Hide, Growth: s.spec.Limits.Disk}
+	config := mirror.Config{Covered: []string{s.info.Home}, Growth: s.spec.Limits.Disk}
+	for _, glob := range s.spec.Hide {
+		config.Hide = append(config.Hide, rebase(glob, wall.Workspace, s.info.Workspace))
+	}
+	for _, m := range s.info.Copies {
+		m.Guest = s.toGuest(m.Guest)
+		config.Copies = append(config.Copies, m)
+	}
 	for _, m := range s.plan.Mounts {
-		config.Covered = append(config.Covered, m.Guest)
+		config.Covered = append(config.Covered, s.toGuest(m.Guest))
 	}
 	s.copies, err = mirror.Open(ctx, copyLink{s}, config)
 	return err
@@ -40,6 +47,15 @@ func (s *Sandbox) copyIn(ctx context.Context) (err error) {
 
 func (s *Sandbox) refreshCopies(ctx context.Context) error {
 	return s.copies.Refresh(context.WithoutCancel(ctx))
+}
+
+// misses takes the mirror's, with the paths that callers know.
+func (s *Sandbox) misses() []mirror.Miss {
+	misses := s.copies.Misses()
+	for i := range misses {
+		misses[i].Path = s.fromGuest(misses[i].Path)
+	}
+	return misses
 }
 
 // withCopies runs a file call on fresh copies. One that writes fails if its change does not reach the host.
@@ -58,7 +74,7 @@ func (s *Sandbox) copyBack(ctx context.Context) error {
 	if err := s.copies.Collect(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
-	misses := s.copies.Misses()
+	misses := s.misses()
 	if len(misses) == 0 {
 		return nil
 	}
@@ -73,7 +89,7 @@ func (c *call) copyBack(ctx context.Context) error {
 	if err := c.box.copies.Collect(context.WithoutCancel(ctx)); err != nil {
 		return err
 	}
-	if c.misses = c.box.copies.Misses(); len(c.misses) == 0 {
+	if c.misses = c.box.misses(); len(c.misses) == 0 {
 		return nil
 	}
 	var plain []FileChange

@@ -99,7 +99,7 @@ func (s *Sandbox) hello(ctx context.Context) error {
 		config.Tracked = append(config.Tracked, wire.Text(s.toGuest(root)))
 	}
 	for _, m := range s.info.Copies {
-		config.Copied = append(config.Copied, wire.Text(m.Guest))
+		config.Copied = append(config.Copied, wire.Text(s.toGuest(m.Guest)))
 	}
 	var hello wire.Hello
 	if err := s.ask(ctx, &wire.Request{Op: wire.OpHello, Config: config}, &hello); err != nil {

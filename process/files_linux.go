@@ -19,7 +19,8 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
-// describeFiles decides what the code may use. Everything has its host's path.
+// describeFiles decides what the code may use. Everything has its host's path,
+// but a workspace that only mounts could show as it must be is copied instead.
 func (l *layout) describeFiles() error {
 	dir, err := l.makeScratch()
 	if err != nil {
@@ -31,17 +32,22 @@ func (l *layout) describeFiles() error {
 	if !l.Plan.Mounted(wall.Workspace) {
 		facts.Duties.PolledScratch = append(facts.Duties.PolledScratch, facts.Workspace)
 	}
-	var shown, writable []mounts.Mount
+	l.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
+	var shown, polled []mounts.Mount
 	for _, m := range l.Plan.Mounts {
+		if m.Guest == wall.Workspace && l.noChroot != "" && m.Dir && (l.User.Own || l.checkUnmounted(&m, l.Plan.Mounts) != nil) {
+			facts.Copy([]mounts.Mount{m})
+			m.Guest, m.Writable = facts.Workspace, true
+			polled = append(polled, m)
+			continue
+		}
 		if m.Guest == wall.Workspace {
 			facts.Workspace = m.Host
 		}
 		m.Guest = m.Host
-		shown = append(shown, m)
+		shown, polled = append(shown, m), append(polled, m)
 	}
-	writable = shown
-	l.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
-	facts.PollMounts(writable)
+	facts.PollMounts(polled)
 
 	l.grantSystem()
 	for _, name := range []string{"workspace", "home", "tmp"} {

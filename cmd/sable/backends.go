@@ -19,7 +19,7 @@ type backendFlags struct {
 	runtime string
 }
 
-var backendNames = []string{"native", "gvisor", "docker"}
+var backendNames = []string{"native", "gvisor", "docker", "process"}
 
 func (f *backendFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "backend", "auto", "the `wall`: auto, "+strings.Join(backendNames, ", "))
