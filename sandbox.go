@@ -124,6 +124,19 @@ func (s *Sandbox) Isolation() Isolation {
 // Limits returns the sandbox's limits, with the defaults filled in.
 func (s *Sandbox) Limits() Limits { return s.spec.Limits }
 
+// Done is closed once the sandbox has ended, whether it was closed or lost.
+func (s *Sandbox) Done() <-chan struct{} { return s.ended }
+
+// Err is nil until Done is closed, and then says why. It matches [ErrLost].
+func (s *Sandbox) Err() error {
+	select {
+	case <-s.ended:
+		return s.cause
+	default:
+		return nil
+	}
+}
+
 // Close kills all the code and returns when nothing of the sandbox is left. It
 // may be called again, and must be called even after the sandbox was lost.
 func (s *Sandbox) Close() error { return s.close() }
@@ -181,10 +194,8 @@ func (s *Sandbox) finish(ctx context.Context) error {
 
 // enter counts an operation in, so that Close waits for its records.
 func (s *Sandbox) enter() error {
-	select {
-	case <-s.ended:
-		return s.cause
-	default:
+	if err := s.Err(); err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -48,6 +48,8 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newExec())
 	root.AddCommand(newMCP())
 	root.AddCommand(newTools())
+	root.AddCommand(newServe())
+	root.AddCommand(newKey())
 	root.AddCommand(newAudit())
 	root.AddCommand(newImage())
 	root.AddCommand(newDoctor())

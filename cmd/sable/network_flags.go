@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -17,17 +16,6 @@ func registerNetwork(flags *pflag.FlagSet, network *sable.Network) {
 		"`NAME@HOST[,header=HEADER]`: the code sees a placeholder in $NAME, which becomes this shell's $NAME in Authorization or HEADER on HTTPS requests to HOST")
 	flags.Var(countValue(&network.MaxConnections), "max-connections", "network connections open at once (default 128)")
 	flags.Var(value[int64]{&network.MaxTraffic, "size", parseTraffic}, "max-traffic", "network bytes sent and received, or unlimited (default 10g)")
-}
-
-func parseTraffic(text string) (int64, error) {
-	if text == "unlimited" {
-		return -1, nil
-	}
-	size, err := parseSize(text)
-	if err != nil {
-		return 0, fmt.Errorf("%w, or unlimited", err)
-	}
-	return size, nil
 }
 
 func wasDenied(result *sable.Result) bool {

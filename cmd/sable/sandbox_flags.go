@@ -3,12 +3,12 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/config"
 )
 
 // sandboxFlags are the flags of every command that makes a sandbox.
@@ -16,6 +16,7 @@ type sandboxFlags struct {
 	spec    sable.Spec
 	backend backendFlags
 	audit   auditFlags
+	templateFlags
 	volumes []string
 	env     []string
 }
@@ -49,6 +50,7 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 	flags.BoolVar(&spec.Strict, "strict", false, "refuse to start when nothing beyond the code's reach bounds a resource")
 	flags.StringArrayVar(&spec.AcceptWeakened, "accept-weakened", nil, "with --strict, start even so if this `guard` is weakened")
 	f.audit.register(flags)
+	f.templateFlags.register(flags)
 }
 
 // resolve turns the flags into what the library takes. Call done after the last sandbox is closed.
@@ -56,38 +58,26 @@ func (f *sandboxFlags) resolve(cmd *cobra.Command) (backend sable.Backend, spec 
 	spec = f.spec
 	spec.Progress = os.Stderr
 	// An unset shell variable must not quietly turn into the default.
-	for _, name := range []string{"workspace", "python", "image", "isolation", "runtime"} {
+	for _, name := range []string{"workspace", "python", "image", "isolation", "runtime", "config", "template"} {
 		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
 			return backend, spec, nil, fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
 		}
 	}
 	for _, volume := range f.volumes {
-		mount, err := parseVolume(volume)
+		mount, err := config.ParseVolume(volume)
 		if err != nil {
-			return backend, spec, nil, err
+			return backend, spec, nil, fmt.Errorf("-v %w", err)
 		}
 		spec.Mounts = append(spec.Mounts, mount)
 	}
 	if spec.Env, err = parseEnv(f.env); err != nil {
 		return backend, spec, nil, err
 	}
-	if backend, err = f.backend.resolve(); err != nil {
+	if backend, err = f.applyTemplate(cmd.Flags(), f.backend, &spec); err != nil {
 		return backend, spec, nil, err
 	}
 	done, err = f.audit.attach(&spec)
 	return backend, spec, done, err
-}
-
-func parseVolume(text string) (sable.Mount, error) {
-	drive := filepath.VolumeName(text) // C: on Windows
-	parts := strings.Split(text[len(drive):], ":")
-	if len(parts) == 2 {
-		parts = append(parts, "ro")
-	}
-	if len(parts) != 3 || parts[2] != "ro" && parts[2] != "rw" {
-		return sable.Mount{}, fmt.Errorf("-v %q is not a mount; write HOST:GUEST, HOST:GUEST:ro or HOST:GUEST:rw", text)
-	}
-	return sable.Mount{Host: drive + parts[0], Guest: parts[1], Writable: parts[2] == "rw"}, nil
 }
 
 func parseEnv(list []string) (map[string]string, error) {

@@ -41,6 +41,7 @@ type Limits struct {
 	MaxTimeout  Quantity `json:"max_timeout,omitempty" doc:"The most that a call's timeout may be raised to"`
 	IdleTimeout Quantity `json:"idle_timeout,omitempty" doc:"The sandbox ends after this long with no request"`
 	Lifetime    Quantity `json:"lifetime,omitempty" doc:"The sandbox ends this long after it was made, unless it is extended"`
+	MaxLifetime Quantity `json:"max_lifetime,omitempty" doc:"No extension reaches further than this from its creation"`
 }
 
 // File is written before any code runs. It has Content or ContentBase64.

@@ -1,0 +1,121 @@
+package server
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/sable/sable/internal/api"
+)
+
+// Deadlines are set around each read and write, and not on the whole request,
+// so that only the client's own delays count. They are cleared afterwards, since
+// HTTP/2 enforces one even while nothing is waiting.
+
+const (
+	// minRate is the least that a body must average, in bytes a second.
+	minRate = 4 << 10
+	// writeChunk is how much of an answer a client must take before it counts as stalled.
+	writeChunk = 64 << 10
+	// writePatience is in units of Options.Patience. Buffers hide a slow reader's progress for a while.
+	writePatience = 6
+)
+
+// watch bounds how long r's client may stall, in sending and in receiving.
+func (s *Server) watch(w http.ResponseWriter, r *http.Request) *response {
+	out := &response{ResponseWriter: w, control: http.NewResponseController(w), patience: s.Patience}
+	if r.ContentLength != 0 {
+		out.body = &requestBody{ReadCloser: r.Body, control: out.control, patience: s.Patience, credit: s.Patience}
+		r.Body = out.body
+	}
+	return out
+}
+
+type requestBody struct {
+	io.ReadCloser
+	control  *http.ResponseController
+	patience time.Duration
+	credit   time.Duration // how long the next read may wait
+	err      error
+	over     atomic.Bool // err is set
+}
+
+func (b *requestBody) Read(p []byte) (int, error) {
+	if b.err != nil {
+		return 0, b.err
+	}
+	begun := time.Now()
+	_ = b.control.SetReadDeadline(begun.Add(b.credit))
+	n, err := b.ReadCloser.Read(p)
+	b.credit = min(b.patience, b.credit-time.Since(begun)+time.Duration(n)*time.Second/minRate)
+	switch {
+	case err == nil || errors.Is(err, io.EOF):
+		_ = b.control.SetReadDeadline(time.Time{})
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = api.TooSlow.Errorf("the body stalled for %s, or came at under %d KiB a second; send it again", b.patience, minRate>>10)
+	default:
+		err = api.InvalidRequest.Errorf("the body was cut short (%v); send it again", err)
+	}
+	b.err = err
+	b.over.Store(err != nil)
+	return n, err
+}
+
+// response remembers its status, and takes only the first.
+type response struct {
+	http.ResponseWriter
+	control  *http.ResponseController
+	body     *requestBody
+	patience time.Duration
+	status   int
+}
+
+func (w *response) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+
+func (w *response) WriteHeader(status int) {
+	if w.status != 0 {
+		return
+	}
+	if status >= http.StatusOK {
+		w.status = status
+		// net/http reads the rest of a body before it answers, and would wait for ever.
+		if w.body != nil && !w.body.over.Load() {
+			_ = w.control.SetReadDeadline(time.Now().Add(w.patience / 10))
+		}
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *response) arm() { _ = w.control.SetWriteDeadline(time.Now().Add(writePatience * w.patience)) }
+
+func (w *response) disarm() { _ = w.control.SetWriteDeadline(time.Time{}) }
+
+func (w *response) Write(p []byte) (total int, err error) {
+	w.WriteHeader(http.StatusOK)
+	defer w.disarm()
+	for total < len(p) && err == nil {
+		var n int
+		w.arm()
+		n, err = w.ResponseWriter.Write(p[total:min(total+writeChunk, len(p))])
+		total += n
+	}
+	return total, err
+}
+
+func (w *response) FlushError() error {
+	w.WriteHeader(http.StatusOK)
+	w.arm()
+	defer w.disarm()
+	return w.control.Flush()
+}
+
+func (w *response) Flush() { _ = w.FlushError() }
+
+// finish bounds the last write, which net/http makes after the handler has returned.
+func (w *response) finish() {
+	w.WriteHeader(http.StatusOK)
+	w.arm()
+}

@@ -1,0 +1,140 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sable/sable/internal/amount"
+	"github.com/sable/sable/internal/api"
+)
+
+const (
+	defaultMachineSandboxes = 1024
+	defaultQueueTimeout     = 2 * time.Second
+	// overcommit is the default ratio of memory limits to memory. Most
+	// sandboxes use a small part of their limit.
+	overcommit = 4
+)
+
+// machineMemory is 0, for no bound, where sandboxes do not run on this kernel.
+func machineMemory() int64 {
+	var kib int64
+	info, _ := os.ReadFile("/proc/meminfo")
+	_, _ = fmt.Sscanf(string(info), "MemTotal: %d", &kib)
+	return kib >> 10 << 20
+}
+
+// account is what a tenant or the machine holds. A maximum of 0 is no bound.
+type account struct {
+	count, maxCount   int
+	memory, maxMemory int64
+}
+
+func (a *account) full() bool { return a.maxCount != 0 && a.count >= a.maxCount }
+
+func (a *account) fits(memory int64) bool {
+	return !a.full() && (a.maxMemory == 0 || a.memory+memory <= a.maxMemory)
+}
+
+// admission decides who gets the next sandbox. A tenant's requests keep their
+// order; between tenants, the one that holds the fewest goes first. The queue is
+// bounded by each tenant's quota of requests in progress.
+type admission struct {
+	patience time.Duration
+	stats    *stats
+
+	mu      sync.Mutex
+	machine account
+	queue   []*waiter
+}
+
+type waiter struct {
+	tenant   *tenant
+	memory   int64
+	admitted chan struct{}
+}
+
+// admit reserves a sandbox with that much memory until leave.
+func (a *admission) admit(ctx context.Context, t *tenant, memory int64) (leave func(), err error) {
+	for _, most := range []int64{t.account.maxMemory, a.machine.maxMemory} {
+		if most != 0 && memory > most {
+			return nil, api.ExceedsTemplate.Errorf("a sandbox of %s can never fit in the %s that you may use; lower limits.memory, or ask the operator to raise max_memory",
+				amount.FormatSize(memory), amount.FormatSize(most))
+		}
+	}
+	w := &waiter{t, memory, make(chan struct{})}
+	a.mu.Lock()
+	a.queue = append(a.queue, w)
+	a.dispatch()
+	a.mu.Unlock()
+
+	a.stats.queued.Add(1, t.name)
+	defer a.stats.queued.Add(-1, t.name)
+	select {
+	case <-w.admitted:
+	case <-time.After(a.patience):
+	case <-ctx.Done():
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if i := slices.Index(a.queue, w); i >= 0 {
+		a.queue = slices.Delete(a.queue, i, i+1)
+		if err = ctx.Err(); err == nil {
+			err = a.refusal(w)
+		}
+		a.dispatch()
+		return nil, err
+	}
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.charge(w, -1)
+		a.dispatch()
+	}, nil
+}
+
+func (a *admission) charge(w *waiter, n int) {
+	for _, account := range []*account{&a.machine, &w.tenant.account} {
+		account.count += n
+		account.memory += int64(n) * w.memory
+	}
+	a.stats.sandboxes.Add(float64(n), w.tenant.name)
+	a.stats.memory.Add(float64(n)*float64(w.memory), w.tenant.name)
+}
+
+// dispatch admits all that can be. If the machine has no room for the one whose
+// turn it is, no other passes it, or small requests could starve a large one.
+func (a *admission) dispatch() {
+	for len(a.queue) > 0 {
+		best, seen := -1, map[*tenant]bool{}
+		for i, w := range a.queue {
+			if t := w.tenant; !seen[t] {
+				seen[t] = true
+				if t.account.fits(w.memory) && (best < 0 || t.account.count < a.queue[best].tenant.account.count) {
+					best = i
+				}
+			}
+		}
+		if best < 0 || !a.machine.fits(a.queue[best].memory) {
+			return
+		}
+		a.charge(a.queue[best], 1)
+		close(a.queue[best].admitted)
+		a.queue = slices.Delete(a.queue, best, best+1)
+	}
+}
+
+func (a *admission) refusal(w *waiter) error {
+	switch own := &w.tenant.account; {
+	case own.full():
+		return api.QuotaExceeded.Errorf("you are at your quota of sandboxes, which is %d; destroy one, or ask the operator to raise max_sandboxes", own.maxCount)
+	case !own.fits(w.memory):
+		return api.QuotaExceeded.Errorf("your sandboxes hold %s of your memory quota of %s; destroy one, lower limits.memory, or ask the operator to raise max_memory",
+			amount.FormatSize(own.memory), amount.FormatSize(own.maxMemory))
+	}
+	return api.Overloaded.Errorf("the machine has no room for another sandbox; try again shortly")
+}

@@ -1,0 +1,203 @@
+package service
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"strings"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/tools"
+)
+
+// maxInterpreters bounds the named interpreters of a sandbox.
+const maxInterpreters = 16
+
+// Output takes a call's output as it comes. Either may be nil.
+type Output struct{ Stdout, Stderr io.Writer }
+
+// Run runs a script in a fresh sandbox, which is gone by the time it returns.
+func (s *Service) Run(ctx context.Context, c Caller, request *api.Run, out Output) (*sable.Result, error) {
+	code, err := codeOf(&request.Source, out)
+	if err != nil {
+		return nil, err
+	}
+	b, paced, err := s.create(ctx, c, &request.Setup, true)
+	if err != nil {
+		return nil, err
+	}
+	defer paced()
+	result, err := b.sandbox.RunScript(ctx, code)
+	err = b.explain(err)
+	_ = b.Destroy() // a failure is logged, and is no reason to withhold what the code did
+	return result, err
+}
+
+func codeOf(source *api.Source, out Output) (sable.Code, error) {
+	options, err := optionsOf(source.Input, source.Workdir, source.Collect, out)
+	return sable.Code{Source: source.Code, Language: source.Language, Args: source.Args, Rich: true, Options: options}, err
+}
+
+func optionsOf(input api.Input, dir string, collect []string, out Output) (sable.Options, error) {
+	options := sable.Options{Dir: dir, Collect: collect, Stdout: out.Stdout, Stderr: out.Stderr}
+	stdin, err := either("stdin", input.Stdin, input.StdinBase64)
+	if len(stdin) > 0 {
+		options.Stdin = bytes.NewReader(stdin)
+	}
+	return options, err
+}
+
+// either returns the bytes of a field that has a base64 twin.
+func either(field, text string, raw []byte) ([]byte, error) {
+	switch {
+	case len(raw) == 0:
+		return []byte(text), nil
+	case text != "":
+		return nil, fault.Invalidf("both %s and %[1]s_base64 were given; give one", field)
+	}
+	return raw, nil
+}
+
+// prepare bounds a call's limits, waits for the tenant's turn and writes the call's files.
+func (b *Box) prepare(ctx context.Context, options *sable.Options, limits api.CallLimits, env map[string]string, files []api.File) (paced func(), err error) {
+	asked, err := config.Limits{}.With(api.Limits{CallLimits: limits})
+	if err != nil {
+		return nil, err
+	}
+	ceiling := config.Limits{Limits: sable.Limits{Timeout: b.limits.MaxTimeout}}
+	if b.service.operator == nil {
+		ceiling.CPUTime = b.limits.CPUTime
+	}
+	if err := cmp.Or(asked.Within(ceiling), checkFiles(files)); err != nil {
+		return nil, err
+	}
+	options.Timeout, options.CPUTime, options.Env = asked.Timeout, asked.CPUTime, env
+	if paced, err = b.service.pace(ctx, b.tenant); err != nil {
+		return nil, err
+	}
+	if err := b.write(ctx, files); err != nil {
+		paced()
+		return nil, err
+	}
+	return paced, nil
+}
+
+// Run runs a cell, or a script.
+func (b *Box) Run(ctx context.Context, request *api.Cell, out Output) (*sable.Result, error) {
+	code, err := codeOf(&request.Source, out)
+	if err != nil {
+		return nil, err
+	}
+	run := b.sandbox.RunScript
+	if !request.Script && code.Stdin == nil && len(code.Args) == 0 {
+		run, code.Args, code.Interpreter = b.sandbox.Run, nil, request.Interpreter
+		if err := b.nameInterpreter(code.Interpreter); err != nil {
+			return nil, err
+		}
+	}
+	paced, err := b.prepare(ctx, &code.Options, request.Limits, request.Env, request.Files)
+	if err != nil {
+		return nil, err
+	}
+	defer paced()
+	result, err := run(ctx, code)
+	return result, b.explain(err)
+}
+
+func (b *Box) nameInterpreter(name string) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if name == "" || b.interpreters[name] {
+		return nil
+	}
+	if len(b.interpreters) == maxInterpreters {
+		return api.Conflict.Errorf("the sandbox has %d named interpreters, which is the most; use one of those names", maxInterpreters)
+	}
+	b.interpreters[name] = true
+	return nil
+}
+
+func (b *Box) prepareCommand(ctx context.Context, request *api.Exec, out Output) (options sable.Options, paced func(), err error) {
+	if (request.Command == "") == (len(request.Argv) == 0) {
+		return options, nil, fault.Invalidf(`give one of "command", a shell line, and "argv", a program with its arguments`)
+	}
+	if options, err = optionsOf(request.Input, request.Workdir, request.Collect, out); err == nil {
+		paced, err = b.prepare(ctx, &options, request.Limits, request.Env, request.Files)
+	}
+	return options, paced, err
+}
+
+// Exec runs a command to its end.
+func (b *Box) Exec(ctx context.Context, request *api.Exec, out Output) (result *sable.Result, err error) {
+	options, paced, err := b.prepareCommand(ctx, request, out)
+	if err != nil {
+		return nil, err
+	}
+	defer paced()
+	if request.Command != "" {
+		result, err = b.sandbox.RunScript(ctx, sable.Code{Language: sable.Bash, Source: request.Command, Options: options})
+	} else {
+		result, err = b.sandbox.Exec(ctx, sable.Command{Argv: request.Argv, Options: options})
+	}
+	return result, b.explain(err)
+}
+
+// Tools returns the agent tools on this sandbox.
+func (b *Box) Tools() *tools.Set { return tools.Bind(b.sandbox) }
+
+// Definitions describes those tools.
+func (b *Box) Definitions(ctx context.Context) (_ []tools.Definition, err error) {
+	select {
+	case b.describe <- struct{}{}:
+		defer func() { <-b.describe }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if b.definitions == nil {
+		b.definitions, err = b.tools.Definitions(ctx)
+	}
+	return b.definitions, b.explain(err)
+}
+
+// CallTool runs a model's call. Its arguments may come in a string, as OpenAI's API gives them.
+func (b *Box) CallTool(ctx context.Context, call *api.ToolCall) (*api.ToolOutput, error) {
+	arguments, text := call.Arguments, ""
+	if json.Unmarshal(arguments, &text) == nil {
+		arguments = json.RawMessage(strings.TrimSpace(text))
+	}
+	if len(arguments) == 0 {
+		arguments = json.RawMessage("{}")
+	}
+	paced, err := b.service.pace(ctx, b.tenant)
+	if err != nil {
+		return nil, err
+	}
+	defer paced()
+	out, err := b.tools.Call(ctx, call.Name, arguments)
+	if err != nil {
+		return nil, b.explain(err)
+	}
+	answer := &api.ToolOutput{Text: out.Text, IsError: out.IsError, Result: out.Result, Images: []api.Image{}}
+	for _, image := range out.Images {
+		answer.Images = append(answer.Images, api.Image(image))
+	}
+	return answer, nil
+}
+
+// Tools returns agent tools that make their own sandboxes from a template, within
+// the caller's quota. Those are never idle, so the caller must close the set.
+func (s *Service) Tools(c Caller, template string) *tools.Set {
+	return tools.From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
+		b, paced, err := s.create(ctx, c, &api.Setup{Template: template}, true)
+		if err != nil {
+			return nil, nil, err
+		}
+		paced()
+		return b.sandbox, b.Destroy, nil
+	})
+}

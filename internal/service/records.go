@@ -1,0 +1,72 @@
+package service
+
+import (
+	"context"
+	"errors"
+
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/auditlog"
+)
+
+// maxPageBytes ends a page early. A page always has at least one record.
+const maxPageBytes = 4 << 20
+
+var errEnough = errors.New("no more records are needed")
+
+// Records returns up to limit of the audit records that filter selects, among those that the caller may see.
+func (s *Service) Records(ctx context.Context, c Caller, filter auditlog.Filter, limit int) (*api.Records, error) {
+	none := api.NotFound.Errorf("you have no records of that tenant, sandbox or call")
+	if filter.Tenant != "" && !c.Sees(filter.Tenant) {
+		return nil, none
+	}
+	if !c.Admin {
+		filter.Tenant = c.Tenant
+	}
+	paced, err := s.pace(ctx, s.tenant(c.Tenant))
+	if err != nil {
+		return nil, err
+	}
+	defer paced()
+	page, size := &api.Records{Records: []api.Record{}}, 0
+	err = readLog(filter, func(r *auditlog.Record) error {
+		if n := len(page.Records); n == limit || size > maxPageBytes {
+			page.Next = &page.Records[n-1].Seq
+			return errEnough
+		}
+		size += len(r.Body) + len(r.Data)
+		page.Records = append(page.Records, api.Record{
+			Seq: r.Seq, Time: r.Time, Kind: r.Kind, Tenant: r.Tenant, Sandbox: r.Sandbox, Call: r.Call, Status: r.Status, Body: r.Body, Data: r.Data,
+		})
+		return ctx.Err()
+	})
+	if err != nil || len(page.Records) > 0 || filter.Sandbox+filter.Call == "" {
+		return page, err
+	}
+	// An empty page is right for an ID that is the caller's, and a 404 for any other.
+	_, unknown := s.Sandbox(c, filter.Sandbox)
+	err = readLog(auditlog.Filter{Tenant: filter.Tenant, Sandbox: filter.Sandbox, Call: filter.Call}, func(*auditlog.Record) error {
+		unknown = nil
+		return errEnough
+	})
+	if err == nil && unknown != nil {
+		return nil, none
+	}
+	return page, err
+}
+
+// readLog takes a log that does not exist yet as empty.
+func readLog(filter auditlog.Filter, each func(*auditlog.Record) error) error {
+	dir, err := auditlog.Dir()
+	if err != nil {
+		return err
+	}
+	reader, err := auditlog.OpenReader(dir)
+	if err == nil {
+		defer reader.Close()
+		err = reader.Records(filter, each)
+	}
+	if errors.Is(err, auditlog.ErrNoLog) || errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
+}
