@@ -3,6 +3,7 @@
 package docker
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -13,9 +14,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/wall"
 )
 
 func TestTheContainerIsConfined(t *testing.T) {
@@ -130,15 +133,27 @@ func TestTheFloorChoosesTheRuntime(t *testing.T) {
 	}
 }
 
+// unwatched is the back end with the guest's memory watchdog off.
+type unwatched struct{ backend }
+
+func (u *unwatched) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+	started, err := u.backend.Start(ctx, plan)
+	if err == nil {
+		started.(*instance).info.Duties.WatchMemory = false
+	}
+	return started, err
+}
+
 func TestTheKernelsCeilingIsOutOfMemory(t *testing.T) {
 	t.Parallel()
-	// gVisor dies whole. With the ceiling lowered, the code gets there before the guest stops it.
-	box := open(t, Options{Runtime: "runsc"}, sable.Spec{})
-	cli(t, nil, "update", "--memory=200m", "--memory-swap=200m", namePrefix+box.ID())
-	r, err := box.RunScript(t.Context(), sable.Code{Source: "x = bytearray(b'x') * (400 << 20)"})
-	must(t, err)
-	if text, _ := json.Marshal(r); r.Status != sable.StatusOutOfMemory || !r.SandboxLost {
-		t.Errorf("got %s", text)
+	for runtime, diesWhole := range map[string]bool{"runc": false, "runsc": true} {
+		r, err := sable.Run(t.Context(), wall.Only(&unwatched{backend{options: Options{Runtime: runtime}}}),
+			sable.Spec{Image: testImage(t), Limits: sable.Limits{Memory: 16 << 20, Timeout: 4 * time.Minute}},
+			sable.Code{Source: "x = bytearray(b'x') * (400 << 20)"})
+		must(t, err)
+		if text, _ := json.Marshal(r); r.Status != sable.StatusOutOfMemory || r.SandboxLost != diesWhole {
+			t.Errorf("with %s: %s", runtime, text)
+		}
 	}
 }
 

@@ -61,8 +61,12 @@ func (l *layout) volume(dir string, mode int64) {
 	})
 	l.give(dir, tar.Header{Typeflag: tar.TypeDir, Name: "/", Mode: mode})
 	// The daemon would make the way to a mount beneath it, and keep that for root.
+	beneath := imageVolumes(&l.image)
 	for _, m := range l.plan.Mounts {
-		if parent := path.Dir(m.Guest); mounts.Within(parent, dir) && l.holder(parent) == dir {
+		beneath = append(beneath, m.Guest)
+	}
+	for _, point := range beneath {
+		if parent := path.Dir(point); mounts.Within(parent, dir) && l.holder(parent) == dir {
 			for end := len(dir) + 1; end <= len(parent); end++ {
 				if end == len(parent) || parent[end] == '/' {
 					l.give(dir, tar.Header{Typeflag: tar.TypeDir, Name: parent[len(dir)+1:end] + "/", Mode: 0o755})

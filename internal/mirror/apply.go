@@ -20,6 +20,10 @@ import (
 // conflictMark and a few letters are added to the name of the sandbox's version of a file in conflict.
 const conflictMark = ".sable-conflict-"
 
+// maxUnlisted bounds the folders that are made though the guest never listed
+// them, as it does not list those that a back end made on the way to a mount.
+const maxUnlisted = 64
+
 var (
 	errConflict = errors.New("the host changed it too")
 	errKept     = errors.New("it may have been moved to a file that could not be copied")
@@ -128,20 +132,20 @@ func (f *folder) remove(dir *os.Root, rel string, info fs.FileInfo) error {
 	return dir.Remove(path.Base(rel))
 }
 
-// reach is a cursor's step for writing. It enters only folders that both sides
-// know, and makes one again if the host has removed it meanwhile.
+// reach is a cursor's step for writing. It makes a folder again if the host has
+// removed it meanwhile.
 func (f *folder) reach(dir *os.Root, rel string) (*os.Root, error) {
 	name, agreed := path.Base(rel), f.agreed[rel]
-	if agreed == nil || !agreed.info.IsDir() {
-		return nil, errNoParent
-	}
 	info, err := dir.Lstat(name)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	switch missing := errors.Is(err, fs.ErrNotExist); {
+	case missing && agreed != nil && agreed.info.IsDir():
 		return f.mkdir(dir, rel, agreed.info.Mode())
+	case missing && f.unlisted < maxUnlisted:
+		f.unlisted++
+		return f.mkdir(dir, rel, 0o755)
 	case err != nil:
-		return nil, err
-	case !os.SameFile(info, agreed.info) && !f.adoptable(dir, rel, info):
+		return nil, errNoParent
+	case !info.IsDir() || (agreed == nil || !os.SameFile(info, agreed.info)) && !f.adoptable(dir, rel, info):
 		return nil, errNoParent
 	}
 	return enter(dir, name, info)

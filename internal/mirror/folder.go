@@ -21,13 +21,14 @@ import (
 // root, with slashes. A mount of a single file is a folder with that one entry.
 type folder struct {
 	mounts.Mount
-	root    *os.Root
-	only    string // the single file's name
-	hide    []string
-	masks   map[string]mounts.Mask
-	covered map[string]bool
-	agreed  map[string]*record
-	scans   int
+	root     *os.Root
+	only     string // the single file's name
+	hide     []string
+	masks    map[string]mounts.Mask
+	covered  map[string]bool
+	agreed   map[string]*record
+	scans    int
+	unlisted int
 }
 
 // record is an entry as the host had it when both sides last agreed.
@@ -88,7 +89,7 @@ func (f *folder) find(guest string) (rel string, ok bool) {
 		return f.only, guest == f.Guest
 	}
 	rel, ok = strings.CutPrefix(guest, f.Guest+"/")
-	if !ok || rel == "." || path.Clean("/"+rel) != "/"+rel || strings.ContainsRune(rel, 0) {
+	if !ok || rel == "" || path.Clean("/"+rel) != "/"+rel || strings.ContainsRune(rel, 0) {
 		return "", false
 	}
 	for dir := rel; dir != "."; dir = path.Dir(dir) {

@@ -1,0 +1,160 @@
+//go:build linux
+
+package mirror
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/wire"
+)
+
+// liar is a guest that reports what it is told to. Each file holds as many x as its size, and excess more.
+type liar struct {
+	changes []wire.Entry
+	excess  int
+	answers int // if not 0, the stream breaks after this many files
+}
+
+func (l *liar) Changes(_ context.Context, each func([]wire.Entry) error) (wire.Listed, error) {
+	defer func() { l.changes = nil }()
+	return wire.Listed{}, each(l.changes)
+}
+
+func (l *liar) Exchange(_ context.Context, request *wire.Request, talk func(*wire.Conn) error) error {
+	var answer bytes.Buffer
+	out := wire.NewConn(&answer, 0)
+	for i, e := range request.Entries {
+		if l.answers == 0 || i < l.answers {
+			_, _ = out.Write(bytes.Repeat([]byte("x"), int(e.Size)+l.excess))
+			_ = out.Send(wire.KindEOF, nil)
+		}
+	}
+	_ = out.Answer(nil, nil)
+	return talk(wire.NewConn(struct {
+		io.Reader
+		io.Writer
+	}{&answer, io.Discard}, wire.MaxGuestFrame))
+}
+
+// Tree describes all beneath dir, one entry a line.
+func Tree(t testing.TB, dir string) string {
+	var out strings.Builder
+	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == dir {
+			return err
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		content, _ := os.Readlink(path)
+		if info.Mode().IsRegular() {
+			data, _ := os.ReadFile(path)
+			content = string(data)
+		}
+		fmt.Fprintf(&out, "%s %v %.40q\n", path[len(dir)+1:], info.Mode(), content)
+		return nil
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return out.String()
+}
+
+// Write makes files beneath dir from pairs of a name and a content.
+func Write(t testing.TB, dir string, pairs ...string) {
+	for ; len(pairs) > 0; pairs = pairs[2:] {
+		path := filepath.Join(dir, pairs[0])
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(pairs[1]), 0o644)); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+// deceive mirrors world/shared at /w for a liar, with 1 MiB of room.
+func deceive(t *testing.T, guest *liar, changes ...wire.Entry) (before, after string, misses []Miss, err error) {
+	world := t.TempDir()
+	Write(t, world, "canary", "safe", "shared/.git/config", "safe", "shared/.env", "secret", "shared/file", "old", "shared/inner/own", "safe")
+	if err := errors.Join(os.Symlink(".git", world+"/shared/in"), os.Symlink("..", world+"/shared/out"), os.Link(world+"/canary", world+"/shared/hard")); err != nil {
+		t.Fatal(err)
+	}
+	hide := []string{".env"}
+	planned, err := mounts.Plan([]mounts.Request{{Host: world + "/shared", Guest: "/w", Writable: true}}, mounts.Policy{Hide: hide})
+	if err != nil {
+		t.Fatal(err)
+	}
+	m, err := Open(t.Context(), guest, Config{Copies: planned, Covered: []string{"/w/inner"}, Hide: hide, Growth: 1 << 20})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer m.Close()
+	before, guest.changes = Tree(t, world), changes
+	err = m.Collect(t.Context())
+	return before, Tree(t, world), m.Misses(), err
+}
+
+func file(path string, size int64) wire.Entry {
+	return wire.Entry{Path: wire.Text(path), Change: wire.Modified, Mode: 0o644, Size: size}
+}
+
+func gone(path string) wire.Entry { return wire.Entry{Path: wire.Text(path), Change: wire.Deleted} }
+
+func TestALiarChangesNothingThatIsNotItsOwn(t *testing.T) {
+	for _, path := range []string{
+		"/w/../canary", "/canary", "canary", "/w", "/w/", "/w/.", "/w//file", "/w/./file", "/w/file/", "/w/file\x00", "/wfile", "/w/" + strings.Repeat("a/", 3000),
+		"/w/out/canary", "/w/out/new", "/w/in/config", "/w/in/new", "/w/.git", "/w/.git/config", "/w/.git/new", "/w/.env", "/w/inner", "/w/inner/own",
+	} {
+		folder, link := file(path, 0), file(path, 0)
+		folder.Mode, link.Mode, link.Target = fs.ModeDir|0o777, fs.ModeSymlink, "/"
+		for _, e := range []wire.Entry{file(path, 3), gone(path), folder, link} {
+			if before, after, _, err := deceive(t, &liar{}, e); err != nil || before != after {
+				t.Errorf("%.80q as %s %v: %v; the host has\n%s", path, e.Change, e.Mode, err, after)
+			}
+		}
+	}
+}
+
+func TestLinksAreReplacedAndModesArePlain(t *testing.T) {
+	setID := file("/w/hard", 3)
+	setID.Mode = 0o755 | fs.ModeSetuid | fs.ModeSetgid
+	_, after, misses, err := deceive(t, &liar{}, setID, file("/w/out", 1),
+		wire.Entry{Path: "/w/new", Mode: fs.ModeSymlink, Target: ".git"}, file("/w/new/config", 1), wire.Entry{Path: "/w/device", Mode: fs.ModeDevice})
+	for _, want := range []string{`canary -rw-r--r-- "safe"`, `config -rw-r--r-- "safe"`, `hard -rwxr-xr-x "xxx"`, `out -rw-r--r-- "x"`} {
+		if err != nil || !strings.Contains(after, want) || strings.Contains(after, "device") || len(misses) != 1 {
+			t.Errorf("want %s; got %v, %v and\n%s", want, err, misses, after)
+		}
+	}
+}
+
+func TestWhatIsTakenIsBounded(t *testing.T) {
+	if before, after, _, err := deceive(t, &liar{excess: 1}, file("/w/file", 3)); !errors.Is(err, wire.ErrProtocol) || before != after {
+		t.Errorf("more than was listed: %v\n%s", err, after)
+	}
+	_, after, misses, err := deceive(t, &liar{}, file("/w/a", 600<<10), file("/w/a", 600<<10), file("/w/b", 600<<10), file("/w/c", -1), file("/w/d", 1<<62), gone("/w/file"))
+	if err != nil || !strings.Contains(after, "shared/a ") || strings.Contains(after, "shared/b ") || !strings.Contains(after, "shared/file ") || len(misses) != 4 {
+		t.Errorf("too many bytes: %v, %v\n%s", err, misses, after)
+	}
+	var empty []wire.Entry
+	for i := range 4200 {
+		empty = append(empty, file(fmt.Sprint("/w/", i), 0))
+	}
+	if _, _, misses, _ := deceive(t, &liar{}, empty...); len(misses) != 4200-(1<<20)/entryCost {
+		t.Errorf("too many entries: %d were refused", len(misses))
+	}
+}
+
+func TestAGuestThatEndsHalfWayLosesNoFile(t *testing.T) {
+	if before, after, _, err := deceive(t, &liar{answers: 1}, gone("/w/file"), file("/w/first", 1), file("/w/moved", 3)); err == nil || before != after {
+		t.Errorf("got %v and\n%s", err, after)
+	}
+}
