@@ -220,7 +220,9 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 
 func (c *call) end(ctx context.Context, result *Result, err error) (*Result, error) {
 	defer c.box.leave()
-	c.box.outlet.unwatch(c.id)
+	if c.box.outlet.unwatch(c.id); err == nil && c.network.unrecorded != nil {
+		result, err = nil, c.network.unrecorded
+	}
 	if c.op != nil {
 		c.op.close()
 	}

@@ -105,7 +105,14 @@ func (o *outlet) decided(d egress.Decision) error {
 			event.CallID = id
 		}
 	}
-	return o.box.record(context.Background(), event)
+	err := o.box.record(context.Background(), event)
+	if err != nil {
+		// The code may end of itself before the sandbox has been destroyed.
+		for _, list := range o.calls {
+			list.fail(err)
+		}
+	}
+	return err
 }
 
 // watch adds each decision to list until unwatch.

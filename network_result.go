@@ -18,9 +18,10 @@ const maxConnections = 100
 // connectionList holds the distinct decisions made during a call, in order. Its
 // fields may be read without the lock once the call is no longer watched.
 type connectionList struct {
-	mu      sync.Mutex
-	entries []egress.Decision
-	cut     bool
+	mu         sync.Mutex
+	entries    []egress.Decision
+	cut        bool
+	unrecorded error // why a decision is missing from the record
 }
 
 func (l *connectionList) add(d egress.Decision) {
@@ -45,6 +46,12 @@ func (l *connectionList) add(d egress.Decision) {
 		return
 	}
 	l.entries = append(l.entries, d)
+}
+
+func (l *connectionList) fail(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unrecorded = err
 }
 
 func (l *connectionList) connections() []Connection {
