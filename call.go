@@ -22,8 +22,8 @@ import (
 
 // Options are the settings of one call.
 type Options struct {
-	// Stdin is empty if nil. A Read that is blocked when the call ends is left
-	// to return in its own time, and its bytes are dropped.
+	// Stdin is empty if nil. An error from it cancels the call. A Read that is
+	// blocked when the call ends is left to return, and its bytes are dropped.
 	Stdin io.Reader
 	// Stdout and Stderr get all the output as it comes, byte for byte, and are
 	// never written at the same time. An error from either cancels the call.
@@ -64,11 +64,12 @@ type call struct {
 	misses         []mirror.Miss
 	network        connectionList
 
-	stopped   atomic.Bool
-	inWriter  atomic.Bool // time in the caller's writers is not the guest's
-	late      int
-	writeErr  error
-	writeFail chan struct{}
+	stopped  atomic.Bool
+	inWriter atomic.Bool // time in the caller's writers is not the guest's
+	late     int
+	// broken ends with the first error of the caller's reader or writers.
+	broken   context.Context
+	breakOff context.CancelCauseFunc
 
 	inputMu sync.Mutex
 	over    bool // the result is recorded, so no more input may be
@@ -94,8 +95,9 @@ func (s *Sandbox) begin(ctx context.Context, request *wire.Call, info *CallInfo,
 	limit := int(s.spec.Limits.Output)
 	c := &call{
 		box: s, id: newID(), request: request, info: info, options: options,
-		stdout: capture.New(limit), stderr: capture.New(limit), writeFail: make(chan struct{}),
+		stdout: capture.New(limit), stderr: capture.New(limit),
 	}
+	c.broken, c.breakOff = context.WithCancelCause(context.Background())
 	if err := s.record(ctx, &Event{Kind: EventCall, CallID: c.id, Call: info}); err != nil {
 		s.leave()
 		return nil, err
@@ -148,8 +150,11 @@ func (c *call) feed(ctx context.Context) {
 		if n > 0 && c.input(ctx, buf[:n]) != nil {
 			return
 		}
-		if err != nil {
+		if errors.Is(err, io.EOF) {
 			_ = c.op.Send(wire.KindEOF, nil) // fails only if the call is over
+			return
+		} else if err != nil {
+			c.breakOff(fmt.Errorf("cannot read the program's input: %w", err))
 			return
 		}
 	}
@@ -210,10 +215,10 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 		exit = wire.Exit{Code: 137, Stopped: reason, OOM: c.box.oom, Wall: time.Since(c.begun), CPU: -1}
 		result, err = c.result(&exit, true), nil
 	}
-	if result, err = c.end(ctx, result, err); err == nil && c.writeErr != nil {
-		err = fmt.Errorf("writing the program's output: %w", c.writeErr)
-	} else if err == nil && exit.Stopped == wire.ReasonCancel {
-		err = ctx.Err()
+	if result, err = c.end(ctx, result, err); err == nil {
+		if err = context.Cause(c.broken); err == nil && exit.Stopped == wire.ReasonCancel {
+			err = ctx.Err()
+		}
 	}
 	return result, err
 }
@@ -249,7 +254,7 @@ func (c *call) supervise(ctx context.Context, exited <-chan struct{}) wire.Reaso
 	case <-deadline:
 		reason = wire.ReasonTimeout
 	case <-ctx.Done():
-	case <-c.writeFail:
+	case <-c.broken.Done():
 	}
 	c.stopped.Store(true)
 	go func() {
@@ -304,13 +309,13 @@ func (c *call) output(ctx context.Context, stream string, data []byte, kept *cap
 	if c.stopped.Load() {
 		c.late = min(c.late+len(data), maxLate)
 	}
-	if w == nil || c.writeErr != nil || c.late == maxLate {
+	if w == nil || c.broken.Err() != nil || c.late == maxLate {
 		return nil
 	}
 	c.inWriter.Store(true)
 	defer c.inWriter.Store(false)
-	if _, c.writeErr = w.Write(data); c.writeErr != nil {
-		close(c.writeFail)
+	if _, err := w.Write(data); err != nil {
+		c.breakOff(fmt.Errorf("cannot write the program's output: %w", err))
 	}
 	return nil
 }

@@ -171,6 +171,10 @@ func (s *Sandbox) library() string { return s.info.Duties.Runtime + "/lib" }
 
 // drive runs the language's interpreter with args, and sends its driver along the first time.
 func (s *Sandbox) drive(ctx context.Context, kind string, code *Code, request *wire.Call, args []string, env map[string]string) (*Result, error) {
+	// With less, Node hangs or crashes before it reads the code.
+	if l := s.spec.Limits; code.Language == JavaScript && (l.Pids < 12 || l.OpenFiles < 32) {
+		return nil, fault.Invalidf("the limits are too small to start Node; give --pids-limit 12 and --ulimit nofile=32, or more")
+	}
 	program := languages[code.Language].program
 	if code.Language == Python && s.plan.Python != nil {
 		program = s.plan.Python.Path

@@ -7,6 +7,6 @@
 // A program that fails or hits a limit gives a [Result]. An error means that
 // the request was refused or that the sandbox failed.
 //
-// Every back end starts the program sable-guest, which is looked for at
-// SABLE_GUEST, beside the running program, and then on the PATH.
+// Every back end starts the program sable-guest, which must be at SABLE_GUEST
+// or beside the running program.
 package sable

@@ -69,7 +69,8 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // Upload is WriteFile for a stream. The old file stays whole unless all of r
-// arrives. A perm of 0 keeps the old file's permissions, or gives 0644.
+// arrives. A perm of 0 keeps the old file's permissions, or gives 0644. The end
+// of ctx does not interrupt a Read of r that is blocked.
 func (s *Sandbox) Upload(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error {
 	if strings.HasSuffix(path, "/") {
 		return fault.Invalidf("%q names a folder; add the name of the file to write", path)

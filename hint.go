@@ -38,6 +38,8 @@ func (c *call) diagnose(r *Result, stopped wire.Reason) (cause, remedy string) {
 	}
 	const useLess = "work on less data at a time"
 	switch {
+	case r.Status == StatusTimeout && hit(LimitPids):
+		return fmt.Sprintf("The code reached its limit of %d processes and threads, and then its time limit of %s", limits.Pids, c.request.Timeout), "start fewer at a time"
 	case r.Status == StatusTimeout:
 		return fmt.Sprintf("The code was stopped at its time limit of %s", c.request.Timeout), "make it faster, or split the work into shorter runs"
 	case r.Status == StatusCPUTime:
@@ -56,6 +58,8 @@ func (c *call) diagnose(r *Result, stopped wire.Reason) (cause, remedy string) {
 		return "The code reached its disk limit of " + size(limits.Disk), "delete files that are no longer needed, or write less"
 	case r.Error != nil && r.Error.Name == "MemoryError":
 		return "The code asked for far more than its memory limit of " + size(limits.Memory), useLess
+	case says("No space left on device") || says("ENOSPC"):
+		return "The code seems to have reached its disk limit of " + size(limits.Disk), "write less at a time"
 	case says("Too many open files") || says("EMFILE"):
 		return fmt.Sprintf("The code seems to have reached its limit of %d open files", limits.OpenFiles), "close each file when done with it"
 	case says("Read-only file system") || says("EROFS"):

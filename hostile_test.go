@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -99,6 +100,10 @@ func FuzzGuestStream(f *testing.F) {
 
 // execOn runs a command, in simulated time, on a guest that answers it with reply and then stalls or dies.
 func execOn(t *testing.T, fake *fakeWall, reply []byte, stall bool, check func(*Result, error)) {
+	// yamux pools its timers, and one cannot cross into or out of simulated time.
+	emptyPools := func() { runtime.GC(); runtime.GC() }
+	emptyPools()
+	defer emptyPools()
 	synctest.Test(t, func(t *testing.T) {
 		fake.serve = func(request *wire.Request, stream io.ReadWriteCloser) {
 			if request.Op == wire.OpCall {

@@ -52,9 +52,7 @@ func (spec *Spec) plan() (plan wall.Plan, err error) {
 		if plan.Python, err = mounts.FindPython(spec.Python, policy); err != nil {
 			return plan, err
 		}
-		for _, m := range plan.Python.Mounts {
-			policy.Protect = append(policy.Protect, m.Host)
-		}
+		policy.Python = plan.Python
 	}
 	plan.Mounts, err = mounts.Plan(requests, policy)
 	return plan, err

@@ -31,6 +31,12 @@ func (c *call) result(exit *wire.Exit, sandboxLost bool) *Result {
 	if exit.CPU >= 0 {
 		r.Usage.CPUMS = new(milliseconds(exit.CPU))
 	}
+	if exit.CPUSampled && c.request.CPUTime > 0 {
+		r.Isolation.Weakened = append(r.Isolation.Weakened, Weakness{
+			Guard: "cpu_time", HeldBy: "sampling",
+			Detail: "no cgroup counted this call alone, so brief processes that nothing waits for may be missed",
+		})
+	}
 	if exit.Peak > 0 {
 		r.Usage.PeakMemoryBytes = &exit.Peak
 	}
@@ -83,8 +89,7 @@ func verdict(exit *wire.Exit) (Status, int) {
 		return StatusKilled, exitKilled
 	case code == 0:
 		return StatusOK, 0
-	// With other calls at work, the process that the kernel killed may have been theirs.
-	case exit.OOM && (exit.Alone || code == exitKilled):
+	case exit.OOM && code == exitKilled: // a program that outlives a child's kill keeps its own code
 		return StatusOutOfMemory, exitKilled
 	case exit.Signal != "":
 		return StatusKilled, code

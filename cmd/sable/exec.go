@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"os"
 
 	"github.com/spf13/cobra"
 
@@ -27,7 +26,7 @@ func newExec() *cobra.Command {
 			if tty && shot.json {
 				return errors.New("a terminal's output cannot go into --json; leave out one of -t and --json")
 			}
-			return shot.run(cmd, os.Stdin, func(ctx context.Context, box *sable.Sandbox, options sable.Options) (*sable.Result, error) {
+			return shot.run(cmd, userInput{}, func(ctx context.Context, box *sable.Sandbox, options sable.Options) (*sable.Result, error) {
 				if tty {
 					options.Timeout = shot.spec.Limits.Timeout // none unless it was asked for
 					return interact(ctx, box, sable.Command{Argv: argv, Options: options})

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -45,6 +46,7 @@ func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error 
 		return errors.New("--collect returns files in the result, which only --json prints; add --json, or keep files with --workspace")
 	}
 	ctx := interruptible(cmd.Context())
+	exitIfStuck(ctx)
 	backend, spec, done, err := o.resolve(cmd)
 	if err != nil {
 		return err
@@ -93,8 +95,9 @@ func (o *oneShot) report(result *sable.Result, stderr *lineEnd) error {
 		}
 		return nil
 	}
-	// Streamed output is never cut.
-	if wasDenied(result) || wasMissed(result) || slices.ContainsFunc(result.LimitsHit, func(l sable.Limit) bool { return l != sable.LimitOutput }) {
+	// Streamed output is never cut. Only the hint knows of limits that no counter records, such as open files.
+	limited := slices.ContainsFunc(result.LimitsHit, func(l sable.Limit) bool { return l != sable.LimitOutput }) || strings.Contains(result.Hint, " limit of ")
+	if limited || wasDenied(result) || wasMissed(result) {
 		stderr.finish()
 		say(result.Hint)
 	}

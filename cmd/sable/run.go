@@ -68,5 +68,5 @@ func readCode(cmd *cobra.Command, args []string, code *sable.Code) (stdin io.Rea
 	default:
 		code.File = args[0]
 	}
-	return os.Stdin, nil
+	return userInput{}, nil
 }

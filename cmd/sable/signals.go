@@ -2,9 +2,12 @@ package main
 
 import (
 	"context"
+	"errors"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 )
 
 // interruptible returns a context that a signal to end cancels, with the exit
@@ -25,4 +28,26 @@ func interruptible(parent context.Context) context.Context {
 		os.Exit(int(status))
 	}()
 	return ctx
+}
+
+// exitIfStuck exits soon after a signal even if a read or write that nothing can
+// interrupt, as on a full pipe, holds up the orderly end.
+func exitIfStuck(ctx context.Context) {
+	context.AfterFunc(ctx, func() {
+		time.Sleep(5 * time.Second)
+		if status := exitStatus(0); errors.As(context.Cause(ctx), &status) {
+			os.Exit(int(status))
+		}
+	})
+}
+
+// userInput is stdin. The terminal of a background job, and what nohup leaves, read as empty.
+type userInput struct{}
+
+func (userInput) Read(p []byte) (int, error) {
+	n, err := os.Stdin.Read(p)
+	if errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADF) {
+		err = io.EOF
+	}
+	return n, err
 }

@@ -65,6 +65,12 @@ var backgroundCases = group{
 		c.must(err)
 		c.contains("the terminal", b.outcome(p.Wait(c.Context())).Stdout, "KeyboardInterrupt")
 	},
+	"terminal_lasts_until_the_exit": func(c *check) {
+		command := sable.Command{Argv: []string{"sh", "-c", "cat >/dev/null; exec sleep 0.3 </dev/null >/dev/null 2>&1"}, Terminal: &sable.TerminalSize{Rows: 9, Cols: 9}}
+		command.Stdin, command.Timeout = strings.NewReader("no newline"), patience
+		b := c.fresh()
+		b.outcome(b.Exec(c.Context(), command)).ok()
+	},
 	"dial": func(c *check) {
 		b := c.fresh()
 		if _, err := b.Dial(c.Context(), 8123); !c.can.Network {

@@ -5,7 +5,9 @@ package conformance
 import (
 	"context"
 	"errors"
+	"io"
 	"strings"
+	"testing/iotest"
 	"time"
 
 	"github.com/sable/sable"
@@ -33,6 +35,12 @@ var commandCases = group{
 		}
 		run("wc", "-c").prints("5000000\n")
 		run("head", "-c", "3").prints("012")
+	},
+	"failing_stdin_is_not_its_end": func(c *check) {
+		options := sable.Options{Stdin: io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrNoProgress))}
+		if r, err := c.fresh().Exec(c.Context(), sable.Command{Argv: []string{"wc", "-c"}, Options: options}); !errors.Is(err, io.ErrNoProgress) || r.Stdout != "" {
+			c.Errorf("got %s, %v", show(r), err)
+		}
 	},
 	"not_found_and_not_executable": func(c *check) {
 		b := c.fresh()

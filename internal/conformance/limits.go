@@ -94,6 +94,19 @@ var limitCases = group{
 		}
 		b.exec("sleep", "1.2").ok()
 	},
+	"cpu_time_counts_children_that_nothing_waits_for": func(c *check) {
+		const source = `
+import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+for _ in range(20):
+    if os.fork() == 0:
+        while time.process_time() < 0.5: pass
+        os._exit(0)
+    try: os.wait()
+    except ChildProcessError: pass
+`
+		c.limited(sable.Limits{CPUTime: 2 * time.Second}).python(source).ended(sable.StatusCPUTime, 124)
+	},
 	"cpus": func(c *check) {
 		b := c.limited(sable.Limits{CPUs: 0.25})
 		if b.weakened("cpus") {
@@ -134,6 +147,10 @@ var limitCases = group{
 		if r.Status == sable.StatusOK || r.Status == sable.StatusKilled && !b.weakened("disk") {
 			c.Errorf("got %s", show(r.Result))
 		}
+	},
+	"growth_too_deep_to_measure_is_stopped": func(c *check) {
+		b, deep := c.open(sable.Spec{Workspace: c.folder(map[string]string{strings.Repeat("d/", 140): ""}), Limits: sable.Limits{Disk: 2 << 20}}), strings.Repeat("d/", 140)
+		b.bash(`mkdir -p $1; for i in $(seq 60); do head -c 1000000 /dev/urandom > $1/f$i || exit; done; sleep 120`, deep).hit(sable.LimitDisk)
 	},
 	"starved_guest_answers": func(c *check) {
 		for _, hog := range []string{

@@ -60,6 +60,13 @@ var mountCases = group{
 		}
 		c.equal("leftovers", c.leftovers(b.ID()), []string(nil))
 	},
+	"files_of_another_group_can_be_changed": func(c *check) {
+		dir := c.folder(map[string]string{"edit": "old ", "remove": ""})
+		if os.Geteuid() == 0 {
+			c.must(errors.Join(os.Chown(dir+"/edit", -1, 4322), os.Chown(dir+"/remove", 4321, 4322)))
+		}
+		c.open(sable.Spec{Workspace: dir}).bash("echo new >> edit && rm -f remove").ok().changed("modified /workspace/edit", "deleted /workspace/remove")
+	},
 	"read_only_and_writable": func(c *check) {
 		ro, rw := c.folder(map[string]string{"sub/f": "kept"}), c.folder(map[string]string{"one": "1"})
 		mounts := []sable.Mount{c.mount(ro, "/data", false), c.mount(rw, "/mnt/deep/out", true), c.mount(filepath.Join(ro, "sub/f"), "/tmp/single", false)}

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"bytes"
 	"errors"
 	"os"
 	"time"
@@ -81,17 +82,19 @@ func (g *guest) started(c *call, p *process, input *process) (done func()) {
 	g.monitor.watch(c, p)
 	c.send(wire.KindStarted, nil)
 	go func() {
-		for open := input != nil && input.stdin != nil; ; {
+		for {
 			kind, data, err := c.conn.Recv()
 			switch {
 			case err != nil:
 				c.stop(wire.ReasonCancel)
 				return
-			case !open:
+			case input == nil || input.stdin == nil:
 			case kind == wire.KindData:
 				if data = g.takeInterrupts(input, data); len(data) > 0 { // gVisor would block on none
-					_, err := input.stdin.Write(data)
-					open = err == nil
+					if _, err := input.stdin.Write(data); err != nil {
+						return // the stream's window then holds the host back
+					}
+					input.lineOpen = !bytes.ContainsAny(data[len(data)-1:], "\r\n")
 				}
 			default:
 				input.endInput()
@@ -133,7 +136,9 @@ func (g *guest) runCommand(c *call) (wire.Exit, error) {
 		<-p.exited
 	}
 	p.detach()
-	if !p.terminal {
+	if p.terminal {
+		p.slave.Close()
+	} else {
 		p.endInput()
 	}
 	exit := p.exit()

@@ -31,7 +31,7 @@ type diskWatch struct {
 	// Scratch is capped as a whole, but a call may start above the cap to clean up.
 	mountCeiling, scratchCeiling int64
 	sumCeiling                   int64
-	partial                      bool  // too much to measure, even before the call
+	lost                         int64 // free space that went since the call began, whoever took it
 	room                         int64 // as last measured
 	free                         []int64
 	cpu                          time.Duration
@@ -118,7 +118,7 @@ func (w *diskWatch) allow(files *snapshot.Tree) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.mountCeiling, w.scratchCeiling, w.partial = files.Size(w.mounts)+w.limit, w.limit, files.Partial
+	w.mountCeiling, w.scratchCeiling = files.Size(w.mounts)+w.limit, w.limit
 	w.room = w.limit
 	if w.summed { // with some slack, so that filling one file system ends in ENOSPC and not in a kill
 		w.sumCeiling = max(w.limit+w.limit/8, w.sum())
@@ -129,7 +129,7 @@ func (w *diskWatch) allow(files *snapshot.Tree) {
 		w.room = w.scratchCeiling - size
 	}
 	w.shrinkage(true)
-	w.nextWalk = time.Now().Add(time.Second)
+	w.lost, w.nextWalk = 0, time.Now().Add(time.Second)
 }
 
 // settle reports whether a call that has ended left the folders above their ceilings.
@@ -139,7 +139,7 @@ func (w *diskWatch) settle(files *snapshot.Tree) bool {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return files.Size(w.mounts) > w.mountCeiling || w.uncappedSet != nil && w.uncappedSet.Measure().Size(w.uncapped) > w.scratchCeiling
+	return files.Partial && w.lost+w.shrinkage(false) > w.limit || files.Size(w.mounts) > w.mountCeiling || w.uncappedSet != nil && w.uncappedSet.Measure().Size(w.uncapped) > w.scratchCeiling
 }
 
 // shrinkage returns how much free space the file systems have lost since the last reset.
@@ -148,7 +148,8 @@ func (w *diskWatch) shrinkage(reset bool) (lost int64) {
 		var fs unix.Statfs_t
 		if unix.Fstatfs(fd, &fs) == nil {
 			free := int64(fs.Bfree) * fs.Bsize
-			if lost += max(w.free[i]-free, 0); reset {
+			// Two of the folders may share a file system, so the losses are not summed.
+			if lost = max(lost, w.free[i]-free); reset {
 				w.free[i] = free
 			}
 		}
@@ -180,7 +181,7 @@ func (w *diskWatch) over(all []procInfo, active bool) bool {
 		return false
 	}
 	w.cpu = cpu
-	w.shrinkage(true)
+	w.lost += w.shrinkage(true)
 	hidden := func(paths []string) (size int64) {
 		for _, path := range paths {
 			size += unlinkedBytes(all, path+"/")
@@ -190,7 +191,7 @@ func (w *diskWatch) over(all []procInfo, active bool) bool {
 	tree := w.mountSet.Measure()
 	size := tree.Size(w.mounts) + hidden(w.mounts)
 	if !busy {
-		w.mountCeiling = size + w.limit // the code was asleep, so the growth is the owner's
+		w.mountCeiling, w.lost = size+w.limit, 0 // the code was asleep, so the growth is the owner's
 	}
 	w.room = w.mountCeiling - size
 	unmeasurable := tree.Partial && len(w.mounts) > 0
@@ -200,7 +201,10 @@ func (w *diskWatch) over(all []procInfo, active bool) bool {
 		unmeasurable = unmeasurable || tree.Partial
 	}
 	w.nextWalk = time.Now().Add(max(time.Second, 20*time.Since(start)))
-	over := busy && (w.room < 0 || unmeasurable && !w.partial)
+	if unmeasurable { // too deep or too large to walk, so all that the file system lost counts
+		w.room = min(w.room, w.limit-w.lost)
+	}
+	over := busy && w.room < 0
 	w.room = max(w.room, 0)
 	return over
 }

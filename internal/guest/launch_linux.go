@@ -101,6 +101,8 @@ func refuse(call *wire.Call, err error) error {
 		return &refusal{code: 126, message: name + ": cannot start: too many processes", pids: true}
 	case errors.Is(err, unix.ENOMEM):
 		return &refusal{code: 126, message: name + ": cannot start: out of memory"}
+	case errors.Is(err, unix.E2BIG):
+		return fault.Invalidf("an argument or a variable is too long for %s; keep each under 128 KiB, and pass the data in a file or on stdin", name)
 	case call.Driver:
 		return fault.Invalidf("cannot start the interpreter %s in the sandbox: %v; use an image that has it (for Python, --python names another)", name, err)
 	case errors.Is(err, fs.ErrNotExist) && !strings.Contains(name, "/"):

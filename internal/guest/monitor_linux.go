@@ -36,6 +36,8 @@ type meter struct {
 	alone    bool
 	atStart  counts
 	treeCPU  time.Duration // what the process's tree had used before the call
+	seenCPU  time.Duration // the tree's, as last sampled
+	lostCPU  time.Duration // of processes that were sampled and then vanished
 	peak     int64         // as sampled
 	pidsHit  bool
 	diskFull bool // before the call
@@ -128,15 +130,14 @@ func (m *monitor) end(c *call, exit *wire.Exit) {
 	if m.config.WatchPids {
 		m.notePids(c, m.procs.list())
 	}
-	exit.Alone = c.alone
 	exit.OOM = now.oomKills > c.atStart.oomKills
 	exit.PidsHit = exit.PidsHit || c.pidsHit || now.refusedForks > c.atStart.refusedForks
-	// A call that empties a full disk has not hit the limit.
-	exit.DiskHit = m.disk.full() || c.filled
+	// A call that succeeds on a disk that was full already has not hit the limit.
+	exit.DiskHit = c.filled || m.disk.full() && (!c.diskFull || exit.Code != 0)
 	if c.process == nil {
 		return
 	}
-	exit.CPU = m.cpu(c)
+	exit.CPU, exit.CPUSampled = m.cpu(c), m.cgroup.cpu == 0 || !c.alone
 	if exit.Peak = now.peak; !c.alone || now.peak <= c.atStart.peak {
 		// The cgroup's high-water mark is not this call's.
 		_, reaped := m.procs.usage(c.process)
@@ -157,7 +158,14 @@ func (m *monitor) cpu(c *call) time.Duration {
 		}
 	}
 	used, _ := m.procs.usage(c.process)
-	if used = max(used-c.treeCPU, 0); counted > 0 && onGVisor() {
+	if used+c.lostCPU < c.seenCPU {
+		// The kernel forgets the time of a child that its parent does not wait for.
+		// A second look rules out one that was being waited for during the first.
+		used, _ = m.procs.usage(c.process)
+		c.lostCPU = max(c.lostCPU, c.seenCPU-used)
+	}
+	c.seenCPU = used + c.lostCPU
+	if used = max(c.seenCPU-c.treeCPU, 0); counted > 0 && onGVisor() {
 		// gVisor counts the time that the host kept a task waiting, and the cgroup counts gVisor.
 		return min(used, counted)
 	}

@@ -19,6 +19,8 @@ type process struct {
 	tag      uint64
 	stdin    *os.File // nil if it reads /dev/null
 	terminal bool
+	slave    *os.File // held until it exits, so that closing its descriptors does not hang it up
+	lineOpen bool     // the terminal has been sent part of a line
 	reports  *os.File // nil without a driver
 	pumps    []*pump
 	// guestThreads is how many its RLIMIT_NPROC allows for, if it has one.
@@ -84,7 +86,11 @@ func (p *process) plumbTerminal(size wire.Size) ([]int, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening a terminal: %w", err)
 	}
-	return []int{fd, fd, fd}, nil
+	held, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+	if err == nil {
+		p.slave = os.NewFile(uintptr(held), "")
+	}
+	return []int{fd, fd, fd}, err
 }
 
 func (p *process) resize(size wire.Size) error {
@@ -100,13 +106,18 @@ func (p *process) resize(size wire.Size) error {
 // endInput gives the process end-of-file.
 func (p *process) endInput() {
 	if p.terminal {
-		_, _ = p.stdin.Write([]byte{4}) // Ctrl-D
+		const ctrlD = 4
+		if p.lineOpen { // the first only delivers the line
+			_, _ = p.stdin.Write([]byte{ctrlD})
+		}
+		_, _ = p.stdin.Write([]byte{ctrlD})
 	} else if p.stdin != nil {
 		p.stdin.Close()
 	}
 }
 
 func (p *process) closeAll() {
+	p.slave.Close() // harmless on nil
 	if p.stdin != nil {
 		p.stdin.Close()
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 
@@ -15,56 +14,48 @@ import (
 
 const (
 	name   = "sable-guest"
-	remedy = "build it with `make build` or `CGO_ENABLED=0 go install ./cmd/...`, and keep it beside sable or set SABLE_GUEST"
+	remedy = "build it with `make build` or `CGO_ENABLED=0 go install ./cmd/...`, and keep it beside this program or set SABLE_GUEST"
 )
 
-// candidates lists where the guest for a Go architecture may be, best first.
-func candidates(arch string) []string {
+// path returns where the guest must be. There is no search: a sandbox with a
+// writable mount could put a program of its own earlier in the order.
+func path() string {
 	if named := os.Getenv("SABLE_GUEST"); named != "" {
-		return []string{named + "-" + arch, named}
+		return named
 	}
-	var paths []string
-	if self, err := os.Executable(); err == nil {
-		beside := filepath.Join(filepath.Dir(self), name)
-		paths = append(paths, beside+"-"+arch, beside)
-		if _, err := os.Stat(beside); err == nil {
-			return paths
-		}
-	}
-	if found, err := exec.LookPath(name); err == nil {
-		paths = append(paths, found+"-"+arch, found)
-	}
-	return paths
+	self, _ := os.Executable()
+	return filepath.Join(filepath.Dir(self), name)
 }
 
 // Programs returns the paths of Sable's own programs, which no sandbox may change.
 func Programs() []string {
 	self, _ := os.Executable()
-	return append(candidates(runtime.GOARCH), self)
+	return []string{self, path(), path() + "-amd64", path() + "-arm64"}
 }
 
-// Open returns the guest for a Go architecture: sable-guest-ARCH if there is
-// one, and else sable-guest. It is a static Linux program for that architecture.
+// Open returns a static Linux guest for a Go architecture. For this machine's,
+// which may run on the host, that is always sable-guest. For another it is
+// sable-guest-ARCH, if that exists.
 func Open(arch string) (*os.File, error) {
-	failure := fault.Unavailablef("%s was not found; %s", name, remedy)
-	if named := os.Getenv("SABLE_GUEST"); named != "" {
-		failure = fault.Unavailablef("SABLE_GUEST names %q, which does not exist; correct or unset it", named)
-	}
-	for _, path := range candidates(arch) {
-		path, _ = filepath.Abs(path)
-		f, err := os.Open(path)
-		if errors.Is(err, os.ErrNotExist) {
-			continue
+	file, _ := filepath.Abs(path())
+	if arch != runtime.GOARCH {
+		if _, err := os.Stat(file + "-" + arch); err == nil {
+			file += "-" + arch
 		}
-		if err == nil {
-			if err = check(f, arch); err == nil {
-				return f, nil
-			}
-			f.Close()
-		}
-		return nil, fault.Unavailablef("%s cannot be the guest: %v; %s", path, err, remedy)
 	}
-	return nil, failure
+	f, err := os.Open(file)
+	switch {
+	case errors.Is(err, os.ErrNotExist) && os.Getenv("SABLE_GUEST") != "":
+		return nil, fault.Unavailablef("SABLE_GUEST names %q, which does not exist; correct or unset it", file)
+	case errors.Is(err, os.ErrNotExist):
+		return nil, fault.Unavailablef("%s does not exist; %s", file, remedy)
+	case err == nil:
+		if err = check(f, arch); err == nil {
+			return f, nil
+		}
+		f.Close()
+	}
+	return nil, fault.Unavailablef("%s cannot be the guest: %v; %s", file, err, remedy)
 }
 
 // check reads the ELF headers by hand: debug/elf would parse every section, on each start.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -101,8 +102,8 @@ func (u *User) namespace(guest *guestbin.Program, uid, gid int) (*os.File, error
 	holder := guest.Command("hold")
 	holder.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: uid, HostID: u.UID, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: gid, HostID: u.GID, Size: 1}},
+		UidMappings: mapping(uid, u.UID),
+		GidMappings: mapping(gid, u.GID),
 	}
 	if _, err := holder.StdinPipe(); err != nil {
 		return nil, err
@@ -115,4 +116,15 @@ func (u *User) namespace(guest *guestbin.Program, uid, gid int) (*os.File, error
 		_ = holder.Wait() // it reports the kill
 	}()
 	return os.Open("/proc/" + strconv.Itoa(holder.Process.Pid) + "/ns/user")
+}
+
+// mapping maps one id to the user's, and leaves the other ordinary ids as they
+// are. The kernel lets nobody change or remove a file that has an unmapped one.
+func mapping(from, to int) []syscall.SysProcIDMap {
+	below := min(from, firstID)
+	return slices.DeleteFunc([]syscall.SysProcIDMap{
+		{ContainerID: from, HostID: to, Size: 1},
+		{Size: below},
+		{ContainerID: below + 1, HostID: below + 1, Size: firstID - below - 1},
+	}, func(m syscall.SysProcIDMap) bool { return m.Size <= 0 })
 }

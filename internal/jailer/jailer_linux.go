@@ -133,7 +133,7 @@ func (in *Instance) Launch(ctx context.Context, mode string, attributes *syscall
 	if err := in.Group.Start(ctx, in.cmd); err != nil && ctx.Err() == nil {
 		return in.explain(fmt.Errorf("cannot start the guest: %w", err))
 	}
-	in.Lease.Guard(in.Guest.Path)
+	in.Lease.Guard(in.Guest.Command)
 	return ctx.Err()
 }
 

@@ -26,14 +26,14 @@ type janitor struct {
 
 // guard keeps a process alive that sweeps dir as soon as this one dies. Call
 // the result when the lease is released.
-func guard(dir, guest string) (done func()) {
+func guard(dir string, guest func(...string) *exec.Cmd) (done func()) {
 	janitors.Lock()
 	defer janitors.Unlock()
 	j := janitors.byDir[dir]
 	if j == nil {
 		j = &janitor{}
 		janitors.byDir[dir] = j
-		time.AfterFunc(janitorDelay, func() { j.start(dir, guest) })
+		time.AfterFunc(janitorDelay, func() { j.start(guest("sweep", dir)) })
 	}
 	j.users++
 	return func() {
@@ -50,14 +50,13 @@ func guard(dir, guest string) (done func()) {
 	}
 }
 
-func (j *janitor) start(dir, guest string) {
+func (j *janitor) start(cmd *exec.Cmd) {
 	janitors.Lock()
 	defer janitors.Unlock()
 	if j.users == 0 {
 		return
 	}
-	cmd := exec.Command(guest, "sweep", dir)
-	cmd.Env, cmd.Dir, cmd.SysProcAttr = []string{}, "/", &syscall.SysProcAttr{Setsid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if _, err := cmd.StdinPipe(); err == nil && cmd.Start() == nil {
 		j.cmd = cmd
 	}

@@ -12,6 +12,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -68,8 +69,8 @@ func (l *Lease) AddCgroups(paths ...string) error { return l.add(record{Cgroups:
 func (l *Lease) AddFolder(path string) error { return l.add(record{Folders: []string{path}}) }
 
 // Guard has what was recorded removed as soon as this process dies, rather than
-// at the next start. guest is the sable-guest program.
-func (l *Lease) Guard(guest string) {
+// at the next start. guest prepares a run of sable-guest.
+func (l *Lease) Guard(guest func(args ...string) *exec.Cmd) {
 	if l.file != nil && l.unguard == nil {
 		l.unguard = guard(filepath.Dir(l.file.Name()), guest)
 	}

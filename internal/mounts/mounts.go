@@ -25,6 +25,7 @@ type Request struct {
 type Policy struct {
 	Hide    []string // globs
 	Protect []string // host paths that stay read-only inside a writable mount
+	Python  *Python  // whose environment stays read-only too
 	State   string   // SABLE_HOME, or empty
 	Unsafe  bool     // allow mounts that expose a whole home, the system or State
 }
@@ -78,17 +79,44 @@ func Plan(requests []Request, policy Policy) ([]Mount, error) {
 		if slices.ContainsFunc(planned, func(other Mount) bool { return other.Guest == m.Guest }) {
 			return nil, fault.Invalidf("two mounts have the guest path %q; give each its own", m.Guest)
 		}
+		planned = append(planned, m)
+	}
+	if err := refusePlantedLinks(requests, planned); err != nil {
+		return nil, err
+	}
+	if policy.Python != nil {
+		for _, env := range policy.Python.Mounts {
+			policy.Protect = append(slices.Clip(policy.Protect), env.Host)
+		}
+	}
+	for i := range planned {
+		m := &planned[i]
+		if m.Writable && slices.ContainsFunc(resolveAll(policy.Protect), func(p string) bool { return inside(m.Host, p) }) {
+			return nil, fault.Invalidf("%q is part of Sable, its config or the --python environment, which the code must not change; "+
+				"mount it read-only, or keep the environment in a folder of its own", m.Host)
+		}
 		if m.Dir {
 			if err := m.scan(policy, true); err != nil {
 				return nil, err
 			}
-		} else if m.Writable && slices.Contains(resolveAll(policy.Protect), m.Host) {
-			return nil, fault.Invalidf("%q is a file that Sable itself uses; mount it read-only", m.Host)
 		}
-		planned = append(planned, m)
 	}
 	slices.SortFunc(planned, func(a, b Mount) int { return cmp.Compare(a.Guest, b.Guest) })
 	return planned, nil
+}
+
+// refusePlantedLinks keeps the host from following, on its way to one mount's
+// source, a link that an earlier sandbox could have made through another.
+func refusePlantedLinks(requests []Request, planned []Mount) error {
+	for _, request := range requests {
+		for link := range linksOn(request.Host) {
+			if slices.ContainsFunc(planned, func(m Mount) bool { return m.Writable && inside(link, m.Host) }) {
+				return fault.Invalidf("cannot mount %q: it leads through the link %q, which code could have made, since it is in a writable mount; "+
+					"check where the link points, and name that path", request.Host, link)
+			}
+		}
+	}
+	return nil
 }
 
 func check(request Request, policy Policy) (Mount, error) {

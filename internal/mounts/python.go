@@ -2,8 +2,7 @@ package mounts
 
 import (
 	"bytes"
-	"io"
-	"os"
+	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -47,7 +46,7 @@ func FindPython(name string, policy Policy) (*Python, error) {
 
 	var dirs []string
 	base := filepath.Dir(filepath.Dir(binary))
-	if config, err := os.ReadFile(filepath.Join(filepath.Dir(bin), "pyvenv.cfg")); err == nil {
+	if config := readStart(filepath.Join(filepath.Dir(bin), "pyvenv.cfg")); config != nil {
 		p.Venv, dirs = true, []string{filepath.Dir(bin)}
 		if home, err := p.follow(venvHome(config)); err == nil && base == dirs[0] {
 			base = filepath.Dir(home) // the venv holds a copy of the interpreter
@@ -88,22 +87,7 @@ func isSystem(p string) bool {
 
 // follow resolves an absolute path, noting each link that it passes.
 func (p *Python) follow(abs string) (string, error) {
-	done, rest := "/", strings.Split(abs, "/")
-	for hops := 0; len(rest) > 0 && hops < 40; {
-		next := filepath.Join(done, rest[0])
-		rest = rest[1:]
-		target, err := os.Readlink(next)
-		if err != nil {
-			done = next
-			continue
-		}
-		hops++
-		p.Links[next] = target
-		if filepath.IsAbs(target) {
-			done = "/"
-		}
-		rest = append(strings.Split(target, "/"), rest...)
-	}
+	maps.Copy(p.Links, linksOn(abs))
 	return filepath.EvalSymlinks(abs)
 }
 
@@ -116,12 +100,4 @@ func venvHome(config []byte) string {
 	return "/usr/bin"
 }
 
-func isELF(file string) bool {
-	f, err := os.Open(file)
-	if err != nil {
-		return false
-	}
-	defer f.Close()
-	magic, _ := io.ReadAll(io.LimitReader(f, 4))
-	return bytes.Equal(magic, []byte("\x7fELF"))
-}
+func isELF(file string) bool { return bytes.HasPrefix(readStart(file), []byte("\x7fELF")) }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -23,6 +24,7 @@ type scanner struct {
 	*Mount
 	policy  Policy
 	deep    bool
+	cwd     string
 	protect []string
 	state   []string
 	masks   map[string]Mask
@@ -36,8 +38,12 @@ func (m *Mount) scan(policy Policy, deep bool) error {
 		Mount: m, policy: policy, deep: deep, masks: map[string]Mask{}, pins: map[string]bool{},
 		state: resolveAll([]string{policy.State}),
 	}
+	s.cwd, _ = resolve(".")
 	if m.Writable {
 		s.protect = resolveAll(policy.Protect)
+		for _, p := range policy.Protect {
+			s.protect = slices.AppendSeq(s.protect, maps.Keys(linksOn(p)))
+		}
 	}
 	root, err := os.OpenRoot(m.Host)
 	if err == nil {
@@ -81,7 +87,9 @@ func (s *scanner) walk(dir *os.Root, rel string, writable bool) error {
 		if masked {
 			s.add(mask, pin)
 			if e.mode&fs.ModeSymlink != 0 {
-				s.maskTarget(mask)
+				s.maskTarget(child, mask.Hide)
+			} else if strings.EqualFold(e.name, ".git") && !mask.Hide && e.mode.IsRegular() {
+				s.maskGitDir(child)
 			}
 		}
 		if !e.mode.IsDir() || mask.Hide || !s.deep {
@@ -111,7 +119,7 @@ func (s *scanner) judge(rel string, e entry, writable bool) (mask Mask, pin, mas
 		return mask, false, true
 	}
 	for _, glob := range s.policy.Hide {
-		if byPath := strings.Contains(glob, "/"); !byPath && Match(glob, e.name, "") || byPath && Match(glob, s.Guest+"/"+rel, rel) {
+		if byPath := strings.Contains(glob, "/"); !byPath && Match(glob, e.name, "") || byPath && s.matchesPath(glob, rel) {
 			return mask, byPath, true
 		}
 	}
@@ -130,6 +138,13 @@ func (s *scanner) judge(rel string, e entry, writable bool) (mask Mask, pin, mas
 	return Mask{}, false, false
 }
 
+// matchesPath takes the glob for a path in the mount, in the sandbox, or on the host.
+func (s *scanner) matchesPath(glob, rel string) bool {
+	host := filepath.Join(s.Host, rel)
+	fromHere, _ := filepath.Rel(s.cwd, host)
+	return Match(glob, s.Guest+"/"+rel, rel) || Match(glob, filepath.ToSlash(host), filepath.ToSlash(fromHere))
+}
+
 // is reports whether rel is one of the host paths.
 func (s *scanner) is(rel string, hostPaths []string) bool {
 	for _, p := range hostPaths {
@@ -140,16 +155,33 @@ func (s *scanner) is(rel string, hostPaths []string) bool {
 	return false
 }
 
-// maskTarget extends a link's mask to what it points at, if that is in the folder.
-func (s *scanner) maskTarget(link Mask) {
-	target, err := filepath.EvalSymlinks(filepath.Join(s.Host, link.Path))
-	if err != nil || target == s.Host || !inside(target, s.Host) {
-		return
+// maskTarget masks what a path leads to, and the links on the way, as far as they are in the folder.
+func (s *scanner) maskTarget(name string, hide bool) {
+	if !filepath.IsAbs(name) {
+		name = s.Host + string(filepath.Separator) + name
 	}
-	rel, relErr := filepath.Rel(s.Host, target)
-	info, err := os.Lstat(target)
-	if relErr == nil && err == nil {
-		s.add(Mask{Path: filepath.ToSlash(rel), Dir: info.IsDir(), Hide: link.Hide}, true)
+	target, _ := filepath.EvalSymlinks(name)
+	for _, file := range slices.AppendSeq([]string{target}, maps.Keys(linksOn(name))) {
+		rel, relErr := filepath.Rel(s.Host, file)
+		if info, err := os.Lstat(file); err == nil && relErr == nil && file != s.Host && inside(file, s.Host) {
+			s.add(Mask{Path: filepath.ToSlash(rel), Dir: info.IsDir(), Hide: hide && file == target}, true)
+		}
+	}
+}
+
+// maskGitDir protects the repository that a .git file points to, as in a submodule or a worktree.
+func (s *scanner) maskGitDir(gitFile string) {
+	pointer, prefix := s.Host+"/"+gitFile, "gitdir:"
+	for range 2 {
+		target, ok := strings.CutPrefix(string(readStart(pointer)), prefix)
+		if target = strings.TrimSpace(target); !ok || target == "" {
+			return
+		}
+		if !filepath.IsAbs(target) {
+			target = pointer[:strings.LastIndex(pointer, "/")+1] + target
+		}
+		s.maskTarget(target, false)
+		pointer, prefix = target+"/commondir", ""
 	}
 }
 

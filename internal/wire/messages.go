@@ -156,11 +156,12 @@ type Exit struct {
 	OOM       bool   // a process was killed for memory during the call
 	PidsHit   bool
 	DiskHit   bool
-	Alone     bool // no other call, and nothing left by one, ran at the same time
 	StateLost bool
 	Wall      time.Duration
 	CPU       time.Duration
-	Peak      int64 // bytes, 0 if unknown
+	// CPUSampled says that CPU is summed over processes, and not a cgroup's count.
+	CPUSampled bool
+	Peak       int64 // bytes, 0 if unknown
 }
 
 // Change is what happened to an entry.
