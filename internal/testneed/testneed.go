@@ -56,6 +56,9 @@ func run(m *testing.M) (int, error) {
 		os.Setenv("SABLE_GUEST", filepath.Join(dir, "sable-guest"))
 	}
 	os.Setenv("SABLE_HOME", filepath.Join(dir, "home"))
+	if os.Getenv("SABLE_TEST_IMAGE") == "" { // no daemon was named for tests, so keep them from the user's own
+		os.Setenv("DOCKER_HOST", "unix://"+filepath.Join(dir, "no-daemon"))
+	}
 	programs = filepath.Dir(os.Getenv("SABLE_GUEST"))
 	return m.Run(), nil
 }
