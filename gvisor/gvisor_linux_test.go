@@ -1,11 +1,19 @@
 package gvisor_test
 
 import (
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
+	"github.com/sable/sable"
 	"github.com/sable/sable/gvisor"
 	"github.com/sable/sable/internal/conformance"
 	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/native"
 )
 
 func TestMain(m *testing.M) { testneed.Main(m) }
@@ -13,4 +21,92 @@ func TestMain(m *testing.M) { testneed.Main(m) }
 func TestConformance(t *testing.T) {
 	testneed.Program(t, "runsc")
 	conformance.Run(t, conformance.Target{Backend: gvisor.New()})
+}
+
+func TestConformanceOnAnImage(t *testing.T) {
+	testneed.Program(t, "runsc")
+	if os.Geteuid() != 0 {
+		t.Skip("only root can build the image")
+	}
+	testneed.Program(t, "mmdebstrap")
+	const image = "sable-test"
+	out, err := exec.Command("sh", "-ec", `tarball=$(../rigs/image); "$0" image import "$tarball" "$1"`, testneed.CLI(), image).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: image})
+}
+
+func run(t *testing.T, backend sable.Backend, spec sable.Spec, code sable.Code) *sable.Result {
+	t.Helper()
+	testneed.Program(t, "runsc")
+	spec.Limits.Timeout = 5 * time.Minute
+	r, err := sable.Run(t.Context(), backend, spec, code)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return r
+}
+
+func TestAutoRisesToGVisor(t *testing.T) {
+	// gVisor has neither file.
+	code := sable.Code{Language: sable.Bash, Source: "[ -e /proc/self/sched ] || [ -e /proc/self/wchan ] && echo linux; id -un"}
+	auto := sable.Auto(native.New(), gvisor.New())
+	if r := run(t, auto, sable.Spec{}, code); r.Isolation.Backend != "native" || r.Stdout != "linux\nuser\n" {
+		t.Errorf("with no floor: %+v", r)
+	}
+	if r := run(t, auto, sable.Spec{Isolation: sable.LevelUserKernel}, code); r.Isolation.Backend != "gvisor" || r.Stdout != "user\n" {
+		t.Errorf("with a floor: %+v", r)
+	}
+}
+
+// The watchdog does not see what pipes hold, since that is gVisor's own memory.
+func TestTheCeilingIsOutOfMemory(t *testing.T) {
+	spec := sable.Spec{Strict: true, Limits: sable.Limits{Memory: 64 << 20}}
+	testneed.Program(t, "runsc")
+	if _, err := sable.Run(t.Context(), gvisor.New(), spec, sable.Code{Language: sable.Bash}); errors.Is(err, sable.ErrUnavailable) {
+		t.Skipf("needs a memory cgroup: %v", err)
+	}
+	const source = `
+import fcntl, os, time
+for _ in range(8):  # at most 800 MiB
+    if os.fork() == 0:
+        for _ in range(100):
+            _, w = os.pipe()
+            fcntl.fcntl(w, fcntl.F_SETPIPE_SZ, 1 << 20)
+            os.write(w, b"x" * (1 << 20))
+        time.sleep(200)
+os.wait()
+`
+	if r := run(t, gvisor.New(), spec, sable.Code{Source: source}); r.Status != sable.StatusOutOfMemory || r.ExitCode != 137 || !r.SandboxLost {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestTheGuestsOwnFilesAreClosed(t *testing.T) {
+	const line = `ls /sable/.guest/ || chmod 755 /sable/.guest || chmod 755 /sable || chmod 777 /dev || touch /dev/net/x || stat -c %U /workspace`
+	if r := run(t, gvisor.New(), sable.Spec{}, sable.Code{Language: sable.Bash, Source: line}); r.Stdout != "user\n" {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestABadRunscIsExplained(t *testing.T) {
+	dir := t.TempDir()
+	failing, err := os.ReadFile("/usr/bin/false")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", dir)
+	open := func(spec sable.Spec, class error, want string) {
+		t.Helper()
+		if _, err := sable.Open(t.Context(), gvisor.New(), spec); !errors.Is(err, class) || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	open(sable.Spec{}, sable.ErrUnavailable, "install gVisor")
+	if err := os.WriteFile(filepath.Join(dir, "runsc"), failing, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	open(sable.Spec{}, sable.ErrUnavailable, "--network=none do true")
+	open(sable.Spec{Workspace: dir}, sable.ErrInvalid, "could replace it")
 }

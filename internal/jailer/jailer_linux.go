@@ -45,6 +45,8 @@ type Instance struct {
 	User  *hostuser.User
 	Guest *guestbin.Program
 	Group *cgroup.Group // set by Limit
+	// AlsoCheck ends the remedy for a guest that dies while it starts.
+	AlsoCheck string
 
 	cmd    *exec.Cmd
 	stream *os.File
@@ -161,8 +163,8 @@ func (in *Instance) SetUp(ctx context.Context, config any) error {
 	case err == nil:
 		return in.stream.SetDeadline(time.Time{})
 	case !errors.As(err, &refusal):
-		return fault.Unavailablef("the guest ended while it started (%s); check that %s is from the same build as this program",
-			inert.Line(in.Postmortem().Log, 300), in.Guest.Path)
+		return fault.Unavailablef("the guest ended while it started (%s); check that %s is from the same build as this program%s",
+			inert.Line(in.Postmortem().Log, 300), in.Guest.Path, in.AlsoCheck)
 	case errors.Is(err, fault.ErrInvalid) || err.Error() == wire.ErrVersion.Error():
 		return err
 	}
