@@ -70,7 +70,7 @@ func Library() []byte {
 	put(atNames, []byte(names))
 	put(atReloc, []u64{atSlot, 2<<32 | globalData})
 	put(atCode, code, u32(atSlot-atCode-len(code)-4))
-	// DT_HASH, DT_STRTAB, DT_SYMTAB, DT_RELA, DT_RELASZ, DT_RELAENT, DT_STRSZ and DT_SYMENT.
+	// Tags and values: the hash table, names, symbols and relocations, then their sizes.
 	put(atDynamic, []u64{4, atHash, 5, atNames, 6, atSymbols, 7, atReloc, 8, 24, 9, 24, 10, u64(len(names)), 11, 24})
 	return file
 }
