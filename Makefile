@@ -5,7 +5,7 @@ TESTFLAGS ?=
 # A pattern for the benchmarks that `make bench` runs.
 ONLY ?=
 
-.PHONY: build test bench lint cross clean
+.PHONY: build test test-v2 bench lint cross clean
 
 # The guest must be static to run in any image, and is always built for Linux.
 build:
@@ -14,6 +14,13 @@ build:
 
 test: build
 	SABLE_GUEST='$(CURDIR)/bin/sable-guest' $(GO) run ./internal/testneed/summary $(GO) test -json -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
+
+# The native suite on cgroup v2, in an emulated machine, as each kind of user. It needs root; see rigs/README.md.
+SITUATIONS ?= root session delegated bare
+test-v2: build
+	CGO_ENABLED=0 $(GO) test -c -o bin/native.test ./native
+	rigs/vm --share bin --timeout 3600 sh -ec 'for s in $(SITUATIONS); do echo "as $$s:"; \
+		SABLE_GUEST=/share/sable-guest situation $$s env CI=$(CI) ./native.test $$0; done' '$(TESTFLAGS)'
 
 bench: build
 	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)'
