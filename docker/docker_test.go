@@ -17,8 +17,10 @@ import (
 	"time"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/testneed"
 	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
 )
 
 func TestTheContainerIsConfined(t *testing.T) {
@@ -81,6 +83,22 @@ func TestAnOwnersFolderIsBoundWithItsMasks(t *testing.T) {
 		if content, err := os.ReadFile(filepath.Join(dir, "lib/new")); copies(box) || string(content) != "new\n" {
 			t.Errorf("with %s: the new file holds %q (%v), and the wall is %+v", runtime, content, err, box.Isolation())
 		}
+	}
+}
+
+func TestABindThatCouldHaveBeenSwappedIsRefused(t *testing.T) {
+	dir := ownedFolder(t, "", map[string]string{"lib/.git/config": "trusted"})
+	planned, err := mounts.Plan([]mounts.Request{{Host: dir, Guest: wall.Workspace, Writable: true}}, mounts.Policy{})
+	must(t, err)
+	l := layout{plan: &wall.Plan{Mounts: planned}, level: sable.LevelContainer}
+	b, seen := binds{guests: []string{wall.Workspace}, stamps: l.examine(&planned[0])}, []wire.FileID{fileID(&planned[0])}
+	if !l.verify(b, seen) || l.verify(b, []wire.FileID{{}}) {
+		t.Error("the survey does not decide")
+	}
+	time.Sleep(20 * time.Millisecond) // a step of the clock that stamps files
+	must(t, errors.Join(os.Rename(dir+"/lib", dir+"/away"), os.Rename(dir+"/away", dir+"/lib")))
+	if l.verify(b, seen) {
+		t.Error("a folder was moved away and back unnoticed")
 	}
 }
 

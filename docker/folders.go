@@ -2,8 +2,9 @@ package docker
 
 import (
 	"archive/tar"
+	"cmp"
 	"io/fs"
-	"os"
+	"maps"
 	"path"
 	"path/filepath"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sable/sable"
 	"github.com/sable/sable/internal/engine"
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/wall"
@@ -24,61 +26,110 @@ const (
 	filesDir = "/.sable-files"
 )
 
-// chooseBinds returns who the code runs as, and the guest paths of the mounts
-// that the daemon can bind for that user. The others are copied.
-func chooseBinds(d *daemon, plan *wall.Plan, image *engine.Image) (as user, bound []string) {
-	as = stranger
-	if len(plan.Mounts) == 0 || !d.sharesFiles() {
-		return as, nil
+// binds is the choice of mounts for the daemon to bind. The others are copied.
+type binds struct {
+	as     user     // who the code runs as
+	guests []string // their guest paths
+	// stamps holds the host paths that the daemon will follow by name within them.
+	// Another sandbox could swap one for a link meanwhile, and swap it back.
+	stamps map[string]stamp
+}
+
+// stamp changes when a file is replaced or renamed.
+type stamp struct {
+	id    wire.FileID
+	ctime int64
+}
+
+var noBinds = binds{as: stranger}
+
+func (l *layout) chooseBinds() binds {
+	if len(l.plan.Mounts) == 0 || !l.daemon.sharesFiles() {
+		return noBinds
 	}
+	b, stamps := binds{as: stranger, stamps: map[string]stamp{}}, map[string]map[string]stamp{}
+	candidates := slices.DeleteFunc(slices.Clone(l.plan.Mounts), func(m mounts.Mount) bool {
+		stamps[m.Guest] = l.examine(&m)
+		return stamps[m.Guest] == nil
+	})
 	// Nothing is chowned, so the code must be the owner of what it writes. With
 	// shifted ids it cannot be, and it is never root.
-	shifted := d.has("rootless") || d.has("userns")
-	candidates := slices.DeleteFunc(slices.Clone(plan.Mounts), func(m mounts.Mount) bool { return !bindable(&m, plan, image) })
+	shifted := l.daemon.has("rootless") || l.daemon.has("userns")
 	for _, writable := range []bool{true, false} {
 		for _, m := range candidates {
-			if owner := (user{m.ID.UID, m.ID.GID}); as == stranger && m.Writable == writable && !shifted && owner.uid != 0 {
-				if as = owner; as.gid == 0 {
-					as.gid = stranger.gid
-				}
+			if b.as == stranger && m.Writable == writable && !shifted && m.ID.UID != 0 {
+				b.as = user{m.ID.UID, cmp.Or(m.ID.GID, stranger.gid)}
 			}
 		}
 	}
 	for _, m := range candidates {
-		if m.ID.UID == as.uid && !shifted || !m.Writable && public(&m) {
-			bound = append(bound, m.Guest)
+		if m.ID.UID == b.as.uid && !shifted || !m.Writable && public(&m) {
+			b.guests = append(b.guests, m.Guest)
+			maps.Copy(b.stamps, stamps[m.Guest])
 		}
 	}
-	return as, bound
+	return b
 }
 
-// bindable reports whether the daemon, which mounts by name and follows links,
-// can carry out all that is decided for m without changing the host's folder.
-func bindable(m *mounts.Mount, plan *wall.Plan, image *engine.Image) bool {
-	if len(m.Masks)+len(m.Pins) > maxMasks || !utf8.ValidString(m.Host) || hasSubmounts(m.Host) {
-		return false
+// examine returns the stamps for binding m. It returns nil if the daemon, which
+// mounts by name and follows links, cannot carry out all that is decided for m
+// without changing the host's folder.
+func (l *layout) examine(m *mounts.Mount) map[string]stamp {
+	beneath := func(guest string) bool { return strings.HasPrefix(guest, m.Guest+"/") }
+	if len(m.Masks)+len(m.Pins) > maxMasks || !utf8.ValidString(m.Host) || hasSubmounts(m.Host) || slices.ContainsFunc(imageVolumes(&l.image), beneath) {
+		return nil
 	}
-	points := slices.Clone(m.Pins)
+	points, inner := slices.Clone(m.Pins), []string{wall.Home}
 	for _, mask := range m.Masks {
 		points = append(points, mask.Path)
 	}
-	if slices.ContainsFunc(imageVolumes(image), func(dir string) bool { return strings.HasPrefix(dir, m.Guest+"/") }) {
-		return false
-	}
-	inner := []string{wall.Home}
-	for _, other := range plan.Mounts {
+	for _, other := range l.plan.Mounts {
 		inner = append(inner, other.Guest)
 	}
 	for _, guest := range inner {
-		if rel, ok := strings.CutPrefix(guest, m.Guest+"/"); ok {
-			points = append(points, rel)
+		if beneath(guest) {
+			points = append(points, guest[len(m.Guest)+1:])
 		}
 	}
-	return !slices.ContainsFunc(points, func(rel string) bool {
-		host := filepath.Join(m.Host, rel)
-		resolved, err := filepath.EvalSymlinks(host)
-		return err != nil || resolved != host || !utf8.ValidString(rel)
-	})
+	stamps := map[string]stamp{}
+	if l.level != sable.LevelContainer { // another kernel numbers files in its own way, so the survey cannot vouch for m
+		own, ok := stampOf(m.Host)
+		if stamps[m.Host] = own; !ok || own.id != fileID(m) {
+			return nil
+		}
+	}
+	for _, rel := range points {
+		host := m.Host
+		for name := range strings.SplitSeq(rel, "/") {
+			host = filepath.Join(host, name)
+			if _, ok := stamps[host]; ok {
+				continue
+			}
+			var ok bool
+			if stamps[host], ok = stampOf(host); !ok || !utf8.ValidString(name) {
+				return nil
+			}
+		}
+	}
+	return stamps
+}
+
+func fileID(m *mounts.Mount) wire.FileID { return wire.FileID{Dev: m.ID.Dev, Ino: m.ID.Ino} }
+
+// verify reports whether the daemon bound what was checked (CVE-2021-30465).
+// seen is what the guest found at the guest paths.
+func (l *layout) verify(b binds, seen []wire.FileID) bool {
+	for _, m := range l.plan.Mounts {
+		if i := slices.Index(b.guests, m.Guest); i >= 0 && l.level == sable.LevelContainer && seen[i] != fileID(&m) {
+			return false
+		}
+	}
+	for host, before := range b.stamps {
+		if now, ok := stampOf(host); !ok || now != before {
+			return false
+		}
+	}
+	return true
 }
 
 // public reports whether anyone may read all that m shows.
@@ -161,10 +212,4 @@ func (l *layout) bindFolder(m *mounts.Mount) {
 		}
 		l.bind(source, path.Join(m.Guest, mask.Path), false)
 	}
-}
-
-// unmoved reports whether a host path is still the file that was checked.
-func unmoved(m *mounts.Mount) bool {
-	info, err := os.Lstat(m.Host)
-	return err == nil && m.ID.Is(info)
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/wire"
 )
 
 // sharesFiles reports whether the daemon seems to see this process's files, and
@@ -13,6 +15,13 @@ func (d *daemon) sharesFiles() bool {
 	var own unix.Utsname
 	return d.Socket && !d.has("selinux") && unix.Uname(&own) == nil &&
 		d.info.Name == unix.ByteSliceToString(own.Nodename[:]) && d.info.KernelVersion == unix.ByteSliceToString(own.Release[:])
+}
+
+// stampOf fails for a link, and for what does not exist.
+func stampOf(path string) (stamp, bool) {
+	var st unix.Stat_t
+	ok := unix.Lstat(path, &st) == nil && st.Mode&unix.S_IFMT != unix.S_IFLNK
+	return stamp{wire.FileID{Dev: st.Dev, Ino: st.Ino}, st.Ctim.Nano()}, ok
 }
 
 var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)

@@ -6,3 +6,5 @@ package docker
 func (*daemon) sharesFiles() bool { return false }
 
 func hasSubmounts(string) bool { return false }
+
+func stampOf(string) (stamp, bool) { return stamp{}, false }

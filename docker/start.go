@@ -64,24 +64,24 @@ func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 // the daemon sees the folders that this process does. No code has run before a
 // later try, and each has the same guards.
 func (in *instance) start(ctx context.Context) error {
-	as, bound := chooseBinds(in.daemon, in.plan, &in.image)
-	err := in.try(ctx, as, bound)
-	if err != nil && len(bound) > 0 && ctx.Err() == nil {
+	bound := in.chooseBinds()
+	err := in.try(ctx, bound)
+	if err != nil && len(bound.guests) > 0 && ctx.Err() == nil {
 		if err = in.discard(); err == nil {
-			err = in.try(ctx, stranger, nil)
+			err = in.try(ctx, noBinds)
 		}
 	}
 	return err
 }
 
-func (in *instance) try(ctx context.Context, as user, bound []string) (err error) {
+func (in *instance) try(ctx context.Context, bound binds) (err error) {
 	d := in.daemon
-	if in.kit, err = d.findKit(ctx, as); err != nil {
+	if in.kit, err = d.findKit(ctx, bound.as); err != nil {
 		return err
 	}
 	files := ""
 	for _, m := range in.plan.Mounts {
-		if m.Dir || slices.Contains(bound, m.Guest) {
+		if m.Dir || slices.Contains(bound.guests, m.Guest) {
 			continue
 		}
 		if strings.Contains(m.Guest, ":") {
@@ -92,12 +92,12 @@ func (in *instance) try(ctx context.Context, as user, bound []string) (err error
 			return d.failure("make a volume", err)
 		}
 	}
-	in.user = as
+	in.user = bound.as
 	in.confine()
 	in.limit()
 	in.scratch()
 	in.sealVolumes()
-	in.folders(bound, in.name, files)
+	in.folders(bound.guests, in.name, files)
 
 	if err = in.launch(ctx); err != nil && ctx.Err() == nil {
 		if err = in.discard(); err == nil {
@@ -140,10 +140,8 @@ func (in *instance) launch(ctx context.Context) (err error) {
 
 var errOtherFolder = errors.New("the daemon mounted something other than the folder that was checked")
 
-// greet waits for the guest, and checks that each bound mount is the file that
-// was checked: the daemon went by its name (CVE-2021-30465), in its own view of
-// the machine.
-func (in *instance) greet(ctx context.Context, bound []string) error {
+// greet waits for the guest, and checks its mounts before any code can run.
+func (in *instance) greet(ctx context.Context, bound binds) error {
 	stream := in.stream
 	stop := context.AfterFunc(ctx, func() { stream.Close() })
 	conn := wire.NewConn(stream, wire.MaxGuestFrame)
@@ -158,16 +156,12 @@ func (in *instance) greet(ctx context.Context, bound []string) error {
 	if _, refused := errors.AsType[*wire.Failure](err); refused {
 		return err
 	}
-	if err != nil || len(seen) != len(bound) {
+	if err != nil || len(seen) != len(bound.guests) {
 		return fault.Unavailablef("the guest ended while it started (%s); check that sable-guest is from the same build as this program, and that `docker run --runtime %s` works",
 			inert.Line(in.lastWords(), 300), in.runtime)
 	}
-	for _, m := range in.plan.Mounts {
-		i := slices.Index(bound, m.Guest)
-		// Another kernel numbers files in its own way.
-		if i >= 0 && (!unmoved(&m) || in.level == sable.LevelContainer && seen[i] != wire.FileID{Dev: m.ID.Dev, Ino: m.ID.Ino}) {
-			return errOtherFolder
-		}
+	if !in.verify(bound, seen) {
+		return errOtherFolder
 	}
 	return nil
 }
@@ -211,9 +205,8 @@ func (in *instance) Postmortem() wall.Postmortem {
 }
 
 func (in *instance) Destroy() error {
-	err := in.daemon.release(in.claim, in.name, in.hasVolume)
 	if in.stream != nil {
-		in.stream.Close()
+		in.stream.Close() // first, so that the guest ends even if the daemon takes no more requests
 	}
-	return err
+	return in.daemon.release(in.claim, in.name, in.hasVolume)
 }
