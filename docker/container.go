@@ -38,7 +38,7 @@ type layout struct {
 	plan    *wall.Plan
 	image   engine.Image
 	runtime string
-	level   sable.Level
+	level   sable.Level // that of the runtime's kernel, even if the runtime is not known to give it
 	user    user
 	kit     *kit
 
@@ -56,7 +56,7 @@ func (l *layout) weaken(guard, heldBy, detail string, bounded bool) {
 // confine describes all of the container but its limits, scratch space and host folders.
 func (l *layout) confine() {
 	l.info = wall.Info{
-		Level: string(l.level), Env: l.image.Config.Env, Workspace: wall.Workspace, Home: wall.Home,
+		Level: string(l.daemon.levelOf(l.runtime)), Env: l.image.Config.Env, Workspace: wall.Workspace, Home: wall.Home,
 		Duties: wire.Duties{Runtime: wall.Runtime},
 	}
 	l.survey, l.handOver = wire.Survey{Version: wire.Version}, map[string][]archived{}
@@ -77,6 +77,12 @@ func (l *layout) confine() {
 	l.container.Healthcheck.Test = []string{"NONE"}
 	host := &l.container.HostConfig
 	host.LogConfig.Type = "none"
+	if l.level == sable.LevelUserKernel {
+		// gVisor gives the stream to the container's first user, and older releases let
+		// that user open it through /proc. So the guest starts as another: gVisor's own root.
+		l.container.User, host.CapAdd = "0:0", []string{"SETUID", "SETGID", "SETPCAP"}
+		l.survey.UID, l.survey.GID = l.user.uid, l.user.gid
+	}
 	if l.daemon.API >= 41 {
 		host.CgroupnsMode = "private"
 	}

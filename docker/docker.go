@@ -30,5 +30,8 @@ type backend struct {
 func (*backend) Name() string { return "docker" }
 
 func (*backend) Capabilities() wall.Capabilities {
-	return wall.Capabilities{Level: string(sable.LevelVM), OCIImages: true, Paths: true, Network: true}
+	return wall.Capabilities{
+		Level: string(sable.LevelVM), OCIImages: true, Paths: true, Network: true,
+		OpenDescriptors: true, ThrottledCPU: true, // only with runsc
+	}
 }

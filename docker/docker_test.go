@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/engine"
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/testneed"
 	"github.com/sable/sable/internal/wall"
@@ -148,6 +149,54 @@ func TestTheFloorChoosesTheRuntime(t *testing.T) {
 	box := open(t, Options{}, sable.Spec{Isolation: sable.LevelUserKernel})
 	if runtime := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.HostConfig.Runtime}}"); runtime != "runsc" || box.Isolation().Level != sable.LevelUserKernel {
 		t.Errorf("got %s at %s", runtime, box.Isolation().Level)
+	}
+}
+
+func TestOnGVisorTheCodeCannotOpenTheStream(t *testing.T) {
+	t.Parallel()
+	for program, level := range map[string]sable.Level{"runsc": sable.LevelUserKernel, "a-wrapper": sable.LevelContainer} {
+		image, b := testImage(t), &backend{options: Options{Runtime: "runsc"}}
+		d, err := b.known.get(t.Context(), "")
+		must(t, err)
+		d.info.Runtimes["runsc"], d.asked = engine.Runtime{Path: program}, time.Now()
+		r, err := sable.Run(t.Context(), wall.Only(b), sable.Spec{Image: image, Limits: sable.Limits{Timeout: 2 * time.Minute}}, sable.Code{Source: `
+import glob, os
+streams = [p for p in glob.glob("/proc/1/fd/[0-9]") if os.readlink(p).startswith("host:")]
+for p in streams:
+    for attempt in (lambda: os.chmod(p, 0o666), lambda: os.open(p, os.O_RDONLY | os.O_NONBLOCK), lambda: os.open(p, os.O_WRONLY | os.O_NONBLOCK)):
+        try: attempt(); print("reached", p)
+        except OSError: pass
+print(os.getresuid(), {line.split()[1] for pid in ("1", "self") for line in open(f"/proc/{pid}/status") if line[:6] in ("CapPrm", "CapEff", "CapBnd")})`})
+		must(t, err)
+		if r.Stdout != "(60900, 60900, 60900) {'0000000000000000'}\n" || r.Isolation.Level != level {
+			t.Errorf("with %s, at %s: %s%s", program, r.Isolation.Level, r.Stdout, r.Stderr)
+		}
+	}
+}
+
+func TestOnGVisorTheCPULimitHolds(t *testing.T) {
+	t.Parallel()
+	box := open(t, Options{Runtime: "runsc"}, sable.Spec{Limits: sable.Limits{CPUs: 0.25}})
+	id, counter := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.Id}}"), ""
+	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, _ fs.DirEntry, _ error) error {
+		if strings.HasSuffix(path, id+"/cpuacct.usage") {
+			counter = path
+		}
+		return nil
+	})
+	testneed.That(t, counter != "", "the container's cgroup v1 in sight")
+	used := func() (d time.Duration) {
+		text, err := os.ReadFile(counter)
+		must(t, err)
+		_, err = fmt.Sscan(string(text), &d)
+		must(t, err)
+		return d
+	}
+	// Load can only lower the share, so this bound never fails for slowness.
+	start, before := time.Now(), used()
+	bash(t, box, "timeout 2 sh -c 'while :; do :; done'")
+	if cpu, wall := used()-before, time.Since(start); cpu == 0 || cpu > wall/4+300*time.Millisecond {
+		t.Errorf("it used %v in %v", cpu, wall)
 	}
 }
 

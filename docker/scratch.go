@@ -18,7 +18,11 @@ const sharedMemory = "/dev/shm"
 var scratchModes = map[string]int64{wall.Workspace: 0o755, wall.Home: 0o755, "/tmp": 0o1777, sharedMemory: 0o1777}
 
 func (l *layout) tmpfs(size, inodes, mode int64) string {
-	return fmt.Sprintf("rw,exec,nosuid,nodev,size=%d,nr_inodes=%d,mode=%o,uid=%d,gid=%d", size, inodes, mode, l.user.uid, l.user.gid)
+	options := fmt.Sprintf("rw,exec,nosuid,nodev,size=%d,mode=%o", size, mode)
+	if l.daemon.Podman { // it has its own word for the owner, and none for inodes, which leaves them to the guest
+		return options + ",U,notmpcopyup"
+	}
+	return fmt.Sprintf("%s,nr_inodes=%d,uid=%d,gid=%d", options, inodes, l.user.uid, l.user.gid)
 }
 
 // scratch gives the code its writable folders. The API cannot show the parts of

@@ -54,7 +54,13 @@ func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 	}
 	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if err := in.start(bounded); err != nil {
+	// gVisor may hide behind a program of any name.
+	if err = in.start(bounded); err != nil && err.Error() == wire.ErrExposed.Error() {
+		if in.level, err = sable.LevelUserKernel, in.discard(); err == nil {
+			err = in.start(bounded)
+		}
+	}
+	if err != nil {
 		return nil, errors.Join(cmp.Or(ctx.Err(), err), in.Destroy())
 	}
 	return in, nil

@@ -85,11 +85,11 @@ func serveContainer() error {
 	if err != nil {
 		return err
 	}
-	seen, err := guest.Survey(&survey)
+	seen, options, err := guest.Survey(&survey)
 	if err := errors.Join(conn.Answer(seen, err), err); err != nil {
 		return err
 	}
-	return guest.Serve(stream, guest.Options{Threads: survey.Threads})
+	return guest.Serve(stream, options)
 }
 
 func serveNative(descriptors string) error {

@@ -36,6 +36,7 @@ type HostConfig struct {
 	IpcMode        string `json:",omitempty"`
 	CgroupnsMode   string `json:",omitempty"`
 	CapDrop        []string
+	CapAdd         []string `json:",omitempty"`
 	SecurityOpt    []string
 	Sysctls        map[string]string `json:",omitempty"`
 	LogConfig      struct{ Type string }

@@ -42,6 +42,9 @@ type Options struct {
 	Sealed bool
 	// Rules are more seccomp rules for the code.
 	Rules []seccomp.Rule
+
+	// rootThreads were made before the guest changed its user. gVisor goes on counting them as root's.
+	rootThreads int
 }
 
 type guest struct {

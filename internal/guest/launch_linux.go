@@ -149,7 +149,7 @@ func (l *launcher) start(call *wire.Call) (*process, error) {
 			return nil, err
 		}
 		p.guestThreads = len(numbersIn("/proc/self/task"))
-		c.rlimits = append(c.rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(l.g.config.Pids+p.guestThreads))))
+		c.rlimits = append(c.rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(l.g.config.Pids+p.guestThreads-l.g.options.rootThreads))))
 	}
 
 	var failures *os.File

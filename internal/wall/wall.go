@@ -60,6 +60,9 @@ type Capabilities struct {
 	// OpenDescriptors admits that the code may open the guest's files, pipes and
 	// (empty) environment through /proc, as releases of gVisor before December 2025 let it.
 	OpenDescriptors bool
+	// ThrottledCPU admits that, on gVisor, the time for which the limit on CPUs
+	// holds the code back is counted as its CPU time.
+	ThrottledCPU bool
 	// LooseForks admits that, with neither a cgroup nor a user id of its own, a
 	// burst of forks may pass the limit before they are refused.
 	LooseForks bool

@@ -11,6 +11,9 @@ import (
 // ErrVersion means that host and guest are from different builds.
 var ErrVersion = fault.Unavailablef("sable-guest is from another version of Sable; install both programs from one build, or correct SABLE_GUEST")
 
+// ErrExposed answers a Survey on gVisor, if the code's user owns the stream.
+var ErrExposed = fault.Unavailablef("on gVisor the code could open the guest's stream; start the guest as root, and have it change its user")
+
 // classes are the errors whose identity crosses the wall, by their wire name.
 var classes = map[string]error{
 	"invalid":     fault.ErrInvalid,

@@ -90,6 +90,8 @@ type Survey struct {
 	Version int
 	Threads int // if not 0, the guest is to have this many before any code runs
 	Paths   []Text
+	// UID and GID, if not 0, are who a guest that was started as root must become.
+	UID, GID int
 }
 
 // FileID tells one file from another.
