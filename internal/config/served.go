@@ -7,6 +7,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/egress"
 	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/state"
 )
 
 // anyTenant stands for every tenant that has a key and no entry. No name has a space.
@@ -40,16 +41,21 @@ func (c *Config) Served() ([]*Template, error) {
 		for _, m := range append([]sable.Mount{{Host: t.Spec.Workspace, Writable: true}, {Host: t.Spec.Python}}, t.Spec.Mounts...) {
 			for _, tenant := range users {
 				if m.Host != "" {
-					exposed = append(exposed, exposure{tenant, t, realPath(m), m.Writable})
+					exposed = append(exposed, exposure{tenant, t, realPath(m.Host), m.Writable})
 				}
 			}
 		}
 	}
-	return served, checkShared(exposed)
+	return served, checkExposed(exposed)
 }
 
-func checkShared(exposed []exposure) error {
+func checkExposed(exposed []exposure) error {
+	home, _ := state.Home() // with no such folder there is none to expose
+	home = realPath(home)
 	for _, w := range exposed {
+		if overlap(w.path, home) {
+			return w.template.Errorf("%s would show tenants SABLE_HOME, with its keys and audit log, which a server allows under no option; mount another folder", w.path)
+		}
 		if !w.writable {
 			continue
 		}
@@ -57,7 +63,7 @@ func checkShared(exposed []exposure) error {
 			return w.template.Errorf("%s is mounted writable, and every tenant with no entry gets this template; mount it :ro, or move it to a template that one tenant has", w.path)
 		}
 		for _, other := range exposed {
-			if other.tenant != w.tenant && (mounts.Within(other.path, w.path) || mounts.Within(w.path, other.path)) {
+			if other.tenant != w.tenant && overlap(other.path, w.path) {
 				return w.template.Errorf("%s is mounted writable for %s, and %s sees %s through template %s; mount it :ro, or give each tenant a template with a folder of its own",
 					w.path, w.tenant, other.tenant, other.path, other.template.Name)
 			}
@@ -66,9 +72,11 @@ func checkShared(exposed []exposure) error {
 	return nil
 }
 
+func overlap(a, b string) bool { return mounts.Within(a, b) || mounts.Within(b, a) }
+
 // realPath follows links. A path that is missing fails later, when its template is tried.
-func realPath(m sable.Mount) string {
-	path := filepath.Clean(m.Host)
+func realPath(path string) string {
+	path = filepath.Clean(path)
 	if real, err := filepath.EvalSymlinks(path); err == nil {
 		path = real
 	}

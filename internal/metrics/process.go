@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"runtime/metrics"
 )
 
 // Process returns figures of this process, under their customary names. Those
@@ -17,9 +16,9 @@ func Process() []byte {
 		fmt.Fprintln(&out, name, value)
 	}
 	gauge("go_goroutines", "Goroutines that exist.", runtime.NumGoroutine())
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	metrics.Read(live)
-	gauge("go_gc_heap_live_bytes", "Heap in use after the last collection.", live[0].Value.Uint64())
+	var memory runtime.MemStats // importing runtime/metrics would slow every start
+	runtime.ReadMemStats(&memory)
+	gauge("go_memstats_heap_inuse_bytes", "Heap in use.", memory.HeapInuse)
 	if fds, err := os.ReadDir("/proc/self/fd"); err == nil {
 		gauge("process_open_fds", "Open file descriptors.", len(fds))
 	}

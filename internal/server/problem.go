@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
@@ -25,6 +26,8 @@ const (
 func (s *Server) explain(x *exchange, err error) *api.Problem {
 	if cause := context.Cause(x.ctx()); errors.As(cause, new(*api.Problem)) {
 		err = cause
+	} else if body := x.w.body; body != nil && body.over.Load() && !errors.Is(body.err, io.EOF) {
+		err = body.err // a failed read also cancels the request, which hides the cause
 	} else if cause != nil && !errors.As(err, new(*api.Problem)) {
 		x.cause = errors.New("the client hung up")
 		return &api.Problem{Status: statusHungUp, Code: api.InvalidRequest, Detail: "the request was cancelled"}

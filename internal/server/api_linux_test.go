@@ -1,0 +1,201 @@
+package server
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"path"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/api"
+)
+
+func TestRunInAFreshSandbox(t *testing.T) {
+	acme := serve(t, "templates: {default: {env: {A: template, B: template}}}").tenant("acme")
+	result := get[sable.Result](acme, "POST /v1/run", `{
+		"code": "import os,sys; open('out','w').write(open('a/in').read()+input()+sys.argv[1]); print(os.environ['A'], os.environ['B']); 1/0",
+		"files": [{"path": "a/in", "content_base64": "MQ=="}], "stdin": "2", "args": ["3"], "env": {"B": "request"}, "collect": ["out"]}`)
+	if result.Stdout != "template request\n" || result.Error.Name != "ZeroDivisionError" || len(result.Files) != 1 || string(result.Files[0].Content) != "123" {
+		t.Errorf("got %+v", result)
+	}
+	same(t, get[sable.Result](acme, "POST /v1/run", `{"code": "while True: pass", "limits": {"timeout": 0.2}}`).Status, sable.StatusTimeout)
+	same(t, len(get[api.Sandboxes](acme, "GET /v1/sandboxes", "").Sandboxes), 0)
+
+	var kinds []string
+	for after := int64(0); ; {
+		page := get[api.Records](acme, fmt.Sprintf("GET /v1/audit?limit=2&sandbox=%s&after=%d", result.SandboxID, after), "")
+		for _, record := range page.Records {
+			kinds = append(kinds, record.Kind)
+		}
+		if page.Next == nil {
+			break
+		}
+		after = *page.Next
+	}
+	if all := strings.Join(kinds, " "); !strings.HasPrefix(all, "opened transfer call ") || !strings.HasSuffix(all, " result closed") {
+		t.Errorf("the records are %s", all)
+	}
+}
+
+func TestALongLivedSandbox(t *testing.T) {
+	acme := serve(t, "").tenant("acme")
+	box := acme.sandbox(`{"limits": {"disk": "1m"}, "labels": {"job": "7"}}`)
+	same(t, get[api.Sandbox](acme, "GET "+box, "").Labels["job"], "7")
+	cell := func(body string) sable.Result { return get[sable.Result](acme, "POST "+box+"/run", body) }
+	cell(`{"code": "x = 20"}`)
+	same(t, string(cell(`{"code": "x + 1"}`).Results[0].Data["text/plain"]), `"21"`)
+	same(t, cell(`{"code": "x", "script": true}`).Error.Name, "NameError")
+	same(t, cell(`{"code": "x", "interpreter": "other"}`).Error.Name, "NameError")
+	same(t, get[sable.Result](acme, "POST "+box+"/exec", `{"argv": ["printf", "[%s]", "a b", "$HOME"]}`).Stdout, "[a b][$HOME]")
+
+	acme.ok("PUT "+box+"/files?path=d/run.sh&mode=755", "echo ran")
+	same(t, acme.shell(box, "d/run.sh"), "ran\n")
+	entry := get[api.Entries](acme, "GET "+box+"/entries?path=d", "").Entries[0]
+	same(t, fmt.Sprint(entry.Name, " ", entry.Type, " ", entry.Mode, " ", entry.Size), "run.sh file 0755 8")
+	acme.refused(api.DiskFull, "PUT "+box+"/files?path=d/run.sh", strings.Repeat("x", 1<<20+1))
+	same(t, acme.do("GET "+box+"/files?path=d/run.sh", "").body, "echo ran")
+	acme.refused(api.PermissionDenied, "PUT "+box+"/files?path=/usr/x", "x")
+	acme.ok("DELETE "+box+"/files?path=d", "")
+	acme.refused(api.FileNotFound, "GET "+box+"/files?path=d/run.sh", "")
+
+	same(t, len(get[api.Tools](acme, "GET "+box+"/tools?format=anthropic", "").Tools) > 4, true)
+	for _, arguments := range []string{`{"code": "x"}`, `"{\"code\": \"x\"}"`} {
+		same(t, get[api.ToolOutput](acme, "POST "+box+"/tools", `{"name": "execute_python", "arguments": `+arguments+`}`).Text, "20")
+	}
+	same(t, get[api.ToolOutput](acme, "POST "+box+"/tools", `{"name": "nope"}`).IsError, true)
+
+	same(t, acme.do("DELETE "+box, "").status, http.StatusNoContent)
+	acme.refused(api.SandboxNotFound, "GET "+box, "")
+}
+
+func TestEventsComeAsTheOutputDoes(t *testing.T) {
+	acme := serve(t, "").tenant("acme")
+	box := acme.sandbox("")
+	stream := func(route string, body any) func() (string, string) {
+		return events(t, acme.open("POST "+box+route, strings.NewReader(string(marshal(body))), "Accept", eventStreamType))
+	}
+	next := stream("/exec", api.Exec{Command: `printf 'a\xe2\x82'; until test -e go; do sleep 0.02; done; printf '\xac'; printf '\xff\xe2' >&2; exit 3`})
+	_, data := next()
+	same(t, data, `{"text":"a"}`)
+	acme.ok("PUT "+box+"/files?path=go", "")
+	rest, name := map[string]string{}, ""
+	for name, data = next(); name == api.EventStdout || name == api.EventStderr; name, data = next() {
+		var chunk api.Chunk
+		if _ = json.Unmarshal([]byte(data), &chunk); chunk.Raw != nil {
+			chunk.Text = string(chunk.Raw)
+		}
+		rest[name] += chunk.Text
+	}
+	same(t, rest[api.EventStdout]+rest[api.EventStderr], "€\xff\xe2")
+	same(t, name == api.EventResult && strings.Contains(data, `"exit_code":3`), true)
+	acme.refused(api.InvalidRequest, "POST "+box+"/exec", "{}", "Accept", eventStreamType)
+
+	// A client that hangs up interrupts its cell, and the state stays.
+	response := acme.open("POST "+box+"/run", strings.NewReader(`{"code": "import time; x = 1; print(); time.sleep(600)", "limits": {"timeout": 600}}`), "Accept", eventStreamType)
+	response.Body.Close()
+	same(t, get[sable.Result](acme, "POST "+box+"/run", `{"code": "print(x)"}`).Stdout, "1\n")
+}
+
+func TestBackgroundCommands(t *testing.T) {
+	acme := serve(t, "").tenant("acme")
+	box := acme.sandbox("")
+	cat := acme.start(box, "cat")
+	next := events(t, acme.open("GET "+cat+"/events", nil))
+	acme.ok("POST "+cat+"/stdin", `{"stdin": "one"}`)
+	_, data := next()
+	same(t, data, `{"text":"one"}`)
+	acme.ok("POST "+cat+"/stdin", `{"stdin": "two", "close": true}`)
+	ended := get[api.Command](acme, "GET "+cat+"?wait=1m", "")
+	same(t, fmt.Sprint(ended.Running, " ", ended.Stdout, " ", ended.Result.Status), "false onetwo ok")
+	_, data = events(t, acme.open("GET "+cat+"/events", nil, "Last-Event-ID", "1"))()
+	same(t, data, `{"text":"two"}`)
+	acme.refused(api.InvalidRequest, "POST "+cat+"/stdin", `{"stdin": "late"}`)
+
+	sleep := acme.start(box, "sleep", "600")
+	acme.refused(api.InvalidRequest, "POST "+sleep+"/signal", `{"signal": "SIGNOPE"}`)
+	acme.ok("POST "+sleep+"/signal", `{"signal": "SIGTERM"}`)
+	same(t, get[api.Command](acme, "GET "+sleep+"?wait=60", "").Result.Signal, "SIGTERM")
+
+	terminal := box + "/commands/" + get[api.Command](acme, "POST "+box+"/commands", `{"command": "read; stty size", "terminal": {"rows": 1, "cols": 2}}`).ID
+	acme.ok("POST "+terminal+"/resize", `{"rows": 30, "cols": 100}`)
+	acme.ok("POST "+terminal+"/stdin", `{"stdin": "\n"}`)
+	same(t, strings.TrimSpace(get[api.Command](acme, "GET "+terminal+"?wait=60", "").Stdout), "30 100")
+
+	removed := acme.start(box, "sleep", "600")
+	acme.ok("DELETE "+removed, "")
+	acme.refused(api.CommandNotFound, "GET "+removed, "")
+	same(t, len(get[api.Commands](acme, "GET "+box+"/commands", "").Commands), 3)
+}
+
+func TestQuotasAndLifetimes(t *testing.T) {
+	r := serve(t, `
+server: {queue_timeout: 50ms, max_sandboxes: 2}
+templates: {default: {limits: {lifetime: 10m, max_lifetime: 1h}}}
+tenants: {one: {max_sandboxes: 1}}`)
+	one, other := r.tenant("one"), r.tenant("other")
+	box := one.sandbox("")
+	same(t, one.refused(api.QuotaExceeded, "POST /v1/run", `{"code": "1"}`).header.Get("Retry-After"), "1")
+	other.sandbox("")
+	other.refused(api.Overloaded, "POST /v1/sandboxes", "")
+
+	one.refused(api.ExceedsTemplate, "POST "+box+"/extend", `{"lifetime": "61m"}`)
+	extended := get[api.Sandbox](one, "POST "+box+"/extend", "")
+	same(t, extended.ExpiresAt.Sub(extended.CreatedAt).Round(time.Minute), time.Hour)
+	ends := func(box, why string) {
+		t.Helper()
+		eventually(t, why, func() bool { return strings.Contains(one.do("GET /metrics", "").body, `reason="`+why) })
+		eventually(t, "its quota", func() bool {
+			return strings.Contains(one.do("GET /metrics", "").body, `sable_sandboxes{tenant="one"} 0`)
+		})
+		one.refused(api.SandboxLost, "POST "+box+"/exec", `{"command": "true"}`)
+		one.ok("DELETE "+box, "")
+		one.refused(api.SandboxNotFound, "GET "+box, "")
+	}
+	one.do("POST "+box+"/extend", `{"lifetime": "1ms"}`)
+	ends(box, "lifetime")
+	ends(one.sandbox(`{"limits": {"idle_timeout": "50ms"}}`), "idle")
+	// A sandbox with a request in progress is not idle, and one that fails to be set up frees its place.
+	one.refused(api.PermissionDenied, "POST /v1/sandboxes", `{"files": [{"path": "/usr/x"}]}`)
+	same(t, get[sable.Result](one, "POST /v1/run", `{"code": "sleep 0.3", "language": "bash", "limits": {"idle_timeout": "10ms"}}`).Status, sable.StatusOK)
+}
+
+type keyed string
+
+func (k keyed) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.Header.Set("Authorization", "Bearer "+string(k))
+	return http.DefaultTransport.RoundTrip(r)
+}
+
+func TestMCP(t *testing.T) {
+	r := serve(t, "")
+	acme, other := r.tenant("acme"), r.tenant("other")
+	connect := func(query string) (*mcp.ClientSession, func(string) string) {
+		transport := &mcp.StreamableClientTransport{Endpoint: r.url + "/mcp" + query, HTTPClient: &http.Client{Transport: keyed(acme.key)}}
+		session := must(mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(t.Context(), transport, nil))
+		t.Cleanup(func() { session.Close() })
+		return session, func(code string) string {
+			out := must(session.CallTool(t.Context(), &mcp.CallToolParams{Name: "execute_python", Arguments: map[string]string{"code": code}}))
+			return out.Content[0].(*mcp.TextContent).Text
+		}
+	}
+	count := func() int { return len(get[api.Sandboxes](acme, "GET /v1/sandboxes", "").Sandboxes) }
+	session, python := connect("")
+	python("x = 6")
+	same(t, python("x * 7"), "42")
+	same(t, count(), 1)
+	stolen := other.do("POST /mcp", `{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}`, "Accept", "*/*", sessionHeader, session.ID())
+	same(t, stolen.status, http.StatusNotFound)
+	session.Close()
+	eventually(t, "the session's sandbox to end", func() bool { return count() == 0 })
+
+	box := acme.sandbox("")
+	acme.ok("POST "+box+"/run", `{"code": "x = 'bound'"}`)
+	_, python = connect("?sandbox=" + path.Base(box))
+	same(t, python("x"), "'bound'")
+}
