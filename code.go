@@ -10,7 +10,6 @@ import (
 	"path"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/fault"
@@ -35,8 +34,6 @@ var languages = map[Language]struct{ program, file string }{
 	JavaScript: {"node", "main.js"},
 	Bash:       {"bash", "main.sh"},
 }
-
-var extensions = map[string]Language{".js": JavaScript, ".mjs": JavaScript, ".cjs": JavaScript, ".sh": Bash, ".bash": Bash}
 
 // Code is source to run, as a script or as a cell.
 type Code struct {
@@ -70,7 +67,7 @@ func Run(ctx context.Context, backend Backend, spec Spec, code Code) (*Result, e
 }
 
 func (code *Code) check() error {
-	code.Language = cmp.Or(code.Language, extensions[strings.ToLower(filepath.Ext(code.File))], Python)
+	code.Language = cmp.Or(code.Language, Language(driver.LanguageOf(code.File)))
 	if _, ok := languages[code.Language]; !ok {
 		return fault.Invalidf("%q is not a language that Sable runs; use python, javascript or bash", code.Language)
 	}

@@ -26,6 +26,9 @@ func newExec() *cobra.Command {
 			if tty && shot.json {
 				return errors.New("a terminal's output cannot go into --json; leave out one of -t and --json")
 			}
+			if cmd.Flags().Changed("sandbox") {
+				return shot.execRemote(cmd, argv, tty)
+			}
 			return shot.run(cmd, userInput{}, func(ctx context.Context, box *sable.Sandbox, options sable.Options) (*sable.Result, error) {
 				if tty {
 					options.Timeout = shot.spec.Limits.Timeout // none unless it was asked for

@@ -50,6 +50,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newTools())
 	root.AddCommand(newServe())
 	root.AddCommand(newKey())
+	root.AddCommand(newCreate(), newLs(), newCp(), newRm())
 	root.AddCommand(newAudit())
 	root.AddCommand(newImage())
 	root.AddCommand(newDoctor())

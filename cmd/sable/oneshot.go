@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +29,7 @@ type oneShot struct {
 	json    bool
 	collect []string
 	dir     string
+	sandbox string // on a server, to use in place of a fresh one
 }
 
 type callFunc func(context.Context, *sable.Sandbox, sable.Options) (*sable.Result, error)
@@ -38,12 +38,20 @@ func (o *oneShot) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.json, "json", false, "print one result as JSON instead of streaming the output")
 	cmd.Flags().StringArrayVar(&o.collect, "collect", nil, "with --json, include the content of changed files that match this `glob`, up to 16 MiB in all")
 	cmd.Flags().StringVarP(&o.dir, "workdir", "w", "", "the working `folder` in the sandbox (default /workspace)")
+	cmd.Flags().Var(textValue(&o.sandbox, "id"), "sandbox", "use this sandbox from 'sable create', on the server at SABLE_URL, instead of a fresh one")
 	o.sandboxFlags.register(cmd)
 }
 
-func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error {
+func (o *oneShot) check() error {
 	if len(o.collect) > 0 && !o.json {
 		return errors.New("--collect returns files in the result, which only --json prints; add --json, or keep files with --workspace")
+	}
+	return nil
+}
+
+func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error {
+	if err := o.check(); err != nil {
+		return err
 	}
 	ctx := interruptible(cmd.Context())
 	exitIfStuck(ctx)
@@ -64,8 +72,11 @@ func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error 
 		result, err = call(ctx, box, options)
 		cleanUp = box.Close()
 	}
-	cleanUp = errors.Join(cleanUp, done())
+	return o.conclude(ctx, result, err, errors.Join(cleanUp, done()), stderr)
+}
 
+// conclude reports how a call ended, and returns the exit status.
+func (o *oneShot) conclude(ctx context.Context, result *sable.Result, err, cleanUp error, stderr *lineEnd) error {
 	var status exitStatus
 	switch {
 	case errors.Is(err, syscall.EPIPE):
@@ -88,9 +99,7 @@ func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error 
 
 func (o *oneShot) report(result *sable.Result, stderr *lineEnd) error {
 	if o.json {
-		encoder := json.NewEncoder(os.Stdout)
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(result); err != nil {
+		if err := printJSON(result); err != nil {
 			return fmt.Errorf("cannot print the result: %w", err)
 		}
 		return nil

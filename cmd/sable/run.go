@@ -28,6 +28,9 @@ func newRun() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("sandbox") {
+				return shot.runRemote(cmd, code, stdin)
+			}
 			code.Rich = shot.json
 			return shot.run(cmd, stdin, func(ctx context.Context, box *sable.Sandbox, options sable.Options) (*sable.Result, error) {
 				code.Options = options

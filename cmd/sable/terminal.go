@@ -13,13 +13,11 @@ import (
 // interact runs a command on a terminal inside the sandbox. Only bytes pass
 // between that one and the user's, which the code never holds.
 func interact(ctx context.Context, box *sable.Sandbox, command sable.Command) (*sable.Result, error) {
-	if in := int(os.Stdin.Fd()); term.IsTerminal(in) {
-		before, err := term.MakeRaw(in)
-		if err != nil {
-			return nil, fmt.Errorf("cannot take over the terminal: %w; run without -t", err)
-		}
-		defer func() { _ = term.Restore(in, before) }()
+	restore, err := takeTerminal()
+	if err != nil {
+		return nil, err
 	}
+	defer restore()
 	resized := notifyResize()
 	command.Terminal = new(terminalSize())
 	process, err := box.Start(ctx, command)
@@ -47,6 +45,19 @@ func interact(ctx context.Context, box *sable.Sandbox, command sable.Command) (*
 		err = ctx.Err()
 	}
 	return result, err
+}
+
+// takeTerminal puts stdin in raw mode, if it is a terminal.
+func takeTerminal() (restore func(), err error) {
+	in := int(os.Stdin.Fd())
+	if !term.IsTerminal(in) {
+		return func() {}, nil
+	}
+	before, err := term.MakeRaw(in)
+	if err != nil {
+		return nil, fmt.Errorf("cannot take over the terminal: %w; run without -t", err)
+	}
+	return func() { _ = term.Restore(in, before) }, nil
 }
 
 func terminalSize() sable.TerminalSize {

@@ -1,0 +1,174 @@
+// Package client calls a Sable server's HTTP API. A refusal is an *api.Problem.
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/fault"
+)
+
+// Client is safe for concurrent use. The end of a call's context hangs up,
+// which cancels the call on the server.
+type Client struct {
+	// Retries is how often a JSON request is sent again after a 429, which means that nothing ran.
+	Retries int
+
+	address, base, key string
+	http               *http.Client
+}
+
+// FromEnv returns a client of the server at SABLE_URL, with SABLE_API_KEY.
+func FromEnv() (*Client, error) {
+	address, key := strings.TrimSpace(os.Getenv("SABLE_URL")), strings.TrimSpace(os.Getenv("SABLE_API_KEY"))
+	if address == "" {
+		return nil, fault.Invalidf("long-lived sandboxes are kept by a server, and SABLE_URL is not set; start `sable serve`, and set it to the address, such as http://127.0.0.1:7411")
+	}
+	if key == "" {
+		return nil, fault.Invalidf("SABLE_API_KEY is not set; set it to a key from `sable key create --tenant NAME`")
+	}
+	c, err := New(address, key)
+	if err == nil {
+		c.Retries = 2
+	}
+	return c, err
+}
+
+// New returns a client of the server at http://HOST:PORT, https://HOST or unix:///PATH.
+func New(address, key string) (*Client, error) {
+	dialer := &net.Dialer{Timeout: 10 * time.Second}
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DialContext: dialer.DialContext, ForceAttemptHTTP2: true,
+		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: 5 * time.Second, MaxIdleConnsPerHost: 64,
+	}
+	c := &Client{address: address, base: strings.TrimRight(address, "/"), key: key, http: &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+	if socket, ok := strings.CutPrefix(address, "unix:"); ok {
+		c.base = "http://localhost"
+		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return dialer.DialContext(ctx, "unix", strings.TrimPrefix(socket, "//"))
+		}
+	} else if u, err := url.Parse(address); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil {
+		return nil, fault.Invalidf("SABLE_URL is not a server's address; write http://HOST:PORT, https://HOST or unix:///PATH, and put the key in SABLE_API_KEY")
+	}
+	return c, nil
+}
+
+// CloseIdle closes the connections that no call is using.
+func (c *Client) CloseIdle() { c.http.CloseIdleConnections() }
+
+// Is says whether err is a refusal with one of the codes.
+func Is(err error, codes ...api.Code) bool {
+	problem, ok := errors.AsType[*api.Problem](err)
+	return ok && slices.Contains(codes, problem.Code)
+}
+
+// send returns an answer with a 2xx status, whose body the caller closes.
+func (c *Client) send(ctx context.Context, method, path, accept string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.base+path, body)
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Authorization", "Bearer "+c.key)
+	request.Header.Set("Accept", accept)
+	answer, err := c.http.Do(request)
+	if dial, ok := errors.AsType[*net.OpError](err); ok && dial.Op == "dial" && ctx.Err() == nil {
+		return nil, fault.Unavailablef("cannot reach %s: %w; check SABLE_URL, and that the server runs", c.address, dial.Err)
+	}
+	if err != nil {
+		return nil, c.broke(ctx, err)
+	}
+	if answer.StatusCode/100 == 2 {
+		return answer, nil
+	}
+	defer answer.Body.Close()
+	text, _ := io.ReadAll(io.LimitReader(answer.Body, 64<<10))
+	return nil, c.refusal(answer.Status, text)
+}
+
+// sendJSON is send for a JSON body, or none if it is nil.
+func (c *Client) sendJSON(ctx context.Context, method, path, accept string, body any) (*http.Response, error) {
+	var encoded bytes.Buffer
+	if body != nil {
+		encoder := json.NewEncoder(&encoded)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(body); err != nil {
+			return nil, err
+		}
+	}
+	for attempt := 0; ; attempt++ {
+		answer, err := c.send(ctx, method, path, accept, bytes.NewReader(encoded.Bytes()))
+		problem, ok := errors.AsType[*api.Problem](err)
+		if !ok || problem.Status != http.StatusTooManyRequests || attempt >= c.Retries {
+			return answer, err
+		}
+		select {
+		case <-time.After(time.Duration(problem.RetryAfter) * time.Second):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// ask decodes the answer to a request.
+func ask[T any](ctx context.Context, c *Client, method, path string, body any) (*T, error) {
+	answer, err := c.sendJSON(ctx, method, path, "application/json", body)
+	if err != nil {
+		return nil, err
+	}
+	defer answer.Body.Close()
+	text, err := io.ReadAll(answer.Body)
+	if err != nil {
+		return nil, c.broke(ctx, err)
+	}
+	value := new(T)
+	if json.Unmarshal(text, value) != nil {
+		return nil, c.foreign(answer.Status, text)
+	}
+	return value, nil
+}
+
+// tell sends a request whose answer has no body.
+func (c *Client) tell(ctx context.Context, method, path string, body any) error {
+	answer, err := c.sendJSON(ctx, method, path, "*/*", body)
+	if err != nil {
+		return err
+	}
+	return answer.Body.Close()
+}
+
+func (c *Client) refusal(status string, text []byte) error {
+	problem := new(api.Problem)
+	if json.Unmarshal(text, problem) != nil || problem.Code == "" {
+		return c.foreign(status, text)
+	}
+	return problem
+}
+
+func (c *Client) foreign(status string, text []byte) error {
+	return fault.Unavailablef("the answer from %s is not a Sable server's: %s %.200q; check SABLE_URL, and any proxy in between", c.address, status, text)
+}
+
+func (c *Client) broke(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
+	// Not wrapped: a broken pipe here must not pass for one of the caller's own writers.
+	return fault.Unavailablef("the request to %s failed: %s; check the server, where the call may have run in part", c.address, err.Error())
+}
