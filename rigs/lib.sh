@@ -18,7 +18,7 @@ die() {
 	exit 125
 }
 
-((EUID == 0)) || die "needs root; run it with sudo on a machine made for tests"
+((EUID == 0 || ${rootless:-0})) || die "needs root; run it with sudo on a machine made for tests"
 mkdir -p "$cache"
 
 # apt_update refreshes the package lists. They have a lock of their own, which

@@ -1,0 +1,65 @@
+package python_test
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/client"
+	"github.com/sable/sable/internal/client/clienttest"
+	"github.com/sable/sable/internal/testneed"
+)
+
+// What Schemathesis makes up runs in sandboxes with no network, whose limits bound it.
+const fuzzedServer = `
+templates:
+  default: {strict: false, limits: {memory: 64m, timeout: 2s, max_timeout: 2s, idle_timeout: 1h}}
+tenants:
+  fuzzed: {max_sandboxes: 200, rate: 100000}
+server: {queue_timeout: 10ms}
+`
+
+// Made-up ids get no further than a 404, so the routes beneath a sandbox get real ones. Those that
+// destroy keep the made-up ids, and meet real ones in the stateful phase.
+const fuzzerConfig = `
+[[operations]]
+exclude-method = "DELETE"
+parameters = { "path.id" = %[1]q, "path.command" = %[2]q }
+
+[[operations]]
+include-method = "DELETE"
+include-path-regex = "/(files|ports)"
+parameters = { "path.id" = %[1]q }
+`
+
+// FUZZ_EXAMPLES and FUZZ_SEED make a longer or another run.
+func TestSchemathesisFindsNoServerError(t *testing.T) {
+	python, dir := tools(t), t.TempDir()
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	server, err := clienttest.Serve(testneed.CLI(), dir, fuzzedServer)
+	check(err)
+	defer func() { check(server.Stop()) }()
+	key, err := server.Key("fuzzed")
+	check(err)
+	caller, err := client.New(server.URL, key)
+	check(err)
+	box, err := caller.Create(t.Context(), api.Setup{})
+	check(err)
+	command, err := caller.Sandbox(box.ID).Start(t.Context(), api.Start{Exec: api.Exec{Command: "cat >/dev/null"}, Terminal: &api.TerminalSize{Rows: 24, Cols: 80}})
+	check(err)
+	check(os.WriteFile(filepath.Join(dir, "schemathesis.toml"), fmt.Appendf(nil, fuzzerConfig, box.ID, command.ID), 0o644))
+
+	out := run(t, dir, []string{"no_proxy=*"}, python, "-m", "schemathesis.cli", "run", server.URL+"/openapi.json",
+		"--header", "Authorization: Bearer "+key, "--no-color", "--generation-database", "none",
+		"--checks", "not_a_server_error,response_schema_conformance,content_type_conformance",
+		"--max-examples", cmp.Or(os.Getenv("FUZZ_EXAMPLES"), "15"), "--seed", cmp.Or(os.Getenv("FUZZ_SEED"), "1"))
+	t.Log(out)
+}

@@ -1,0 +1,52 @@
+"""Run code that a model wrote in a throwaway sandbox.
+
+    from sable import Sandbox
+
+    with Sandbox(memory="256m") as box:
+        box.files.write("data.txt", "hello")
+        print(box.run_code("print(open('data.txt').read())").stdout)
+
+With SABLE_URL set, sandboxes live on that server. Without it, they live on a private server that
+ends with this process.
+"""
+
+from ._async import AsyncFiles, AsyncProcess, AsyncSandbox, run_async
+from ._errors import (
+    AuthenticationError,
+    ForbiddenError,
+    InvalidRequestError,
+    NotFoundError,
+    RateLimitError,
+    SableError,
+    SandboxLostError,
+    UnavailableError,
+)
+from ._info import Entry, ProcessInfo, SandboxInfo
+from ._result import Display, Result
+from ._sync import Files, Process, Sandbox, run
+from ._tools import ToolOutput
+
+__all__ = [
+    "AsyncFiles",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "AuthenticationError",
+    "Display",
+    "Entry",
+    "Files",
+    "ForbiddenError",
+    "InvalidRequestError",
+    "NotFoundError",
+    "Process",
+    "ProcessInfo",
+    "RateLimitError",
+    "Result",
+    "SableError",
+    "Sandbox",
+    "SandboxInfo",
+    "SandboxLostError",
+    "ToolOutput",
+    "UnavailableError",
+    "run",
+    "run_async",
+]

@@ -1,0 +1,186 @@
+"""The keywords of sandboxes and calls, and the request bodies that they become."""
+
+from __future__ import annotations
+
+import base64
+import difflib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal, TypedDict, Union
+
+from ._errors import ForbiddenError, InvalidRequestError
+
+Size = Union[str, int]
+"""Bytes, or a string such as "256m"."""
+Time = Union[str, float, timedelta]
+"""Seconds, or a string such as "5m"."""
+HostPath = Union[str, "os.PathLike[str]"]
+Many = Union[str, Sequence[str]]
+Content = Union[str, bytes]
+Language = Literal["python", "javascript", "bash"]
+Callback = Callable[[str], object]
+
+
+class ServerOptions(TypedDict, total=False):
+    url: str | None
+    api_key: str | None
+    max_retries: int
+
+
+class CallOptions(TypedDict, total=False):
+    timeout: Time | None
+    cpu_time: Time | None
+    env: Mapping[str, str] | None
+    files: Mapping[str, Content] | None
+    workdir: str | None
+    collect: Many | None
+
+
+class _Limits(TypedDict, total=False):
+    memory: Size | None
+    cpus: float | str | None
+    pids_limit: int | None
+    ulimit: str | None
+    disk: Size | None
+    output_limit: Size | None
+    max_timeout: Time | None
+    idle_timeout: Time | None
+    lifetime: Time | None
+    max_lifetime: Time | None
+
+
+class _Flags(TypedDict, total=False):
+    """The flags of `sable run` that only an operator may set."""
+
+    backend: str | None
+    runtime: str | None
+    isolation: str | None
+    image: str | None
+    python: HostPath | None
+    workspace: HostPath | None
+    volume: Many | None
+    volumes: Many | None
+    hide: Many | None
+    no_hide: bool | None
+    unsafe_mounts: bool | None
+    add_host: Many | None
+    add_hosts: Many | None
+    secret: Many | None
+    secrets: Many | None
+    max_connections: int | None
+    max_traffic: Size | None
+    strict: bool | None
+    accept_weakened: Many | None
+    no_audit: bool | None
+    audit_output_limit: Size | None
+    audit_files: bool | None
+    config: HostPath | None
+
+
+class SandboxOptions(ServerOptions, CallOptions, _Limits, _Flags, total=False):
+    template: str | None
+    allow_host: Many | None
+    allow_hosts: Many | None
+    labels: Mapping[str, str] | None
+
+
+# A flag that can be repeated also has a plural, as in a config file.
+_PLURALS = {"volumes": "volume", "add_hosts": "add_host", "secrets": "secret"}
+
+
+def given(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
+    """Refuses the keywords that the TypedDict kind lacks, and drops those that are None."""
+    for name in options.keys() - kind.__annotations__.keys():
+        close = difflib.get_close_matches(name, kind.__annotations__, n=1)
+        remedy = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(kind.__annotations__)}"
+        raise TypeError(f"unexpected keyword argument {name!r}; {remedy}")
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def call_body(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the fields for CallOptions."""
+    body = _shared_body(options)
+    if "workdir" in options:
+        body["workdir"] = os.fspath(options["workdir"])
+    if "collect" in options:
+        body["collect"] = _many(options["collect"])
+    return body
+
+
+def setup_body(options: Mapping[str, Any], private: bool) -> dict[str, Any]:
+    """Returns the fields that describe a new sandbox."""
+    body = _shared_body(options)
+    if "labels" in options:
+        body["labels"] = dict(options["labels"])
+    if "template" in options:
+        body["template"] = options["template"]
+    if "allow_host" in options or "allow_hosts" in options:
+        body["allow_hosts"] = _many(options.get("allow_host", [])) + _many(options.get("allow_hosts", []))
+
+    names = [name for name in options if name in _Flags.__annotations__]
+    if names and not private:  # refused here, so that no secret is sent
+        raise ForbiddenError(
+            f"on a shared server only the operator sets {', '.join(names)}; "
+            "name a template that has what you need, or unset SABLE_URL to run on this machine"
+        )
+    flags = [(_PLURALS.get(name, name), value) for name in names for value in _many(options[name])]
+    if flags:
+        body["flags"] = [f"--{name.replace('_', '-')}={_flag_value(name, value)}" for name, value in flags]
+    # The private server's own environment is that of the moment when it started.
+    secrets = [value.partition("@")[0] for name, value in flags if name == "secret"]
+    if secrets:
+        body["host_env"] = {name: os.environ.get(name, "") for name in secrets}
+    return body
+
+
+def _shared_body(options: Mapping[str, Any]) -> dict[str, Any]:
+    names = ("timeout", "cpu_time", *_Limits.__annotations__)
+    body: dict[str, Any] = {
+        "limits": {name: quantity(name, options[name]) for name in names if name in options}
+    }
+    if "env" in options:
+        body["env"] = dict(_mapping("env", options["env"]))
+    if "files" in options:
+        files = _mapping("files", options["files"])
+        body["files"] = [{"path": os.fspath(path), **content("content", data)} for path, data in files]
+    return body
+
+
+def quantity(name: str, value: object) -> str:
+    if value == "":  # the server would take it for the default
+        raise InvalidRequestError(f"{name} is empty; give it a value, or leave it out")
+    return f"{value.total_seconds():f}" if isinstance(value, timedelta) else str(value)
+
+
+def content(field: str, data: Content | None) -> dict[str, str]:
+    """Returns the field for text, or its base64 twin for bytes."""
+    if data is None:
+        return {}
+    return {field: data} if isinstance(data, str) else {f"{field}_base64": base64.b64encode(data).decode()}
+
+
+def _mapping(name: str, value: object) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(value, Mapping):
+        raise TypeError(f"{name} must be a dict, not {type(value).__name__}")
+    return value.items()
+
+
+def _many(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, (str, bytes)) else [value]
+
+
+def _flag_value(name: str, value: Any) -> str:
+    text = os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
+    if name == "volume":
+        drive, rest = os.path.splitdrive(text)
+        host, colon, guest = rest.partition(":")
+        return _absolute(drive + host) + colon + guest
+    if name in ("workspace", "config") or (name == "python" and os.path.dirname(text)):
+        return _absolute(text)
+    return text
+
+
+def _absolute(path: str) -> str:
+    """An empty path stays empty, to be refused: it must not turn into the working directory."""
+    return path and os.path.join(os.getcwd(), os.path.expanduser(path))
