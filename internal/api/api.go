@@ -269,10 +269,11 @@ type Private struct {
 
 // The events of a stream.
 const (
-	EventStdout = "stdout" // Chunk
-	EventStderr = "stderr" // Chunk
-	EventResult = "result" // sable.Result; the last event
-	EventError  = "error"  // Problem; the last event
+	EventStarted = "started" // Command; the first event of one that is attached
+	EventStdout  = "stdout"  // Chunk
+	EventStderr  = "stderr"  // Chunk
+	EventResult  = "result"  // sable.Result; the last event
+	EventError   = "error"   // Problem; the last event
 )
 
 // Chunk is a piece of output. It splits no character.

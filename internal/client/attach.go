@@ -26,30 +26,18 @@ type Input struct {
 
 // Attach is Exec for a command that needs its input as it comes, or a terminal.
 func (s *Sandbox) Attach(ctx context.Context, start api.Start, input Input, output *Output) (*sable.Result, error) {
-	command, err := s.Start(ctx, start)
-	if err != nil {
-		return nil, err
-	}
-	path := s.path + "/commands/" + command.ID
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	go func() {
-		// A command that has ended, or closed its input, refuses the rest, and its result tells why.
-		if err := s.client.feed(ctx, path, input.Stdin); err != nil && !Is(err, api.InvalidRequest, api.CommandNotFound, api.SandboxLost) {
-			stop(&inputError{err})
-		}
-	}()
-	go func() {
-		for {
-			select {
-			case <-input.Resized:
-				_ = s.client.tell(ctx, http.MethodPost, path+"/resize", input.Size()) // fails once it has ended
-			case <-ctx.Done():
-				return
+	result, err := s.client.stream(ctx, http.MethodPost, s.path+"/commands", start, cmp.Or(output, &Output{}), func(command api.Command) {
+		path := s.path + "/commands/" + command.ID
+		go s.client.resize(ctx, path, input)
+		go func() {
+			// A command that has ended, or closed its input, refuses the rest, and its result tells why.
+			if err := s.client.feed(ctx, path, input.Stdin); err != nil && !Is(err, api.InvalidRequest, api.CommandNotFound, api.SandboxLost) {
+				stop(&inputError{err})
 			}
-		}
-	}()
-	result, err := s.client.call(ctx, http.MethodGet, path+"/events", nil, cmp.Or(output, &Output{}))
+		}()
+	})
 	if failed, ok := errors.AsType[*inputError](context.Cause(ctx)); ok && err != nil {
 		return nil, fmt.Errorf("cannot pass the input on: %w", failed.error)
 	}
@@ -57,6 +45,17 @@ func (s *Sandbox) Attach(ctx context.Context, start api.Start, input Input, outp
 }
 
 type inputError struct{ error }
+
+func (c *Client) resize(ctx context.Context, command string, input Input) {
+	for {
+		select {
+		case <-input.Resized:
+			_ = c.tell(ctx, http.MethodPost, command+"/resize", input.Size()) // fails once it has ended
+		case <-ctx.Done():
+			return
+		}
+	}
+}
 
 // feed sends stdin in pieces that grow while a request is on its way, so that
 // a keystroke goes at once and a large input takes few requests.

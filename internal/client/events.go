@@ -23,16 +23,21 @@ func (c *Client) call(ctx context.Context, method, path string, body any, output
 	if output == nil {
 		return ask[sable.Result](ctx, c, method, path, body)
 	}
+	return c.stream(ctx, method, path, body, output, func(api.Command) {})
+}
+
+// stream asks for events. started is told of a command that is attached.
+func (c *Client) stream(ctx context.Context, method, path string, body any, output *Output, started func(api.Command)) (*sable.Result, error) {
 	answer, err := c.sendJSON(ctx, method, path, "text/event-stream", body)
 	if err != nil {
 		return nil, err
 	}
 	defer answer.Body.Close()
-	return c.follow(ctx, bufio.NewReaderSize(answer.Body, 64<<10), output)
+	return c.follow(ctx, bufio.NewReaderSize(answer.Body, 64<<10), output, started)
 }
 
 // follow reads server-sent events, each of which has one line of data.
-func (c *Client) follow(ctx context.Context, events *bufio.Reader, output *Output) (*sable.Result, error) {
+func (c *Client) follow(ctx context.Context, events *bufio.Reader, output *Output, started func(api.Command)) (*sable.Result, error) {
 	writers := map[string]io.Writer{api.EventStdout: output.Stdout, api.EventStderr: output.Stderr}
 	for event := ""; ; {
 		line, err := events.ReadBytes('\n')
@@ -46,6 +51,12 @@ func (c *Client) follow(ctx context.Context, events *bufio.Reader, output *Outpu
 		case string(field) != "data":
 		case event == api.EventError:
 			return nil, c.refusal(event, value)
+		case event == api.EventStarted:
+			var command api.Command
+			if json.Unmarshal(value, &command) != nil {
+				return nil, c.foreign(event, value)
+			}
+			started(command)
 		case event == api.EventResult:
 			result := new(sable.Result)
 			if json.Unmarshal(value, result) != nil {

@@ -132,6 +132,28 @@ func TestBackgroundCommands(t *testing.T) {
 	same(t, len(get[api.Commands](acme, "GET "+box+"/commands", "").Commands), 3)
 }
 
+func TestAnAttachedCommandEndsWithItsStream(t *testing.T) {
+	acme := serve(t, "").tenant("acme")
+	box := acme.sandbox("")
+	response := acme.open("POST "+box+"/commands", strings.NewReader(`{"command": "head -n 1; exec sleep 600", "limits": {"timeout": 600}}`), "Accept", eventStreamType)
+	next, command := events(t, response), api.Command{}
+	if name, data := next(); name != api.EventStarted || json.Unmarshal([]byte(data), &command) != nil {
+		t.Fatalf("the first event is %s %s", name, data)
+	}
+	acme.ok("POST "+box+"/commands/"+command.ID+"/stdin", `{"stdin": "fed\n"}`)
+	_, data := next()
+	same(t, data, `{"text":"fed\n"}`)
+	response.Body.Close()
+	eventually(t, "the command's end", func() bool { return acme.do("GET "+box+"/commands/"+command.ID, "").status == http.StatusNotFound })
+	same(t, acme.shell(box, "grep -lx sleep /proc/*/comm"), "")
+
+	hasty := acme.sandbox(`{"limits": {"timeout": "50ms"}}`)
+	if got := acme.do("POST "+hasty+"/commands", `{"argv": ["sleep", "600"]}`, "Accept", eventStreamType); !strings.Contains(got.body, `"status":"timeout"`) {
+		t.Errorf("with the sandbox's time limit, got %s", got.body)
+	}
+	acme.refused(api.InvalidRequest, "POST "+box+"/commands", "{}", "Accept", eventStreamType)
+}
+
 func TestQuotasAndLifetimes(t *testing.T) {
 	r := serve(t, `
 server: {queue_timeout: 50ms, max_sandboxes: 2}

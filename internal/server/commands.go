@@ -29,8 +29,20 @@ func onCommand[In any](handle func(*exchange, *service.Command, *In) error) func
 	}
 }
 
+// attach runs a command that lasts only as long as its event stream.
+func (s *Server) attach(x *exchange, request *api.Start) error {
+	stream := newEventStream(x.w)
+	defer stream.stop()
+	started := func(command api.Command) error { return stream.send(event(api.EventStarted, command)) }
+	result, err := x.box.Attach(x.ctx(), request, started, stream.output)
+	return s.endStream(x, stream, result, err)
+}
+
 func (s *Server) addCommandRoutes() {
-	answer(s, created(s.operation("POST "+sandboxPath+"/commands", "startCommand", "Start a command in the background")), func(x *exchange, in *body[api.Start]) (*api.Command, error) {
+	answer(s, created(answering(eventStreamType, s.operation("POST "+sandboxPath+"/commands", "startCommand", "Start a command, in the background or attached to an event stream"))), func(x *exchange, in *body[api.Start]) (*api.Command, error) {
+		if x.wantsEvents() {
+			return nil, s.attach(x, &in.Body)
+		}
 		command, err := x.box.Start(x.ctx(), &in.Body)
 		if err != nil {
 			return nil, err

@@ -85,9 +85,13 @@ func (s *Server) endStream(x *exchange, stream *eventStream, result *sable.Resul
 	return nil
 }
 
+func (x *exchange) wantsEvents() bool {
+	return strings.Contains(strings.Join(x.r.Header.Values("Accept"), ","), eventStreamType)
+}
+
 // call answers with run's result, or with an event stream if the client asks for one.
 func (s *Server) call(x *exchange, run func(service.Output) (*sable.Result, error)) (*sable.Result, error) {
-	if !strings.Contains(strings.Join(x.r.Header.Values("Accept"), ","), eventStreamType) {
+	if !x.wantsEvents() {
 		return run(service.Output{})
 	}
 	stream := newEventStream(x.w)

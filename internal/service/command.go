@@ -21,6 +21,8 @@ const (
 	pieceCost = 48
 	// minKept is the least output that is kept for readers, whatever the output limit.
 	minKept = 256 << 10
+	// killPatience bounds the wait for the end of a command whose client has left.
+	killPatience = 10 * time.Second
 )
 
 // Command is a background command. It is safe for concurrent use.
@@ -51,10 +53,45 @@ type Piece struct {
 
 // Start starts a command in the background.
 func (b *Box) Start(ctx context.Context, request *api.Start) (*Command, error) {
+	return b.add(ctx, request, nil)
+}
+
+// Attach is Exec for a command that other requests can feed, signal and resize.
+// started is told of it before each gets any output, and a slow each slows the
+// command. It is killed if ctx ends, and forgotten once Attach has returned.
+func (b *Box) Attach(ctx context.Context, request *api.Start, started func(api.Command) error, each func(Piece) error) (*sable.Result, error) {
+	announced := make(chan struct{})
+	c, err := b.add(ctx, request, func(piece Piece) error {
+		<-announced
+		return each(piece)
+	})
+	if err != nil {
+		close(announced)
+		return nil, err
+	}
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), killPatience)
+		defer cancel()
+		_ = c.Remove(ctx) // one that outlasts this stays in the list
+	}()
+	err = started(c.brief())
+	if close(announced); err != nil {
+		return nil, err
+	}
+	select {
+	case <-c.done:
+		return c.result, b.explain(c.err)
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// add starts a command. Its output goes to attached, or is kept if that is nil.
+func (b *Box) add(ctx context.Context, request *api.Start, attached func(Piece) error) (*Command, error) {
 	if err := b.reserveCommand(); err != nil {
 		return nil, err
 	}
-	c, err := b.start(ctx, request)
+	c, err := b.start(ctx, request, attached)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.starting--; err == nil {
@@ -77,17 +114,26 @@ func (b *Box) reserveCommand() error {
 	return nil
 }
 
-func (b *Box) start(ctx context.Context, request *api.Start) (*Command, error) {
+func (b *Box) start(ctx context.Context, request *api.Start, attached func(Piece) error) (*Command, error) {
 	c := &Command{
 		box: b, line: inert.Line(cmp.Or(request.Command, strings.Join(request.Argv, " ")), 200), started: time.Now().UTC(),
 		feeding: make(chan struct{}, 1), done: make(chan struct{}), more: make(chan struct{}),
 	}
-	out, flush := Pieces(c.keep)
+	out, flush := Pieces(func(stream string, data []byte) error {
+		if attached != nil {
+			return attached(Piece{Stream: stream, Data: data})
+		}
+		c.keep(stream, data)
+		return nil
+	})
 	options, paced, err := b.prepareCommand(ctx, &request.Exec, out)
 	if err != nil {
 		return nil, err
 	}
 	defer paced()
+	if attached != nil && request.Terminal == nil {
+		options.Timeout = cmp.Or(options.Timeout, b.limits.Timeout)
+	}
 	command := sable.Command{Argv: request.Argv, Terminal: (*sable.TerminalSize)(request.Terminal), Options: options}
 	if request.Command != "" {
 		command.Argv = []string{"bash", "-c", request.Command}
@@ -108,7 +154,7 @@ func (b *Box) start(ctx context.Context, request *api.Start) (*Command, error) {
 	return c, nil
 }
 
-func (c *Command) keep(stream string, data []byte) error {
+func (c *Command) keep(stream string, data []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.last++
@@ -119,7 +165,6 @@ func (c *Command) keep(stream string, data []byte) error {
 	}
 	close(c.more)
 	c.more = make(chan struct{})
-	return nil
 }
 
 // Command returns one of the sandbox's.
