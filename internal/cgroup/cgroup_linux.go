@@ -37,6 +37,7 @@ func (l Limits) cpuQuota() string { return strconv.Itoa(int(l.CPUs * cpuPeriod))
 // Request describes the cgroups for one sandbox.
 type Request struct {
 	ID      string
+	Tenant  string       // sandboxes with the same one, if it is not empty, share one turn at the processors
 	Lease   *lease.Lease // removes them
 	Ceiling Limits
 	Code    *Limits // nil if the guest cannot put the code in a cgroup of its own
@@ -57,6 +58,7 @@ type Group struct {
 	Counters wire.Counters
 
 	request  Request
+	share    *share   // nil if the ceiling is in none
 	ceilings []string // v1: one in each hierarchy
 	guestDir string   // v2
 	guestOOM string
@@ -64,7 +66,8 @@ type Group struct {
 	scoped   bool   // the cgroups are made once systemd has put the guest in a scope
 }
 
-// New makes what cgroups this process may. Having no right to any is not an error.
+// New makes what cgroups this process may. Having no right to any is not an
+// error. The caller must Leave, even after an error.
 func New(request Request) (*Group, error) {
 	g := &Group{request: request, Why: "no cgroup is delegated to this user"}
 	own := ownCgroups()

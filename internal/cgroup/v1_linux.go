@@ -18,10 +18,19 @@ import (
 
 var controllersV1 = []string{"memory", "pids", "cpu", "cpuacct"}
 
-func (g *Group) makeV1(own map[string]string) error {
+func (g *Group) makeV1(own map[string]string) (err error) {
+	share := own["cpu"]
+	if share != "" && mayWrite(share) {
+		if share, err = g.joinShare(share, nil); err != nil {
+			return err
+		}
+	}
 	ceilings := map[string]string{}
 	for _, controller := range controllersV1 {
 		if dir := own[controller]; dir != "" && mayWrite(dir) {
+			if dir == own["cpu"] {
+				dir = share
+			}
 			ceilings[controller] = filepath.Join(dir, lease.Prefix+g.request.ID)
 			if !slices.Contains(g.ceilings, ceilings[controller]) { // some share a hierarchy
 				g.ceilings = append(g.ceilings, ceilings[controller])

@@ -89,7 +89,12 @@ func enable(dir string) error {
 	return write(dir, "cgroup.subtree_control", "+"+strings.Join(offered, " +"))
 }
 
-func (g *Group) makeV2(base string) error {
+func (g *Group) makeV2(base string) (err error) {
+	if !g.scoped { // a scope holds only this sandbox
+		if base, err = g.joinShare(base, enable); err != nil {
+			return err
+		}
+	}
 	ceiling := filepath.Join(base, lease.Prefix+g.request.ID)
 	if !g.scoped { // systemd removes a scope once it is empty
 		if err := g.request.Lease.AddCgroups(ceiling); err != nil {
