@@ -31,7 +31,7 @@ func (spec *Spec) plan() (plan wall.Plan, err error) {
 		spec.Hide = slices.Concat([]string{".env", ".env.*"}, spec.Hide)
 	}
 	l := spec.Limits
-	plan = wall.Plan{ID: newID(), Image: spec.Image, Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles}
+	plan = wall.Plan{ID: newID(), Tenant: spec.Tenant, Image: spec.Image, Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles}
 	if plan.Progress = spec.Progress; plan.Progress == nil {
 		plan.Progress = io.Discard
 	}

@@ -48,9 +48,11 @@ type Spec struct {
 
 	// Progress, if not nil, gets lines about slow work at the start, such as pulling an image.
 	Progress io.Writer
-	// Recorder, if not nil, is told of all that happens. Tenant labels its events.
+	// Recorder, if not nil, is told of all that happens.
 	Recorder Recorder
-	Tenant   string
+	// Tenant labels its events. Where Sable makes the cgroups, busy tenants get
+	// equal shares of the processors, however many sandboxes each has.
+	Tenant string
 }
 
 // Mount shows a host file or folder in the sandbox.

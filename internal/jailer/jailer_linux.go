@@ -92,7 +92,7 @@ func (in *Instance) Limits() (code, ceiling cgroup.Limits) {
 
 // Limit makes the cgroups. It returns the guest's descriptors of the code's tasks files.
 func (in *Instance) Limit(ceiling cgroup.Limits, code *cgroup.Limits) (join []int, err error) {
-	in.Group, err = cgroup.New(cgroup.Request{ID: in.Plan.ID, Lease: in.Lease, Ceiling: ceiling, Code: code, UID: in.User.UID})
+	in.Group, err = cgroup.New(cgroup.Request{ID: in.Plan.ID, Tenant: in.Plan.Tenant, Lease: in.Lease, Ceiling: ceiling, Code: code, UID: in.User.UID})
 	for _, tasks := range in.Group.Tasks {
 		join = append(join, in.Pass(tasks))
 	}
@@ -200,7 +200,7 @@ func (in *Instance) Destroy() error {
 	if in.stream != nil {
 		in.stream.Close()
 	}
-	err := in.Lease.Release()
+	err := errors.Join(in.Lease.Release(), in.Group.Leave())
 	for _, undo := range in.undo {
 		undo()
 	}

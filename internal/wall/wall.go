@@ -71,6 +71,7 @@ type Capabilities struct {
 // Plan is a checked request for a sandbox, with every default filled in.
 type Plan struct {
 	ID        string
+	Tenant    string // a back end that can shares the processors among tenants, not sandboxes
 	Floor     string // the weakest level that will do, or empty
 	Image     string
 	Memory    int64
