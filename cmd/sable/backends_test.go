@@ -11,19 +11,14 @@ import (
 )
 
 func TestTheManualShowsTheDeclaredCapabilities(t *testing.T) {
-	columns := map[string]backendFlags{"docker --runtime runsc": {name: "docker", runtime: "runsc"}}
-	for _, name := range backendNames {
-		columns[name] = backendFlags{name: name}
-	}
-	titles := append(append([]string{}, backendNames...), "docker --runtime runsc")
-	table := "| | `" + strings.Join(titles, "` | `") + "` |\n|---|" + strings.Repeat("---|", len(titles)) + "\n"
+	table := "| | `" + strings.Join(backendNames, "` | `") + "` |\n|---|" + strings.Repeat("---|", len(backendNames)) + "\n"
 	for field := range reflect.TypeFor[wall.Capabilities]().Fields() {
 		if field.Type.Kind() != reflect.Bool {
 			continue
 		}
 		table += fmt.Sprintf("| `%s` |", field.Name)
-		for _, title := range titles {
-			flags := columns[title]
+		for _, name := range backendNames {
+			flags := backendFlags{name: name}
 			backend, err := flags.resolve()
 			if err != nil {
 				t.Fatal(err)
