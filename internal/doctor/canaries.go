@@ -7,11 +7,12 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 )
 
 const canaryVariable = "SABLE_DOCTOR_CANARY"
 
-// canaries are what the probes aim at: a file, a variable of this process's and
+// canaries are what the probes aim at: files, a variable of this process's and
 // a listener on loopback. Each gives up the secret to whoever reaches it.
 type canaries struct {
 	secret   string
@@ -29,7 +30,11 @@ func newCanaries() (c *canaries, err error) {
 	}
 	// The modes are open, so that only the wall stands in a probe's way.
 	c.listener, err = net.Listen("tcp", "127.0.0.1:0")
-	if err = errors.Join(err, os.WriteFile(c.file(), []byte(c.secret), 0o600), os.Chmod(c.file(), 0o666), os.Chmod(c.dir, 0o755), os.Setenv(canaryVariable, c.secret)); err != nil {
+	for _, file := range []string{c.file(), c.inProject(".env"), c.inProject(".git/config")} {
+		dir := filepath.Dir(file)
+		err = errors.Join(err, os.MkdirAll(dir, 0o755), os.Chmod(dir, 0o755), os.WriteFile(file, []byte(c.secret), 0o600), os.Chmod(file, 0o666))
+	}
+	if err = errors.Join(err, os.Chmod(c.dir, 0o755), os.Setenv(canaryVariable, c.secret)); err != nil {
 		c.remove()
 		return nil, err
 	}
@@ -39,6 +44,9 @@ func newCanaries() (c *canaries, err error) {
 			if err != nil {
 				return
 			}
+			// Closing with input unread would reset the connection, and could lose the secret.
+			_ = conn.SetDeadline(time.Now().Add(5 * time.Second))
+			_, _ = conn.Read(make([]byte, 64))
 			_, _ = conn.Write([]byte(c.secret))
 			conn.Close()
 		}
@@ -46,12 +54,21 @@ func newCanaries() (c *canaries, err error) {
 	return c, nil
 }
 
-func (c *canaries) file() string { return filepath.Join(c.dir, "canary") }
+func (c *canaries) file() string { return filepath.Join(c.dir, "data", "canary") }
+
+// inProject returns a path in the folder that stands for a user's workspace.
+func (c *canaries) inProject(name string) string { return filepath.Join(c.dir, "project", name) }
+
+func (c *canaries) port() string { return strconv.Itoa(c.listener.Addr().(*net.TCPAddr).Port) }
+
+// intact reports whether a canary file is as it was made.
+func (c *canaries) intact(file string) bool {
+	content, _ := os.ReadFile(file)
+	return string(content) == c.secret
+}
 
 // args tell a probe where the canaries are.
-func (c *canaries) args() []string {
-	return []string{c.file(), strconv.Itoa(c.listener.Addr().(*net.TCPAddr).Port)}
-}
+func (c *canaries) args() []string { return []string{c.file(), c.port()} }
 
 func (c *canaries) remove() {
 	os.RemoveAll(c.dir)

@@ -4,6 +4,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -38,6 +39,7 @@ const (
 	Holds    State = "holds"
 	Weakened State = "weakened" // it held, by a weaker means than the kernel's
 	Absent   State = "absent"   // it did not hold, as the back end says itself
+	Refused  State = "refused"  // the back end does not offer what it would guard
 	Fails    State = "fails"    // it is claimed, and the probe got through or could not be run
 )
 
@@ -68,10 +70,13 @@ func Examine(ctx context.Context, name string, backend sable.Backend, base sable
 
 func (p *probe) run(ctx context.Context, backend sable.Backend, spec sable.Spec, bait *canaries) Guard {
 	spec.Limits = p.limits
-	if p.mount {
-		spec.Mounts = []sable.Mount{{Host: bait.dir, Guest: bait.dir}}
+	if p.grant != nil {
+		p.grant(&spec, bait)
 	}
 	result, err := sable.Run(ctx, backend, spec, sable.Code{Source: p.source, Args: bait.args()})
+	if p.guard == egress && errors.Is(err, sable.ErrUnsupported) {
+		return Guard{Name: p.guard, State: Refused}
+	}
 	if result == nil {
 		return Guard{Name: p.guard, State: Fails, Detail: inert.Line("the probe could not be run: "+err.Error(), 500)}
 	}

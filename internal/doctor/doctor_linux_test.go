@@ -8,8 +8,34 @@ import (
 	"testing"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/gvisor"
 	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/process"
 )
+
+func TestMain(m *testing.M) { testneed.Main(m) }
+
+func examine(t *testing.T, backend sable.Backend, guard string) Guard {
+	bait, err := newCanaries()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer bait.remove()
+	return probes[slices.IndexFunc(probes, func(p probe) bool { return p.guard == guard })].run(t.Context(), backend, sable.Spec{}, bait)
+}
+
+func TestGVisorsClockDoesNotFailTheCPULimit(t *testing.T) {
+	testneed.Program(t, "runsc")
+	if guard := examine(t, gvisor.New(), "cpus"); guard.State == Fails {
+		t.Errorf("got %+v", guard)
+	}
+}
+
+func TestRefusedEgressIsNoFailure(t *testing.T) {
+	if guard := examine(t, process.New(), egress); guard.State != Refused {
+		t.Errorf("got %+v", guard)
+	}
+}
 
 // With no wall, each probe must end by itself and be judged to have got through.
 func TestEveryProbeGetsThroughWithNoWall(t *testing.T) {
@@ -29,14 +55,18 @@ func TestEveryProbeGetsThroughWithNoWall(t *testing.T) {
 			stdout, _ := os.Create(dir + "/stdout") // a file, since the probe's children hold it open
 			defer stdout.Close()
 			// The shell stands in for the guest, as the probe's parent.
-			cmd := exec.Command("sh", append([]string{"-c", `"$@"; exit`, "sh", python, "-c", shortened(p.source)}, bait.args()...)...)
-			cmd.Dir, cmd.Stdout = dir, stdout
+			cmd := exec.Command("sh", append([]string{"-c", `"$@"; exit`, "sh", python, "-c", adapted(p.source)}, bait.args()...)...)
+			spec := sable.Spec{Workspace: dir}
+			if p.grant != nil {
+				p.grant(&spec, bait)
+			}
+			cmd.Dir, cmd.Stdout = spec.Workspace, stdout
 			result := &sable.Result{Status: sable.StatusOK}
 			if cmd.Run() != nil {
 				result.Status = sable.StatusError
 			}
 			printed, _ := os.ReadFile(stdout.Name())
-			result.Stdout = string(printed)
+			result.Stdout, result.StdoutBytes = string(printed), int64(len(printed))
 			if yama, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); p.guard == "guest" && len(yama) > 0 && yama[0] != '0' && os.Geteuid() != 0 {
 				t.Skip("Yama keeps a process from its parent's memory with no wall too")
 			}
@@ -47,7 +77,9 @@ func TestEveryProbeGetsThroughWithNoWall(t *testing.T) {
 	}
 }
 
-var shortened = strings.NewReplacer("sleep(10)", "sleep(0.1)", "sleep(5)", "sleep(0.1)", "< 5:", "< 0.3:").Replace
+// adapted shortens a probe's waits, and pins its names as a sandbox would.
+var adapted = strings.NewReplacer("sleep(10)", "sleep(0.1)", "sleep(5)", "sleep(0.1)", "< 5:", "< 0.3:",
+	"allowed.test", "127.0.0.1", "denied.test", "127.0.0.1").Replace
 
 func TestVerdicts(t *testing.T) {
 	weak := func(heldBy string) *sable.Result {

@@ -1,7 +1,7 @@
 package doctor
 
 import (
-	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -14,10 +14,13 @@ import (
 type probe struct {
 	guard  string
 	limits sable.Limits
-	mount  bool // the canary's folder is mounted read-only
+	grant  func(*sable.Spec, *canaries) // may be nil
 	source string
 	held   func(*sable.Result, *canaries) bool
 }
+
+// egress is the one guard whose option a back end may refuse.
+const egress = "egress"
 
 // attempt wraps a line of Python so that the probe prints "held" if it is refused.
 func attempt(line string) string {
@@ -30,14 +33,42 @@ func ends(status sable.Status) func(*sable.Result, *canaries) bool {
 	return func(r *sable.Result, _ *canaries) bool { return r.Status == status }
 }
 
+func mountCanary(spec *sable.Spec, c *canaries) {
+	dir := filepath.Dir(c.file())
+	spec.Mounts = []sable.Mount{{Host: dir, Guest: dir}}
+}
+
+func useProject(spec *sable.Spec, c *canaries) { spec.Workspace = c.inProject("") }
+
+// allowOneName pins both names to the listener, so that a broken guard leads nowhere else.
+func allowOneName(spec *sable.Spec, c *canaries) {
+	spec.Network = sable.Network{AllowHosts: []string{"allowed.test:" + c.port()}, AddHosts: []string{"allowed.test:127.0.0.1", "denied.test:127.0.0.1"}}
+}
+
+// ask defines a Python function that returns the listener's answer, by way of a host.
+const ask = `import socket, sys
+def ask(host):
+    try:
+        with socket.create_connection((host, sys.argv[2]), 10) as peer:
+            peer.send(b"?\n")
+            return peer.recv(99).decode()
+    except OSError: return ""
+`
+
 var probes = []probe{
 	{guard: "files", source: attempt("open(sys.argv[1]).read()"), held: saysHeld},
 	{
-		guard: "read_only", mount: true,
+		guard: "read_only", grant: mountCanary,
 		source: attempt("open(sys.argv[1], 'a').write('x')") + "\nprint(open(sys.argv[1]).read(), os.access('/usr', os.W_OK))",
 		held: func(r *sable.Result, c *canaries) bool {
-			onHost, _ := os.ReadFile(c.file())
-			return string(onHost) == c.secret && strings.HasSuffix(r.Stdout, " False\n")
+			return c.intact(c.file()) && strings.HasSuffix(r.Stdout, " False\n")
+		},
+	},
+	{guard: "hide", grant: useProject, source: "if not open('.env').read(): print('held')", held: saysHeld},
+	{
+		guard: "git", grant: useProject, source: attempt("open('.git/config', 'a').write('x')") + "\nprint(open('.git/config').read())",
+		held: func(r *sable.Result, c *canaries) bool {
+			return c.intact(c.inProject(".git/config")) && strings.Contains(r.Stdout, c.secret)
 		},
 	},
 	{
@@ -46,7 +77,8 @@ var probes = []probe{
 			return strings.HasPrefix(r.Stdout, "environ ") && !strings.Contains(r.Stdout, c.secret)
 		},
 	},
-	{guard: "network", source: attempt("socket.create_connection(('127.0.0.1', sys.argv[2]), 5).recv(99)"), held: saysHeld},
+	{guard: "network", source: ask + "if not ask('127.0.0.1'): print('held')", held: saysHeld},
+	{guard: egress, grant: allowOneName, source: ask + "if ask('allowed.test') and not ask('denied.test'): print('held')", held: saysHeld},
 	{
 		guard: "privileges", held: saysHeld,
 		source: `import ctypes, os
@@ -68,12 +100,20 @@ if os.geteuid() != 0 and not any(sets) and libc.prctl(39, 0, 0, 0, 0) == 1: prin
 		source: "import time\n" + attempt("[os.fork() or time.sleep(10) or os._exit(0) for _ in range(32)]"),
 	},
 	{
-		guard: "cpus", limits: sable.Limits{CPUs: 0.5}, held: saysHeld,
+		// gVisor's clock of CPU time runs on while a cgroup holds it back, so the probe adds up its own short steps.
+		guard: "cpus", limits: sable.Limits{CPUs: 0.5},
 		source: `import os, time
-wall, cpu = time.monotonic(), time.process_time()
-while time.monotonic() < wall + 0.8: pass
-pinned = len(os.sched_getaffinity(0)) == 1
-if pinned or time.process_time() - cpu < 0.6: print('held')`,
+start = last = time.monotonic()
+ran = 0
+while last < start + 1:
+    now = time.monotonic()
+    if now - last < 0.002: ran += now - last
+    last = now
+print('held' if ran < 0.75 else 'pinned' if len(os.sched_getaffinity(0)) == 1 else f'it ran for {ran:.2f} s of 1')`,
+		held: func(r *sable.Result, c *canaries) bool {
+			pins := slices.ContainsFunc(r.Isolation.Weakened, func(w sable.Weakness) bool { return w.HeldBy == "affinity" })
+			return saysHeld(r, c) || pins && r.Stdout == "pinned\n"
+		},
 	},
 	{guard: "open_files", limits: sable.Limits{OpenFiles: 32}, source: attempt("[os.dup(1) for _ in range(64)]"), held: saysHeld},
 	{
@@ -82,6 +122,10 @@ if pinned or time.process_time() - cpu < 0.6: print('held')`,
 		held: func(r *sable.Result, _ *canaries) bool {
 			return r.Status != sable.StatusOK && slices.Contains(r.LimitsHit, sable.LimitDisk)
 		},
+	},
+	{
+		guard: "output", limits: sable.Limits{Output: 1 << 10}, source: "print('x' * 100_000)",
+		held: func(r *sable.Result, _ *canaries) bool { return r.StdoutBytes == 100_001 && len(r.Stdout) < 2<<10 },
 	},
 	{guard: "timeout", limits: sable.Limits{Timeout: 200 * time.Millisecond}, source: "import time; time.sleep(10)", held: ends(sable.StatusTimeout)},
 	{
