@@ -61,6 +61,7 @@ func imageCommand(cmd *cobra.Command, count cobra.PositionalArgs, job func(conte
 			return err
 		}
 		ctx := interruptible(cmd.Context())
+		exitIfStuck(ctx)
 		if err := job(ctx, store, args); err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
