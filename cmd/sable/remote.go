@@ -41,6 +41,14 @@ func onServer(run func(ctx context.Context, server *client.Client, args []string
 	}
 }
 
+// about names a sandbox that the server does not know, since its answer is the same for every id.
+func about(id string, err error) error {
+	if client.Is(err, api.SandboxNotFound) {
+		return fmt.Errorf("there is no sandbox %q; `sable ls` lists yours", id)
+	}
+	return err
+}
+
 func newCreate() *cobra.Command {
 	var setup api.Setup
 	var env, labels []string
@@ -173,7 +181,7 @@ func newRm() *cobra.Command {
 				return errors.New("there is no sandbox to destroy; give its id, which `sable ls` shows")
 			}
 			for _, id := range ids {
-				err = errors.Join(err, server.Sandbox(id).Destroy(ctx))
+				err = errors.Join(err, about(id, server.Sandbox(id).Destroy(ctx)))
 			}
 			return err
 		}),

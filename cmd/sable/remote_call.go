@@ -60,7 +60,11 @@ func (o *oneShot) remote(cmd *cobra.Command, do func(context.Context, remoteCall
 	}
 	ctx := interruptible(cmd.Context())
 	result, err := do(ctx, call)
-	return o.conclude(ctx, result, err, nil, stderr)
+	if err == nil && !o.json && result.SandboxLost && len(result.LimitsHit) == 0 { // conclude tells of limits
+		stderr.finish()
+		say(result.Hint)
+	}
+	return o.conclude(ctx, result, about(o.sandbox, err), nil, stderr)
 }
 
 func timeText(d time.Duration) api.Quantity {
@@ -140,7 +144,7 @@ func showCell(result *sable.Result, output *client.Output) error {
 	if result.Error != nil && !strings.Contains(result.Stderr, result.Error.Traceback) {
 		fmt.Fprintln(output.Stderr, inert.Text(strings.TrimRight(result.Error.Traceback, "\n")))
 	}
-	if result.StateLost && len(result.LimitsHit) == 0 {
+	if result.StateLost && !result.SandboxLost && len(result.LimitsHit) == 0 {
 		say("the interpreter ended, so its variables are gone")
 	}
 	return nil

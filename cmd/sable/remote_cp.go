@@ -27,12 +27,13 @@ Links inside a folder are left out. Each file is replaced only once it is whole.
   sable cp ./src/. $id:app
   sable cp $id:out/plot.png .`,
 		DisableFlagsInUseLine: true,
-		RunE: onServer(func(ctx context.Context, server *client.Client, args []string) error {
+		RunE: onServer(func(ctx context.Context, server *client.Client, args []string) (err error) {
 			if len(args) != 2 {
 				return errors.New("cp takes a source and a target; write `sable cp FILE ID:PATH` or `sable cp ID:PATH FILE`")
 			}
 			from, source := splitSandboxPath(args[0])
 			to, target := splitSandboxPath(args[1])
+			defer func() { err = about(from+to, err) }()
 			skipped := func(path string) { say("left out " + path + ", which is neither a file nor a folder") }
 			switch {
 			case (from == "") == (to == "") || source == "" || target == "":

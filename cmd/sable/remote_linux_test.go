@@ -222,8 +222,13 @@ func remoteRefusals(t *testing.T, id string) {
 	}
 	refused("--memory describes a new sandbox", "run", "--sandbox", id, "--memory", "1g", "-c", "1")
 	refused("empty", "run", "--sandbox", "", "-c", "print('ran here')")
-	refused("sandbox", "exec", "--sandbox", "missing", "--", "true")
-	refused("sandbox", "rm", "..")
+	refused(`no sandbox "missing"`, "cp", "missing:a", "-")
+	refused(`no sandbox "missing"`, "exec", "--sandbox", "missing", "--", "true")
+	refused(`no sandbox ".."`, "rm", "..")
+	brief := strings.TrimSpace(succeeds(t, "", "create", "--lifetime", "500ms"))
+	if got := runCLI("", "exec", "--sandbox", brief, "--", "sleep", "20"); got.status == 0 || strings.Count(got.stderr, "end of its lifetime") != 1 {
+		t.Errorf("past its lifetime: got %+v", got)
+	}
 	refused("template", "create", "--memory", "100g")
 	refused("ID:PATH", "cp", "a", "b")
 	t.Setenv("SABLE_API_KEY", "wrong")

@@ -186,6 +186,27 @@ tenants: {one: {max_sandboxes: 1}}`)
 	same(t, get[sable.Result](one, "POST /v1/run", `{"code": "sleep 0.3", "language": "bash", "limits": {"idle_timeout": "10ms"}}`).Status, sable.StatusOK)
 }
 
+func TestACallThatItsSandboxsEndCutsShortSaysSo(t *testing.T) {
+	acme := serve(t, "").tenant("acme")
+	for route, body := range map[string]string{
+		"/run":      `{"code": "import time; print(); time.sleep(600)"}`,
+		"/exec":     `{"command": "echo; sleep 600"}`,
+		"/commands": `{"command": "echo; sleep 600"}`,
+	} {
+		box := acme.sandbox("")
+		next := events(t, acme.open("POST "+box+route, strings.NewReader(body), "Accept", eventStreamType))
+		acme.do("POST "+box+"/extend", `{"lifetime": "1ms"}`)
+		name, data := next()
+		for name == api.EventStarted || name == api.EventStdout {
+			name, data = next()
+		}
+		// A guest that is slow to report the kill is not waited for, and then there is no result.
+		if !strings.Contains(data, "end of its lifetime") || name == api.EventResult && !strings.Contains(data, `"sandbox_lost":true`) {
+			t.Errorf("%s ended with %s %s", route, name, data)
+		}
+	}
+}
+
 type keyed string
 
 func (k keyed) RoundTrip(r *http.Request) (*http.Response, error) {

@@ -173,6 +173,16 @@ func (b *Box) explain(err error) error {
 	return err
 }
 
+// settle is explain for a call. To the library, one that the sandbox's end cut short was merely killed.
+func (b *Box) settle(result *sable.Result, err error) (*sable.Result, error) {
+	if cause := context.Cause(b.ctx); cause != nil && result != nil && result.Status == sable.StatusKilled && !result.SandboxLost {
+		cut := *result
+		cut.SandboxLost, cut.Hint = true, "The call was killed: "+cause.Error()+"."
+		result = &cut
+	}
+	return result, b.explain(err)
+}
+
 // Destroy returns when nothing of the sandbox is left, and its quota is free.
 func (b *Box) Destroy() error {
 	b.end(&ending{reasonDestroyed, fault.Lostf("the sandbox was destroyed; make a new one")})

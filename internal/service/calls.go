@@ -32,8 +32,7 @@ func (s *Service) Run(ctx context.Context, c Caller, request *api.Run, out Outpu
 		return nil, err
 	}
 	defer paced()
-	result, err := b.sandbox.RunScript(ctx, code)
-	err = b.explain(err)
+	result, err := b.settle(b.sandbox.RunScript(ctx, code))
 	_ = b.Destroy() // a failure is logged, and is no reason to withhold what the code did
 	return result, err
 }
@@ -105,8 +104,7 @@ func (b *Box) Run(ctx context.Context, request *api.Cell, out Output) (*sable.Re
 		return nil, err
 	}
 	defer paced()
-	result, err := run(ctx, code)
-	return result, b.explain(err)
+	return b.settle(run(ctx, code))
 }
 
 func (b *Box) nameInterpreter(name string) error {
@@ -133,18 +131,16 @@ func (b *Box) prepareCommand(ctx context.Context, request *api.Exec, out Output)
 }
 
 // Exec runs a command to its end.
-func (b *Box) Exec(ctx context.Context, request *api.Exec, out Output) (result *sable.Result, err error) {
+func (b *Box) Exec(ctx context.Context, request *api.Exec, out Output) (*sable.Result, error) {
 	options, paced, err := b.prepareCommand(ctx, request, out)
 	if err != nil {
 		return nil, err
 	}
 	defer paced()
 	if request.Command != "" {
-		result, err = b.sandbox.RunScript(ctx, sable.Code{Language: sable.Bash, Source: request.Command, Options: options})
-	} else {
-		result, err = b.sandbox.Exec(ctx, sable.Command{Argv: request.Argv, Options: options})
+		return b.settle(b.sandbox.RunScript(ctx, sable.Code{Language: sable.Bash, Source: request.Command, Options: options}))
 	}
-	return result, b.explain(err)
+	return b.settle(b.sandbox.Exec(ctx, sable.Command{Argv: request.Argv, Options: options}))
 }
 
 // Tools returns the agent tools on this sandbox.

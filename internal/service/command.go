@@ -144,7 +144,7 @@ func (b *Box) start(ctx context.Context, request *api.Start, attached func(Piece
 	}
 	c.id, c.process = process.ID(), process
 	go func() {
-		c.result, c.err = process.Wait(context.Background())
+		c.result, c.err = b.settle(process.Wait(context.Background()))
 		flush()
 		c.mu.Lock()
 		c.process = nil
