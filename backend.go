@@ -43,6 +43,7 @@ func (l Level) meets(floor Level) bool {
 
 // walled is a guest that has been started.
 type walled struct {
+	backend   wall.Backend
 	instance  wall.Instance
 	info      wall.Info
 	can       wall.Capabilities
@@ -96,7 +97,7 @@ func start(ctx context.Context, b wall.Backend, spec *Spec, floor Level, plan wa
 	if err != nil {
 		return nil, err
 	}
-	w := &walled{instance: instance, info: instance.Info(), can: can}
+	w := &walled{backend: b, instance: instance, info: instance.Info(), can: can}
 	w.isolation = Isolation{Backend: b.Name(), Level: Level(w.info.Level), Image: plan.Image, Weakened: []Weakness{}}
 	err = checkLevel(b, w.info.Level, floor)
 	for _, weak := range w.info.Weakened {

@@ -166,17 +166,21 @@ func (s *Sandbox) Run(ctx context.Context, code Code) (*Result, error) {
 
 func (s *Sandbox) library() string { return s.info.Duties.Runtime + "/lib" }
 
+func (s *Sandbox) interpreter(language Language, args []string) []wire.Text {
+	program := languages[language].program
+	if language == Python && s.plan.Python != nil {
+		program = s.plan.Python.Path
+	}
+	return wire.Texts(append([]string{program}, args...))
+}
+
 // drive runs the language's interpreter with args, and sends its driver along the first time.
 func (s *Sandbox) drive(ctx context.Context, kind string, code *Code, request *wire.Call, args []string, env map[string]string) (*Result, error) {
 	// With less, Node hangs or crashes before it reads the code.
 	if l := s.spec.Limits; code.Language == JavaScript && (l.Pids < 12 || l.OpenFiles < 32) {
 		return nil, fault.Invalidf("the limits are too small to start Node; give --pids-limit 12 and --ulimit nofile=32, or more")
 	}
-	program := languages[code.Language].program
-	if code.Language == Python && s.plan.Python != nil {
-		program = s.plan.Python.Path
-	}
-	request.Argv, request.Driver = wire.Texts(append([]string{program}, args...)), true
+	request.Argv, request.Driver = s.interpreter(code.Language, args), true
 	if _, sent := s.drivers.Load(code.Language); !sent {
 		request.Library = driver.Files(string(code.Language))
 	}

@@ -23,6 +23,8 @@ var threadVariables = []string{
 	"RAYON_NUM_THREADS", "POLARS_MAX_THREADS", "LOKY_MAX_CPU_COUNT", "PYTHON_CPU_COUNT",
 }
 
+func threads(cpus float64) int { return int(math.Ceil(cpus)) }
+
 func checkEnv(env map[string]string) error {
 	for key, value := range env {
 		if key == "" || strings.ContainsAny(key, "=\x00") || strings.ContainsRune(value, 0) {
@@ -30,6 +32,14 @@ func checkEnv(env map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// setEnv gives the code its variables. Those of the network lie beneath the caller's own.
+func (s *Sandbox) setEnv() {
+	if s.env = baseEnv(&s.spec, &s.plan, &s.info); s.can.Network {
+		maps.Copy(s.env, s.outlet.gateway.Env(s.info.Duties.Runtime))
+		maps.Copy(s.env, s.spec.Env)
+	}
 }
 
 // baseEnv is Sable's defaults, then the image's variables, then the caller's.
@@ -46,7 +56,7 @@ func baseEnv(spec *Spec, plan *wall.Plan, info *wall.Info) map[string]string {
 		"NPM_CONFIG_UPDATE_NOTIFIER":    "false",
 	}
 	for _, name := range threadVariables {
-		env[name] = strconv.Itoa(int(math.Ceil(plan.CPUs)))
+		env[name] = strconv.Itoa(threads(plan.CPUs))
 	}
 	for _, variable := range info.Env {
 		if key, value, ok := strings.Cut(variable, "="); ok {

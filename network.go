@@ -62,10 +62,8 @@ func newOutlet(spec *Spec, plan *wall.Plan) (*outlet, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range o.gateway.SecretNames() {
-		if _, given := spec.Env[name]; given {
-			return nil, fault.Invalidf("%s is both a secret and a plain variable, which the code could read; leave out -e %[1]s", name)
-		}
+	if err := o.checkEnv(spec.Env); err != nil {
+		return nil, err
 	}
 	o.policy = Network{AddHosts: append([]string{}, n.AddHosts...), Secrets: append([]string{}, n.Secrets...)}
 	o.policy.AllowHosts, o.policy.MaxConnections, o.policy.MaxTraffic = o.gateway.Effective()
@@ -73,16 +71,13 @@ func newOutlet(spec *Spec, plan *wall.Plan) (*outlet, error) {
 	return o, nil
 }
 
-// attach gives the code its variables, beneath the caller's own.
-func (o *outlet) attach(s *Sandbox) {
-	if o.box = s; !s.can.Network {
-		return
-	}
-	for name, value := range o.gateway.Env(s.info.Duties.Runtime) {
-		if _, given := s.spec.Env[name]; !given {
-			s.env[name] = value
+func (o *outlet) checkEnv(env map[string]string) error {
+	for _, name := range o.gateway.SecretNames() {
+		if _, given := env[name]; given {
+			return fault.Invalidf("%s is both a secret and a plain variable, which the code could read; leave out -e %[1]s", name)
 		}
 	}
+	return nil
 }
 
 // relayConfig is nil where there can be no relay. Elsewhere there is one even

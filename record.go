@@ -68,7 +68,8 @@ type Policy struct {
 	Isolation Isolation `json:"isolation"`
 	Limits    Limits    `json:"limits"`
 	Python    string    `json:"python,omitempty"`
-	Mounts    []Mount   `json:"mounts"` // the workspace among them
+	Preload   []string  `json:"preload,omitempty"` // modules that were imported before it had an owner
+	Mounts    []Mount   `json:"mounts"`            // the workspace among them
 	Hide      []string  `json:"hide"`
 	EnvNames  []string  `json:"env_names"`
 	Network   Network   `json:"network"`
@@ -128,7 +129,7 @@ func (s *Sandbox) recordPartial(ctx context.Context, callID string, listed wire.
 // Policy returns what the sandbox was really given.
 func (s *Sandbox) Policy() *Policy {
 	p := &Policy{
-		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan),
+		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan), Preload: slices.Clone(s.preload),
 		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.outlet.policy, Strict: s.spec.Strict,
 	}
 	n := &p.Network

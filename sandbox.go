@@ -26,6 +26,7 @@ type Sandbox struct {
 	spec    Spec
 	plan    wall.Plan
 	env     map[string]string
+	preload []string
 	session *yamux.Session
 	outlet  *outlet
 	copies  *mirror.Mirror
@@ -59,6 +60,24 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	var s *Sandbox
+	if pool, ok := wall.PoolOf(backend).(*Pool); ok {
+		s, err = pool.take(ctx, spec, plan)
+	} else {
+		s, err = launch(ctx, backend, spec, plan)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := s.record(ctx, &Event{Kind: EventOpened, Policy: s.Policy()}); err != nil {
+		return nil, errors.Join(err, s.discard())
+	}
+	go s.outlet.gateway.Serve(s.session.Accept)
+	return s, nil
+}
+
+// launch makes a sandbox of which nothing is recorded yet, and which has no way out.
+func launch(ctx context.Context, backend Backend, spec Spec, plan wall.Plan) (*Sandbox, error) {
 	outlet, err := newOutlet(&spec, &plan)
 	if err != nil {
 		return nil, err
@@ -68,25 +87,27 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 		return nil, err
 	}
 	s := &Sandbox{walled: w, spec: spec, plan: plan, outlet: outlet, idle: make(chan struct{}), ended: make(chan struct{})}
-	s.env, s.close = baseEnv(&spec, &plan, &w.info), sync.OnceValue(s.shutDown)
-	outlet.attach(s)
+	s.close, outlet.box = sync.OnceValue(s.shutDown), s
+	s.setEnv()
 	if s.session, err = wire.HostSession(w.instance.Stream()); err != nil {
 		return nil, errors.Join(err, w.instance.Destroy())
 	}
 	if err = s.hello(ctx); err == nil {
 		err = s.copyIn(ctx)
 	}
-	if err == nil {
-		err = s.record(ctx, &Event{Kind: EventOpened, Policy: s.Policy()})
-	}
 	if err != nil {
-		s.lose(errClosed)
-		s.copies.Close()
-		return nil, errors.Join(err, s.destroyErr)
+		return nil, errors.Join(err, s.discard())
 	}
 	go s.keepAlive()
-	go outlet.gateway.Serve(s.session.Accept)
 	return s, nil
+}
+
+// discard destroys a sandbox that no caller has had.
+func (s *Sandbox) discard() error {
+	s.lose(errClosed)
+	s.copies.Close()
+	s.outlet.gateway.Close()
+	return s.destroyErr
 }
 
 func (s *Sandbox) hello(ctx context.Context) error {

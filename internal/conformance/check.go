@@ -49,9 +49,26 @@ func (c *check) spec(spec sable.Spec) sable.Spec {
 	return spec
 }
 
+// backend is where the target's sandboxes of spec come from.
+func (c *check) backend(spec sable.Spec) sable.Backend {
+	c.Helper()
+	if c.target.Pool == nil {
+		return c.target.Backend
+	}
+	return c.pool(spec, *c.target.Pool).Backend()
+}
+
+func (c *check) pool(spec sable.Spec, options sable.PoolOptions) *sable.Pool {
+	c.Helper()
+	pool, err := sable.NewPool(c.Context(), c.target.Backend, c.spec(spec), options)
+	c.must(err)
+	c.Cleanup(func() { c.must(pool.Close()) })
+	return pool
+}
+
 func (c *check) open(spec sable.Spec) *box {
 	c.Helper()
-	sandbox, err := sable.Open(c.Context(), c.target.Backend, c.spec(spec))
+	sandbox, err := sable.Open(c.Context(), c.backend(spec), c.spec(spec))
 	c.must(err)
 	c.Cleanup(func() { c.must(sandbox.Close()) })
 	return &box{sandbox, c}

@@ -12,7 +12,7 @@ import (
 
 var scriptCases = group{
 	"one_shot": func(c *check) {
-		r, err := sable.Run(c.Context(), c.target.Backend, c.spec(sable.Spec{}), sable.Code{Source: "print(2 + 2)"})
+		r, err := sable.Run(c.Context(), c.backend(sable.Spec{}), c.spec(sable.Spec{}), sable.Code{Source: "print(2 + 2)"})
 		c.must(err)
 		outcome{r, c}.prints("4\n").changed()
 		if r.ID == "" || r.SandboxID == "" || r.Usage.WallMS <= 0 || r.Isolation.Backend == "" || r.Isolation.Image == "" || r.Hint != "" {

@@ -25,6 +25,8 @@ type Target struct {
 	// Image is the image to use, or empty for the back end's default. It needs
 	// python3 and bash, and cases say what else they need.
 	Image string
+	// Pool, if not nil, has each case take its sandboxes from a pool of their own.
+	Pool *sable.PoolOptions
 	// Leftovers lists what exists of a sandbox outside this machine's processes,
 	// cgroups and SABLE_HOME, such as a container. It may be nil.
 	Leftovers func(sandboxID string) []string

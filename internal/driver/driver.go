@@ -74,6 +74,16 @@ func Interpreter(language, dir string) []string {
 	return nil
 }
 
+// Standby returns the arguments that follow Python's name to start it ahead of its work, with modules imported.
+func Standby(dir string, modules []string) []string {
+	return append([]string{path.Join(dir, "sable_standby.py")}, modules...)
+}
+
+// Parent is [Standby] for a Python that is forked into many sandboxes.
+func Parent(dir string, modules []string) []string {
+	return append([]string{path.Join(dir, "sable_parent.py")}, modules...)
+}
+
 // Cell returns the request for one cell, with its newline.
 func Cell(code string) []byte {
 	line, _ := json.Marshal(map[string]string{"code": code}) // strings always marshal

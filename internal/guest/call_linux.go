@@ -25,6 +25,7 @@ type call struct {
 	*wire.Call
 	conn    *wire.Conn
 	stopped chan wire.Reason
+	standby *process // nil unless it serves this call
 
 	meter // guarded by monitor.mu
 }
@@ -47,7 +48,7 @@ func (g *guest) call(conn *wire.Conn, request *wire.Call) (wire.Listed, error) {
 	if err := g.runtime.prepare(request); err != nil {
 		return wire.Listed{}, err
 	}
-	c := &call{Call: request, conn: conn, stopped: make(chan wire.Reason, 1)}
+	c := &call{Call: request, conn: conn, stopped: make(chan wire.Reason, 1), standby: g.takeStandby(request)}
 	defer func() { g.runtime.release(request, c.process != nil && len(tagged(g.procs.list(), c.process.tag)) > 0) }()
 
 	before := g.tracker.begin(conn)
@@ -110,12 +111,13 @@ func (g *guest) started(c *call, p *process, input *process) (done func()) {
 
 func (g *guest) runCommand(c *call) (wire.Exit, error) {
 	begun := time.Now()
-	p, err := g.launcher.start(c.Call)
+	p, err := g.launch(c)
 	if err != nil {
 		return wire.Exit{}, err
 	}
 	defer g.started(c, p, p)()
 	p.attach(c.send)
+	c.order()
 
 	var reason wire.Reason
 	select {

@@ -39,7 +39,7 @@ func (g *guest) interpreter(c *call) (p *process, lost bool, err error) {
 		}
 		g.procs.forget(old)
 	}
-	if p, err = g.launcher.start(c.Call); err == nil {
+	if p, err = g.launch(c); err == nil {
 		in.set(name, p)
 	}
 	return p, old != nil, err
@@ -70,6 +70,7 @@ func (g *guest) runCell(c *call) (wire.Exit, error) {
 			marks.scan(data)
 		}
 	})
+	c.order()
 	go func() { _, _ = p.reports.Write(c.Cell.Request) }() // fails only if the interpreter has died
 
 	var reason wire.Reason

@@ -53,6 +53,8 @@ type guest struct {
 	heard   atomic.Uint64
 	onMain  chan func()
 	procs   *procs
+	standby atomic.Pointer[standby]
+	used    atomic.Bool // a process has been started
 
 	// Set by hello, and fixed once ready is.
 	ready        atomic.Bool
@@ -122,6 +124,8 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		if answer, err = g.hello(request.Config); err == nil {
 			go func() { ended <- g.awaitSilence() }()
 		}
+	case wire.OpStandby:
+		answer, err = g.standBy(request.Call)
 	case wire.OpCall:
 		answer, err = g.call(conn, request.Call)
 	case wire.OpStop, wire.OpSignal, wire.OpResize:
@@ -141,6 +145,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 	case wire.OpList:
 		answer, err = listFiles(conn, path)
 	case wire.OpRemove:
+		g.takeStandby(nil) // it may hold what is removed
 		err = removeFile(path)
 		g.tracker.touch()
 	case wire.OpDial:

@@ -21,6 +21,12 @@ func Line(s string, limit int) string {
 	return s
 }
 
+// LastLine is Line for the last line of a log.
+func LastLine(log string, limit int) string {
+	log = strings.TrimSpace(log)
+	return Line(log[strings.LastIndexByte(log, '\n')+1:], limit)
+}
+
 func escape(s, keep string) string {
 	var b strings.Builder
 	for len(s) > 0 {

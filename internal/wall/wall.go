@@ -139,6 +139,7 @@ type Postmortem struct {
 type Choice struct {
 	backends []Backend
 	auto     bool
+	pool     any
 }
 
 // Only chooses b.
@@ -152,6 +153,15 @@ func FirstOf(choices []Choice) Choice {
 	}
 	return all
 }
+
+// Pooled is c, with sandboxes that come from a pool of package sable's.
+func Pooled(c Choice, pool any) Choice {
+	c.pool = pool
+	return c
+}
+
+// PoolOf returns what Pooled was given, or nil.
+func PoolOf(c Choice) any { return c.pool }
 
 // Candidates returns c's back ends, and whether the caller left the choice open.
 func Candidates(c Choice) (backends []Backend, auto bool) { return c.backends, c.auto }

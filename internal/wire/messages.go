@@ -7,7 +7,7 @@ import (
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 1
+const Version = 2
 
 // Op names an operation.
 type Op string
@@ -25,6 +25,9 @@ const (
 	OpRemove Op = "remove" // OK
 	OpDial   Op = "dial"   // OK, then the connection's own bytes
 	OpFinish Op = "finish" // kills all code; Entries* OK(Listed)
+
+	// OpStandby comes before any call, and starts the Python that the first may use.
+	OpStandby Op = "standby" // OK(Standby)
 
 	// These keep copies of host folders in step.
 	OpPush    Op = "push"    // the host sends (Entries, and for a file Data* (EOF|Failure))* EOF; OK([]Refused)
@@ -102,6 +105,11 @@ type FileID struct {
 // Hello is the guest's first answer.
 type Hello struct {
 	Version int
+}
+
+// Standby is an interpreter that waits for the first call.
+type Standby struct {
+	PID int // in the sandbox
 }
 
 // Size is a terminal's.

@@ -1,0 +1,121 @@
+package guest
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sable/sable/internal/capture"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/wire"
+)
+
+// standby is a Python that was started before the sandbox had an owner. It
+// serves the first call, if that would have started the same one. Otherwise it
+// is killed then, so that it uses none of the code's limits.
+type standby struct {
+	process *process
+	program wire.Text
+	dir     wire.Text
+	env     []wire.Text
+}
+
+// resultsVariable is the one part of its environment that an order can set.
+const resultsVariable = "SABLE_RESULTS="
+
+func (g *guest) standBy(call *wire.Call) (wire.Standby, error) {
+	if call == nil || len(call.Argv) == 0 || g.used.Swap(true) {
+		return wire.Standby{}, wire.ErrProtocol
+	}
+	if err := g.runtime.prepare(call); err != nil {
+		return wire.Standby{}, err
+	}
+	s := &standby{program: call.Argv[0], dir: call.Dir, env: slices.Clone(call.Env)}
+	call.Driver, call.Stdin = true, true
+	p, err := g.launcher.start(call)
+	if err != nil {
+		return wire.Standby{}, err
+	}
+	if _, err := p.awaitReady(); err != nil {
+		g.discard(p)
+		return wire.Standby{}, err
+	}
+	s.process = p
+	g.standby.Store(s)
+	return wire.Standby{PID: p.pid}, nil
+}
+
+// awaitReady returns the id that a standby gives for itself. What it printed before is dropped.
+func (p *process) awaitReady() (pid int, err error) {
+	log, printed := capture.New(4<<10), p.pumps[:2]
+	for _, pump := range printed {
+		pump.attach(func(_ wire.Kind, data []byte) { _, _ = log.Write(data) })
+	}
+	var line [32]byte
+	n, _ := p.reports.Read(line[:])
+	for _, pump := range printed {
+		pump.detach()
+	}
+	if number, ok := bytes.CutPrefix(line[:n], []byte("ready ")); ok {
+		return strconv.Atoi(string(bytes.TrimSpace(number)))
+	}
+	text, _, _ := log.Bytes()
+	return 0, fault.Invalidf("Python ended while it started (%s); preload only modules that the image has, with memory enough for them", inert.LastLine(string(text), 300))
+}
+
+// takeStandby returns the standby if it suits call, which may be nil. There is none afterwards.
+func (g *guest) takeStandby(call *wire.Call) *process {
+	g.used.Store(true)
+	s := g.standby.Swap(nil)
+	if s == nil {
+		return nil
+	}
+	if call != nil && s.suits(call) && !s.process.hasExited() {
+		return s.process
+	}
+	g.discard(s.process)
+	return nil
+}
+
+func (s *standby) suits(call *wire.Call) bool {
+	env := slices.DeleteFunc(slices.Clone(call.Env), func(v wire.Text) bool { return v == resultsVariable+"1" })
+	return call.Driver && call.Argv[0] == s.program && call.Dir == s.dir && slices.Equal(env, s.env)
+}
+
+func (g *guest) discard(p *process) {
+	g.procs.killTree(p, nil)
+	<-p.exited
+	g.procs.forget(p)
+	p.closeAll()
+}
+
+// launch returns the call's process. Once its output is attached, c.order must be called.
+func (g *guest) launch(c *call) (*process, error) {
+	if c.standby == nil {
+		return g.launcher.start(c.Call)
+	}
+	if !c.Stdin {
+		c.standby.stdin.Close()
+		c.standby.stdin = nil
+	}
+	return c.standby, nil
+}
+
+// order tells the standby, if the call has it, what to run.
+func (c *call) order() {
+	if c.standby == nil {
+		return
+	}
+	fields := []string{"", ""}
+	if c.Stdin {
+		fields[0] = "1"
+	}
+	if slices.Contains(c.Env, resultsVariable+"1") {
+		fields[1] = "1"
+	}
+	order := strings.Join(append(fields, plain(c.Argv[1:])...), "\x00") + "\x00"
+	_, _ = fmt.Fprintf(c.standby.reports, "%08d%s", len(order), order) // fails only if it has died, which the call reports
+}
