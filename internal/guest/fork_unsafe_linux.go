@@ -90,7 +90,7 @@ func (c *child) start() (int, error) {
 //go:norace
 //go:nocheckptr
 func (c *child) fork() (pid uintptr, errno syscall.Errno) {
-	raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.mask[0])), uintptr(unsafe.Pointer(&c.mask[1])), 8)
+	_ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.mask[0])), uintptr(unsafe.Pointer(&c.mask[1])), 8)
 	if c.clone[0] != 0 {
 		pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE3, uintptr(unsafe.Pointer(&c.clone)), unsafe.Sizeof(c.clone), 0, 0, 0, 0)
 	} else {
@@ -99,10 +99,10 @@ func (c *child) fork() (pid uintptr, errno syscall.Errno) {
 	if errno == 0 && pid == 0 {
 		step, errno := c.exec()
 		c.failure = childError{step, uint32(errno)}
-		raw(unix.SYS_WRITE, uintptr(c.errors), uintptr(unsafe.Pointer(&c.failure)), unsafe.Sizeof(c.failure), 0)
-		raw(unix.SYS_EXIT_GROUP, 127, 0, 0, 0)
+		_ = raw(unix.SYS_WRITE, uintptr(c.errors), uintptr(unsafe.Pointer(&c.failure)), unsafe.Sizeof(c.failure), 0)
+		_ = raw(unix.SYS_EXIT_GROUP, 127, 0, 0, 0)
 	}
-	raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.mask[1])), 0, 8)
+	_ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.mask[1])), 0, 8)
 	return pid, errno
 }
 
@@ -122,7 +122,7 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 	}
 	if c.privileged {
 		c.caps[0].Effective, c.caps[0].Permitted = 1<<unix.CAP_SYS_ADMIN, 1<<unix.CAP_SYS_ADMIN
-		raw(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&c.header)), uintptr(unsafe.Pointer(&c.caps)), 0, 0)
+		_ = raw(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&c.header)), uintptr(unsafe.Pointer(&c.caps)), 0, 0)
 		if errno = raw(unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP, 0, 0, 0); errno != 0 {
 			return stepCgroup, errno
 		}
@@ -178,16 +178,16 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 		}
 	}
 	for signal := uintptr(1); signal <= lastSignal; signal++ {
-		raw(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&c.zeros)), 0, 8) // SIG_DFL; SIGKILL and SIGSTOP refuse
+		_ = raw(unix.SYS_RT_SIGACTION, signal, uintptr(unsafe.Pointer(&c.zeros)), 0, 8) // SIG_DFL; SIGKILL and SIGSTOP refuse
 	}
-	raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.zeros)), 0, 8)
+	_ = raw(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.zeros)), 0, 8)
 	if errno = raw(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(c.filter)), 0); errno != 0 {
 		return stepFilter, errno
 	}
 	envp := uintptr(unsafe.Pointer(unsafe.SliceData(c.envp)))
 	errno = raw(unix.SYS_EXECVE, uintptr(unsafe.Pointer(c.path)), uintptr(unsafe.Pointer(unsafe.SliceData(c.argv))), envp, 0)
 	if errno == unix.ENOEXEC && len(c.shellArgv) > 0 {
-		raw(unix.SYS_EXECVE, uintptr(unsafe.Pointer(c.shellArgv[0])), uintptr(unsafe.Pointer(unsafe.SliceData(c.shellArgv))), envp, 0)
+		_ = raw(unix.SYS_EXECVE, uintptr(unsafe.Pointer(c.shellArgv[0])), uintptr(unsafe.Pointer(unsafe.SliceData(c.shellArgv))), envp, 0)
 	}
 	return stepExec, errno
 }
