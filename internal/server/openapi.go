@@ -79,8 +79,21 @@ func created(op huma.Operation) huma.Operation {
 // answering says that a route's 200 may have a body that is not JSON.
 func answering(mediaType string, op huma.Operation) huma.Operation {
 	op.DefaultStatus = http.StatusOK
-	op.Responses["200"] = &huma.Response{Description: "OK", Content: map[string]*huma.MediaType{mediaType: {Schema: &huma.Schema{Type: huma.TypeString}}}}
+	schema := &huma.Schema{Type: huma.TypeString}
+	if mediaType == eventStreamType {
+		schema = eventSchema()
+	}
+	op.Responses["200"] = &huma.Response{Description: "OK", Content: map[string]*huma.MediaType{mediaType: {Schema: schema}}}
 	return op
+}
+
+// eventSchema describes each event of a stream.
+func eventSchema() *huma.Schema {
+	return &huma.Schema{Type: huma.TypeObject, Required: []string{"event", "data"}, Properties: map[string]*huma.Schema{
+		"event": {Type: huma.TypeString, Examples: []any{api.EventStarted, api.EventStdout, api.EventStderr, api.EventResult, api.EventError}},
+		"data":  {Type: huma.TypeString, Description: "One line of JSON: a Command, {text, base64?} for output, a Result or a Problem"},
+		"id":    {Type: huma.TypeString, Description: "On a background command's output, for Last-Event-ID"},
+	}}
 }
 
 // streamable says that a route answers with an event stream if it is asked to.

@@ -23,11 +23,30 @@ server: {queue_timeout: 10ms}
 `
 
 // Made-up ids get no further than a 404, so the routes beneath a sandbox get real ones. Those that
-// destroy keep the made-up ids, and meet real ones in the stateful phase.
+// destroy keep the made-up ids, and meet real ones in the stateful phase. A command that is followed
+// must end, one that is fed or resized must not, and new ones must not push either out of its sandbox.
 const fuzzerConfig = `
 [[operations]]
 exclude-method = "DELETE"
-parameters = { "path.id" = %[1]q, "path.command" = %[2]q }
+exclude-path-regex = "/commands"
+parameters = { "path.id" = %[1]q }
+
+[[operations]]
+include-path-regex = "/commands$"
+parameters = { "path.id" = %[1]q }
+
+[[operations]]
+include-method = "GET"
+include-path-regex = "/commands/"
+parameters = { "path.id" = %[2]q, "path.command" = %[3]q }
+
+[[operations]]
+include-path-regex = "/(stdin|resize)$"
+parameters = { "path.id" = %[2]q, "path.command" = %[4]q }
+
+[[operations]]
+include-path-regex = "/signal$"
+parameters = { "path.id" = %[2]q, "path.command" = %[5]q }
 
 [[operations]]
 include-method = "DELETE"
@@ -53,9 +72,15 @@ func TestSchemathesisFindsNoServerError(t *testing.T) {
 	check(err)
 	box, err := caller.Create(t.Context(), api.Setup{})
 	check(err)
-	command, err := caller.Sandbox(box.ID).Start(t.Context(), api.Start{Exec: api.Exec{Command: "cat >/dev/null"}, Terminal: &api.TerminalSize{Rows: 24, Cols: 80}})
+	calm, err := caller.Create(t.Context(), api.Setup{})
 	check(err)
-	check(os.WriteFile(filepath.Join(dir, "schemathesis.toml"), fmt.Appendf(nil, fuzzerConfig, box.ID, command.ID), 0o644))
+	ids := []any{box.ID, calm.ID}
+	for _, line := range []string{"echo ended", "while :; do cat >/dev/null; sleep 0.1; done", "sleep 1h"} {
+		command, err := caller.Sandbox(calm.ID).Start(t.Context(), api.Start{Exec: api.Exec{Command: line}, Terminal: &api.TerminalSize{Rows: 24, Cols: 80}})
+		check(err)
+		ids = append(ids, command.ID)
+	}
+	check(os.WriteFile(filepath.Join(dir, "schemathesis.toml"), fmt.Appendf(nil, fuzzerConfig, ids...), 0o644))
 
 	out := run(t, dir, []string{"no_proxy=*"}, python, "-m", "schemathesis.cli", "run", server.URL+"/openapi.json",
 		"--header", "Authorization: Bearer "+key, "--no-color", "--generation-database", "none",
