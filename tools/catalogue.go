@@ -44,6 +44,7 @@ var catalogue = []tool{{
 		return sentences(
 			"Run JavaScript in a sandbox, as a notebook cell.", f.node(),
 			"Variables persist between calls and may be declared again, the value of the last expression is returned, and top-level await, import and require work.",
+			"Await what takes long, since a cell waits only 3 seconds for its callbacks.",
 			"A cell that runs out of time is interrupted and keeps its variables.", f.surroundings())
 	},
 	run: execute(sable.JavaScript, "code"),

@@ -56,6 +56,20 @@ func TestNodeCells(t *testing.T) {
 	}
 }
 
+func TestNodeCellsWaitForTheirCallbacks(t *testing.T) {
+	newSession(t, "javascript").check([]step{
+		{code: "setTimeout(() => setTimeout(console.log, 20, 'second'), 20)", stdout: "second\n", main: "[Timeout]"},
+		{code: "require('fs').readFile('/dev/null', () => console.log('read'))", stdout: "read\n"},
+		{code: "require('child_process').exec('sleep .05; echo child', (_, out) => console.log(out.trim()))", stdout: "child\n", main: "[ChildProcess]"},
+		{code: "const http = require('http'), server = http.createServer((_, reply) => setTimeout(() => reply.end('served'), 20).unref())\n" +
+			"server.listen(0, '127.0.0.1')", main: "[Server]"},
+		{code: "void http.get(`http://127.0.0.1:${server.address().port}`, (reply) => reply.on('data', (text) => console.log(`${text}`)))", stdout: "served\n"},
+		{code: "void setTimeout(() => { console.log('go'); setInterval(console.log, 500, 'still') }, 5)", stdout: "~go\n", error: "Interrupted", status: "done 130"},
+		{code: "let ticks = 0; void setInterval(() => ticks++, 100)"}, // ends though its work does not
+		{code: "ticks > 0", main: "true"},
+	}...)
+}
+
 func TestNodeValues(t *testing.T) {
 	newSession(t, "javascript").checkFormats([][2]string{
 		{"display(1); display({'text/html': Buffer.from('<b>'), 'a/b': 1n}, {raw: true})", "text/plain text/html"},

@@ -3,7 +3,8 @@
 const { Socket } = require('net');
 const { runInThisContext, Script } = require('vm');
 const { install, show } = require('./sable_globals.cjs');
-const { onInterrupt, trackTimers } = require('./sable_interrupt.cjs');
+const { onInterrupt } = require('./sable_interrupt.cjs');
+const { Pending } = require('./sable_pending.cjs');
 const { describe, send, sendError } = require('./sable_report.cjs');
 const { rewrite } = require('./sable_rewrite.cjs');
 // A cell's variables are global, and may take any of these names.
@@ -40,7 +41,7 @@ function finish(cell, status) {
 
 function interrupt() {
   if (!current) return;
-  current.cancelTimers();
+  current.pending.cancelTimers();
   sendError({ name: 'Interrupted', value: 'the cell was interrupted', traceback: 'Interrupted: the cell was interrupted\n' });
   finish(current, 130);
 }
@@ -66,8 +67,7 @@ function callBreakable(call) {
 async function next() {
   if (current || !queue.length) return;
   const { code } = JSON.parse(queue.shift());
-  const cell = (current = { cancelTimers: trackTimers() });
-  let status;
+  const cell = (current = { pending: new Pending() });
   send('begin');
   try {
     const last = await start(cell, code);
@@ -76,10 +76,10 @@ async function next() {
     if (current !== cell) return;
     if (!watched && error?.code === 'ERR_SCRIPT_EXECUTION_INTERRUPTED') return interrupt();
     sendError(explain(error));
-    status = 1;
+    return setImmediate(finish, cell, 1);
   }
   // One more turn, so that what the cell left for the next tick, and its unhandled rejections, print within it.
-  setImmediate(finish, cell, status ?? process.exitCode & 255);
+  setImmediate(() => current === cell && cell.pending.settle(() => finish(cell, process.exitCode & 255)));
 }
 
 async function serve() {

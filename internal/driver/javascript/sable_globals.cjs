@@ -1,6 +1,10 @@
 // What a cell finds in its global scope beyond Node's own: require, import, display and unbuffered output.
 'use strict';
+const { ChildProcess } = require('child_process');
+const { Timeout } = require('internal/timers');
 const Module = require('module');
+const { Server } = require('net');
+const { Stream } = require('stream');
 const { pathToFileURL } = require('url');
 const { inspect } = require('util');
 const { cut, describe, send, writeAll } = require('./sable_report.cjs');
@@ -18,8 +22,15 @@ function attempt(formatter) {
   }
 }
 
+// What setTimeout, exec, listen and their kin return is often a cell's last value, and has pages of internals.
+function isHandle(value) {
+  const kinds = [Timeout, ChildProcess, Server, Stream];
+  return kinds.some((kind) => value instanceof kind);
+}
+
 function plainText(value) {
   try {
+    if (isHandle(value)) return inspect(value, { depth: -1, customInspect: false });
     return inspect(value, { depth: 4, maxStringLength: MAX_TEXT - 100 });
   } catch (error) {
     const { name, value: message } = describe(error);

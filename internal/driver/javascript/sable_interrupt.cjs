@@ -1,8 +1,7 @@
 // Turns SIGINT into a call on the main thread, whatever JavaScript is running there.
 'use strict';
 const { Worker } = require('worker_threads');
-const { AsyncResource } = require('async_hooks');
-const { Atomics, Int32Array, Object, Promise, SharedArrayBuffer, clearTimeout, process } = globalThis;
+const { Atomics, Int32Array, Promise, SharedArrayBuffer, process } = globalThis;
 
 // Shared with the watchdog: how many signals have been acted on, and whether the main thread is waiting for a child.
 const shared = new Int32Array(new SharedArrayBuffer(8));
@@ -40,18 +39,4 @@ function onInterrupt(callback) {
   });
 }
 
-// Returns a function that cancels the timers set from now on, so that an interrupted cell does not wake up again.
-// Unreferenced ones stay: they are the housekeeping of sockets and libraries.
-function trackTimers() {
-  const since = new AsyncResource('cell').asyncId();
-  return () => {
-    const { timerListMap, async_id_symbol: id } = require('internal/timers');
-    const timers = [];
-    for (const list of Object.values(timerListMap ?? {})) {
-      for (let timer = list._idleNext; timer && timer !== list; timer = timer._idleNext) timers.push(timer);
-    }
-    for (const timer of timers) if (timer[id] > since && timer.hasRef()) clearTimeout(timer);
-  };
-}
-
-module.exports = { onInterrupt, trackTimers };
+module.exports = { onInterrupt };
