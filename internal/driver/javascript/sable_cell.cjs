@@ -100,7 +100,8 @@ async function serve() {
     lines[0] = pending + lines[0];
     pending = lines.pop();
     queue.push(...lines);
-    setImmediate(next); // after a signal that came first has been seen to fall between cells
+    // A signal that came first must be seen to fall between cells. If one wake-up brought both, only the next poll has it.
+    setImmediate(setImmediate, next);
   });
   socket.on('error', () => {}).on('close', () => process.exit());
   send('ready');
