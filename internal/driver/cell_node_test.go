@@ -70,6 +70,19 @@ func TestNodeCellsWaitForTheirCallbacks(t *testing.T) {
 	}...)
 }
 
+func TestNodeCellsMayNameAVariableLikeAGlobalClass(t *testing.T) {
+	s := newSession(t, "javascript")
+	s.write(s.work, "node_modules/pkg/index.js", "exports.host = () => new URL('http://a.test').host; exports.event = () => new Event('e').type")
+	s.check([]step{
+		{code: "function before() { return 1 }; const URL = 'data:,text'; function get() { return fetch(URL) }; (await get()).text()", main: "'text'"},
+		{code: "[require('pkg').host(), {URL}, {URL: 1}.URL, {[URL]: 2}, (({URL = 3}) => URL)({})]", main: "[ 'a.test', { URL: 'data:,text' }, 1, { 'data:,text': 2 }, 3 ]"},
+		{code: "class Event { Event = 1; static make() { return new Event() } }; [Event.make(), require('pkg').event()]", main: "[ Event { Event: 1 }, 'e' ]"},
+		{code: "const {URL} = require('url'); new URL('http://b.test').host", main: "'b.test'"},
+		{code: "function URL() { return 4 }\nURL()", main: "4"},
+		{code: "import {URL} from 'url'; URL === globalThis.URL", main: "true"},
+	}...)
+}
+
 func TestNodeValues(t *testing.T) {
 	newSession(t, "javascript").checkFormats([][2]string{
 		{"display(1); display({'text/html': Buffer.from('<b>'), 'a/b': 1n}, {raw: true})", "text/plain text/html"},

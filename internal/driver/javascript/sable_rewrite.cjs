@@ -9,6 +9,9 @@ const { Array, JSON, Object, Set, SyntaxError } = globalThis;
 const OPTIONS = { ecmaVersion: 'latest', allowAwaitOutsideFunction: true, allowImportExportEverywhere: true, allowHashBang: true };
 const IMPORT = '$mport'; // the global that stands for the keyword; as long as it, to keep columns
 const SCOPES = /Function|StaticBlock|PropertyDefinition/;
+// Node's fetch and any package look classes such as URL up in the global scope, so a cell's own URL is kept under an alias.
+const CLASSES = new Set(Object.getOwnPropertyNames(globalThis).filter((name) => /^[A-Z]/.test(name)));
+const alias = (name) => `$${name}$`;
 const blank = (text) => text.replace(/[^\n]/g, ' ');
 
 function parse(source, file) {
@@ -33,6 +36,21 @@ function namesIn(pattern) {
   if (!pattern) return [];
   if (pattern.type === 'Identifier') return [pattern.name];
   return (pattern.properties ?? pattern.elements ?? [pattern.value ?? pattern.left ?? pattern.argument]).flatMap(namesIn);
+}
+
+// Returns the names of CLASSES that this cell or an earlier one declares at its top level.
+function takenClasses(program, declared) {
+  const declarations = program.body.flatMap((node) => {
+    const inner = node.declaration ?? node;
+    return inner.type === 'ClassDeclaration' ? inner : (inner.declarations ?? []);
+  });
+  const names = declarations.flatMap((each) => namesIn(each.id));
+  return new Set([...CLASSES].filter((name) => names.includes(name) || declared.has(alias(name))));
+}
+
+// Says whether an identifier is a variable, as opposed to the name of a property.
+function isVariable(node, parent) {
+  return parent.computed || parent.value === node || (parent.key !== node && parent.property !== node);
 }
 
 // Calls visit for each node, children first, saying whether the node is outside all functions.
@@ -89,13 +107,13 @@ function assignInstead(edits, node, parent) {
   edits.after(node.declarations.at(-1).end, ended ? ')' : ');');
 }
 
-function importInstead(edits, node) {
+function importInstead(edits, node, variable) {
   const nameOf = (key) => key.name ?? key.value;
   const attributes = Object.fromEntries((node.attributes ?? []).map(({ key, value }) => [nameOf(key), value.value]));
   const wanted = node.specifiers.map((each) =>
     each.type === 'ImportNamespaceSpecifier' ? null : each.imported ? nameOf(each.imported) : 'default',
   );
-  const targets = node.specifiers.map((each) => each.local.name);
+  const targets = node.specifiers.map((each) => variable(each.local.name));
   const args = JSON.stringify([node.source.value, attributes, wanted]);
   edits.erase(node.start, node.end, `;[${targets}]=await ${IMPORT}.bindings(...${args});`);
   return targets;
@@ -109,14 +127,25 @@ function rewrite(code, file, declared) {
   const body = new Edits(source);
   const prelude = new Edits(source);
   const fresh = { let: new Set(), var: new Set() };
-  const declare = (kind, names) => names.forEach((name) => declared.has(name) || fresh[kind].add(name));
+  const taken = takenClasses(program, declared);
+  const variable = (name) => (taken.has(name) ? alias(name) : name);
+  const declare = (kind, names) => names.map(variable).forEach((name) => declared.has(name) || fresh[kind].add(name));
   const isTop = (parent) => parent === program || parent.type.startsWith('Export');
+  const tops = new Set(program.body.map((node) => node.declaration ?? node));
   let copied = 0; // the prelude holds only functions, each where it was
 
   if (source.startsWith('#!')) body.replace(0, 2, '//');
   walk(program, null, true, (node, parent, outside) => {
     if (node.type === 'ImportExpression' || (node.type === 'MetaProperty' && node.meta.name === 'import')) {
       for (const edits of [body, prelude]) edits.replace(node.start, node.start + IMPORT.length, IMPORT);
+    }
+    const keepsName = parent?.type === 'ClassDeclaration' && parent.id === node && tops.has(parent);
+    for (const edits of taken.size ? [body, prelude] : []) {
+      if (node.type === 'Identifier' && taken.has(node.name) && isVariable(node, parent) && !keepsName) {
+        edits.replace(node.start, node.end, alias(node.name));
+      } else if (node.shorthand && taken.has(node.key.name)) {
+        edits.before(node.start, `${node.key.name}:`);
+      }
     }
     if (!outside) return;
     if (node.type === 'AwaitExpression') {
@@ -127,20 +156,20 @@ function rewrite(code, file, declared) {
       assignInstead(body, node, parent);
     } else if (node.type === 'ClassDeclaration' && isTop(parent) && node.id) {
       declare('let', [node.id.name]);
-      body.before(node.start, `${node.id.name}=`);
+      body.before(node.start, `${variable(node.id.name)}=`);
       body.after(node.end, ';');
     } else if (node.type === 'FunctionDeclaration' && isTop(parent) && node.id) {
       declare('var', [node.id.name]);
       body.erase(node.start, node.end, ';');
       prelude.erase(copied, node.start);
       copied = node.end;
-      if (declared.get(node.id.name) === 'let') {
-        prelude.before(node.start, `${node.id.name}=`);
+      if (declared.get(variable(node.id.name)) === 'let') {
+        prelude.before(node.start, `${variable(node.id.name)}=`);
         prelude.erase(node.id.start, node.id.end);
         prelude.after(node.end, ';');
       }
     } else if (node.type === 'ImportDeclaration' && parent === program) {
-      declare('let', importInstead(body, node));
+      declare('let', importInstead(body, node, variable));
     } else if (/^Export.*Declaration$/.test(node.type)) {
       // Everything is visible to later cells already.
       if (!node.declaration) body.erase(node.start, node.end, ';');
