@@ -202,6 +202,7 @@ func TestPythonLibraries(t *testing.T) {
 		{"Shown('a.png')", picture},
 		{"from PIL import Image; i = Image.new('CMYK', (4, 4)); i.show(); i", picture + " " + picture},
 	})
+	s.check(step{code: "pandas.DataFrame({f'a_long_name_{n}': [n] for n in range(12)})", main: "~a_long_name_6"})
 	s.check(step{code: `plt.title('$\\nothing$');`, stderr: "~could not be drawn"}, step{code: "plt.get_fignums()", main: "[]"})
 
 	s.env = append(s.env, "SABLE_RESULTS=1")

@@ -28,7 +28,10 @@ def adapt(module: Any) -> None:
     elif module.__name__ == "multiprocessing.context":
         # Only a fork can find a function that a cell defined, and it is not the default from Python 3.14.
         module._default_context._default_context = module._concrete_contexts["fork"]
-    else:
+    elif module.__name__ == "pandas" and hasattr(module, "set_option"):
+        # As in a notebook. Otherwise it drops the columns that do not fit a terminal of 80 characters.
+        module.set_option("display.max_columns", 20)
+    elif module.__name__.startswith("IPython"):
         module.display = display
 
 

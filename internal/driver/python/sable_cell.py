@@ -168,7 +168,7 @@ def serve() -> None:
     vars(main)["__builtins__"] = builtins
     sys.argv = [""]
     sable_imports.install()
-    notebook.install("multiprocessing.context")
+    notebook.install("multiprocessing.context", "pandas")
     vars(os)["system"] = sable_shell.system
     interpreter = Interpreter(vars(main))
     report.send("ready")
