@@ -183,8 +183,11 @@ func (g *Gateway) Env(runtime string) map[string]string {
 		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": direct,
 		"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct,
 	}
+	// pip would spend 8 seconds on asking again for an index that is denied. Its first retry is at once.
 	if len(g.policy.rules) == 0 {
-		env["PIP_RETRIES"] = "0" // or it spends seconds on asking again
+		env["PIP_RETRIES"] = "0"
+	} else if len(g.policy.ports(host{name: "pypi.org"})) == 0 {
+		env["PIP_RETRIES"] = "1"
 	}
 	if g.ca != nil {
 		for _, name := range []string{

@@ -81,6 +81,10 @@ func TestRequestsArriveAsSent(t *testing.T) {
 	if got := r.site.Requests()[0]; body != "X-Kept: 1\r\nabc" || got.RequestURI != "/echo?a=%2f" || got.Host != "api.test" {
 		t.Errorf("the site got %s %s with %q", got.Host, got.RequestURI, body)
 	}
+	exchange(t, conn, "GET http://api.test/a%2fb|é HTTP/1.1\r\nHost: api.test\r\n\r\n")
+	if got := r.site.Requests()[1].RequestURI; got != "/a%2fb%7C%C3%A9" {
+		t.Errorf("the site got %s", got)
+	}
 	send(t, conn, "PUT http://api.test/echo HTTP/1.1\r\nHost: api.test\r\nExpect: 100-continue\r\nContent-Length: 1\r\n\r\n")
 	expect(t, conn, "HTTP/1.1 100 Continue\r\n\r\n")
 	if _, body := exchange(t, conn, "z"); body != "Content-Length: 1\r\nz" {

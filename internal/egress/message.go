@@ -35,7 +35,7 @@ func dropHopHeaders(h http.Header) {
 func outgoing(ctx context.Context, req *http.Request, t target, secure bool) *http.Request {
 	u := &url.URL{
 		Scheme: "http", Host: t.String(),
-		Path: req.URL.Path, RawPath: req.URL.RawPath, RawQuery: req.URL.RawQuery, ForceQuery: req.URL.ForceQuery,
+		Path: req.URL.Path, RawPath: escapeRest(req.URL.RawPath), RawQuery: req.URL.RawQuery, ForceQuery: req.URL.ForceQuery,
 	}
 	usual := ":80"
 	if secure {
@@ -55,6 +55,20 @@ func outgoing(ctx context.Context, req *http.Request, t target, secure bool) *ht
 		out.Header.Set("User-Agent", "") // or net/http adds its own
 	}
 	return out.WithContext(ctx)
+}
+
+// escapeRest escapes the bytes that a path may not hold. Given one of those,
+// net/url would encode the path afresh, and so turn a %2F into a slash.
+func escapeRest(path string) string {
+	var b strings.Builder
+	for _, c := range []byte(path) {
+		if isAlnum(c) || strings.IndexByte("%/-._~!$&'()*+,;=:@[]", c) >= 0 {
+			b.WriteByte(c)
+		} else {
+			fmt.Fprintf(&b, "%%%02X", c)
+		}
+	}
+	return b.String()
 }
 
 // requestBody says when the transport has read all of a request.

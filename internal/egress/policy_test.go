@@ -94,6 +94,7 @@ func TestBadConfigIsRefusedWithItsCause(t *testing.T) {
 		"allow that host":    secret("KEY@b.test"),
 		"a.test:8443":        secret("KEY@a.test:8443"),
 		"set $UNSET":         secret("UNSET@a.test"),
+		"with no $":          secret("hunter2@b.test"),
 		"line break":         secret("BROKEN@a.test"),
 		"be a wildcard":      secret("KEY@*.a.test"),
 		"cannot carry it":    secret("KEY@a.test,header=host"),
@@ -106,6 +107,19 @@ func TestBadConfigIsRefusedWithItsCause(t *testing.T) {
 		_, err := New(cfg)
 		if !errors.Is(err, fault.ErrInvalid) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want %q and no secret", err, want)
+		}
+	}
+}
+
+func TestPipDoesNotWaitForADeniedIndex(t *testing.T) {
+	for want, cfg := range map[string]Config{"0": {}, "1": allow("a.test"), "": allow("@pypi")} {
+		cfg.Getenv = func(string) string { return "" }
+		g, err := New(cfg)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := g.Env("/")["PIP_RETRIES"]; got != want {
+			t.Errorf("%v: PIP_RETRIES is %q, want %q", cfg.Allow, got, want)
 		}
 	}
 }

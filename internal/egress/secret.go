@@ -29,13 +29,16 @@ func parseSecrets(specs []string, p policy, getenv func(string) string) ([]secre
 			return nil, fault.Invalidf("a secret is malformed: %w; write it like API_KEY@api.example.com "+
 				"or API_KEY@api.example.com,header=X-Api-Key, with the value in Sable's own environment", err)
 		}
+		if s.value = getenv(s.name); s.value == "" {
+			if s.name != strings.ToUpper(s.name) { // The shell may have expanded $NAME@HOST.
+				return nil, fault.Invalidf("the secret for %s has no value; give the name of a variable in Sable's own environment, with no $ before it", s.to.host)
+			}
+			return nil, fault.Invalidf("secret %s has no value; set $%[1]s in Sable's own environment", s.name)
+		}
 		ports := p.ports(s.to.host)
 		if len(ports) == 0 || s.to.port != 0 && !slices.Contains(ports, s.to.port) {
 			return nil, fault.Invalidf("secret %s is for %s, which is not allowed; allow that host too",
 				s.name, strings.TrimSuffix(s.to.String(), ":0"))
-		}
-		if s.value = getenv(s.name); s.value == "" {
-			return nil, fault.Invalidf("secret %s has no value; set $%[1]s in Sable's own environment", s.name)
 		}
 		if strings.ContainsFunc(s.value, unicode.IsControl) {
 			return nil, fault.Invalidf("$%s has a line break or another control character, which a header cannot carry; remove it", s.name)
