@@ -36,6 +36,7 @@ func (c *call) diagnose(r *Result, stopped wire.Reason) (cause, remedy string) {
 	says := func(message string) bool {
 		return r.Status != StatusOK && (strings.Contains(r.Stderr, message) || r.Error != nil && strings.Contains(r.Error.Value, message))
 	}
+	unused := slices.IndexFunc(c.network.entries, isLookup) // a wrong port is refused within the sandbox
 	const useLess = "work on less data at a time"
 	switch {
 	case r.Status == StatusTimeout && hit(LimitPids):
@@ -66,6 +67,9 @@ func (c *call) diagnose(r *Result, stopped wire.Reason) (cause, remedy string) {
 		return "The code tried to change a read-only path", "write in the working directory or the temporary folder"
 	case says("Network is unreachable") || says("ENETUNREACH"):
 		return "The code dialled an address to which the sandbox has no route", "do not retry, and use an allowed host by its name or work without the network"
+	case unused >= 0 && (says("Connection refused") || says("ECONNREFUSED")):
+		lookup := c.network.entries[unused]
+		return fmt.Sprintf("A connection was refused, and %s is only %s", lookup.Host, lookup.Reason), "do not retry another port, and ask the operator for --allow-host HOST:PORT"
 	case len(c.misses) > 0:
 		return c.explainMisses()
 	case c.files.uncollected:

@@ -24,11 +24,12 @@ type connectionList struct {
 	unrecorded error // why a decision is missing from the record
 }
 
+func isLookup(d egress.Decision) bool { return d.Allowed && d.Port == 0 }
+
 func (l *connectionList) add(d egress.Decision) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// An allowed lookup is listed only while no connection has followed it.
-	isLookup := func(e egress.Decision) bool { return e.Allowed && e.Port == 0 }
 	alike := 0
 	for i, e := range l.entries {
 		switch {

@@ -51,6 +51,8 @@ var networkCases = group{
 			b.fetch(way, s.http("api.test"), s.http("badapi.test"), s.https("a.b.api.test")).prints(failed + failed + failed)
 		}
 		b.fetch("proxy", s.https("a.b.api.test")).decided(denied("a.b.api.test", s.TLSPort))
+		r := b.python("import socket, sys; socket.create_connection(('c.api.test', sys.argv[1]))", strconv.Itoa(s.TLSPort))
+		c.contains("the hint", r.Hint, fmt.Sprint("c.api.test is only allowed on port ", s.Port))
 		c.equal("requests at the site", len(s.Requests()), 2)
 	},
 	"loopback_is_denied_unless_named": func(c *check) {
