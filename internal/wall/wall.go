@@ -63,6 +63,9 @@ type Capabilities struct {
 	// ThrottledCPU admits that, on gVisor, the time for which the limit on CPUs
 	// holds the code back is counted as its CPU time.
 	ThrottledCPU bool
+	// EndlessTerminals admits that, on an old release of gVisor, a terminal cannot
+	// give its reader end-of-file.
+	EndlessTerminals bool
 	// LooseForks admits that, with neither a cgroup nor a user id of its own, a
 	// burst of forks may pass the limit before they are refused.
 	LooseForks bool
