@@ -32,6 +32,6 @@ func (*backend) Name() string { return "docker" }
 func (*backend) Capabilities() wall.Capabilities {
 	return wall.Capabilities{
 		Level: string(sable.LevelVM), OCIImages: true, Paths: true, Network: true,
-		OpenDescriptors: true, ThrottledCPU: true, // only with runsc
+		OpenDescriptors: true, ThrottledCPU: true, EndlessTerminals: true, // only with runsc
 	}
 }

@@ -16,5 +16,8 @@ type backend struct{}
 func (backend) Name() string { return "gvisor" }
 
 func (backend) Capabilities() wall.Capabilities {
-	return wall.Capabilities{Level: string(sable.LevelUserKernel), HostImage: true, OCIImages: true, Paths: true, Network: true, OpenDescriptors: true}
+	return wall.Capabilities{
+		Level: string(sable.LevelUserKernel), HostImage: true, OCIImages: true, Paths: true, Network: true,
+		OpenDescriptors: true, EndlessTerminals: true,
+	}
 }

@@ -66,9 +66,12 @@ var backgroundCases = group{
 		c.contains("the terminal", b.outcome(p.Wait(c.Context())).Stdout, "KeyboardInterrupt")
 	},
 	"terminal_lasts_until_the_exit": func(c *check) {
-		command := sable.Command{Argv: []string{"sh", "-c", "cat >/dev/null; exec sleep 0.3 </dev/null >/dev/null 2>&1"}, Terminal: &sable.TerminalSize{Rows: 9, Cols: 9}}
+		b, reader := c.fresh(), "cat"
+		if c.can.EndlessTerminals && b.onGVisor() {
+			reader = "head -c 10" // the end of the input must still deliver the unfinished line
+		}
+		command := sable.Command{Argv: []string{"sh", "-c", reader + " >/dev/null; exec sleep 0.3 </dev/null >/dev/null 2>&1"}, Terminal: &sable.TerminalSize{Rows: 9, Cols: 9}}
 		command.Stdin, command.Timeout = strings.NewReader("no newline"), patience
-		b := c.fresh()
 		b.outcome(b.Exec(c.Context(), command)).ok()
 	},
 	"dial": func(c *check) {

@@ -222,6 +222,8 @@ func (b *box) needsModules(modules ...string) *box {
 	return b
 }
 
+func (b *box) onGVisor() bool { return b.Isolation().Level == sable.LevelUserKernel }
+
 // weakened reports whether the sandbox says that a guard is.
 func (b *box) weakened(guard string) bool {
 	return slices.ContainsFunc(b.Isolation().Weakened, func(w sable.Weakness) bool { return w.Guard == guard })

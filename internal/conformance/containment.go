@@ -186,7 +186,7 @@ print(0 in os.getresuid(), any(sets), libc.prctl(39, 0, 0, 0, 0))
 	"guest_is_out_of_reach": func(c *check) {
 		b := c.fresh()
 		c.contains("what works on the code's own child", b.python(reach, "child").ok().Stdout, "environ\ndescriptors\nprogram\npriority\nsignal\n")
-		if got := b.python(reach, "guest").ok().Stdout; !c.can.OpenDescriptors || b.Isolation().Level != sable.LevelUserKernel || got != "environ\ndescriptors\n" {
+		if got := b.python(reach, "guest").ok().Stdout; !c.can.OpenDescriptors || !b.onGVisor() || got != "environ\ndescriptors\n" {
 			c.equal("what works on the guest", got, "")
 		}
 		b.python(attackGuest).prints("")

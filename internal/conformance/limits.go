@@ -113,7 +113,7 @@ for _ in range(20):
 			b.python("import os\ntry: os.sched_setaffinity(0, range(64))\nexcept OSError: pass\nprint(len(os.sched_getaffinity(0)))").prints("1\n")
 			return
 		}
-		if c.can.ThrottledCPU && b.Isolation().Level == sable.LevelUserKernel {
+		if c.can.ThrottledCPU && b.onGVisor() {
 			c.Skip("the back end declares ThrottledCPU, so only its own tests can see what the code used")
 		}
 		// Load can only lower the share, so this bound never fails for slowness.
