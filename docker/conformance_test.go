@@ -8,12 +8,17 @@ import (
 	"github.com/sable/sable/internal/conformance"
 )
 
-func conform(t *testing.T, options Options) {
+func conform(t *testing.T, options Options, only ...string) {
 	conformance.Run(t, conformance.Target{
-		Backend: New(options), Image: testImage(t), Leftovers: func(id string) []string { return leftovers(t, id) },
+		Backend: New(options), Image: testImage(t), Only: only, Leftovers: func(id string) []string { return leftovers(t, id) },
 	})
 }
 
-func TestConformance(t *testing.T)       { conform(t, Options{}) }
-func TestConformanceRunsc(t *testing.T)  { conform(t, Options{Runtime: "runsc"}) }
-func TestConformanceRemote(t *testing.T) { conform(t, Options{Host: remote(t)}) }
+func TestConformance(t *testing.T)      { conform(t, Options{}) }
+func TestConformanceRunsc(t *testing.T) { conform(t, Options{Runtime: "runsc"}) }
+
+// The container is the same on a remote daemon. The stream and the folders are not.
+func TestConformanceRemote(t *testing.T) {
+	conform(t, Options{Host: remote(t)}, "mounts", "lifecycle", "files/transfers", "commands/much_stdin", "background/dial",
+		"limits/growth_of_a_workspace_is_stopped", "limits/growth_too_deep_to_measure_is_stopped", "scripts/in_a_workspace_imports_its_neighbours")
+}

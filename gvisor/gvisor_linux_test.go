@@ -23,6 +23,7 @@ func TestConformance(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: gvisor.New()})
 }
 
+// Only the root file system differs from the host image's run.
 func TestConformanceOnAnImage(t *testing.T) {
 	testneed.Program(t, "runsc")
 	if os.Geteuid() != 0 {
@@ -34,7 +35,7 @@ func TestConformanceOnAnImage(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: image})
+	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: image, Only: []string{"containment", "mounts", "scripts", "libraries/notebook", "clients/curl", "clients/curl_without_the_proxy"}})
 }
 
 func run(t *testing.T, backend sable.Backend, spec sable.Spec, code sable.Code) *sable.Result {

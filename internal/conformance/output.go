@@ -27,7 +27,11 @@ var outputCases = group{
 	},
 	"huge_is_counted_and_not_kept": func(c *check) {
 		const total = 700_000_000
-		r := c.fresh().bash("yes | head -c " + strconv.Itoa(total)).ok()
+		b, line := c.fresh(), "yes | head -c "+strconv.Itoa(total)
+		if b.onGVisor() { // the same bytes, in far fewer of its slow system calls
+			line = "yes | head -c 1000000 > y; cat $(yes y | head -n " + strconv.Itoa(total/1_000_000) + ")"
+		}
+		r := b.bash(line).ok()
 		c.equal("stdout_bytes", r.StdoutBytes, int64(total))
 		if len(r.Stdout) > 1<<20+100 {
 			c.Errorf("%d bytes were kept", len(r.Stdout))
@@ -46,11 +50,14 @@ var outputCases = group{
 		c.equal("streams", []string{r.Stdout, r.Stderr}, []string{"42", "e"})
 	},
 	"fast_commands_keep_their_own": func(c *check) {
-		b := c.fresh()
+		b, calls := c.fresh(), 500
+		if b.onGVisor() { // where a process is slow to start
+			calls = 128
+		}
 		var workers sync.WaitGroup
 		for worker := range 16 {
 			workers.Go(func() {
-				for n := worker; n < 500; n += 16 {
+				for n := worker; n < calls; n += 16 {
 					options := sable.Options{Env: map[string]string{"N": strconv.Itoa(n)}}
 					r, err := b.Exec(c.Context(), sable.Command{Argv: []string{"sh", "-c", "echo $N"}, Options: options})
 					if err != nil || r.Stdout != fmt.Sprintln(n) || r.Status != sable.StatusOK {

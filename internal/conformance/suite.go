@@ -13,6 +13,8 @@
 package conformance
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/sable/sable"
@@ -30,6 +32,9 @@ type Target struct {
 	// Leftovers lists what exists of a sandbox outside this machine's processes,
 	// cgroups and SABLE_HOME, such as a container. It may be nil.
 	Leftovers func(sandboxID string) []string
+	// Only narrows the run to these subjects, or to single cases written
+	// subject/name. It is for a variant of a back end that another test runs whole.
+	Only []string
 }
 
 // group is the cases on one subject, by name.
@@ -54,8 +59,16 @@ var groups = map[string]group{
 // Run runs every case against the target.
 func Run(t *testing.T, target Target) {
 	backends, _ := wall.Candidates(target.Backend)
+	for _, wanted := range target.Only {
+		if subject, name, single := strings.Cut(wanted, "/"); groups[subject] == nil || single && groups[subject][name] == nil {
+			t.Fatalf("the suite has no %s", wanted)
+		}
+	}
 	for subject, cases := range groups {
 		for name, run := range cases {
+			if target.Only != nil && !slices.Contains(target.Only, subject) && !slices.Contains(target.Only, subject+"/"+name) {
+				continue
+			}
 			t.Run(subject+"/"+name, func(t *testing.T) {
 				t.Parallel()
 				run(&check{T: t, target: target, can: backends[0].Capabilities()})
