@@ -22,22 +22,15 @@ tenants:
 server: {queue_timeout: 10ms}
 `
 
-// Made-up ids get no further than a 404, so the routes beneath a sandbox get real ones. Those that
-// destroy keep the made-up ids, and meet real ones in the stateful phase. A command that is followed
-// must end, one that is fed or resized must not, and new ones must not push either out of its sandbox.
+// Made-up ids get no further than a 404, so the routes beneath a sandbox get real ones. A command that is
+// followed must end, one that is fed or resized must not, and new ones must not push either out of its sandbox.
 const fuzzerConfig = `
 [[operations]]
-exclude-method = "DELETE"
-exclude-path-regex = "/commands"
+exclude-path-regex = "/commands/"
 parameters = { "path.id" = %[1]q }
 
 [[operations]]
-include-path-regex = "/commands$"
-parameters = { "path.id" = %[1]q }
-
-[[operations]]
-include-method = "GET"
-include-path-regex = "/commands/"
+include-path-regex = "/commands/[^/]*(/events)?$"
 parameters = { "path.id" = %[2]q, "path.command" = %[3]q }
 
 [[operations]]
@@ -47,11 +40,6 @@ parameters = { "path.id" = %[2]q, "path.command" = %[4]q }
 [[operations]]
 include-path-regex = "/signal$"
 parameters = { "path.id" = %[2]q, "path.command" = %[5]q }
-
-[[operations]]
-include-method = "DELETE"
-include-path-regex = "/(files|ports)"
-parameters = { "path.id" = %[1]q }
 `
 
 // FUZZ_EXAMPLES and FUZZ_SEED make a longer or another run.
@@ -82,9 +70,17 @@ func TestSchemathesisFindsNoServerError(t *testing.T) {
 	}
 	check(os.WriteFile(filepath.Join(dir, "schemathesis.toml"), fmt.Appendf(nil, fuzzerConfig, ids...), 0o644))
 
-	out := run(t, dir, []string{"no_proxy=*"}, python, "-m", "schemathesis.cli", "run", server.URL+"/openapi.json",
-		"--header", "Authorization: Bearer "+key, "--no-color", "--generation-database", "none",
-		"--checks", "not_a_server_error,response_schema_conformance,content_type_conformance",
-		"--max-examples", cmp.Or(os.Getenv("FUZZ_EXAMPLES"), "15"), "--seed", cmp.Or(os.Getenv("FUZZ_SEED"), "1"))
-	t.Log(out)
+	fuzz := func(filter, operations string) {
+		t.Log(run(t, dir, []string{"no_proxy=*"}, python, "-m", "schemathesis.cli", "run", server.URL+"/openapi.json", filter, operations,
+			"--header", "Authorization: Bearer "+key, "--no-color", "--generation-database", "none",
+			"--checks", "not_a_server_error,response_schema_conformance,content_type_conformance",
+			"--max-examples", cmp.Or(os.Getenv("FUZZ_EXAMPLES"), "15"), "--seed", cmp.Or(os.Getenv("FUZZ_SEED"), "1")))
+	}
+	// What can end a sandbox or a command comes last.
+	fuzz("--exclude-operation-id-regex", "extendSandbox|removeCommand|destroySandbox")
+	if _, err := caller.Sandbox(box.ID).Inspect(t.Context()); err != nil {
+		t.Errorf("the fuzzed sandbox ended, so later requests tested nothing: %v", err)
+	}
+	fuzz("--include-operation-id-regex", "extendSandbox|removeCommand")
+	fuzz("--include-operation-id", "destroySandbox")
 }
