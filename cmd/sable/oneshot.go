@@ -106,7 +106,7 @@ func (o *oneShot) report(result *sable.Result, stderr *lineEnd) error {
 	}
 	// Streamed output is never cut. Only the hint knows of limits that no counter records, such as open files.
 	limited := slices.ContainsFunc(result.LimitsHit, func(l sable.Limit) bool { return l != sable.LimitOutput }) || strings.Contains(result.Hint, " limit of ")
-	if limited || wasDenied(result) || wasMissed(result) {
+	if limited || wasDenied(result) || wasMissed(result) || strings.Contains(result.Hint, "--allow-host") {
 		stderr.finish()
 		say(result.Hint)
 	}
