@@ -45,6 +45,9 @@ func render(r *sable.Result) *Output {
 			displayed = append(displayed, text)
 		}
 	}
+	if slices.Contains(r.Truncated, "results") {
+		displayed = append(displayed, "(some values were cut or left out, being too large or too many)")
+	}
 	add("[displayed]\n", fit(strings.Join(displayed, "\n"), maxDisplayed, 0))
 	if main = fit(main, maxMain, 0); len(parts) == 0 {
 		add("", main)

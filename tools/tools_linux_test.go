@@ -170,6 +170,7 @@ func TestHugeAndBrokenValuesAreCutOrDescribed(t *testing.T) {
 		t.Error("the text holds an escape character, or the result was cut with it")
 	}
 	says(t, a.python("list(range(10**6))"), false, "[0, 1, 2", "cut")
+	says(t, a.python("for i in range(201): display(i)"), false, "199\n(some values were cut or left out")
 	says(t, a.python("class B:\n def __repr__(self): raise OSError('no')\nB()"), false, "repr() raised OSError")
 	is(t, a.python("class M:\n def _repr_markdown_(self): return '# title'\nM()"), "# title")
 	out = a.python("class P:\n def _repr_png_(self): return b'not a picture'\nP()")
