@@ -16,6 +16,7 @@ import (
 	"github.com/sable/sable/internal/auditbody"
 	"github.com/sable/sable/internal/auditlog"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/filelock"
 	"github.com/sable/sable/internal/state"
 )
 
@@ -94,14 +95,12 @@ func (j *journal) close() error {
 	return err
 }
 
-var errLocked = errors.New("another process holds the lock")
-
 func lock(path string, wait bool) (*os.File, error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err := flock(f, wait); err != nil {
+	if err := filelock.Lock(f, wait); err != nil {
 		f.Close()
 		return nil, err
 	}
@@ -110,7 +109,7 @@ func lock(path string, wait bool) (*os.File, error) {
 
 func recoverJournal(dir string, log *slog.Logger) error {
 	held, err := lock(filepath.Join(dir, lockFile), false)
-	if errors.Is(err, errLocked) || errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, filelock.ErrLocked) || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err

@@ -154,17 +154,22 @@ func (s *Service) blueprint(t *tenant, setup *api.Setup) (*Blueprint, error) {
 		return nil, err
 	}
 	b := template.Blueprint
-	if b.Limits, err = b.Limits.Narrow(setup.Limits); err != nil {
-		return nil, err
-	}
 	if s.journal != nil {
 		b.Spec.Recorder = s.journal
 	}
-	b.Spec.Env = MergeEnv(b.Spec.Env, setup.Env)
-	network := &b.Spec.Network
-	network.Secrets = slices.DeleteFunc(slices.Clone(network.Secrets), func(secret string) bool {
+	b.Spec.Network.Secrets = slices.DeleteFunc(slices.Clone(b.Spec.Network.Secrets), func(secret string) bool {
 		return !slices.Contains(t.entry.Secrets, config.SecretName(secret))
 	})
+	return b.Narrow(setup)
+}
+
+// Narrow applies a request, which can only ask for less.
+func (b Blueprint) Narrow(setup *api.Setup) (_ *Blueprint, err error) {
+	if b.Limits, err = b.Limits.Narrow(setup.Limits); err != nil {
+		return nil, err
+	}
+	b.Spec.Env = MergeEnv(b.Spec.Env, setup.Env)
+	network := &b.Spec.Network
 	if setup.AllowHosts == nil {
 		return &b, nil
 	}

@@ -1,4 +1,4 @@
-package service
+package filelock
 
 import (
 	"errors"
@@ -14,7 +14,7 @@ func flock(f *os.File, wait bool) error {
 	}
 	err := windows.LockFileEx(windows.Handle(f.Fd()), how, 0, 1, 0, &windows.Overlapped{})
 	if errors.Is(err, windows.ERROR_LOCK_VIOLATION) {
-		return errLocked
+		return ErrLocked
 	}
 	return err
 }

@@ -1,6 +1,6 @@
 //go:build unix
 
-package service
+package filelock
 
 import (
 	"errors"
@@ -17,7 +17,7 @@ func flock(f *os.File, wait bool) error {
 	for {
 		switch err := unix.Flock(int(f.Fd()), how); {
 		case errors.Is(err, unix.EWOULDBLOCK):
-			return errLocked
+			return ErrLocked
 		case !errors.Is(err, unix.EINTR):
 			return err
 		}
