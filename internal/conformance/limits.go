@@ -152,7 +152,17 @@ for _ in range(20):
 		}
 	},
 	"growth_too_deep_to_measure_is_stopped": func(c *check) {
-		b, deep := c.open(sable.Spec{Workspace: c.folder(map[string]string{strings.Repeat("d/", 140): ""}), Limits: sable.Limits{Disk: 2 << 20}}), strings.Repeat("d/", 140)
+		deep := strings.Repeat("d/", 140)
+		spec := c.spec(sable.Spec{Workspace: c.folder(map[string]string{deep: ""}), Limits: sable.Limits{Disk: 2 << 20}})
+		sandbox, err := sable.Open(c.Context(), c.target.Backend, spec)
+		copied := errors.Is(err, sable.ErrInvalid) && strings.Contains(err.Error(), "cannot copy")
+		if copied { // so only the code can make it this deep
+			spec.Workspace = c.folder(nil)
+			sandbox, err = sable.Open(c.Context(), c.target.Backend, spec)
+		}
+		c.must(err)
+		c.Cleanup(func() { c.equal("Close says that changes were not copied", sandbox.Close() != nil, copied) })
+		b := &box{sandbox, c}
 		b.bash(`mkdir -p $1; for i in $(seq 60); do head -c 1000000 /dev/urandom > $1/f$i || exit; done; sleep 120`, deep).hit(sable.LimitDisk)
 	},
 	"starved_guest_answers": func(c *check) {
