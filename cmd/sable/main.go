@@ -46,6 +46,7 @@ func newRoot() *cobra.Command {
 	})
 	root.AddCommand(newRun())
 	root.AddCommand(newExec())
+	root.AddCommand(newBatch())
 	root.AddCommand(newMCP())
 	root.AddCommand(newTools())
 	root.AddCommand(newServe())

@@ -1,0 +1,201 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/batch"
+	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/service"
+)
+
+const (
+	maxJobs = 1024
+	// exitBadLines means that the batch reached its end, and some lines have no result.
+	exitBadLines = 1
+)
+
+type batchFlags struct {
+	sandboxFlags
+	jobs    int
+	output  string
+	resume  bool
+	preload []string
+	noFork  bool
+}
+
+func newBatch() *cobra.Command {
+	f := batchFlags{jobs: min(runtime.GOMAXPROCS(0), maxJobs)}
+	cmd := &cobra.Command{
+		Use:   "batch [flags] [FILE | -]",
+		Short: "Run JSON Lines of jobs, each in a fresh sandbox",
+		Long: `Run the jobs in FILE, or on stdin, each in a fresh sandbox, and write one line of
+JSON for each as it ends: its result, under the job's id.
+
+A job is one line of JSON with an "id", a string or a number, and "code". It may
+have language, args, stdin, stdin_base64, env, files, workdir, collect, labels,
+template, limits and allow_hosts, as in POST /v1/run. The flags are the policy,
+which a job can only narrow.
+
+The exit status is 0 if every job has a result, whatever its code did; 1 if some
+lines have none, which stderr lists by number; 125 if Sable could not go on.`,
+		Example: `  echo '{"id": 1, "code": "print(2 + 2)"}' | sable batch
+  sable batch jobs.jsonl --output results.jsonl --resume --jobs 8 --preload pandas`,
+		DisableFlagsInUseLine: true,
+		RunE:                  f.run,
+	}
+	flags := cmd.Flags()
+	flags.VarP(countValue(&f.jobs), "jobs", "j", "jobs that run at once (default one for each processor)")
+	flags.StringVarP(&f.output, "output", "o", "-", "write results to this `file`, which must be new or empty unless --resume is given")
+	flags.BoolVar(&f.resume, "resume", false, "keep the results that --output has, and run only the other jobs")
+	flags.StringSliceVar(&f.preload, "preload", nil, "import these Python `modules` ahead of the jobs")
+	flags.BoolVar(&f.noFork, "no-fork", false, "start each job's Python anew, so that no two share a hash seed or an address layout")
+	f.register(cmd)
+	return cmd
+}
+
+func (f *batchFlags) check(args []string) error {
+	switch {
+	case len(args) > 1:
+		return fmt.Errorf("%q follows the file of jobs; name one file, and name the file of results with --output", args[1])
+	case len(args) == 0 && term.IsTerminal(int(os.Stdin.Fd())), len(args) == 1 && args[0] == "":
+		return errors.New("there are no jobs to run; name a FILE of JSON Lines, or pipe them in")
+	case f.jobs > maxJobs:
+		return fmt.Errorf("--jobs %d is too many; give up to %d", f.jobs, maxJobs)
+	case f.output == "":
+		return errors.New("--output is empty; give it a value, or leave it out")
+	case f.resume && f.output == "-":
+		return errors.New("--resume needs the results so far; name their file with --output")
+	}
+	return nil
+}
+
+func (f *batchFlags) run(cmd *cobra.Command, args []string) error {
+	if err := f.check(args); err != nil {
+		return err
+	}
+	input, err := f.openJobs(args)
+	if err != nil {
+		return err
+	}
+	defer input.Close()
+	_, spec, closeLog, err := f.resolve(cmd)
+	if err != nil {
+		return err
+	}
+	bar := newBatchProgress(input)
+	results := batch.Stream(bar.beside(os.Stdout))
+	if f.output != "-" {
+		if results, err = batch.Open(f.output, f.resume); err != nil {
+			return errors.Join(err, closeLog())
+		}
+	}
+	// Code that could write these could give itself jobs, or forge another's result.
+	own := regularFiles(append(args, f.output))
+
+	ctx := interruptible(cmd.Context())
+	exitIfStuck(ctx)
+	bar.start()
+	tally, err := batch.Run(ctx, batch.Options{
+		Input: input, Results: results, Jobs: f.jobs, Tenant: privateTenant, Default: cmp.Or(f.template, config.Default),
+		Template: func(name string) (*batch.Template, error) { return f.named(cmd, name, spec.Recorder, own) },
+		Report:   bar.report, Progress: bar.update,
+	})
+	bar.finish()
+	if cleanUp := errors.Join(results.Close(), closeLog()); cleanUp != nil {
+		say(cleanUp.Error())
+		err = cmp.Or[error](err, exitStatus(exitRefused))
+	}
+	return f.conclude(bar, tally, err)
+}
+
+func (f *batchFlags) conclude(bar *batchProgress, tally batch.Tally, err error) error {
+	switch summary := bar.summary(); {
+	case errors.Is(err, syscall.EPIPE):
+		return exitStatus(exitBrokenPipe)
+	case err != nil && tally.Lines() == 0:
+	case err != nil && f.output != "-":
+		say("stopped at " + summary + "; run it again with --resume to go on")
+	case err != nil:
+		say("stopped at " + summary)
+	case bar.shown || tally.Bad+tally.Skipped > 0:
+		say(summary)
+	}
+	if err == nil && tally.Bad > 0 {
+		return exitStatus(exitBadLines)
+	}
+	return err
+}
+
+func (f *batchFlags) openJobs(args []string) (input *os.File, err error) {
+	if input = os.Stdin; len(args) == 1 && args[0] != "-" {
+		if input, err = os.Open(args[0]); err != nil {
+			return nil, fmt.Errorf("cannot read the jobs: %w; name a file of JSON Lines, or pipe them in", err)
+		}
+	}
+	jobs, err := input.Stat()
+	results, _ := os.Stat(f.output)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("cannot read the jobs: %w; name a file of JSON Lines, or pipe them in", err)
+	case jobs.IsDir():
+		err = fmt.Errorf("%s is a folder; name a file of JSON Lines", input.Name())
+	case f.output != "-" && jobs.Mode().IsRegular() && os.SameFile(jobs, results):
+		err = fmt.Errorf("%s holds the jobs; name another file with --output", f.output)
+	default:
+		return input, nil
+	}
+	input.Close()
+	return nil, err
+}
+
+func regularFiles(names []string) (paths []string) {
+	for _, name := range names {
+		path, err := filepath.Abs(name)
+		if info, _ := os.Stat(name); err == nil && name != "-" && info != nil && info.Mode().IsRegular() {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+// named lays the flags over a template, as `sable run --template` would.
+func (f *batchFlags) named(cmd *cobra.Command, name string, recorder sable.Recorder, protect []string) (*batch.Template, error) {
+	flags := f.sandboxFlags
+	flags.template, flags.audit = name, auditFlags{off: true} // all templates share one log
+	backend, spec, _, err := flags.resolve(cmd)
+	if err != nil {
+		return nil, err
+	}
+	cfg, err := config.Load(f.config)
+	if err != nil {
+		return nil, err
+	}
+	source, err := cfg.Template(name)
+	if err != nil {
+		return nil, err
+	}
+	spec.Recorder, spec.Protect = recorder, slices.Concat(spec.Protect, protect)
+	limits := config.Limits{Limits: spec.Limits}
+	if most := source.Limits.MaxTimeout; most != 0 {
+		limits.MaxTimeout = max(most, limits.Timeout)
+	}
+	if limits, err = limits.Served(); err != nil {
+		return nil, err
+	}
+	limits.IdleTimeout, limits.Lifetime, limits.MaxLifetime = 0, 0, 0 // a sandbox ends with its job
+	return &batch.Template{
+		Blueprint: service.Blueprint{Template: name, Backend: backend, Spec: spec, Limits: limits},
+		Pool:      sable.PoolOptions{Size: min(f.jobs, runtime.GOMAXPROCS(0)), Preload: f.preload, NoFork: f.noFork},
+	}, nil
+}
