@@ -3,6 +3,7 @@ package sable
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"reflect"
@@ -135,14 +136,13 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 		return nil, err
 	}
 	if forker, ok := box.backend.(wall.Forker); ok && !p.options.NoFork {
-		switch err := p.parents.begin(ctx, forker, box, p.options.Preload); {
-		case err == nil:
-			p.hasPython = true
+		err := p.parents.begin(ctx, forker, box, p.options.Preload)
+		if p.hasPython = err == nil; p.hasPython {
 			p.discard(box)
 			return p.make(ctx)
-		case !errors.Is(err, ErrUnsupported) && (len(p.options.Preload) > 0 || !errors.Is(err, ErrInvalid)):
-			return nil, errors.Join(err, box.discard())
 		}
+		// If the fault is in a module, it shows again below.
+		fmt.Fprintf(plan.Progress, "each sandbox starts its own Python, since none can be forked: %v\n", err)
 	}
 	err = box.standBy(ctx, p.options.Preload)
 	if p.hasPython = err == nil; p.hasPython || errors.Is(err, ErrInvalid) && len(p.options.Preload) == 0 {
@@ -257,7 +257,8 @@ func (p *Pool) discard(box *Sandbox) {
 
 // take gives a checked spec its sandbox.
 func (p *Pool) take(ctx context.Context, spec Spec, plan wall.Plan) (*Sandbox, error) {
-	if sameWall(spec, p.model) {
+	own := sameWall(spec, p.model)
+	if own {
 		for box := p.next(); box != nil; box = p.next() {
 			// A mounted folder may have gained files that must be hidden.
 			if box.Err() == nil && reflect.DeepEqual(box.plan.Mounts, plan.Mounts) && reflect.DeepEqual(box.plan.Python, plan.Python) {
@@ -266,7 +267,11 @@ func (p *Pool) take(ctx context.Context, spec Spec, plan wall.Plan) (*Sandbox, e
 			p.discard(box)
 		}
 	}
-	if parent := p.parents.serving(&plan); parent != nil && sameParent(spec, p.model) {
+	find := p.parents.serving
+	if own {
+		find = func(plan *wall.Plan) wall.Parent { return p.parents.renew(ctx, plan) }
+	}
+	if parent := find(&plan); parent != nil && sameParent(spec, p.model) {
 		// The parent may have just died, or the limits may be too small for its modules.
 		if box, err := p.launch(ctx, parent, spec, plan); err == nil || !gone(parent) && !errors.Is(err, ErrInvalid) {
 			return box, err

@@ -98,7 +98,10 @@ func (ps *parents) serving(plan *wall.Plan) wall.Parent {
 func (ps *parents) renew(ctx context.Context, plan *wall.Plan) wall.Parent {
 	ps.renewing.Lock()
 	defer ps.renewing.Unlock()
-	if ps.forker != nil && ps.serving(plan) == nil && time.Since(ps.failed) > retryParent && ps.start(ctx, *plan) != nil {
+	ps.mu.Lock()
+	closed := ps.closed
+	ps.mu.Unlock()
+	if ps.forker != nil && !closed && ps.serving(plan) == nil && time.Since(ps.failed) > retryParent && ps.start(ctx, *plan) != nil {
 		ps.failed = time.Now()
 	}
 	return ps.serving(plan)

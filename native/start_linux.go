@@ -14,6 +14,10 @@ func (backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error
 	return jailer.Start(ctx, plan, string(sable.LevelContainer), build)
 }
 
+func (b backend) StartParent(ctx context.Context, plan *wall.Plan, python *wire.Call) (wall.Parent, error) {
+	return jailer.StartParent(ctx, b, plan, python)
+}
+
 func build(ctx context.Context, in *jailer.Instance) error {
 	config := &jail.Config{Version: wire.Version, Routes: in.Plan.Routes}
 	if err := in.DescribeFiles(ctx, config); err != nil {

@@ -41,8 +41,12 @@ func run(args []string) error {
 		return guest.Serve(stream, guest.Options{})
 	case "container": // started by a container runtime
 		return serveContainer()
-	case "native": // this and the next with the number of descriptors that were passed
+	case "native": // this and the next three with the number of descriptors that were passed
 		return serveNative(args[1])
+	case "nursery": // starts those of a pool, in namespaces beneath its own
+		return serveNursery(args[1])
+	case "parent": // becomes the Python that is forked into them
+		return becomeParent(args[1])
 	case "runsc": // on the host's kernel, around gVisor
 		return superviseRunsc(args[1])
 	case "gvisor": // on gVisor's kernel
@@ -102,6 +106,9 @@ func serveNative(descriptors string) error {
 	if c := config.Cgroup; c != nil {
 		options.Cgroup = &guest.Cgroup{Join: c.Join}
 		options.Cgroup.OpenCounters(c.Counters) // while the host's files are in sight
+	}
+	if config.Fork != nil {
+		options.Parent = parentOf(&config)
 	}
 	inside, err := jail.Enter(&config)
 	if err := errors.Join(conn.Answer(nil, err), err); err != nil {

@@ -60,7 +60,9 @@ type Group struct {
 	request  Request
 	share    *share   // nil if the ceiling is in none
 	ceilings []string // v1: one in each hierarchy
-	guestDir string   // v2
+	ownV1    map[string]string
+	baseV2   string
+	guestDir string // v2
 	guestOOM string
 	cpuDir   string // the ceiling that has the quota
 	scoped   bool   // the cgroups are made once systemd has put the guest in a scope

@@ -19,6 +19,7 @@ import (
 var controllersV1 = []string{"memory", "pids", "cpu", "cpuacct"}
 
 func (g *Group) makeV1(own map[string]string) (err error) {
+	g.ownV1 = own
 	share := own["cpu"]
 	if share != "" && mayWrite(share) {
 		if share, err = g.joinShare(share, nil); err != nil {
@@ -53,14 +54,8 @@ func (g *Group) makeV1(own map[string]string) (err error) {
 	if err := g.levelV1(ceilings, "/code", *g.request.Code); err != nil {
 		return err
 	}
-	for _, dir := range g.ceilings {
-		tasks, err := os.OpenFile(dir+"/code/tasks", os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		g.Tasks = append(g.Tasks, tasks)
-	}
-	return nil
+	g.Tasks, err = g.Doors(true)
+	return err
 }
 
 // levelV1 makes the cgroup at suffix in each hierarchy, and limits it.

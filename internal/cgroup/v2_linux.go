@@ -90,7 +90,7 @@ func enable(dir string) error {
 }
 
 func (g *Group) makeV2(base string) (err error) {
-	if !g.scoped { // a scope holds only this sandbox
+	if g.baseV2 = base; !g.scoped { // a scope holds only this sandbox
 		if base, err = g.joinShare(base, enable); err != nil {
 			return err
 		}

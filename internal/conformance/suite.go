@@ -53,6 +53,7 @@ var groups = map[string]group{
 	"containment": containmentCases,
 	"lifecycle":   lifecycleCases,
 	"network":     networkCases,
+	"pools":       poolCases,
 	"clients":     clientCases(),
 }
 

@@ -40,6 +40,8 @@ type Options struct {
 	Confine func() error
 	// Sealed says that a signal to every process reaches only the code.
 	Sealed bool
+	// Parent, if not nil, is where the standby comes from.
+	Parent *Parent
 	// Rules are more seccomp rules for the code.
 	Rules []seccomp.Rule
 
@@ -54,6 +56,7 @@ type guest struct {
 	onMain  chan func()
 	procs   *procs
 	standby atomic.Pointer[standby]
+	parent  atomic.Pointer[Parent]
 	used    atomic.Bool // a process has been started
 
 	// Set by hello, and fixed once ready is.
@@ -80,6 +83,7 @@ func Serve(stream io.ReadWriteCloser, options Options) error {
 		}
 	}
 	g := &guest{options: options, onMain: make(chan func()), procs: newProcs(options.Sealed)}
+	g.parent.Store(options.Parent)
 	var err error
 	if g.session, err = wire.GuestSession(stream, &g.heard); err != nil {
 		return err

@@ -25,7 +25,7 @@ import (
 // launcher starts the code's processes, confined and limited.
 type launcher struct {
 	g       *guest
-	filter  *unix.SockFprog
+	rules   []seccomp.Rule
 	rlimits []rlimit
 	cores   *unix.CPUSet
 	preload string // a library for every command, or empty
@@ -33,18 +33,14 @@ type launcher struct {
 
 func newLauncher(g *guest) (*launcher, error) {
 	l := &launcher{g: g}
-	var files, core unix.Rlimit
-	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &files), unix.Getrlimit(unix.RLIMIT_CORE, &core), g.procs.initTags()); err != nil {
+	var files unix.Rlimit
+	if err := errors.Join(unix.Getrlimit(unix.RLIMIT_NOFILE, &files), g.procs.initTags()); err != nil {
 		return nil, err
 	}
 	if uint64(g.config.OpenFiles) > files.Max {
 		return nil, fault.Invalidf("--ulimit nofile=%d is above this machine's hard limit of %d; ask for less", g.config.OpenFiles, files.Max)
 	}
-	l.rlimits = []rlimit{
-		fixed(unix.RLIMIT_NOFILE, uint64(g.config.OpenFiles)),
-		// At 1, unlike 0, the kernel does not pipe a dump to the host's handler.
-		fixed(unix.RLIMIT_CORE, min(1, core.Max)),
-	}
+	l.rlimits = []rlimit{fixed(unix.RLIMIT_NOFILE, uint64(g.config.OpenFiles)), {unix.RLIMIT_CORE, *coreLimit()}}
 	threads := numbersIn("/proc/self/task")
 	if len(threads) == 0 {
 		return nil, errors.New("/proc is not mounted in the sandbox")
@@ -66,8 +62,15 @@ func newLauncher(g *guest) (*launcher, error) {
 		}
 		rules = append(rules, seccomp.Deny(unix.SYS_SCHED_SETAFFINITY)...)
 	}
-	l.filter = seccomp.Program(rules)
+	l.rules = rules
 	return l, nil
+}
+
+// coreLimit is 1 if it can be: at 1, unlike 0, the kernel does not pipe a dump to the host's handler.
+func coreLimit() *unix.Rlimit {
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_CORE, &limit)
+	return &unix.Rlimit{Cur: min(1, limit.Max), Max: min(1, limit.Max)}
 }
 
 // idMaps are what a process writes to become wall.UID in a new user namespace.
@@ -121,8 +124,8 @@ func (l *launcher) start(call *wire.Call) (*process, error) {
 	}
 	defer unix.Close(dir)
 	c := &child{
-		dir: dir, terminal: call.Terminal != nil, rlimits: slices.Clone(l.rlimits), cores: l.cores,
-		cgroup: l.g.options.Cgroup, privileged: l.g.options.Privileged, filter: l.filter,
+		dir: dir, terminal: call.Terminal != nil, cores: l.cores,
+		cgroup: l.g.options.Cgroup, privileged: l.g.options.Privileged, filter: seccomp.Program(l.rules),
 	}
 	if l.g.options.AsUser {
 		c.idMaps = idMaps()
@@ -133,23 +136,9 @@ func (l *launcher) start(call *wire.Call) (*process, error) {
 	if err := c.setCommand(call); err != nil {
 		return nil, refuse(call, err)
 	}
-	if l.g.config.GatePids {
-		most, err := l.g.monitor.gate.admit()
-		if err != nil {
-			return nil, refuse(call, err)
-		}
-		c.rlimits = append(c.rlimits, fixed(unix.RLIMIT_NPROC, most))
-	}
-
 	p := &process{exited: make(chan struct{})}
-	if l.g.config.LimitPids {
-		// The kernel counts the guest's threads too, since they have the same uid.
-		var most unix.Rlimit
-		if err := unix.Getrlimit(unix.RLIMIT_NPROC, &most); err != nil {
-			return nil, err
-		}
-		p.guestThreads = len(numbersIn("/proc/self/task"))
-		c.rlimits = append(c.rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(l.g.config.Pids+p.guestThreads-l.g.options.rootThreads))))
+	if c.rlimits, err = l.limits(p); err != nil {
+		return nil, refuse(call, err)
 	}
 
 	var failures *os.File
@@ -177,9 +166,30 @@ func (l *launcher) start(call *wire.Call) (*process, error) {
 		p.closeAll()
 		return nil, err
 	}
-	// Where the kernel chooses between the guest and the code, let it take the code.
-	_ = os.WriteFile("/proc/"+strconv.Itoa(p.pid)+"/oom_score_adj", []byte("1000"), 0)
+	p.offerToOOMKiller()
 	return p, nil
+}
+
+// limits returns p's rlimits, apart from its tag.
+func (l *launcher) limits(p *process) ([]rlimit, error) {
+	rlimits := slices.Clone(l.rlimits)
+	if l.g.config.GatePids {
+		most, err := l.g.monitor.gate.admit()
+		return append(rlimits, fixed(unix.RLIMIT_NPROC, most)), err
+	}
+	if !l.g.config.LimitPids {
+		return rlimits, nil
+	}
+	// The kernel counts the guest's threads too, since they have the same uid.
+	var most unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_NPROC, &most)
+	p.guestThreads = len(numbersIn("/proc/self/task"))
+	return append(rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(l.g.config.Pids+p.guestThreads-l.g.options.rootThreads)))), err
+}
+
+// offerToOOMKiller has the kernel take the code, where it chooses between that and the guest.
+func (p *process) offerToOOMKiller() {
+	_ = os.WriteFile("/proc/"+strconv.Itoa(p.pid)+"/oom_score_adj", []byte("1000"), 0)
 }
 
 // awaitExec reads the child's pipe, which a successful exec closes.

@@ -76,6 +76,15 @@ func tagOf(pid int) uint64 {
 func (ps *procs) add(p *process, c *child) (err error) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
+	ps.tag(p)
+	c.rlimits = append(c.rlimits, fixed(uintptr(tagResource()), p.tag))
+	if p.pid, err = c.start(); err == nil {
+		ps.enrol(p)
+	}
+	return err
+}
+
+func (ps *procs) tag(p *process) {
 	// After a wrap, a job left by an old command may still hold the next tag.
 	for live := ps.list(); p.tag == 0 || ps.byTag[p.tag] != nil || len(tagged(live, p.tag)) > 0; {
 		p.tag = ps.nextTag
@@ -83,15 +92,40 @@ func (ps *procs) add(p *process, c *child) (err error) {
 			ps.nextTag = ps.topTag
 		}
 	}
-	c.rlimits = append(c.rlimits, fixed(uintptr(tagResource()), p.tag))
-	if p.pid, err = c.start(); err != nil {
-		return err
-	}
+}
+
+func (ps *procs) enrol(p *process) {
 	ps.byPID[p.pid], ps.byTag[p.tag] = p, p
 	select {
 	case ps.started <- struct{}{}:
 	default:
 	}
+}
+
+// expect gives a tag to a process that another will start.
+func (ps *procs) expect(p *process) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	ps.tag(p)
+}
+
+// adopt makes that process p, once its parent has exited and left it to the guest.
+func (ps *procs) adopt(p *process, pid int) error {
+	if info, _ := readStat(pid); info.parent != ps.self {
+		if parent, err := unix.PidfdOpen(info.parent, 0); err == nil {
+			for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+				_, err = unix.Poll([]unix.PollFd{{Fd: int32(parent), Events: unix.POLLIN}}, -1)
+			}
+			unix.Close(parent)
+		}
+	}
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if info, _ := readStat(pid); info.parent != ps.self || tagOf(pid) != p.tag {
+		return errors.New("the fork did not become the guest's child")
+	}
+	p.pid = pid
+	ps.enrol(p)
 	return nil
 }
 

@@ -35,17 +35,28 @@ func (g *guest) standBy(call *wire.Call) (wire.Standby, error) {
 	}
 	s := &standby{program: call.Argv[0], dir: call.Dir, env: slices.Clone(call.Env)}
 	call.Driver, call.Stdin = true, true
+	var err error
+	if s.process, err = g.startStandby(call); err != nil {
+		return wire.Standby{}, err
+	}
+	g.standby.Store(s)
+	return wire.Standby{PID: s.process.pid}, nil
+}
+
+func (g *guest) startStandby(call *wire.Call) (*process, error) {
+	if parent := g.takeParent(); parent != nil {
+		defer parent.close()
+		return g.launcher.adopt(parent, call)
+	}
 	p, err := g.launcher.start(call)
 	if err != nil {
-		return wire.Standby{}, err
+		return nil, err
 	}
 	if _, err := p.awaitReady(); err != nil {
 		g.discard(p)
-		return wire.Standby{}, err
+		return nil, err
 	}
-	s.process = p
-	g.standby.Store(s)
-	return wire.Standby{PID: p.pid}, nil
+	return p, nil
 }
 
 // awaitReady returns the id that a standby gives for itself. What it printed before is dropped.
@@ -69,6 +80,7 @@ func (p *process) awaitReady() (pid int, err error) {
 // takeStandby returns the standby if it suits call, which may be nil. There is none afterwards.
 func (g *guest) takeStandby(call *wire.Call) *process {
 	g.used.Store(true)
+	g.takeParent().close()
 	s := g.standby.Swap(nil)
 	if s == nil {
 		return nil
@@ -116,6 +128,11 @@ func (c *call) order() {
 	if slices.Contains(c.Env, resultsVariable+"1") {
 		fields[1] = "1"
 	}
-	order := strings.Join(append(fields, plain(c.Argv[1:])...), "\x00") + "\x00"
-	_, _ = fmt.Fprintf(c.standby.reports, "%08d%s", len(order), order) // fails only if it has died, which the call reports
+	c.standby.tell(append(fields, plain(c.Argv[1:])...))
+}
+
+// tell sends a standby a message. That fails only if it has died, which shows in what it does not answer.
+func (p *process) tell(fields []string) {
+	message := strings.Join(fields, "\x00") + "\x00"
+	_, _ = fmt.Fprintf(p.reports, "%08d%s", len(message), message)
 }

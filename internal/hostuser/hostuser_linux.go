@@ -76,9 +76,23 @@ func realRoot() bool {
 
 // Release frees the ids. Call it once the sandbox's processes are gone.
 func (u *User) Release() {
-	if u.lock != nil {
+	if u != nil && u.lock != nil {
 		u.lock.Close()
 	}
+}
+
+// Borrow returns the same user, whose Release does nothing.
+func (u *User) Borrow() *User { return &User{UID: u.UID, GID: u.GID, Own: u.Own} }
+
+// Others maps every other id that Acquire may give to itself, for a namespace in which sandboxes nest.
+func (u *User) Others() []syscall.SysProcIDMap {
+	if !u.Own {
+		return nil
+	}
+	return slices.DeleteFunc([]syscall.SysProcIDMap{
+		{ContainerID: firstID, HostID: firstID, Size: u.UID - firstID},
+		{ContainerID: u.UID + 1, HostID: u.UID + 1, Size: firstID + ids - u.UID - 1},
+	}, func(m syscall.SysProcIDMap) bool { return m.Size <= 0 })
 }
 
 // MapMount makes the files of m's owner look like the user's own in a detached

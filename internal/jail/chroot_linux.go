@@ -17,6 +17,9 @@ func Chroot(config *Config) error {
 		return step("making mounts private", err)
 	}
 	t, err := newTree(config)
+	if err == nil {
+		err = t.layCovers("/proc")
+	}
 	if err != nil {
 		return err
 	}

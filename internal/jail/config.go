@@ -19,6 +19,15 @@ type Config struct {
 	Scratch Scratch
 	Cgroup  *Cgroup        `json:",omitempty"`
 	Routes  []netip.Prefix `json:",omitempty"`
+	// Nested says that a nursery started the guest, and has laid the image down.
+	Nested bool  `json:",omitempty"`
+	Fork   *Fork `json:",omitempty"`
+}
+
+// Fork is how a guest gets a fork of its nursery's Python.
+type Fork struct {
+	Requests int
+	Door     int // v2: the descriptor of the code's cgroup.procs
 }
 
 // Entry is a mount if it has a Source, else a link if it has a Link, else a file.

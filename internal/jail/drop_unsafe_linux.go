@@ -14,14 +14,17 @@ import (
 // denies its other uses. Only this thread starts processes, so only its
 // bounding set matters.
 func dropPrivileges() error {
+	return errors.Join(emptyBoundingSet(), keepCapabilities(unix.CapUserData{Permitted: 1 << unix.CAP_SYS_ADMIN}))
+}
+
+func emptyBoundingSet() error {
 	for capability := uintptr(0); ; capability++ {
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) && capability > 0 {
-			break // past the last one
+			return nil // past the last one
 		} else if err != nil {
 			return fmt.Errorf("emptying the bounding set: %w", err)
 		}
 	}
-	return keepCapabilities(unix.CapUserData{Permitted: 1 << unix.CAP_SYS_ADMIN})
 }
 
 // keepCapabilities leaves every thread with only the given ones of the first 32.

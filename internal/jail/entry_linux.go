@@ -21,6 +21,7 @@ func (t *tree) lay(entries []Entry) error {
 			if err = t.attach(t.detached[e.Source], at); err == nil {
 				err = step("protecting parts of "+at, t.protect(&e))
 			}
+		case e.Link != "" && t.nested && unix.Lstat(at, new(unix.Stat_t)) == nil:
 		case e.Link != "":
 			err = t.create(at, func(dir int, name string) error { return unix.Symlinkat(string(e.Link), dir, name) })
 		default:

@@ -79,7 +79,7 @@ func (r *Runsc) Stage() error {
 		return err
 	}
 	return within(RunscRoot, func() error {
-		if err := t.layCovers(); err != nil {
+		if err := t.layCovers("/proc"); err != nil {
 			return err
 		}
 		if err := t.lay(append(r.Image, Entry{Path: "/sys/.keep"})); err != nil {

@@ -36,8 +36,9 @@ const cpuInfo = "/sys/devices/system/cpu"
 type tree struct {
 	detached      map[*Source]int
 	fixed         []Entry
+	nested        bool // in a nursery's tree, which has the links and is read-only
 	proc, scratch int
-	unseen        int // a folder that /proc covers
+	unseen        int // a folder that a mount covers
 	// emptyFile and emptyDir cover what is hidden.
 	emptyFile, emptyDir int
 	shadows             []int // folders to make read-only once all is in place
@@ -47,8 +48,7 @@ type tree struct {
 // file system behind. After that no link can lead out.
 func newTree(config *Config) (t *tree, err error) {
 	t = &tree{detached: map[*Source]int{}, fixed: slices.Clone(deviceLinks)}
-	// The kernel allows a new procfs only while a whole one is in sight.
-	if t.proc, err = newFS("proc", writable|unix.MOUNT_ATTR_NOEXEC); err != nil {
+	if t.proc, err = newProc(); err != nil {
 		return nil, err
 	}
 	for _, path := range devices {
@@ -71,6 +71,9 @@ func newTree(config *Config) (t *tree, err error) {
 	}
 	return t, nil
 }
+
+// newProc must be called while a whole procfs is in sight, or the kernel refuses.
+func newProc() (int, error) { return newFS("proc", writable|unix.MOUNT_ATTR_NOEXEC) }
 
 // hold detaches the scratch space and every source. It returns an empty root.
 func (t *tree) hold(config *Config) (root int, err error) {
@@ -107,7 +110,17 @@ func pivot(root int) error {
 }
 
 // build returns a detached, writable mount of wall.Runtime.
-func (t *tree) build(config *Config) (runtime int, err error) {
+func build(config *Config) (runtime int, err error) {
+	if config.Nested {
+		return nest(config, setSysctls)
+	}
+	t, err := newTree(config)
+	if err == nil {
+		err = t.layCovers("/proc")
+	}
+	if err != nil {
+		return 0, err
+	}
 	if err := t.laySystem(config, setSysctls); err != nil {
 		return 0, err
 	}
@@ -116,9 +129,6 @@ func (t *tree) build(config *Config) (runtime int, err error) {
 
 // laySystem lays down /proc, the image and /dev. tune runs while /proc/sys can be written.
 func (t *tree) laySystem(config *Config, tune func() error) error {
-	if err := t.layCovers(); err != nil {
-		return err
-	}
 	if err := t.attach(t.proc, "/proc"); err != nil {
 		return err
 	}
@@ -138,15 +148,15 @@ func (t *tree) laySystem(config *Config, tune func() error) error {
 	return t.attach(terminals, "/dev/pts")
 }
 
-// layCovers makes what masks are made of, in a folder that a procfs will hide.
-func (t *tree) layCovers() (err error) {
-	if t.unseen, err = t.point("/proc", true); err != nil {
+// layCovers makes what masks are made of, in a folder that a later mount will hide.
+func (t *tree) layCovers(dir string) (err error) {
+	if t.unseen, err = t.point(dir, true); err != nil {
 		return err
 	}
-	if t.emptyFile, err = t.point("/proc/file", false); err != nil {
+	if t.emptyFile, err = t.point(dir+"/file", false); err != nil {
 		return err
 	}
-	t.emptyDir, err = t.point("/proc/dir", true)
+	t.emptyDir, err = t.point(dir+"/dir", true)
 	return err
 }
 

@@ -19,6 +19,10 @@ func (in *Instance) DescribeFiles(ctx context.Context, config *jail.Config) erro
 	if err := in.describeImage(ctx, config); err != nil {
 		return err
 	}
+	return in.describeOwnFiles(ctx, config)
+}
+
+func (in *Instance) describeOwnFiles(ctx context.Context, config *jail.Config) error {
 	if err := in.describeScratch(ctx, &config.Scratch); err != nil {
 		return err
 	}

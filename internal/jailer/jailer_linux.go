@@ -24,13 +24,12 @@ import (
 	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/lease"
+	"github.com/sable/sable/internal/parcel"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
 
 const (
-	// The guest makes a cgroup namespace for each command, once that is in the code's cgroup.
-	namespaces = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS
 	// setUpPatience bounds the guest's building of the wall.
 	setUpPatience = time.Minute
 	// sweepPatience bounds its killing of the code.
@@ -48,33 +47,44 @@ type Instance struct {
 	// AlsoCheck ends the remedy for a guest that dies while it starts.
 	AlsoCheck string
 
-	cmd    *exec.Cmd
-	stream *os.File
-	log    *capture.Buffer
-	passed []*os.File // the guest's descriptors from jail.FirstFD on
-	undo   []func()   // run once all else is gone
+	cmd     *exec.Cmd // nil in a nursery, which these two are for
+	nursery *nursery
+	child   *child
+	stream  *os.File
+	log     *capture.Buffer
+	passed  []*os.File // the guest's descriptors from jail.FirstFD on
+	undo    []func()   // run once all else is gone
 }
 
 // Start makes a sandbox. build must call Limit, Launch and SetUp, in that order.
 func Start(ctx context.Context, plan *wall.Plan, level string, build func(context.Context, *Instance) error) (wall.Instance, error) {
-	in := &Instance{Plan: plan, Lease: lease.Begin(plan.ID), log: capture.New(4 << 10)}
-	in.Facts = wall.Info{Level: level, Workspace: wall.Workspace, Home: wall.Home, Duties: wire.Duties{Runtime: wall.Runtime}}
-	var err error
-	if in.Guest, err = guestbin.Local(); err != nil {
+	in := newInstance(plan, level)
+	if err := in.build(ctx, build); err != nil {
 		return nil, err
-	}
-	if in.User, err = hostuser.Acquire(); err != nil {
-		return nil, err
-	}
-	in.undo = append(in.undo, in.User.Release)
-	err = build(ctx, in)
-	for _, f := range in.passed {
-		f.Close()
-	}
-	if err != nil {
-		return nil, errors.Join(err, in.Destroy())
 	}
 	return in, nil
+}
+
+func newInstance(plan *wall.Plan, level string) *Instance {
+	return &Instance{
+		Plan: plan, Lease: lease.Begin(plan.ID), log: capture.New(4 << 10),
+		Facts: wall.Info{Level: level, Workspace: wall.Workspace, Home: wall.Home, Duties: wire.Duties{Runtime: wall.Runtime}},
+	}
+}
+
+// build destroys the instance if it fails.
+func (in *Instance) build(ctx context.Context, steps func(context.Context, *Instance) error) (err error) {
+	if in.Guest, err = guestbin.Local(); err == nil {
+		in.User, err = hostuser.Acquire()
+	}
+	if err == nil {
+		err = steps(ctx, in)
+	}
+	closeAll(in.passed)
+	if in.passed = nil; err != nil {
+		return errors.Join(err, in.Destroy())
+	}
+	return nil
 }
 
 // Pass takes f, and returns the number that it will have in the guest.
@@ -92,7 +102,11 @@ func (in *Instance) Limits() (code, ceiling cgroup.Limits) {
 
 // Limit makes the cgroups. It returns the guest's descriptors of the code's tasks files.
 func (in *Instance) Limit(ceiling cgroup.Limits, code *cgroup.Limits) (join []int, err error) {
-	in.Group, err = cgroup.New(cgroup.Request{ID: in.Plan.ID, Tenant: in.Plan.Tenant, Lease: in.Lease, Ceiling: ceiling, Code: code, UID: in.User.UID})
+	create := cgroup.New
+	if in.nursery != nil {
+		create = in.nursery.Group.Sibling
+	}
+	in.Group, err = create(cgroup.Request{ID: in.Plan.ID, Tenant: in.Plan.Tenant, Lease: in.Lease, Ceiling: ceiling, Code: code, UID: in.User.UID})
 	for _, tasks := range in.Group.Tasks {
 		join = append(join, in.Pass(tasks))
 	}
@@ -109,24 +123,16 @@ func (in *Instance) Weaken(guard, heldBy, detail string, bounded bool) {
 
 // Namespaces starts the guest in namespaces of its own, where the sandbox's user has the given id.
 func (in *Instance) Namespaces(id int, capabilities []uintptr) *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{
-		Setsid: true, Cloneflags: namespaces, AmbientCaps: capabilities,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: id, HostID: in.User.UID, Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{ContainerID: id, HostID: in.User.GID, Size: 1}},
-		// Root's groups must go. An ordinary user may not drop any.
-		GidMappingsEnableSetgroups: in.User.Own,
-		Credential:                 &syscall.Credential{Uid: uint32(id), Gid: uint32(id), NoSetGroups: !in.User.Own},
-	}
+	return jail.Attributes(id, in.User.UID, in.User.GID, in.User.Own, capabilities)
 }
 
 // Launch starts the guest in one of its modes, inside the ceiling.
 func (in *Instance) Launch(ctx context.Context, mode string, attributes *syscall.SysProcAttr) error {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	stream, theirs, err := parcel.Pair(unix.SOCK_STREAM)
 	if err != nil {
 		return fmt.Errorf("making the sandbox's stream: %w", err)
 	}
-	in.stream = os.NewFile(uintptr(pair[0]), "stream")
-	theirs := os.NewFile(uintptr(pair[1]), "stream")
+	in.stream = stream
 	defer theirs.Close()
 
 	in.cmd = in.Guest.Command(mode, strconv.Itoa(len(in.passed)))
@@ -141,7 +147,7 @@ func (in *Instance) Launch(ctx context.Context, mode string, attributes *syscall
 
 // explain blames namespaces only if the guest was to have some.
 func (in *Instance) explain(err error) error {
-	if in.cmd.SysProcAttr.Cloneflags == 0 {
+	if in.cmd == nil || in.cmd.SysProcAttr.Cloneflags == 0 {
 		return fault.Unavailablef("%w", err)
 	}
 	return explain(err)
@@ -176,14 +182,24 @@ func (in *Instance) Info() wall.Info            { return in.Facts }
 
 func (in *Instance) Postmortem() wall.Postmortem {
 	in.kill()
+	if in.child != nil {
+		select {
+		case <-in.child.logged:
+		case <-time.After(time.Second): // something that a parent's imports started may hold its log
+		}
+	}
 	log, _, _ := in.log.Bytes()
-	return wall.Postmortem{OOM: in.Group.GuestOOM(), Log: strings.TrimSpace(string(log))}
+	return wall.Postmortem{OOM: in.Group != nil && in.Group.GuestOOM(), Log: strings.TrimSpace(string(log))}
 }
 
 // kill ends the guest. The kernel ends every other process of its namespace
 // before it can be reaped, and the mounts go with them. A guest with no such
 // namespace must kill the code itself, and does when its stream ends.
 func (in *Instance) kill() {
+	if in.child != nil {
+		in.child.kill()
+		in.child.wait()
+	}
 	if in.cmd != nil && in.cmd.Process != nil && in.cmd.ProcessState == nil {
 		grace := time.Duration(0)
 		if in.cmd.SysProcAttr.Cloneflags&unix.CLONE_NEWPID == 0 {
@@ -203,6 +219,12 @@ func (in *Instance) Destroy() error {
 	err := errors.Join(in.Lease.Release(), in.Group.Leave())
 	for _, undo := range in.undo {
 		undo()
+	}
+	if in.child != nil {
+		in.child.pidfd.Close()
+	}
+	if in.User.Release(); in.nursery != nil {
+		err = errors.Join(err, in.nursery.release())
 	}
 	return err
 }

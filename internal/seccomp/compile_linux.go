@@ -5,6 +5,7 @@
 package seccomp
 
 import (
+	"encoding/hex"
 	"fmt"
 	"unsafe"
 
@@ -123,6 +124,12 @@ func Compile(rules []Rule) []unix.SockFilter {
 func Program(rules []Rule) *unix.SockFprog {
 	filter := Compile(rules)
 	return &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+}
+
+// Hex spells a filter's instructions for another program to install.
+func Hex(rules []Rule) string {
+	filter := Compile(rules)
+	return hex.EncodeToString(unsafe.Slice((*byte)(unsafe.Pointer(&filter[0])), len(filter)*unix.SizeofSockFilter))
 }
 
 // Install binds every thread of this process, and all that it starts, to the

@@ -55,6 +55,11 @@ func Sandbox() []Rule {
 	)
 }
 
+// Parent binds a Python that is forked into sandboxes, which it must be able to enter.
+func Parent() []Rule {
+	return slices.DeleteFunc(Sandbox(), func(r Rule) bool { return r.Call == unix.SYS_SETNS })
+}
+
 // Code binds the code alone. The guest's threads have the ids from first to
 // last, and it tells calls apart by the rlimit named tag.
 func Code(first, last, tag uint32) []Rule {

@@ -9,7 +9,7 @@ import (
 // Forker is a Backend that can fork one Python into many sandboxes.
 type Forker interface {
 	// StartParent returns once python, confined as plan says, is ready to fork.
-	// fault.ErrUnsupported says that the pool must do without.
+	// After an error the pool does without.
 	StartParent(ctx context.Context, plan *Plan, python *wire.Call) (Parent, error)
 }
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
+_BARE = {*sys.modules, *sys.builtin_module_names}
 _DIR = os.path.dirname(__file__)
 _SCRIPT = os.path.join(_DIR, "sable_script.py")
 
@@ -23,7 +24,6 @@ class Standby:
     """What is done ahead of the order."""
 
     def __init__(self, modules: list[str]) -> None:
-        bare = {*sys.modules, *sys.builtin_module_names}
         import sable_exit  # first, so that its handler runs last
 
         self.exit = sable_exit
@@ -35,7 +35,7 @@ class Standby:
         self.cell = sable_cell
         with open(_SCRIPT, "rb") as stream:
             self.script: CodeType = compile(stream.read(), _SCRIPT, "exec", dont_inherit=True)
-        self.early = {name.partition(".")[0] for name in sys.modules} - bare
+        self.early = {name.partition(".")[0] for name in sys.modules} - _BARE
         site = sys.modules.get("site")
         self.user_site: str | None = site.ENABLE_USER_SITE and site.USER_SITE if site else None
         gc.collect()
@@ -62,7 +62,7 @@ class Standby:
     def serve(self) -> None:
         """Wait for the order, and carry it out."""
         os.write(3, b"ready %d\n" % os.getpid())
-        has_input, results, *argv = map(os.fsdecode, _read(int(_read(8))).split(b"\0")[:-1])
+        has_input, results, *argv = map(os.fsdecode, receive())
         if not has_input:
             null = os.open(os.devnull, os.O_RDONLY)
             os.dup2(null, 0)
@@ -91,6 +91,11 @@ _MAIN = {
     for name, value in vars(sys.modules["__main__"]).items()
     if name in ("__name__", "__loader__", "__annotations__")
 }
+
+
+def receive() -> list[bytes]:
+    """Return the fields of the guest's next message."""
+    return _read(int(_read(8))).split(b"\0")[:-1]
 
 
 def _read(size: int) -> bytes:

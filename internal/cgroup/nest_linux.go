@@ -1,0 +1,78 @@
+package cgroup
+
+import (
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/lease"
+)
+
+// Sibling makes the cgroups for a process that one of g's will start. They lie
+// where g's do, in its scope if it has one, so systemd is not asked again. The
+// caller must Leave, even after an error.
+func (g *Group) Sibling(request Request) (*Group, error) {
+	s := &Group{request: request, Why: g.Why}
+	switch {
+	case len(g.ceilings) > 0:
+		return s, s.makeV1(g.ownV1)
+	case g.baseV2 != "":
+		return s, s.makeV2(g.baseV2)
+	}
+	return s, nil
+}
+
+// Base is the v2 cgroup that holds g and its siblings, or "".
+func (g *Group) Base() string { return g.baseV2 }
+
+// Doors opens the v1 files through which a thread joins the ceiling, or else the
+// code's cgroup. The caller closes them, even after an error.
+func (g *Group) Doors(code bool) (doors []*os.File, err error) {
+	name := "/tasks"
+	if code {
+		name = "/code/tasks"
+	}
+	for _, dir := range g.ceilings {
+		door, err := openDoor(dir + name)
+		if err != nil {
+			return doors, err
+		}
+		doors = append(doors, door)
+	}
+	return doors, nil
+}
+
+// CodeDoor opens the v2 file through which a process joins the code's cgroup.
+func (g *Group) CodeDoor() (*os.File, error) { return openDoor(g.Dir + "/cgroup.procs") }
+
+// openDoor avoids os.OpenFile, which would add the file to the poller.
+func openDoor(path string) (*os.File, error) {
+	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(fd), path), nil
+}
+
+// Admit is Doors for v2, where the host moves a process once it has started.
+func (g *Group) Admit(pid int, code bool) error {
+	dir := g.guestDir
+	if code {
+		dir = g.Dir
+	}
+	if dir == "" {
+		return nil
+	}
+	return write(dir, "cgroup.procs", strconv.Itoa(pid))
+}
+
+// HasCode reports whether a process with this /proc/PID/cgroup is in the code's cgroup, in every hierarchy.
+func (g *Group) HasCode(membership string) bool {
+	want := len(g.ceilings)
+	if g.Dir != "" {
+		want = 1
+	}
+	return strings.Count(membership, "/"+lease.Prefix+g.request.ID+"/code\n") == want
+}

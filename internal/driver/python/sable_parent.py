@@ -1,0 +1,118 @@
+"""A standby that is forked into many sandboxes: sable_parent.py [MODULE...]
+
+Each message on descriptor 3 is one byte, with descriptors: a sandbox's pid, user, mount, network, ipc and uts
+namespaces, the fork's descriptors 0 to 3, and the ways into its cgroup. The rest comes to the fork alone.
+"""
+
+from __future__ import annotations
+
+import sable_standby  # first: it notes which modules a bare start has
+
+# isort: split
+import _signal  # type: ignore[import-not-found]
+import _socket
+import ctypes
+import os
+import sys
+
+_CLONE_NEWCGROUP, _CLONE_NEWPID = 0x0200_0000, 0x2000_0000
+_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_CAPBSET_DROP = 4, 22, 24
+_SECCOMP_MODE_FILTER = 2
+_CAPABILITY_VERSION_3 = 0x2008_0522
+
+_libc = ctypes.PyDLL(None, use_errno=True)
+_setns, _unshare, _prctl = _libc.setns, _libc.unshare, _libc.prctl
+_capset, _setrlimit = _libc.capset, _libc.setrlimit
+_prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+_Pair = ctypes.c_ulong * 2  # struct rlimit, and struct sock_fprog on a little-endian machine
+_CAPABILITY_HEADER = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+_NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
+_ENVIRONMENT = {name + b"=" + value for name, value in os.environb.items()}
+
+
+def _must(step: str, result: int) -> None:
+    if result:
+        raise OSError(ctypes.get_errno(), f"{step}: {os.strerror(ctypes.get_errno())}")
+
+
+def _fork_for_each_request() -> list[int]:
+    """Return only in a fork, with its request."""
+    requests = _socket.socket(fileno=3)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_IGN)
+    requests.send(b"ready")
+    while True:
+        message, rights, _, _ = requests.recvmsg(1, 256)
+        if not message:
+            os._exit(0)
+        fds = memoryview(rights[0][2] if rights else b"").cast("i").tolist()
+        try:
+            if len(fds) >= 10 and _setns(fds[0], _CLONE_NEWPID) == 0 and os.fork() == 0:
+                requests.detach()
+                return fds
+        except OSError:  # the sandbox has ended, or will when it finds these closed
+            pass
+        for fd in fds:
+            os.close(fd)
+
+
+def _enter(fds: list[int]) -> None:
+    """Take on all that confines a command of the sandbox, and let go of all that was the parent's."""
+    for door in fds[10:]:
+        os.write(door, b"0")
+    for number, fd in enumerate(fds[6:10]):
+        os.dup2(fd, number)
+    for namespace in fds[1:6]:
+        _must("entering a namespace", _setns(namespace, 0))
+    for fd in fds:
+        os.close(fd)
+    uid, folder, limits, cores, rules, *environment = sable_standby.receive()
+    _must("making a cgroup namespace", _unshare(_CLONE_NEWCGROUP))
+    capability = 0
+    while _prctl(_PR_CAPBSET_DROP, capability, 0, 0, 0) == 0:
+        capability += 1
+    os.setresgid(*[int(uid)] * 3)
+    os.setresuid(*[int(uid)] * 3)
+    _must("dropping capabilities", _capset(_CAPABILITY_HEADER, _NO_CAPABILITIES))
+    _must("becoming dumpable", _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0))
+    os.chdir(folder)
+    _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+    # Its orphan is the child of the sandbox's PID 1, as any command is, so the parent learns nothing of its end.
+    if os.fork():
+        os._exit(0)
+    os.setsid()
+    for limit in limits.split():
+        resource, value = map(int, limit.split(b":"))
+        _must("setting a limit", _setrlimit(resource, _Pair(value, value)))
+    if cores:
+        os.sched_setaffinity(0, map(int, cores.split()))
+    program = bytes.fromhex(rules.decode())
+    address = ctypes.cast(program, ctypes.c_void_p).value
+    fprog = _Pair(len(program) // 8, address or 0)
+    _must("installing the filter", _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(fprog), 0, 0))
+    for variable in environment:
+        if variable not in _ENVIRONMENT:
+            name, _, text = variable.partition(b"=")
+            os.environb[name] = text
+
+
+def _reseed() -> None:
+    """Python reseeds its own random module in a fork. These it does not."""
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].seed()
+
+
+def _become_standby() -> sable_standby.Standby:
+    standby = sable_standby.Standby(sys.argv[1:])
+    fds = _fork_for_each_request()
+    try:
+        _enter(fds)
+        _reseed()
+    except BaseException as error:
+        os.write(2, f"{type(error).__name__}: {error}\n".encode())
+        os._exit(1)
+    return standby
+
+
+_become_standby().serve()

@@ -1,0 +1,117 @@
+package jailer
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+// legacy is what a fork is judged against.
+type legacy struct {
+	files   []string // what the parent's descriptors lead to
+	filters int
+}
+
+// examineParent refuses one whose imports have left something that its forks would share.
+func examineParent(pid int) (l legacy, err error) {
+	dir := "/proc/" + strconv.Itoa(pid)
+	if l.filters, err = strconv.Atoi(fields(dir + "/status")["Seccomp_filters"]); err != nil {
+		return l, fault.Unsupportedf("this kernel does not count a process's seccomp filters")
+	}
+	if l.files, err = descriptors(dir); err != nil {
+		return l, fault.Unsupportedf("a preloaded module keeps a file open: %w", err)
+	}
+	mappings, err := os.ReadFile(dir + "/maps")
+	for line := range strings.Lines(string(mappings)) {
+		if parts := strings.Fields(line); len(parts) > 1 && parts[1][1] != '-' && parts[1][3] == 's' {
+			return l, fault.Unsupportedf("a preloaded module has made shared memory")
+		}
+	}
+	return l, err
+}
+
+// descriptors returns what 0 to 3 lead to, and fails if there are others.
+func descriptors(dir string) (files []string, err error) {
+	entries, err := os.ReadDir(dir + "/fd")
+	for _, entry := range entries {
+		target, err := os.Readlink(dir + "/fd/" + entry.Name())
+		if err != nil {
+			return nil, err
+		}
+		if number, _ := strconv.Atoi(entry.Name()); number > 3 {
+			return nil, fmt.Errorf("it has %q open", target)
+		}
+		files = append(files, target)
+	}
+	return files, err
+}
+
+// fields reads a file of "name: value" lines, with single spaces in each value.
+func fields(file string) map[string]string {
+	text, _ := os.ReadFile(file)
+	all := map[string]string{}
+	for line := range strings.Lines(string(text)) {
+		name, value, _ := strings.Cut(line, ":")
+		all[name] = strings.Join(strings.Fields(value), " ")
+	}
+	return all
+}
+
+// forked is a sandbox of a parent's.
+type forked struct {
+	*Instance
+	legacy legacy
+}
+
+// CheckFork reads the sandbox's own procfs, which no code has been able to touch
+// yet. The kernel answers there in terms of the reader's ids and cgroups.
+func (f forked) CheckFork(pid int) error {
+	guest := "/proc/" + strconv.Itoa(f.child.pid)
+	if err := f.check(guest, guest+"/root/proc/"+strconv.Itoa(pid)); err != nil {
+		return fault.Unavailablef("the forked Python is not confined as it must be, so the sandbox is not used: %w; set fork: false", err)
+	}
+	return nil
+}
+
+func (f forked) check(guest, fork string) error {
+	for _, name := range []string{"user", "mnt", "pid", "net", "ipc", "uts", "cgroup"} {
+		theirs, err := os.Readlink(fork + "/ns/" + name)
+		if err != nil {
+			return err
+		}
+		// Each command has a cgroup namespace of its own.
+		if ours, err := os.Readlink(guest + "/ns/" + name); err != nil || (ours == theirs) == (name == "cgroup") {
+			return fmt.Errorf("it is in the wrong %s namespace", name)
+		}
+	}
+	const none = "0000000000000000"
+	four := func(id int) string { return strings.TrimSpace(strings.Repeat(strconv.Itoa(id)+" ", 4)) }
+	want := map[string]string{
+		"Uid": four(f.User.UID), "Gid": four(f.User.GID), "PPid": "1", "NoNewPrivs": "1", "Seccomp_filters": strconv.Itoa(f.legacy.filters + 1),
+		"CapInh": none, "CapPrm": none, "CapEff": none, "CapBnd": none, "CapAmb": none,
+	}
+	if f.User.Own {
+		want["Groups"] = ""
+	}
+	status := fields(fork + "/status")
+	for name, value := range want {
+		if got, ok := status[name]; !ok || got != value {
+			return fmt.Errorf("its %s is %q, not %q", name, got, value)
+		}
+	}
+	if membership, err := os.ReadFile(fork + "/cgroup"); err != nil || !f.Group.HasCode(string(membership)) {
+		return errors.New("it is not in the code's cgroup")
+	}
+	files, err := descriptors(fork)
+	for _, file := range files {
+		if slices.Contains(f.legacy.files, file) {
+			return fmt.Errorf("it has the parent's %s", file)
+		}
+	}
+	return err
+}
