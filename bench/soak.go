@@ -25,6 +25,9 @@ const (
 	soakTenants = 4
 	// soakRounds is how often the clients rest, so that what the server holds can be counted.
 	soakRounds = 10
+	// warmCalls is the shortest run that can judge memory. In a shorter one, the
+	// audit log's page cache is still filling during the early rounds.
+	warmCalls = 25_000
 )
 
 // soak sends a server mixed calls from many clients, checks every answer, and
@@ -80,7 +83,7 @@ func soak(b *bench) (err error) {
 	total, wrong := run.calls.Load(), run.wrong.Load()
 	b.report(fmt.Sprintf("soak from %d clients, with %d hogs", clients, run.hogs.Load()), fmt.Sprint(wrong, " wrong"), fmt.Sprint(total, " calls"),
 		float64(wrong)/float64(total), "none wrong", wrong == 0)
-	watch.report(b)
+	watch.report(b, calls >= warmCalls)
 	return nil
 }
 

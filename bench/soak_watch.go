@@ -69,7 +69,7 @@ func (w *watch) sample() (h holding, err error) {
 }
 
 // report compares the last three rounds with the three after the first, which warms the server up.
-func (w *watch) report(b *bench) {
+func (w *watch) report(b *bench, warm bool) {
 	ends := func(of func(holding) int) (early, late int) {
 		median := func(three []holding) int {
 			return slices.Sorted(slices.Values([]int{of(three[0]), of(three[1]), of(three[2])}))[1]
@@ -80,7 +80,11 @@ func (w *watch) report(b *bench) {
 		b.report("soak: the server's "+what, fmt.Sprint(late, unit, " late"), fmt.Sprint(early, unit, " early"), float64(max(late, 1))/float64(max(early, 1)), target, met)
 	}
 	early, late := ends(func(h holding) int { return h.memoryKiB })
-	row("memory", " KiB", early, late, "at most 1.25", float64(late) <= 1.25*float64(early))
+	if warm {
+		row("memory", " KiB", early, late, "at most 1.25", float64(late) <= 1.25*float64(early))
+	} else {
+		row("memory, in a run too short to judge it", " KiB", early, late, "", false)
+	}
 	early, late = ends(func(h holding) int { return h.descriptors })
 	row("descriptors", "", early, late, "no more", late <= early)
 	early, late = ends(func(h holding) int { return h.mounts })
