@@ -21,7 +21,7 @@ import (
 )
 
 func TestTheServersClients(t *testing.T) {
-	server, err := clienttest.Serve(testneed.CLI(), t.TempDir(), "templates: {default: {strict: false}}")
+	server, err := clienttest.Serve(testneed.CLI(), t.TempDir(), "templates: {default: {strict: false}}\ntenants: {slow: {rate: 4}}")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,6 +49,24 @@ func TestTheServersClients(t *testing.T) {
 	if left := succeeds(t, "", "ls", "-q"); left != "" {
 		t.Errorf("rm left %q", left)
 	}
+	t.Run("a copy waits out the rate", func(t *testing.T) {
+		key, err := server.Key("slow")
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Setenv("SABLE_API_KEY", key)
+		dir, id := t.TempDir(), strings.TrimSpace(succeeds(t, "", "create"))
+		const names = "abcdefghijklmn"
+		for name := range strings.SplitSeq(names, "") {
+			if err := os.WriteFile(filepath.Join(dir, name), []byte(name), 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		succeeds(t, "", "cp", dir+"/.", id+":")
+		if got := succeeds(t, "", "exec", "--sandbox", id, "--", "sh", "-c", "cat *"); got != names {
+			t.Errorf("got %q", got)
+		}
+	})
 }
 
 func succeeds(t *testing.T, stdin string, args ...string) string {

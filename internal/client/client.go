@@ -22,7 +22,8 @@ import (
 // Client is safe for concurrent use. The end of a call's context hangs up,
 // which cancels the call on the server.
 type Client struct {
-	// Retries is how often a JSON request is sent again after a 429, which means that nothing ran.
+	// Retries is how often a request whose body can be read again is sent again
+	// after a 429, which means that nothing ran.
 	Retries int
 
 	address, base, key string
@@ -100,7 +101,7 @@ func (c *Client) send(ctx context.Context, method, path, accept string, body io.
 }
 
 // sendJSON is send for a JSON body, or none if it is nil.
-func (c *Client) sendJSON(ctx context.Context, method, path, accept string, body any) (*http.Response, error) {
+func (c *Client) sendJSON(ctx context.Context, method, path, accept string, body any) (answer *http.Response, err error) {
 	var encoded bytes.Buffer
 	if body != nil {
 		encoder := json.NewEncoder(&encoded)
@@ -109,16 +110,25 @@ func (c *Client) sendJSON(ctx context.Context, method, path, accept string, body
 			return nil, err
 		}
 	}
+	err = c.retry(ctx, func() (err error) {
+		answer, err = c.send(ctx, method, path, accept, bytes.NewReader(encoded.Bytes()))
+		return err
+	})
+	return answer, err
+}
+
+// retry calls try again after each 429, up to Retries times.
+func (c *Client) retry(ctx context.Context, try func() error) error {
 	for attempt := 0; ; attempt++ {
-		answer, err := c.send(ctx, method, path, accept, bytes.NewReader(encoded.Bytes()))
+		err := try()
 		problem, ok := errors.AsType[*api.Problem](err)
 		if !ok || problem.Status != http.StatusTooManyRequests || attempt >= c.Retries {
-			return answer, err
+			return err
 		}
 		select {
 		case <-time.After(time.Duration(problem.RetryAfter) * time.Second):
 		case <-ctx.Done():
-			return nil, ctx.Err()
+			return ctx.Err()
 		}
 	}
 }

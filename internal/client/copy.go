@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -41,7 +43,12 @@ func (s *Sandbox) copyIn(ctx context.Context, source, target string, info fs.Fil
 			return err
 		}
 		defer f.Close()
-		return s.Upload(ctx, target, f, info.Mode().Perm())
+		if !info.Mode().IsRegular() {
+			return s.Upload(ctx, target, f, info.Mode().Perm())
+		}
+		return s.client.retry(ctx, func() error {
+			return s.Upload(ctx, target, io.NewSectionReader(f, 0, math.MaxInt64), info.Mode().Perm())
+		})
 	}
 	entries, err := os.ReadDir(source)
 	if err != nil {
@@ -68,7 +75,7 @@ func (s *Sandbox) copyIn(ctx context.Context, source, target string, info fs.Fil
 	}
 	// Only an upload makes folders.
 	marker := path.Join(target, temporaryName())
-	if err := s.Upload(ctx, marker, strings.NewReader(""), 0); err != nil {
+	if err := s.client.retry(ctx, func() error { return s.Upload(ctx, marker, strings.NewReader(""), 0) }); err != nil {
 		return err
 	}
 	return s.client.tell(ctx, "DELETE", s.at("files", marker), nil)
