@@ -59,7 +59,7 @@ requests in progress finish, and then destroys every sandbox.`,
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	registerConfig(flags, &f.config)
-	f.listenFlags.register(flags)
+	f.register(flags)
 	flags.BoolVar(&f.strict, "strict", true, "refuse a sandbox in which nothing beyond the code's reach bounds a resource, unless its template says otherwise")
 	flags.Var(timeValue(&f.drain), "drain-timeout", "how long requests may run on after SIGTERM (default 30s)")
 	flags.StringVar(&f.logFormat, "log-format", "text", "the `format` of the log on stderr: text or json")

@@ -82,19 +82,18 @@ func (d *daemon) send(path, body, accept string) *http.Response {
 	return response
 }
 
-// post returns the answer, which must hold want.
-func (d *daemon) post(path, body, want string) string {
+// post checks that the answer holds want.
+func (d *daemon) post(path, body, want string) {
 	d.t.Helper()
-	return d.expect(d.send(path, body, "*/*"), want)
+	d.expect(d.send(path, body, "*/*"), want)
 }
 
-func (d *daemon) expect(response *http.Response, want string) string {
+func (d *daemon) expect(response *http.Response, want string) {
 	d.t.Helper()
 	text, err := io.ReadAll(response.Body)
 	if !strings.Contains(string(text), want) {
 		d.t.Errorf("got %s (%v), want %s", text, err, want)
 	}
-	return string(text)
 }
 
 // begin returns once the script is running.

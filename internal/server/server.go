@@ -156,7 +156,7 @@ func (s *Server) noRoute(x *exchange) error {
 func (s *Server) finish(x *exchange, route string, begun time.Time) {
 	panicked := recover()
 	abort := panicked != nil && x.w.status != 0
-	if panicked != nil && panicked != http.ErrAbortHandler {
+	if panicked != nil && panicked != http.ErrAbortHandler { //nolint:errorlint // net/http compares it so
 		s.Logger.Error("panic", "route", route, "value", panicked, "stack", string(debug.Stack()))
 		s.refuse(x, errors.New("the server failed; its log has more"))
 	}

@@ -103,9 +103,9 @@ func (s *Service) Enter(c Caller, buffered int64) (leave func(), err error) {
 }
 
 // pace shares the server's own work among tenants, which no cgroup does: one that
-// starts thirty things at once would get thirty shares.
-// While another tenant is active, each therefore starts only as many
-// things at once as there are processors. done may be called again.
+// starts thirty things at once would get thirty shares. While another tenant is
+// active, each therefore starts only as many things at once as there are
+// processors. done may be called again.
 func (s *Service) pace(ctx context.Context, t *tenant) (done func(), err error) {
 	if !s.contended(t) {
 		return func() {}, nil
