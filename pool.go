@@ -9,11 +9,10 @@ import (
 	"reflect"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"time"
-	"unicode"
 
+	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/wall"
 )
@@ -64,12 +63,6 @@ const (
 	refillDelay = 10 * time.Millisecond
 )
 
-func isModuleName(name string) bool {
-	return !slices.ContainsFunc(strings.Split(name, "."), func(part string) bool {
-		return part == "" || strings.ContainsFunc(part, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	})
-}
-
 // NewPool returns once it has made a sandbox from spec, so that a fault in spec
 // or options shows here. ctx bounds only that. The caller must Close the pool.
 func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOptions) (*Pool, error) {
@@ -77,8 +70,8 @@ func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOption
 		return nil, fault.Invalidf("a pool of %d is out of range; give from 0 to %d", options.Size, maxPoolSize)
 	}
 	for _, name := range options.Preload {
-		if !isModuleName(name) {
-			return nil, fault.Invalidf("cannot preload %q; give a module's name as import takes it, such as numpy or matplotlib.pyplot", name)
+		if err := driver.CheckModule(name); err != nil {
+			return nil, err
 		}
 	}
 	options.Preload, spec.Recorder = slices.Clone(options.Preload), nil

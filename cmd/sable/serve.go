@@ -106,11 +106,16 @@ func (f *serveFlags) serve(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, closeLog()) }()
-	svc, err := service.New(ctx, service.Options{Config: cfg, Backend: templateBackend, Strict: f.strict, Recorder: recorded.Recorder, Logger: log})
+	options := service.Options{Config: cfg, Backend: templateBackend, Strict: f.strict, Recorder: recorded.Recorder, Logger: log}
+	known, _ := store.List()
+	for _, key := range known {
+		options.Tenants = append(options.Tenants, key.Tenant)
+	}
+	svc, err := service.New(ctx, options)
 	if err != nil {
 		return err
 	}
-	if known, _ := store.List(); len(known) == 0 {
+	if len(known) == 0 {
 		log.Warn("there are no keys yet, so every request is refused; make one with `sable key create --tenant NAME`")
 	}
 	return at.serve(ctx, f.drain, server.Options{Service: svc, Logger: log, Authenticate: func(text string) (service.Caller, error) {

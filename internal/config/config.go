@@ -31,8 +31,25 @@ type Template struct {
 	Spec    sable.Spec // without Limits or Strict
 	Limits  Limits
 	Strict  *bool // nil for the command's default
+	Pool    *int  // nil for the template's default
+	Preload []string
+	Fork    *bool // nil for true
 
 	where place
+}
+
+// defaultPool is the size of the default template's pool. Others have none unless they ask.
+const defaultPool = 4
+
+// PoolOptions returns what a server does ahead for each tenant of the template.
+func (t *Template) PoolOptions() sable.PoolOptions {
+	options := sable.PoolOptions{Preload: t.Preload, NoFork: t.Fork != nil && !*t.Fork}
+	if t.Pool != nil {
+		options.Size = *t.Pool
+	} else if t.Name == Default {
+		options.Size = defaultPool
+	}
+	return options
 }
 
 // Tenant is what one tenant may use.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -17,6 +18,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/amount"
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/egress"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/mounts"
@@ -118,9 +120,6 @@ func (c *Config) readTemplate(name string, n node) error {
 	c.Templates[name] = t
 	spec, network := &t.Spec, &t.Spec.Network
 	spec.Protect = []string{c.Path}
-	notYet := func(n node) error {
-		return n.errorf("this version of Sable has no pools or preloading; remove the key")
-	}
 	err := mapping(map[string]reader{
 		"backend":   text(&t.Backend),
 		"runtime":   text(&t.Runtime),
@@ -144,8 +143,9 @@ func (c *Config) readTemplate(name string, n node) error {
 
 		"strict":          boolean(&t.Strict, func(b bool) *bool { return &b }),
 		"accept_weakened": texts(&spec.AcceptWeakened, nil),
-		"pool":            notYet,
-		"preload":         notYet,
+		"pool":            parsed(&t.Pool, parsePool),
+		"preload":         texts(&t.Preload, driver.CheckModule),
+		"fork":            boolean(&t.Fork, func(b bool) *bool { return &b }),
 	})(n)
 	if err != nil {
 		return err
@@ -169,6 +169,14 @@ func checkNetwork(network egress.Config) error {
 		gateway.Close()
 	}
 	return err
+}
+
+func parsePool(text string) (*int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 0 {
+		return nil, fmt.Errorf("%q is not the size of a pool; give a whole number, or 0 for none", text)
+	}
+	return &n, nil
 }
 
 func parseLevel(text string) (sable.Level, error) {

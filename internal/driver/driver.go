@@ -19,6 +19,10 @@ import (
 	"encoding/json"
 	"io/fs"
 	"path"
+	"strings"
+	"unicode"
+
+	"github.com/sable/sable/internal/fault"
 )
 
 //go:embed python/*.py javascript/*js
@@ -77,6 +81,16 @@ func Interpreter(language, dir string) []string {
 // Standby returns the arguments that follow Python's name to start it ahead of its work, with modules imported.
 func Standby(dir string, modules []string) []string {
 	return append([]string{path.Join(dir, "sable_standby.py")}, modules...)
+}
+
+// CheckModule checks the name of one of those modules.
+func CheckModule(name string) error {
+	for part := range strings.SplitSeq(name, ".") {
+		if part == "" || strings.ContainsFunc(part, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }) {
+			return fault.Invalidf("cannot preload %q; give a module's name as import takes it, such as sklearn or matplotlib.pyplot", name)
+		}
+	}
+	return nil
 }
 
 // Parent is [Standby] for a Python that is forked into many sandboxes.

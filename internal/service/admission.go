@@ -36,9 +36,11 @@ type account struct {
 
 func (a *account) full() bool { return a.maxCount != 0 && a.count >= a.maxCount }
 
-func (a *account) fits(memory int64) bool {
-	return !a.full() && (a.maxMemory == 0 || a.memory+memory <= a.maxMemory)
+func (a *account) hasMemory(memory int64) bool {
+	return a.maxMemory == 0 || a.memory+memory <= a.maxMemory
 }
+
+func (a *account) fits(memory int64) bool { return !a.full() && a.hasMemory(memory) }
 
 // admission decides who gets the next sandbox. A tenant's requests keep their
 // order; between tenants, the one that holds the fewest goes first. The queue is
@@ -50,12 +52,58 @@ type admission struct {
 	mu      sync.Mutex
 	machine account
 	queue   []*waiter
+	loans   []*loan
 }
 
 type waiter struct {
 	tenant   *tenant
 	memory   int64
 	admitted chan struct{}
+}
+
+// loan is memory that is held only while no request needs it.
+type loan struct {
+	tenant *tenant
+	memory int64
+	recall func()
+}
+
+// lend reserves memory, if that leaves room for a sandbox as large, until leave or recall is called.
+func (a *admission) lend(t *tenant, memory int64, recall func()) (leave func(), fits bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.machine.hasMemory(2*memory) || !t.account.hasMemory(2*memory) {
+		return nil, false
+	}
+	l := &loan{t, memory, recall}
+	a.loans = append(a.loans, l)
+	a.chargeMemory(t, memory)
+	return func() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.recall(func(other *loan) bool { return other == l })
+		a.dispatch()
+	}, true
+}
+
+// recall ends the newest loan that matches, and reports whether there was one.
+func (a *admission) recall(matches func(*loan) bool) bool {
+	for i, l := range slices.Backward(a.loans) {
+		if matches(l) {
+			a.loans = slices.Delete(a.loans, i, i+1)
+			a.chargeMemory(l.tenant, -l.memory)
+			l.recall()
+			return true
+		}
+	}
+	return false
+}
+
+// makeRoom reports whether memory fits in an account, once the loans that match have been recalled as needed.
+func (a *admission) makeRoom(in *account, memory int64, matches func(*loan) bool) bool {
+	for !in.full() && !in.hasMemory(memory) && a.recall(matches) {
+	}
+	return in.fits(memory)
 }
 
 // admit reserves a sandbox with that much memory until leave.
@@ -98,12 +146,16 @@ func (a *admission) admit(ctx context.Context, t *tenant, memory int64) (leave f
 }
 
 func (a *admission) charge(w *waiter, n int) {
-	for _, account := range []*account{&a.machine, &w.tenant.account} {
-		account.count += n
-		account.memory += int64(n) * w.memory
-	}
+	a.machine.count += n
+	w.tenant.account.count += n
 	a.stats.sandboxes.Add(float64(n), w.tenant.name)
-	a.stats.memory.Add(float64(n)*float64(w.memory), w.tenant.name)
+	a.chargeMemory(w.tenant, int64(n)*w.memory)
+}
+
+func (a *admission) chargeMemory(t *tenant, memory int64) {
+	a.machine.memory += memory
+	t.account.memory += memory
+	a.stats.memory.Add(float64(memory), t.name)
 }
 
 // dispatch admits all that can be. If the machine has no room for the one whose
@@ -114,12 +166,12 @@ func (a *admission) dispatch() {
 		for i, w := range a.queue {
 			if t := w.tenant; !seen[t] {
 				seen[t] = true
-				if t.account.fits(w.memory) && (best < 0 || t.account.count < a.queue[best].tenant.account.count) {
+				if a.makeRoom(&t.account, w.memory, func(l *loan) bool { return l.tenant == t }) && (best < 0 || t.account.count < a.queue[best].tenant.account.count) {
 					best = i
 				}
 			}
 		}
-		if best < 0 || !a.machine.fits(a.queue[best].memory) {
+		if best < 0 || !a.makeRoom(&a.machine, a.queue[best].memory, func(*loan) bool { return true }) {
 			return
 		}
 		a.charge(a.queue[best], 1)

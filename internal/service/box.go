@@ -21,6 +21,7 @@ type Box struct {
 	service  *Service
 	tenant   *tenant
 	template string
+	pooled   bool
 	limits   config.Limits
 	labels   map[string]string
 	sandbox  *sable.Sandbox
@@ -185,9 +186,14 @@ func (b *Box) settle(result *sable.Result, err error) (*sable.Result, error) {
 
 // Destroy returns when nothing of the sandbox is left, and its quota is free.
 func (b *Box) Destroy() error {
-	b.end(&ending{reasonDestroyed, fault.Lostf("the sandbox was destroyed; make a new one")})
+	b.doom()
 	<-b.gone
 	return b.cleanUp
+}
+
+// doom is Destroy without the wait. The sandbox counts against its tenant until it is gone.
+func (b *Box) doom() {
+	b.end(&ending{reasonDestroyed, fault.Lostf("the sandbox was destroyed; make a new one")})
 }
 
 // Describe does not count as a use.

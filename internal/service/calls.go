@@ -21,7 +21,7 @@ const maxInterpreters = 16
 // Output takes a call's output as it comes. Either may be nil.
 type Output struct{ Stdout, Stderr io.Writer }
 
-// Run runs a script in a fresh sandbox, which is gone by the time it returns.
+// Run runs a script in a fresh sandbox, which is gone by the time it returns, or soon after if it is of a pool.
 func (s *Service) Run(ctx context.Context, c Caller, request *api.Run, out Output) (*sable.Result, error) {
 	code, err := codeOf(&request.Source, out)
 	if err != nil {
@@ -33,7 +33,9 @@ func (s *Service) Run(ctx context.Context, c Caller, request *api.Run, out Outpu
 	}
 	defer paced()
 	result, err := b.settle(b.sandbox.RunScript(ctx, code))
-	_ = b.Destroy() // a failure is logged, and is no reason to withhold what the code did
+	if b.doom(); !b.pooled {
+		<-b.gone // a failure is logged, and is no reason to withhold what the code did
+	}
 	return result, err
 }
 

@@ -38,6 +38,8 @@ type Options struct {
 	// Recorder is nil if nothing is recorded.
 	Recorder sable.Recorder
 	Logger   *slog.Logger
+	// Tenants are known to have keys. Their pools start at once, as do those of the tenants in Config.
+	Tenants []string
 }
 
 // Service is safe for concurrent use.
@@ -120,6 +122,7 @@ func New(ctx context.Context, options Options) (*Service, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.warnOfSecrets()
+	s.startPools(ctx, slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Clone(options.Tenants), maps.Keys(s.config.Tenants))))))
 	return s, nil
 }
 
@@ -268,6 +271,7 @@ func (s *Service) open(ctx context.Context, b *Box, plan *Blueprint) (paced func
 	if paced, err = s.pace(ctx, b.tenant); err != nil {
 		return nil, err
 	}
+	b.pooled = s.usePool(b.tenant, plan)
 	spec, begun := plan.Spec, time.Now()
 	spec.Limits, spec.Tenant, spec.Recorder = plan.Limits.Limits, b.tenant.name, counting{spec.Recorder, s.stats.calls}
 	open := plan.Open

@@ -96,7 +96,7 @@ type badTemplate struct{ error }
 func (s *Service) try(t *template) error {
 	spec := t.Spec
 	spec.Limits = t.Limits.Limits
-	box, err := sable.Open(s.closed, t.Backend, spec)
+	box, err := s.openOnce(t, spec)
 	switch {
 	case err == nil:
 		isolation := box.Isolation()
@@ -114,6 +114,19 @@ func (s *Service) try(t *template) error {
 		s.log.Error("template cannot start", "template", t.Template, "error", err)
 	}
 	return t.source.Errorf("%w", err)
+}
+
+// openOnce makes a sandbox that has imported what the template preloads.
+func (s *Service) openOnce(t *template, spec sable.Spec) (*sable.Sandbox, error) {
+	if len(t.source.Preload) == 0 {
+		return sable.Open(s.closed, t.Backend, spec)
+	}
+	pool, err := sable.NewPool(s.closed, t.Backend, spec, sable.PoolOptions{Size: 1, Preload: t.source.Preload, NoFork: true})
+	if err != nil {
+		return nil, err
+	}
+	defer pool.Close() // it is empty by then
+	return sable.Open(s.closed, pool.Backend(), spec)
 }
 
 func (s *Service) warnOfSecrets() {
@@ -153,6 +166,11 @@ func (s *Service) blueprint(t *tenant, setup *api.Setup) (*Blueprint, error) {
 	if err != nil {
 		return nil, err
 	}
+	return s.granted(t, template).Narrow(setup)
+}
+
+// granted is the template as the tenant has it.
+func (s *Service) granted(t *tenant, template *template) Blueprint {
 	b := template.Blueprint
 	if s.journal != nil {
 		b.Spec.Recorder = s.journal
@@ -160,7 +178,7 @@ func (s *Service) blueprint(t *tenant, setup *api.Setup) (*Blueprint, error) {
 	b.Spec.Network.Secrets = slices.DeleteFunc(slices.Clone(b.Spec.Network.Secrets), func(secret string) bool {
 		return !slices.Contains(t.entry.Secrets, config.SecretName(secret))
 	})
-	return b.Narrow(setup)
+	return b
 }
 
 // Narrow applies a request, which can only ask for less.

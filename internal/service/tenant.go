@@ -49,6 +49,7 @@ type tenant struct {
 	buffered int64
 	lastSeen time.Time
 	graves   []string
+	pools    map[*template]*pool
 }
 
 func (s *Service) tenant(name string) *tenant {
@@ -58,7 +59,7 @@ func (s *Service) tenant(name string) *tenant {
 	if t != nil {
 		return t
 	}
-	t = &tenant{name: name, entry: s.config.Tenant(name), turns: make(chan struct{}, runtime.GOMAXPROCS(0))}
+	t = &tenant{name: name, entry: s.config.Tenant(name), turns: make(chan struct{}, runtime.GOMAXPROCS(0)), pools: map[*template]*pool{}}
 	if s.tenants[name] = t; s.operator != nil {
 		return t
 	}
