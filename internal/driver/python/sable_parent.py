@@ -88,7 +88,9 @@ def _enter(fds: list[int]) -> None:
     program = bytes.fromhex(rules.decode())
     address = ctypes.cast(program, ctypes.c_void_p).value
     fprog = _Pair(len(program) // 8, address or 0)
-    _must("installing the filter", _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(fprog), 0, 0))
+    _must(
+        "installing the filter", _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(fprog), 0, 0)
+    )
     for variable in environment:
         if variable not in _ENVIRONMENT:
             name, _, text = variable.partition(b"=")
