@@ -35,7 +35,7 @@ func TestConformanceOnAnImage(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: image, Only: []string{"containment", "mounts", "scripts", "libraries/notebook", "clients/curl", "clients/curl_without_the_proxy"}})
+	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: image, Only: []string{"containment", "mounts", "scripts", "libraries/notebook", "clients/curl", "clients/curl without the proxy"}})
 }
 
 func run(t *testing.T, backend sable.Backend, spec sable.Spec, code sable.Code) *sable.Result {
