@@ -26,12 +26,11 @@ var outputCases = group{
 		c.equal("truncated", r.Truncated, []string{"stdout"})
 	},
 	"huge_is_counted_and_not_kept": func(c *check) {
-		const total = 700_000_000
-		b, line := c.fresh(), "yes | head -c "+strconv.Itoa(total)
-		if b.onGVisor() { // the same bytes, in far fewer of its slow system calls
-			line = "yes | head -c 1000000 > y; cat $(yes y | head -n " + strconv.Itoa(total/1_000_000) + ")"
+		total, b := 700_000_000, c.limited(sable.Limits{Memory: 64 << 20})
+		if b.onGVisor() { // whose pipes are slow; this is still more than the guest could keep
+			total = 100_000_000
 		}
-		r := b.bash(line).ok()
+		r := b.bash("yes | head -c " + strconv.Itoa(total)).ok()
 		c.equal("stdout_bytes", r.StdoutBytes, int64(total))
 		if len(r.Stdout) > 1<<20+100 {
 			c.Errorf("%d bytes were kept", len(r.Stdout))
