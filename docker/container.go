@@ -61,7 +61,7 @@ func (l *layout) confine() {
 	}
 	l.survey, l.handOver = wire.Survey{Version: wire.Version}, map[string][]archived{}
 	l.container = engine.Container{
-		Image: l.image.ID, Entrypoint: []string{kitDir + kitLink + "/sable-guest"}, Cmd: []string{"container"},
+		Image: l.image.ID, Entrypoint: []string{kitDir + kitLink + kitGuest}, Cmd: []string{"container"},
 		Env: guestEnv(l.image.Config.Env), User: fmt.Sprintf("%d:%d", l.user.uid, l.user.gid),
 		Hostname: wall.Hostname, WorkingDir: "/", Labels: map[string]string{labelSandbox: l.plan.ID},
 		// The guest's input ends with this one attachment, and the container with the guest.

@@ -27,6 +27,8 @@ type standIn struct {
 	mu      sync.Mutex
 	created *engine.Container
 	live    int
+	// early is set if a sandbox was created before the kit was looked for.
+	early, looked bool
 }
 
 func newStandIn() *standIn {
@@ -52,9 +54,11 @@ func (s *standIn) open(t *testing.T, named string, floor sable.Level) error {
 		case path == "/containers/create":
 			var container engine.Container
 			if _ = json.NewDecoder(r.Body).Decode(&container); container.OpenStdin {
-				s.created = &container
+				s.created, s.early = &container, s.early || !s.looked
 			}
 			s.live = 1
+		case r.Method == http.MethodHead:
+			s.looked = true
 		case r.Method == http.MethodDelete:
 			s.live = 0
 		case strings.HasSuffix(path, "/attach"):
@@ -86,6 +90,22 @@ func TestWhatIsSentForKata(t *testing.T) {
 		got := fmt.Sprintln(h.Runtime, h.NetworkMode, h.ReadonlyRootfs, h.CapDrop, h.SecurityOpt, h.Memory>>20, h.CPUQuota, s.created.User)
 		if want := c.want + " none true [ALL] [no-new-privileges] 768 100000 60900:60900\n"; got != want {
 			t.Errorf("sent %swant %s", got, want)
+		}
+	}
+}
+
+func TestWhatIsSentForPodman(t *testing.T) {
+	s := newStandIn()
+	s.podman = true
+	if err := s.open(t, "", ""); !strings.Contains(fmt.Sprint(err), "as far as it goes") {
+		t.Fatal(err)
+	}
+	if s.early {
+		t.Error("the kit came second, so Podman would have made folders in place of its files")
+	}
+	for _, dir := range []string{"/run", "/var/tmp"} {
+		if options := s.created.HostConfig.Tmpfs[dir]; !strings.HasPrefix(options, "ro,") {
+			t.Errorf("%s has the options %q, so Podman would make it writable", dir, options)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -35,6 +36,14 @@ func TestTheContainerIsConfined(t *testing.T) {
 	}
 	if strings.Contains(cli(t, nil, "inspect", namePrefix+box.ID()), "TOKEN") {
 		t.Error("the caller's variable reached the daemon")
+	}
+}
+
+func TestTooManyOpenFilesHasARemedy(t *testing.T) {
+	t.Parallel()
+	spec := sable.Spec{Image: testImage(t), Limits: sable.Limits{OpenFiles: math.MaxInt32}} // past what any kernel allows
+	if _, err := sable.Open(t.Context(), New(Options{}), spec); !errors.Is(err, sable.ErrInvalid) || !strings.Contains(err.Error(), "lower --ulimit") {
+		t.Errorf("got %v", err)
 	}
 }
 

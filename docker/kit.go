@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -25,7 +26,8 @@ const (
 	// kitDir is where a container has the kit's volume.
 	kitDir = "/.sable"
 	// kitLink leads to the kit's files. It is made last, so they are whole once it exists.
-	kitLink = "/v1"
+	kitLink  = "/v1"
+	kitGuest = "/sable-guest"
 )
 
 // kit is what Sable adds to an image: the guest, the files of /etc, and an
@@ -87,6 +89,15 @@ func (d *daemon) findKit(ctx context.Context, as user) (k *kit, err error) {
 	return k, d.failure("make a volume", err)
 }
 
+// showsWhole reports whether this process can see for itself that the kit is installed.
+func (d *daemon) showsWhole(k *kit) bool {
+	if !d.sharesFiles() {
+		return false
+	}
+	_, err := os.Stat(k.path + kitGuest)
+	return err == nil
+}
+
 // volumeName names a shared volume for all that decides its content.
 func volumeName(kind string, content ...any) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", content))
@@ -107,7 +118,7 @@ func (d *daemon) install(ctx context.Context, k *kit, name, image string) (err e
 	if err := d.create(ctx, name, carrier); err != nil {
 		return err
 	}
-	if whole, err := d.Has(ctx, name, kitDir+kitLink); whole || err != nil {
+	if whole, err := d.Has(ctx, name, kitDir+kitLink+kitGuest); whole || err != nil {
 		return err
 	}
 	return d.Extract(ctx, name, kitDir, k.archive())
@@ -128,7 +139,7 @@ func (k *kit) archive() io.Reader {
 		{Header: tar.Header{Typeflag: tar.TypeDir, Name: dir + "/", Mode: 0o755}},
 		{Header: tar.Header{Typeflag: tar.TypeDir, Name: dir + "/" + emptyDir + "/", Mode: 0o555}},
 		{Header: tar.Header{Name: dir + "/" + emptyFile, Mode: 0o444}},
-		{tar.Header{Name: dir + "/sable-guest", Mode: 0o555}, k.guest.content},
+		{tar.Header{Name: dir + kitGuest, Mode: 0o555}, k.guest.content},
 	}
 	for _, name := range slices.Sorted(maps.Keys(k.etc)) {
 		entries = append(entries, archived{tar.Header{Name: dir + "/" + name, Mode: 0o444}, []byte(k.etc[name])})

@@ -126,3 +126,12 @@ func (l *layout) sealVolumes() {
 		}
 	}
 }
+
+// sealPodmansScratch takes the place of the writable folders with no cap that Podman adds to a read-only root.
+func (l *layout) sealPodmansScratch() {
+	for _, dir := range []string{"/run", "/var/tmp"} {
+		if l.daemon.Podman && !l.plan.Mounted(dir) && !slices.Contains(imageVolumes(&l.image), dir) {
+			l.container.HostConfig.Tmpfs[dir] = "ro,nosuid,nodev,mode=755"
+		}
+	}
+}

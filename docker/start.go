@@ -85,6 +85,12 @@ func (in *instance) try(ctx context.Context, bound binds) (err error) {
 	if in.kit, err = d.findKit(ctx, bound.as); err != nil {
 		return err
 	}
+	// Podman makes a folder for a bind's missing source, so the kit cannot wait for a failure.
+	if d.Podman && !d.showsWhole(in.kit) {
+		if err := d.install(ctx, in.kit, in.name, in.image.ID); err != nil {
+			return err
+		}
+	}
 	files := ""
 	for _, m := range in.plan.Mounts {
 		if m.Dir || slices.Contains(bound.guests, m.Guest) {
@@ -103,6 +109,7 @@ func (in *instance) try(ctx context.Context, bound binds) (err error) {
 	in.limit()
 	in.scratch()
 	in.sealVolumes()
+	in.sealPodmansScratch()
 	in.folders(bound.guests, in.name, files)
 
 	if err = in.launch(ctx); err != nil && ctx.Err() == nil {
@@ -113,7 +120,10 @@ func (in *instance) try(ctx context.Context, bound binds) (err error) {
 			err = in.launch(ctx)
 		}
 	}
-	if err != nil {
+	switch {
+	case err != nil && in.plan.OpenFiles > spareFiles && strings.Contains(err.Error(), "rlimit"):
+		return fault.Invalidf("the Docker daemon at %s cannot allow %d open files; lower --ulimit nofile", d.Host, in.plan.OpenFiles)
+	case err != nil:
 		return err
 	}
 	return in.greet(ctx, bound)
