@@ -115,7 +115,7 @@ func TestAFolderSwappedAfterItsCheckIsNotMounted(t *testing.T) {
 func TestSubmountsAreReadOnlyToo(t *testing.T) {
 	dir := t.TempDir()
 	must(t, errors.Join(os.Mkdir(dir+"/sub", 0o755), os.Chmod(dir, 0o755)))
-	const line = `mount -t tmpfs -o mode=777 none "$1/sub" && touch "$1/sub/host" && exec "$0" exec --no-audit -v "$1:/data" -- sh -c 'touch /data/sub/code; ls /data/sub'`
+	const line = `mount -t tmpfs -o mode=777 none "$1/sub" && touch "$1/sub/host" && exec "$0" exec --no-audit -v "$1:/data" -- sh -c 'touch /data/sub/code 2>&1; ls /data/sub'`
 	cmd := exec.Command("sh", "-c", line, testneed.CLI(), dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	if os.Geteuid() != 0 {

@@ -22,7 +22,7 @@ _witness: list[None] = []
 
 
 def freeze() -> None:
-    """Set aside all that exists now. The collector then leaves its pages alone, so forks keep sharing them."""
+    """Set aside all that exists now. The collector then leaves its pages alone, so forks go on sharing."""
     global _witness
     _modules.update(sys.modules)
     gc.freeze()

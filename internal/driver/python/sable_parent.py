@@ -76,7 +76,7 @@ def _enter(fds: list[int]) -> None:
     _must("becoming dumpable", _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0))
     os.chdir(folder)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-    # Its orphan is the child of the sandbox's PID 1, as any command is, so the parent learns nothing of its end.
+    # The orphan is the child of the sandbox's PID 1, as any command is. The parent never learns of its end.
     if os.fork():
         os._exit(0)
     os.setsid()
@@ -85,9 +85,8 @@ def _enter(fds: list[int]) -> None:
         _must("setting a limit", _setrlimit(resource, _Pair(value, value)))
     if cores:
         os.sched_setaffinity(0, map(int, cores.split()))
-    program = bytes.fromhex(rules.decode())
-    address = ctypes.cast(program, ctypes.c_void_p).value
-    fprog = _Pair(len(program) // 8, address or 0)
+    program = bytearray.fromhex(rules.decode())
+    fprog = _Pair(len(program) // 8, ctypes.addressof(ctypes.c_char.from_buffer(program)))
     _must(
         "installing the filter", _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(fprog), 0, 0)
     )
