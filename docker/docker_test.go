@@ -29,12 +29,12 @@ func TestTheContainerIsConfined(t *testing.T) {
 	t.Parallel()
 	box := open(t, Options{}, sable.Spec{Env: map[string]string{"TOKEN": "for the code"}, Limits: sable.Limits{Memory: 100 << 20, CPUs: 64, Pids: 10}})
 	prints(t, box, "echo $TOKEN; id -un", "for the code\nuser\n")
-	got := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.Config.User}} [{{.LogPath}}] {{with .HostConfig}}{{.LogConfig.Type}} {{.NetworkMode}} "+
+	got := cli(t, "inspect", namePrefix+box.ID(), "--format", "{{.Config.User}} [{{.LogPath}}] {{with .HostConfig}}{{.LogConfig.Type}} {{.NetworkMode}} "+
 		"{{.ReadonlyRootfs}} {{.AutoRemove}} {{.CapDrop}} {{.SecurityOpt}} {{.Memory}} {{.MemorySwap}} {{.CPUQuota}} {{.PidsLimit}}{{end}}")
 	if want := "60900:60900 [] none none true true [ALL] [no-new-privileges] 373293056 373293056 6400000 42"; got != want {
 		t.Errorf("the container has %s, want %s", got, want)
 	}
-	if strings.Contains(cli(t, nil, "inspect", namePrefix+box.ID()), "TOKEN") {
+	if strings.Contains(cli(t, "inspect", namePrefix+box.ID()), "TOKEN") {
 		t.Error("the caller's variable reached the daemon")
 	}
 }
@@ -49,16 +49,16 @@ func TestTooManyOpenFilesHasARemedy(t *testing.T) {
 
 func TestAnImagesOwnSettingsAreOverridden(t *testing.T) {
 	t.Parallel()
-	base := cli(t, nil, "create", testImage(t), "true")
-	defer cli(t, nil, "rm", base)
-	image := cli(t, nil, "commit", "-c", `ENTRYPOINT ["false"]`, "-c", `CMD ["x"]`, "-c", "HEALTHCHECK --interval=1s CMD touch /tmp/checked",
+	base := cli(t, "create", testImage(t), "true")
+	defer cli(t, "rm", base)
+	image := cli(t, "commit", "-c", `ENTRYPOINT ["false"]`, "-c", `CMD ["x"]`, "-c", "HEALTHCHECK --interval=1s CMD touch /tmp/checked",
 		"-c", "VOLUME /etc/apt /tmp /workspace/inner", "-c", "USER root", "-c", "WORKDIR /missing", "-c", "ENV GOMEMLIMIT=malformed", base)
-	t.Cleanup(func() { cli(t, nil, "rmi", image) })
-	t.Cleanup(func() { cli(t, nil, "volume", "rm", volumeName("image", image, "/etc/apt")) })
+	t.Cleanup(func() { cli(t, "rmi", image) })
+	t.Cleanup(func() { cli(t, "volume", "rm", volumeName("image", image, "/etc/apt")) })
 	box := open(t, Options{}, sable.Spec{Image: image})
 	prints(t, box, "echo $GOMEMLIMIT $PWD; id -un; ls -d /etc/apt/apt.conf.d; touch /etc/apt/x 2>&1 | grep -o Read-only; touch inner/x && stat -fc %T /tmp inner",
 		"malformed /workspace\nuser\n/etc/apt/apt.conf.d\nRead-only\ntmpfs\ntmpfs\n")
-	if got := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.Config.Healthcheck.Test}}{{range .Mounts}}{{if .RW}} {{.Destination}}{{end}}{{end}}"); got != "[NONE]" {
+	if got := cli(t, "inspect", namePrefix+box.ID(), "--format", "{{.Config.Healthcheck.Test}}{{range .Mounts}}{{if .RW}} {{.Destination}}{{end}}{{end}}"); got != "[NONE]" {
 		t.Errorf("the health check and the writable mounts are %s", got)
 	}
 }
@@ -156,7 +156,7 @@ func TestSingleFilesAreCopiedToARemoteDaemon(t *testing.T) {
 func TestTheFloorChoosesTheRuntime(t *testing.T) {
 	t.Parallel()
 	box := open(t, Options{}, sable.Spec{Isolation: sable.LevelUserKernel})
-	if runtime := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.HostConfig.Runtime}}"); runtime != "runsc" || box.Isolation().Level != sable.LevelUserKernel {
+	if runtime := cli(t, "inspect", namePrefix+box.ID(), "--format", "{{.HostConfig.Runtime}}"); runtime != "runsc" || box.Isolation().Level != sable.LevelUserKernel {
 		t.Errorf("got %s at %s", runtime, box.Isolation().Level)
 	}
 }
@@ -186,7 +186,7 @@ print(os.getresuid(), {line.split()[1] for pid in ("1", "self") for line in open
 func TestOnGVisorTheCPULimitHolds(t *testing.T) {
 	t.Parallel()
 	box := open(t, Options{Runtime: "runsc"}, sable.Spec{Limits: sable.Limits{CPUs: 0.25}})
-	id, counter := cli(t, nil, "inspect", namePrefix+box.ID(), "--format", "{{.Id}}"), ""
+	id, counter := cli(t, "inspect", namePrefix+box.ID(), "--format", "{{.Id}}"), ""
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, _ fs.DirEntry, _ error) error {
 		if strings.HasSuffix(path, id+"/cpuacct.usage") {
 			counter = path
@@ -270,8 +270,8 @@ func TestTheNextStartRemovesOnlyWhatDeadOwnersLeft(t *testing.T) {
 		must(t, err)
 		defer func() { must(t, d.release(claim, namePrefix+id, true)) }()
 		claims[id] = claim
-		cli(t, nil, "create", "--name", namePrefix+id, "--label", labelSandbox+"="+id, image, "true")
-		cli(t, nil, "volume", "create", "--label", labelSandbox+"="+id, namePrefix+id)
+		cli(t, "create", "--name", namePrefix+id, "--label", labelSandbox+"="+id, image, "true")
+		cli(t, "volume", "create", "--label", labelSandbox+"="+id, namePrefix+id)
 	}
 	claims["dead"+fmt.Sprint(os.Getpid())].Close()
 	open(t, Options{}, sable.Spec{})

@@ -42,12 +42,12 @@ func testImage(t testing.TB) string {
 }
 
 // cli runs Docker's own client, as a witness that shares no code with the back end.
-func cli(t testing.TB, stdin io.Reader, args ...string) string {
+func cli(t testing.TB, args ...string) string {
 	t.Helper()
 	var stderr strings.Builder
 	cmd := exec.Command("docker", args...)
 	cmd.Env = append(os.Environ(), "DOCKER_TLS_VERIFY=")
-	cmd.Stdin, cmd.Stderr = stdin, &stderr
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		t.Errorf("docker %q: %v: %s", args, err, &stderr)
@@ -57,7 +57,7 @@ func cli(t testing.TB, stdin io.Reader, args ...string) string {
 
 func leftovers(t testing.TB, id string) []string {
 	by := "--filter=label=" + labelSandbox + "=" + id
-	return strings.Fields(cli(t, nil, "ps", "-aq", by) + " " + cli(t, nil, "volume", "ls", "-q", by))
+	return strings.Fields(cli(t, "ps", "-aq", by) + " " + cli(t, "volume", "ls", "-q", by))
 }
 
 func open(t *testing.T, options Options, spec sable.Spec) *sable.Sandbox {

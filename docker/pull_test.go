@@ -77,7 +77,7 @@ func TestAMissingImageIsPulled(t *testing.T) {
 	}
 
 	must(t, os.WriteFile(filepath.Join(config, "config.json"), fmt.Appendf(nil, `{"auths": {%q: {"auth": "bWU6cHc="}}}`, front.Addr()), 0o600))
-	t.Cleanup(func() { cli(t, nil, "rmi", ref) })
+	t.Cleanup(func() { cli(t, "rmi", ref) })
 	for _, want := range []string{"sable: pulling " + ref + "\n", ""} {
 		var progress strings.Builder
 		content, err := open(t, Options{}, sable.Spec{Image: ref, Progress: &progress}).ReadFile(t.Context(), "/hello")

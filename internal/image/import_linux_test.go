@@ -19,7 +19,7 @@ func TestImportTellsCompressionByContent(t *testing.T) {
 	s, plain := newStore(t), tarOf("usr/a=1")
 	mustImport(t, s, "plain", plain)
 	for name, compress := range map[string]func(io.Writer) (io.WriteCloser, error){
-		"gzip": func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriter(w), nil },
+		"gzip": func(w io.Writer) (io.WriteCloser, error) { return gzip.NewWriterLevel(w, gzip.BestSpeed) },
 		"zstd": func(w io.Writer) (io.WriteCloser, error) { return zstd.NewWriter(w) },
 		"xz":   func(w io.Writer) (io.WriteCloser, error) { return xz.NewWriter(w) },
 	} {
