@@ -84,7 +84,7 @@ func largeAuditLog(b *bench) error {
 		if err := inHome(b.auditedRun())(); err != nil {
 			return err
 		}
-		call, err := repeatRun(records)
+		call, err := repeatRun(int(float64(records) * scale))
 		if err != nil {
 			return err
 		}
@@ -98,7 +98,7 @@ func largeAuditLog(b *bench) error {
 	measure := func(work string, contenders []func() error) error {
 		times, err := medians(100, contenders...)
 		if err == nil {
-			b.compare(work+", 1,000,000 audit records", times[0], "empty log", times[1], 1.2)
+			b.compare(fmt.Sprintf("%s, %d audit records", work, scaled(1_000_000)), times[0], "empty log", times[1], 1.2)
 		}
 		return err
 	}

@@ -3,15 +3,11 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	_ "embed"
 	"errors"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -33,7 +29,7 @@ const cell, cellValue = "1 + 1", "2"
 // liveCell times a trivial cell in a live sandbox, with every limit and the audit
 // log on, against ipykernel with no sandbox.
 func liveCell(b *bench) (err error) {
-	kernel, stopKernel, err := b.startKernel()
+	kernel, stopKernel, err := b.startPeer(jupyterClient, jupyterPackages)
 	if err != nil {
 		return err
 	}
@@ -72,7 +68,7 @@ func liveCell(b *bench) (err error) {
 		}
 		return err
 	}, func() error {
-		took, err := kernel()
+		took, err := kernel(cell, cellValue)
 		kernelTimes = append(kernelTimes, took)
 		return err
 	})
@@ -83,54 +79,4 @@ func liveCell(b *bench) (err error) {
 	b.compare("trivial cell", times[0], "ipykernel", baseline, 0.5)
 	b.compare("trivial cell over MCP", times[1], "ipykernel", baseline, 0)
 	return nil
-}
-
-// startKernel starts ipykernel and jupyter_client. run times one cell.
-func (b *bench) startKernel() (run func() (time.Duration, error), stop func() error, err error) {
-	packages, err := b.installJupyter()
-	if err != nil {
-		return nil, nil, err
-	}
-	cmd := exec.Command(b.python, "-c", jupyterClient)
-	cmd.Env = append(os.Environ(), "PYTHONPATH="+packages, "HOME="+b.dir)
-	var stderr strings.Builder
-	cmd.Stderr = &stderr
-	in, inErr := cmd.StdinPipe()
-	out, outErr := cmd.StdoutPipe()
-	if err := errors.Join(inErr, outErr, cmd.Start()); err != nil {
-		return nil, nil, err
-	}
-	answers := bufio.NewReader(out)
-	run = func() (took time.Duration, err error) {
-		if _, err = fmt.Fprintln(in, cell); err == nil {
-			_, err = fmt.Fscanf(answers, cellValue+" %d\n", &took)
-		}
-		return took, err
-	}
-	return run, func() error {
-		in.Close()
-		if err := cmd.Wait(); err != nil {
-			return fmt.Errorf("jupyter_client: %w\n%s", err, &stderr)
-		}
-		return nil
-	}, nil
-}
-
-// installJupyter returns a folder with the packages, which it keeps in the user's cache.
-func (b *bench) installJupyter() (string, error) {
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
-	dir := filepath.Join(cache, "sable-bench", strings.Join(jupyterPackages, ","))
-	if _, err := os.Stat(dir); err == nil {
-		return dir, nil
-	}
-	part := fmt.Sprint(dir, ".", os.Getpid())
-	defer os.RemoveAll(part)
-	pip := append([]string{"-m", "pip", "install", "--quiet", "--target", part}, jupyterPackages...)
-	if out, err := exec.Command(b.python, pip...).CombinedOutput(); err != nil {
-		return "", fmt.Errorf("%w: it needs pip to install %s: %.500s", errMissing, jupyterPackages, out)
-	}
-	return dir, os.Rename(part, dir)
 }

@@ -13,7 +13,7 @@ func coldStart(b *bench) error {
 		return err
 	}
 	times, err := medians(200,
-		process(answer, b.sable, "run", "--backend", "native", "--cpu-time", "10", "-c", snippet),
+		b.coldRun(),
 		process(answer, "bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--ro-bind", "/usr", "/usr",
 			"--symlink", "usr/bin", "/bin", "--symlink", "usr/lib", "/lib", "--symlink", "usr/lib64", "/lib64",
 			"--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", b.python, "-c", snippet),
@@ -21,7 +21,12 @@ func coldStart(b *bench) error {
 	if err != nil {
 		return err
 	}
-	b.compare("cold sable run", times[0], "bubblewrap", times[1], 2)
+	b.compare("cold sable run", times[0], "bubblewrap", times[1], 1.5)
 	b.compare("cold sable run", times[0], "no sandbox", times[2], 0)
+	b.bars[barCold], b.bars[barBubblewrap] = times[0], times[1]
 	return nil
+}
+
+func (b *bench) coldRun() func() error {
+	return process(answer, b.sable, "run", "--backend", "native", "--cpu-time", "10", "-c", snippet)
 }
