@@ -4,6 +4,8 @@ PACKAGES ?= ./...
 TESTFLAGS ?=
 # A pattern for the benchmarks that `make bench` runs.
 ONLY ?=
+# A factor for their counts.
+SCALE ?= 1
 
 .PHONY: build test test-v2 bench lint cross clean
 
@@ -23,7 +25,7 @@ test-v2: build
 		SABLE_GUEST=/share/sable-guest situation $$s env CI=$(CI) ./native.test $$0; done' '$(TESTFLAGS)'
 
 bench: build
-	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)'
+	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)' -scale '$(SCALE)' $(if $(filter 1,$(SCALE)),-chart docs/performance.svg)
 
 lint:
 	golangci-lint run ./...
