@@ -20,8 +20,9 @@ func init() { benchmarks["idle"] = manyIdle }
 
 const mostIdleMiB = 10
 
-// manyIdle makes sandboxes one after another, with no pool, and keeps them. A start lasts
-// until a first cell has answered. The memory is what the server and all its processes gain.
+// manyIdle makes sandboxes one after another, forked as by default but with none made
+// ahead, and keeps them. A start lasts until a first cell has answered. The memory
+// is what the server and all its processes gain.
 func manyIdle(b *bench) (err error) {
 	count := scaled(1000)
 	free, err := kibibytes("/proc/meminfo", "MemAvailable:")
@@ -33,7 +34,7 @@ func manyIdle(b *bench) (err error) {
 	case free>>10 < count*mostIdleMiB*5/4:
 		return fmt.Errorf("%w: it needs %d MiB of free memory", errMissing, count*mostIdleMiB*5/4)
 	}
-	server, err := b.serveTemplate("native", "pool: 0", count+roomy)
+	server, err := b.serveTemplate("native", "pool: 0, preload: [sys]", count+roomy) // a preload keeps the parent
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 """For each line on stdin, runs code in llm-sandbox and prints its output and the nanoseconds that took.
 
-A line is "new" or "reused", for the container, and then the code. The argument is an image that the daemon has.
+A line is "new" or "reused", for the container, and then the code.
+The argument is an image that the daemon has.
 """
 
 import os
@@ -8,8 +9,9 @@ import sys
 import tempfile
 import time
 
-import docker
 from llm_sandbox.docker import SandboxDockerSession
+
+import docker
 
 client = docker.from_env()
 image = client.images.get(sys.argv[1]).id  # fails where llm-sandbox would pull
