@@ -196,6 +196,20 @@ func (f *batchFlags) named(cmd *cobra.Command, name string, recorder sable.Recor
 	limits.IdleTimeout, limits.Lifetime, limits.MaxLifetime = 0, 0, 0 // a sandbox ends with its job
 	return &batch.Template{
 		Blueprint: service.Blueprint{Template: name, Backend: backend, Spec: spec, Limits: limits},
-		Pool:      sable.PoolOptions{Size: min(f.jobs, runtime.GOMAXPROCS(0)), Preload: f.preload, NoFork: f.noFork},
+		Pool:      f.pool(cmd, source),
 	}, nil
+}
+
+func (f *batchFlags) pool(cmd *cobra.Command, t *config.Template) sable.PoolOptions {
+	options := t.PoolOptions()
+	if t.Pool == nil {
+		options.Size = min(f.jobs, runtime.GOMAXPROCS(0))
+	}
+	if cmd.Flags().Changed("preload") {
+		options.Preload = f.preload
+	}
+	if cmd.Flags().Changed("no-fork") {
+		options.NoFork = f.noFork
+	}
+	return options
 }

@@ -78,6 +78,18 @@ not a job
 	}
 }
 
+func TestBatchForksUnlessItIsToldNotTo(t *testing.T) {
+	config := batchFile(t, t.TempDir(), "sable.yaml", "templates: {default: {preload: [colorsys]}, anew: {preload: [colorsys], fork: false}}")
+	const job = `{"id":%d,"code":"import sys; print('colorsys' in sys.modules, hash('a'))"}` + "\n"
+	for flag, forked := range map[string]bool{"--jobs=2": true, "--no-fork": false, "--template=anew": false} {
+		got := runCLI(fmt.Sprintf(job+job, 1, 2), "batch", "--backend=native", "--config", config, flag)
+		results := jobResults(t, got.stdout)
+		if one, two := results["1"].Stdout, results["2"].Stdout; got.status != 0 || !strings.Contains(one+two, "True") || (one == two) != forked {
+			t.Errorf("%s: got %+v", flag, got)
+		}
+	}
+}
+
 func TestBatchResumesAfterASignal(t *testing.T) {
 	for signal, status := range map[syscall.Signal]int{syscall.SIGKILL: -1, syscall.SIGINT: 130} {
 		dir := t.TempDir()
@@ -156,7 +168,7 @@ func TestBatchDrawsABarOnATerminal(t *testing.T) {
 	}
 }
 
-func TestBatchRefusesWithOneLine(t *testing.T) {
+func TestBatchRefusesWithTheCause(t *testing.T) {
 	const text = `{"id":1,"code":""}`
 	dir := t.TempDir()
 	jobs := batchFile(t, dir, "jobs", text)
@@ -172,7 +184,6 @@ func TestBatchRefusesWithOneLine(t *testing.T) {
 		jobs + " -o " + jobs:        "holds the jobs",
 		"-o /dev/full":              "no space",
 		"--template none":           "no template",
-		"--preload nosuchmodule":    "nosuchmodule",
 		"--memory 1m":               "too small",
 		"--workspace " + dir + "/x": dir,
 	} {
@@ -180,6 +191,9 @@ func TestBatchRefusesWithOneLine(t *testing.T) {
 		if got.status != exitRefused || got.stdout != "" || !strings.Contains(got.stderr, cause) || strings.Count(got.stderr, "\n") != 1 {
 			t.Errorf("%s: got %+v", line, got)
 		}
+	}
+	if got := runCLI(text, "batch", "--preload", "absent"); got.status != exitRefused || !strings.Contains(got.stderr, "No module named 'absent'") {
+		t.Errorf("a preload that fails: got %+v", got)
 	}
 	if after, _ := os.ReadFile(jobs); string(after) != text {
 		t.Errorf("the jobs became %q", after)

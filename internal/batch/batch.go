@@ -107,7 +107,7 @@ func (b *batch) admit(ctx context.Context, l line) (*job, error) {
 	}
 	if err != nil {
 		b.update(func() { b.refuse(j, err) })
-		return nil, nil
+		return nil, nil //nolint:nilerr // it was reported
 	}
 	b.seen[j.key] = j.line
 	if _, done := b.Results.had[j.key]; done {
@@ -123,7 +123,7 @@ func (b *batch) admit(ctx context.Context, l line) (*job, error) {
 		return nil, err
 	} else if err != nil {
 		b.update(func() { b.refuse(j, err) })
-		return nil, nil
+		return nil, nil //nolint:nilerr // it was reported
 	}
 	if err = b.sandboxes.add(ctx, j.run.Template, template); err != nil && j.run.Template != b.Default {
 		err = j.blame(fmt.Errorf("template %s: %w", j.run.Template, err))

@@ -37,14 +37,15 @@ func eachLine(input io.Reader, yield func(line) bool) error {
 		} else {
 			l.text = append(l.text, part...)
 		}
+		last := errors.Is(err, io.EOF)
 		if errors.Is(err, bufio.ErrBufferFull) {
 			continue
-		} else if err != nil && !errors.Is(err, io.EOF) {
+		} else if err != nil && !last {
 			return fmt.Errorf("cannot read line %d of the jobs: %w", l.number, err)
 		}
 		// Files that were joined have a mark at each seam.
 		l.text = bytes.Trim(bytes.TrimPrefix(l.text, []byte(bom)), spaces)
-		if (l.tooLong || len(l.text) > 0) && !yield(l) || err != nil {
+		if (l.tooLong || len(l.text) > 0) && !yield(l) || last {
 			return nil
 		}
 		l = line{number: l.number + 1}
