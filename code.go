@@ -174,16 +174,14 @@ func (s *Sandbox) interpreter(language Language, args []string) []wire.Text {
 	return wire.Texts(append([]string{program}, args...))
 }
 
-// drive runs the language's interpreter with args, and sends its driver along the first time.
+// drive runs the language's interpreter with args.
 func (s *Sandbox) drive(ctx context.Context, kind string, code *Code, request *wire.Call, args []string, env map[string]string) (*Result, error) {
 	// With less, Node hangs or crashes before it reads the code.
 	if l := s.spec.Limits; code.Language == JavaScript && (l.Pids < 12 || l.OpenFiles < 32) {
 		return nil, fault.Invalidf("the limits are too small to start Node; give --pids-limit 12 and --ulimit nofile=32, or more")
 	}
 	request.Argv, request.Driver = s.interpreter(code.Language, args), true
-	if _, sent := s.drivers.Load(code.Language); !sent {
-		request.Library = driver.Files(string(code.Language))
-	}
+	request.Library = string(code.Language)
 	info := &CallInfo{
 		Kind: kind, Language: code.Language, Source: code.Source, File: code.File,
 		Interpreter: code.Interpreter, Argv: code.Args, Timeout: s.spec.Limits.Timeout,
@@ -192,6 +190,5 @@ func (s *Sandbox) drive(ctx context.Context, kind string, code *Code, request *w
 	if err != nil {
 		return nil, err
 	}
-	s.drivers.Store(code.Language, true)
 	return c.wait(ctx)
 }

@@ -128,17 +128,20 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	var unforked error
 	if forker, ok := box.backend.(wall.Forker); ok && !p.options.NoFork {
 		err := p.parents.begin(ctx, forker, box, p.options.Preload)
 		if p.hasPython = err == nil; p.hasPython {
 			p.discard(box)
 			return p.make(ctx)
 		}
-		// If the fault is in a module, it shows again below.
-		fmt.Fprintf(plan.Progress, "each sandbox starts its own Python, since none can be forked: %v\n", err)
+		unforked = err // if the fault is in a module, it shows again below
 	}
 	err = box.standBy(ctx, p.options.Preload)
-	if p.hasPython = err == nil; p.hasPython || errors.Is(err, ErrInvalid) && len(p.options.Preload) == 0 {
+	if p.hasPython = err == nil; p.hasPython && unforked != nil {
+		fmt.Fprintf(plan.Progress, "each sandbox starts its own Python, since none can be forked: %v\n", unforked)
+	}
+	if p.hasPython || errors.Is(err, ErrInvalid) && len(p.options.Preload) == 0 {
 		return box, nil // an image need not have Python
 	}
 	return nil, errors.Join(err, box.discard())

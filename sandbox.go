@@ -32,7 +32,6 @@ type Sandbox struct {
 	copies  *mirror.Mirror
 
 	lastCall atomic.Uint64
-	drivers  sync.Map // of Language: its driver is in the sandbox
 	turns    sync.Map // of interpreter name to a channel that holds its one turn
 
 	mu      sync.Mutex

@@ -20,7 +20,6 @@ func (s *Sandbox) standBy(ctx context.Context, preload []string) error {
 	if err := s.ask(ctx, &wire.Request{Op: wire.OpStandby, Call: call}, &standby); err != nil {
 		return err
 	}
-	s.drivers.Store(Python, true)
 	s.preload = preload
 	if forked, ok := s.instance.(wall.Forked); ok {
 		return forked.CheckFork(standby.PID)
@@ -30,7 +29,7 @@ func (s *Sandbox) standBy(ctx context.Context, preload []string) error {
 
 func (s *Sandbox) pythonAhead(args []string, env map[string]string) *wire.Call {
 	return &wire.Call{
-		Argv: s.interpreter(Python, args), Env: environ(env), Dir: wire.Text(s.toGuest("")), Library: driver.Files(string(Python)),
+		Argv: s.interpreter(Python, args), Env: environ(env), Dir: wire.Text(s.toGuest("")), Library: string(Python),
 	}
 }
 

@@ -93,6 +93,7 @@ func TestWhatForksWouldShareStopsTheForking(t *testing.T) {
 	t.Parallel()
 	for want, source := range map[string]string{
 		"keeps a file open": "\nkept = open('/dev/zero')",
+		"started a thread":  "\nimport threading, time; threading.Thread(target=time.sleep, args=(900,), daemon=True).start()",
 		"shared memory":     "\nimport mmap; kept = mmap.mmap(-1, 4096)",
 	} {
 		f := newForks(t, sable.Spec{}, sable.PoolOptions{Size: 1}, stamp+source)

@@ -28,11 +28,11 @@ func becomeParent(descriptors string) error {
 	if err != nil {
 		return err
 	}
-	runtime, err := parent.Enter()
+	err = parent.Enter()
 	if err := errors.Join(conn.Answer(nil, err), err); err != nil {
 		return err
 	}
-	return guest.BecomeParent(runtime, parent.Python, parent.Requests)
+	return guest.BecomeParent(parent.Python, parent.Requests)
 }
 
 // parentOf gives the parent doors of its own, since it is closed and the cgroup is not.

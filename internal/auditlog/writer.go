@@ -17,10 +17,10 @@ const (
 
 	// A process that finds the log unused reads the whole write-ahead log, so
 	// that is kept short. A writer that has made busyCommits commits is a
-	// server, and lets it grow so as to sync less often.
+	// server, and lets it grow so that hardly one run in five hundred waits for a sync.
 	shortWALPages = 256
-	longWALPages  = 1024
-	busyCommits   = 200
+	longWALPages  = 8192
+	busyCommits   = 32
 )
 
 // Writer appends to a log. It is safe for concurrent use, and entries that

@@ -49,7 +49,14 @@ func (g *guest) call(conn *wire.Conn, request *wire.Call) (wire.Listed, error) {
 		return wire.Listed{}, err
 	}
 	c := &call{Call: request, conn: conn, stopped: make(chan wire.Reason, 1), standby: g.takeStandby(request)}
-	defer func() { g.runtime.release(request, c.process != nil && len(tagged(g.procs.list(), c.process.tag)) > 0) }()
+	defer func() {
+		inUse := c.process != nil && len(tagged(g.procs.list(), c.process.tag)) > 0
+		if c.standby != nil { // its caller is in a hurry, and the folder has room
+			go g.runtime.release(request, inUse)
+		} else {
+			g.runtime.release(request, inUse)
+		}
+	}()
 
 	before := g.tracker.begin(conn)
 	g.monitor.begin(c, before)

@@ -37,6 +37,9 @@ type child struct {
 	failure childError
 }
 
+// usualSlack is how many nanoseconds late Linux lets a timer fire.
+const usualSlack = 50_000
+
 // procWrite is text for a file in /proc.
 type procWrite struct {
 	path, text []byte // the path ends in NUL
@@ -126,6 +129,7 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 		if errno = raw(unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP, 0, 0, 0); errno != 0 {
 			return stepCgroup, errno
 		}
+		_ = raw(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, usualSlack, 0, 0) // the guest's may be larger
 	}
 	if len(c.idMaps) > 0 {
 		if errno = raw(unix.SYS_UNSHARE, unix.CLONE_NEWUSER, 0, 0, 0); errno != 0 {

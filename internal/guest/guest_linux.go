@@ -184,6 +184,7 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 	if g.runtime, err = openRuntime(g.options.Runtime, config.Runtime); err != nil {
 		return wire.Hello{}, err
 	}
+	g.runtime.hasDrivers = g.options.Parent != nil
 	if g.launcher.preload, err = g.mendStatx(); err != nil {
 		return wire.Hello{}, err
 	}
@@ -198,6 +199,10 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 		return wire.Hello{}, err
 	}
 	g.ready.Store(true)
+	if g.options.Privileged && !g.runtime.hasDrivers {
+		// Most first calls need these, and the host is now busy recording that call. It reports a failure.
+		go func() { _ = g.runtime.prepare(&wire.Call{Library: "python"}) }()
+	}
 	return wire.Hello{Version: wire.Version}, nil
 }
 

@@ -18,14 +18,7 @@ import (
 
 // BecomeParent executes the Python that is forked into sandboxes, with requests
 // as its descriptor 3. It must be called on the main thread.
-func BecomeParent(root *os.Root, python *wire.Call, requests int) error {
-	runtime, err := openRuntime(root, "")
-	if err == nil {
-		err = runtime.prepare(python)
-	}
-	if err != nil {
-		return err
-	}
+func BecomeParent(python *wire.Call, requests int) error {
 	// Python sets its streams up by what they are, and those of its forks are pipes.
 	var input [2]int
 	if err := errors.Join(unix.Pipe2(input[:], unix.O_CLOEXEC), unix.Chdir(string(python.Dir))); err != nil {

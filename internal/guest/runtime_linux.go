@@ -5,21 +5,25 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/wire"
 )
 
 // runtimeDir holds drivers and scripts. It is apart from the scratch space, so
 // code can still be run to clean up a full disk.
 type runtimeDir struct {
-	root *os.Root
+	root       *os.Root
+	hasDrivers bool // a nursery has laid them all down
 
-	mu   sync.Mutex
-	kept []string // scripts of finished calls whose background jobs may need them
+	mu        sync.Mutex
+	languages []string // whose drivers are written
+	kept      []string // scripts of finished calls whose background jobs may need them
 }
 
 func openRuntime(root *os.Root, dir string) (*runtimeDir, error) {
@@ -45,11 +49,11 @@ func (r *runtimeDir) edit(change func() error) error {
 
 // prepare writes what a call needs.
 func (r *runtimeDir) prepare(call *wire.Call) error {
-	if call.Script == nil && len(call.Library) == 0 {
+	if call.Script == nil && call.Library == "" {
 		return nil
 	}
 	err := r.edit(func() error {
-		if err := r.write("lib", call.Library); err != nil || call.Script == nil {
+		if err := r.writeDrivers(call.Library); err != nil || call.Script == nil {
 			return err
 		}
 		for dir := scriptDir(call); ; r.kept = r.kept[1:] {
@@ -63,8 +67,21 @@ func (r *runtimeDir) prepare(call *wire.Call) error {
 	if err != nil {
 		return fmt.Errorf("storing the code in the sandbox: %w", err)
 	}
-	call.Library, call.Script = nil, &wire.Script{} // the call may last long
+	if call.Script != nil {
+		call.Script.Source = nil // the call may last long
+	}
 	return nil
+}
+
+func (r *runtimeDir) writeDrivers(language string) error {
+	if r.hasDrivers || slices.Contains(r.languages, language) {
+		return nil
+	}
+	err := r.write("lib", driver.Files(language))
+	if err == nil {
+		r.languages = append(r.languages, language)
+	}
+	return err
 }
 
 // write adds those of the files that dir lacks.

@@ -89,6 +89,6 @@ func inFirstNamespace() bool {
 func (p *Program) Command(args ...string) *exec.Cmd {
 	return &exec.Cmd{
 		Path: "/proc/self/fd/3", Args: append([]string{name}, args...),
-		Env: []string{"GOMAXPROCS=2"}, Dir: "/", ExtraFiles: []*os.File{p.file},
+		Env: []string{"GOMAXPROCS=1"}, Dir: "/", ExtraFiles: []*os.File{p.file},
 	}
 }

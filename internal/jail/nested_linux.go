@@ -3,7 +3,6 @@ package jail
 import (
 	"errors"
 	"os"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +24,11 @@ func nest(config *Config, tune func() error) (runtime int, err error) {
 	if err := t.layCovers(Held); err != nil {
 		return 0, err
 	}
-	if err := errors.Join(t.attach(own, wall.Runtime), t.laySystem(config, tune)); err != nil {
+	drivers, err := clone(unix.AT_FDCWD, driverDir)
+	if err != nil {
+		return 0, step("taking the nursery's drivers", err)
+	}
+	if err := errors.Join(t.attach(own, wall.Runtime), t.attach(drivers, driverDir), t.laySystem(config, tune)); err != nil {
 		return 0, err
 	}
 	if err := step("setting up the scratch space", t.layScratch()); err != nil {
@@ -50,24 +53,19 @@ type Parent struct {
 
 // Enter builds a sandbox that has the nursery's user and process ids. The main
 // thread is left with CAP_SYS_ADMIN there, even across an exec, since entering
-// the namespaces beneath takes it. It returns a writable view of wall.Runtime.
-func (p *Parent) Enter() (*os.Root, error) {
+// the namespaces beneath takes it.
+func (p *Parent) Enter() error {
 	if p.Version != wire.Version {
-		return nil, wire.ErrVersion
+		return wire.ErrVersion
 	}
 	if os.Getppid() != 1 || os.Getuid() != wall.UID {
-		return nil, errors.New("the guest was not started by a nursery")
+		return errors.New("the guest was not started by a nursery")
 	}
 	runtime, err := nest(&p.Config, func() error { return nil }) // the sysctls would be the nursery's
 	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(runtime)
-	root, err := os.OpenRoot("/proc/self/fd/" + strconv.Itoa(runtime))
-	if err != nil {
-		return nil, err
+		return err
 	}
 	const admin = 1 << unix.CAP_SYS_ADMIN
-	return root, errors.Join(unix.Sethostname([]byte(wall.Hostname)), raiseLoopback(), emptyBoundingSet(),
+	return errors.Join(unix.Close(runtime), unix.Sethostname([]byte(wall.Hostname)), raiseLoopback(), emptyBoundingSet(),
 		keepCapabilities(unix.CapUserData{Effective: admin, Permitted: admin, Inheritable: admin}))
 }

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/parcel"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
@@ -20,6 +21,12 @@ import (
 
 // Held, in a nursery, has what its sandboxes mount. Each covers it with its own wall.Runtime.
 const Held = wall.Runtime
+
+const driverDir = wall.Runtime + "/lib"
+
+// guestSlack is how many nanoseconds late a guest's timers may fire. Go's runtime
+// would else wake every 20 µs, for a tenth of all that a short-lived guest costs.
+const guestSlack = 1_000_000
 
 // Nursery is the host's first frame to a guest that starts other guests.
 //
@@ -66,6 +73,11 @@ func (n *Nursery) Enter() error {
 	// It has no masks: the kernel allows a new procfs only while a whole one is in sight.
 	if err := t.attach(t.proc, "/proc"); err != nil {
 		return err
+	}
+	for _, language := range []string{"python", "javascript"} {
+		for name, content := range driver.Files(language) {
+			n.Image = append(n.Image, Entry{Path: wire.Text(driverDir + "/" + name), Content: string(content)})
+		}
 	}
 	if err := t.lay(slices.Concat(n.Image, t.fixed, n.Mounts)); err != nil {
 		return err
@@ -121,8 +133,9 @@ func (b *Birth) answer(fds []int) {
 
 func (b *Birth) start(fds []int) (pidfd int, err error) {
 	doors, passed := fds[2:2+b.Doors], fds[2+b.Doors:]
-	if len(doors) > 0 {
-		runtime.LockOSThread() // for good, so that the thread ends with this goroutine
+	runtime.LockOSThread() // for good, so that the thread ends with this goroutine
+	if b.UID != 0 {
+		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, guestSlack, 0, 0, 0)
 	}
 	for _, door := range doors {
 		if _, err := unix.Write(door, []byte("0")); err != nil {

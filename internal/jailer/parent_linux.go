@@ -45,7 +45,7 @@ func StartParent(ctx context.Context, b wall.Backend, plan *wall.Plan, python *w
 	if p.Serves(plan) {
 		p.python, err = n.nest(ctx, plan, func(ctx context.Context, in *Instance) error { return p.startPython(ctx, in, python) })
 	} else {
-		err = fault.Unsupportedf("that takes two processes, fewer than %d mounts, and scratch space in memory or root", maxMounts)
+		err = fault.Unsupportedf("that takes fewer than %d mounts, and scratch space in memory or root", maxMounts)
 	}
 	if err := errors.Join(err, n.release()); err != nil {
 		p.requests.Close()
@@ -104,7 +104,7 @@ const maxMounts = parcel.MaxDescriptors - 53
 
 func (p *parent) Serves(plan *wall.Plan) bool {
 	// An ordinary user's larger scratch space is a host folder, which the nursery cannot reach.
-	return plan.Pids >= 2 && len(plan.Mounts) < maxMounts && (plan.ScratchInMemory() || p.nursery.User.Own)
+	return len(plan.Mounts) < maxMounts && (plan.ScratchInMemory() || p.nursery.User.Own)
 }
 
 func (p *parent) Done() <-chan struct{} { return p.done }

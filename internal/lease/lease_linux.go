@@ -184,6 +184,7 @@ func remove(path string, how func(string) error) error {
 }
 
 func removeCgroup(path string) error {
+	_ = unix.Rmdir(path + "/code") // the usual child, which spares a listing of the folder
 	if err := unix.Rmdir(path); !errors.Is(err, unix.EBUSY) {
 		return err
 	}

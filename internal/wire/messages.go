@@ -124,10 +124,10 @@ type Call struct {
 	Env      []Text
 	Dir      Text
 	Stdin    bool
-	Terminal *Size             `json:",omitempty"`
-	Library  map[string][]byte `json:",omitempty"` // files for Runtime/lib, if they are not there yet
-	Script   *Script           `json:",omitempty"`
-	Cell     *Cell             `json:",omitempty"`
+	Terminal *Size   `json:",omitempty"`
+	Library  string  `json:",omitempty"` // the language whose drivers Runtime/lib must have
+	Script   *Script `json:",omitempty"`
+	Cell     *Cell   `json:",omitempty"`
 	// Driver gives the process a report socket as descriptor 3, and makes a
 	// missing Argv[0] a failure rather than exit 127.
 	Driver  bool

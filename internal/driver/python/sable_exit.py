@@ -10,6 +10,7 @@ from __future__ import annotations
 import _io  # type: ignore[import-not-found,unused-ignore]
 import atexit
 import gc
+import itertools
 import os
 import sys
 
@@ -17,14 +18,14 @@ _FILES = {_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom
 _IN_MEMORY = {_io.BytesIO, _io.StringIO}
 
 _status: int | None = None
-_modules: set[str] = set()
+_modules = 0
 _witness: list[None] = []
 
 
 def freeze() -> None:
     """Set aside all that exists now. The collector then leaves its pages alone, so forks go on sharing."""
-    global _witness
-    _modules.update(sys.modules)
+    global _modules, _witness
+    _modules = len(sys.modules)
     gc.freeze()
     _witness = []
 
@@ -41,9 +42,10 @@ def expect(error: BaseException | None) -> None:
         _status = 1
 
 
-def _has_work_left() -> bool:
-    for name in sys.modules.keys() - _modules:
-        file = str(getattr(sys.modules[name], "__dict__", {}).get("__file__"))
+def has_work_left() -> bool:
+    # Only the newest are looked at, since a look copies the page of a fork.
+    for module in itertools.islice(reversed(sys.modules.values()), max(len(sys.modules) - _modules, 0)):
+        file = str(getattr(module, "__dict__", {}).get("__file__"))
         if file.endswith(".so") and "lib-dynload" not in file:
             return True
     new = gc.get_objects()
@@ -60,7 +62,7 @@ def _leave() -> None:
     if _status is None or getattr(sys, "excepthook", None) is not sys.__excepthook__:
         return
     try:
-        if _has_work_left():
+        if has_work_left():
             return
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             if stream:

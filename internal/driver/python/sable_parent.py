@@ -11,6 +11,7 @@ import sable_standby  # first: it notes which modules a bare start has
 # isort: split
 import _signal  # type: ignore[import-not-found]
 import _socket
+import _thread
 import ctypes
 import os
 import sys
@@ -22,7 +23,11 @@ _CAPABILITY_VERSION_3 = 0x2008_0522
 
 _libc = ctypes.PyDLL(None, use_errno=True)
 _setns, _unshare, _prctl = _libc.setns, _libc.unshare, _libc.prctl
-_capset, _setrlimit = _libc.capset, _libc.setrlimit
+_capset, _setrlimit, _fork = _libc.capset, _libc.setrlimit, _libc.fork
+_before_fork = ctypes.pythonapi.PyOS_BeforeFork
+_after_fork_in_parent = ctypes.pythonapi.PyOS_AfterFork_Parent
+_after_fork_in_child = ctypes.pythonapi.PyOS_AfterFork_Child
+ctypes.pythonapi.fflush(None)
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 _Pair = ctypes.c_ulong * 2  # struct rlimit, and struct sock_fprog on a little-endian machine
 _CAPABILITY_HEADER = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
@@ -35,6 +40,22 @@ def _must(step: str, result: int) -> None:
         raise OSError(ctypes.get_errno(), f"{step}: {os.strerror(ctypes.get_errno())}")
 
 
+def _fork_orphan() -> bool:
+    """Fork twice, and return true in the second fork.
+
+    That is then the child of the sandbox's PID 1, as any command is, and the parent never learns of its end.
+    Unlike os.fork, this spares the first the work of setting the interpreter right.
+    """
+    _before_fork()
+    if _fork():
+        _after_fork_in_parent()
+        return False
+    if _fork():
+        os._exit(0)
+    _after_fork_in_child()
+    return True
+
+
 def _fork_for_each_request() -> list[int]:
     """Return only in a fork, with its request."""
     requests = _socket.socket(fileno=3)
@@ -45,12 +66,10 @@ def _fork_for_each_request() -> list[int]:
         if not message:
             os._exit(0)
         fds = memoryview(rights[0][2] if rights else b"").cast("i").tolist()
-        try:
-            if len(fds) >= 10 and _setns(fds[0], _CLONE_NEWPID) == 0 and os.fork() == 0:
-                requests.detach()
-                return fds
-        except OSError:  # the sandbox has ended, or will when it finds these closed
-            pass
+        # After any failure here the sandbox finds these closed.
+        if len(fds) >= 10 and _setns(fds[0], _CLONE_NEWPID) == 0 and _fork_orphan():
+            requests.detach()
+            return fds
         for fd in fds:
             os.close(fd)
 
@@ -76,9 +95,6 @@ def _enter(fds: list[int]) -> None:
     _must("becoming dumpable", _prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0))
     os.chdir(folder)
     _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-    # The orphan is the child of the sandbox's PID 1, as any command is. The parent never learns of its end.
-    if os.fork():
-        os._exit(0)
     os.setsid()
     for limit in limits.split():
         resource, value = map(int, limit.split(b":"))
@@ -106,6 +122,10 @@ def _reseed() -> None:
 
 def _become_standby() -> sable_standby.Standby:
     standby = sable_standby.Standby(sys.argv[1:])
+    if _thread._count():
+        os.write(2, b"a preloaded module has started a thread, which its forks would lack\n")
+        os._exit(1)
+    standby.rehearse()  # what is set up at its first use is then set up once for all forks
     fds = _fork_for_each_request()
     try:
         _enter(fds)

@@ -7,6 +7,7 @@ the arguments with which a new interpreter would have been started.
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 
@@ -16,6 +17,11 @@ if TYPE_CHECKING:
     from typing import Any
 
 _BARE = {*sys.modules, *sys.builtin_module_names}
+
+import select  # noqa: E402
+
+# A standby that has waited for this many seconds is likely to have time to spare.
+_REHEARSE_AFTER = 0.02
 _DIR = os.path.dirname(__file__)
 _SCRIPT = os.path.join(_DIR, "sable_script.py")
 
@@ -59,9 +65,24 @@ class Standby:
         except OSError:
             return True
 
+    def rehearse(self) -> None:
+        """Touch what a script will, so that the page faults of a fork do not fall in its time."""
+        with open(_SCRIPT, "rb") as stream:
+            stream.read()
+        os.fstat(3)
+        self._stale([os.path.join(os.getcwd(), os.fsdecode(b"a"))])
+        source = b"import sys\ndef f(x): return [x, 1.5]\nprint(f(2 + 2), 'a', file=out)"
+        for part in self.cell.notebook.split(source, "a"):
+            exec(part or "", {"out": io.StringIO(), "f": str})
+        sys.stdout.write("")
+        sys.stdout.flush()
+        self.exit.has_work_left()
+
     def serve(self) -> None:
         """Wait for the order, and carry it out."""
         os.write(3, b"ready %d\n" % os.getpid())
+        if not select.select([3], [], [], _REHEARSE_AFTER)[0]:
+            self.rehearse()
         has_input, results, *argv = map(os.fsdecode, receive())
         if not has_input:
             null = os.open(os.devnull, os.O_RDONLY)
