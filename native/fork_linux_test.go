@@ -59,6 +59,12 @@ func (f *forks) run(source string) string {
 
 const stamp = "import os; stamp = os.urandom(8).hex(); seen = []"
 
+// forking reports whether two sandboxes share one import of stamp.
+func (f *forks) forking() bool {
+	first := f.run("print(early.stamp)")
+	return first == f.run("print(early.stamp)")
+}
+
 func TestForksShareTheImportAndNothingAfterIt(t *testing.T) {
 	t.Parallel()
 	f := newForks(t, sable.Spec{}, sable.PoolOptions{}, stamp)
@@ -71,8 +77,8 @@ func TestForksShareTheImportAndNothingAfterIt(t *testing.T) {
 func TestNoForkImportsInEachSandbox(t *testing.T) {
 	t.Parallel()
 	f := newForks(t, sable.Spec{}, sable.PoolOptions{Size: 1, NoFork: true}, stamp)
-	if first, second := f.run("print(early.stamp)"), f.run("print(early.stamp)"); first == second {
-		t.Errorf("both got %q", first)
+	if f.forking() {
+		t.Error("two sandboxes shared one import")
 	}
 }
 
@@ -97,7 +103,7 @@ func TestWhatForksWouldShareStopsTheForking(t *testing.T) {
 		"shared memory":     "\nimport mmap; kept = mmap.mmap(-1, 4096)",
 	} {
 		f := newForks(t, sable.Spec{}, sable.PoolOptions{Size: 1}, stamp+source)
-		if !strings.Contains(f.progress.String(), want) || f.run("print(early.stamp)") == f.run("print(early.stamp)") {
+		if !strings.Contains(f.progress.String(), want) || f.forking() {
 			t.Errorf("a module that has %s was forked; progress: %q", want, f.progress)
 		}
 	}
@@ -168,7 +174,7 @@ func TestSandboxesOutliveTheParentAndThePool(t *testing.T) {
 	if f.run("print(early.stamp)") == before {
 		t.Error("a dead parent was forked")
 	}
-	for start := time.Now(); f.run("print(early.stamp)") != f.run("print(early.stamp)"); {
+	for start := time.Now(); !f.forking(); {
 		if time.Since(start) > time.Minute {
 			t.Fatal("no new parent was started")
 		}

@@ -37,8 +37,9 @@ class Standby:
         import gc
 
         import sable_cell
+        import sable_notebook
 
-        self.cell = sable_cell
+        self.cell, self.split = sable_cell, sable_notebook.split
         with open(_SCRIPT, "rb") as stream:
             self.script: CodeType = compile(stream.read(), _SCRIPT, "exec", dont_inherit=True)
         self.early = {name.partition(".")[0] for name in sys.modules} - _BARE
@@ -72,7 +73,7 @@ class Standby:
         os.fstat(3)
         self._stale([os.path.join(os.getcwd(), os.fsdecode(b"a"))])
         source = b"import sys\ndef f(x): return [x, 1.5]\nprint(f(2 + 2), 'a', file=out)"
-        for part in self.cell.notebook.split(source, "a"):
+        for part in self.split(source, "a"):
             exec(part or "", {"out": io.StringIO(), "f": str})
         sys.stdout.write("")
         sys.stdout.flush()
