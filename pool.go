@@ -3,7 +3,6 @@ package sable
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"maps"
 	"reflect"
@@ -139,10 +138,10 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	}
 	err = box.standBy(ctx, p.options.Preload)
 	if p.hasPython = err == nil; p.hasPython && unforked != nil {
-		fmt.Fprintf(plan.Progress, "each sandbox starts its own Python, since none can be forked: %v\n", unforked)
+		sayUnforked(plan.Progress, unforked)
 	}
 	if p.hasPython || errors.Is(err, ErrInvalid) && len(p.options.Preload) == 0 {
-		return box, nil // an image need not have Python
+		return box, nil // an image need not have Python, and then none is started ahead
 	}
 	return nil, errors.Join(err, box.discard())
 }
@@ -154,7 +153,7 @@ func (p *Pool) make(ctx context.Context) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.launch(ctx, p.parents.renew(ctx, &plan), spec, plan)
+	return p.launch(ctx, p.parents.renew(p.ctx, &plan), spec, plan)
 }
 
 // launch makes a sandbox with Python started. parent may be nil.
@@ -263,11 +262,11 @@ func (p *Pool) take(ctx context.Context, spec Spec, plan wall.Plan) (*Sandbox, e
 			p.discard(box)
 		}
 	}
-	find := p.parents.serving
-	if own {
-		find = func(plan *wall.Plan) wall.Parent { return p.parents.renew(ctx, plan) }
+	parent := p.parents.serving(&plan)
+	if own && parent == nil {
+		parent = p.parents.renew(p.ctx, &plan)
 	}
-	if parent := find(&plan); parent != nil && sameParent(spec, p.model) {
+	if parent != nil && sameParent(spec, p.model) {
 		// The parent may have just died, or the limits may be too small for its modules.
 		if box, err := p.launch(ctx, parent, spec, plan); err == nil || !gone(parent) && !errors.Is(err, ErrInvalid) {
 			return box, err

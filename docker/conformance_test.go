@@ -5,6 +5,7 @@ package docker
 import (
 	"testing"
 
+	"github.com/sable/sable"
 	"github.com/sable/sable/internal/conformance"
 )
 
@@ -21,4 +22,10 @@ func TestConformanceRunsc(t *testing.T) { conform(t, Options{Runtime: "runsc"}) 
 func TestConformanceRemote(t *testing.T) {
 	conform(t, Options{Host: remote(t)}, "mounts", "lifecycle", "files/transfers", "commands/much_stdin", "background/dial",
 		"limits/growth_of_a_workspace_is_stopped", "limits/growth_too_deep_to_measure_is_stopped", "scripts/in_a_workspace_imports_its_neighbours")
+}
+
+func TestConformanceOfAPool(t *testing.T) {
+	conformance.Run(t, conformance.Target{
+		Backend: New(Options{}), Image: testImage(t), Pool: &sable.PoolOptions{Size: 1}, Only: []string{"scripts/one_shot", "scripts/output_and_an_error"},
+	})
 }

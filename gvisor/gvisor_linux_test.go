@@ -23,6 +23,11 @@ func TestConformance(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: gvisor.New()})
 }
 
+func TestConformanceOfAPool(t *testing.T) {
+	testneed.Program(t, "runsc")
+	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Pool: &sable.PoolOptions{Size: 1}, Only: []string{"scripts/one_shot", "scripts/output_and_an_error"}})
+}
+
 // Only the root file system differs from the host image's run.
 func TestConformanceOnAnImage(t *testing.T) {
 	testneed.Program(t, "runsc")

@@ -87,10 +87,10 @@ func TestForksAreReseeded(t *testing.T) {
 	probe, err := sable.Run(t.Context(), native.New(), sable.Spec{Limits: sable.Limits{Timeout: 4 * time.Minute}},
 		sable.Code{Source: "import importlib.util as u; assert u.find_spec('numpy')"})
 	testneed.That(t, err == nil && probe.ExitCode == 0, "the system's Python with numpy")
-	f := newForks(t, sable.Spec{}, sable.PoolOptions{Preload: []string{"random", "numpy.random"}}, stamp)
-	const source = "import random, numpy; print(early.stamp, random.random(), numpy.random.rand())"
+	f := newForks(t, sable.Spec{}, sable.PoolOptions{Preload: []string{"random", "numpy.random"}}, stamp+"\nimport ssl; ssl.RAND_bytes(1); pid = os.getpid()")
+	const source = "import random, numpy; assert early.pid > 10000; print(early.stamp, random.random(), numpy.random.rand(), early.ssl.RAND_bytes(8).hex())"
 	first, second := strings.Fields(f.run(source)), strings.Fields(f.run(source))
-	if first[0] != second[0] || first[1] == second[1] || first[2] == second[2] {
+	if first[0] != second[0] || first[1] == second[1] || first[2] == second[2] || first[3] == second[3] {
 		t.Errorf("got %q, then %q", first, second)
 	}
 }
@@ -100,7 +100,7 @@ func TestWhatForksWouldShareStopsTheForking(t *testing.T) {
 	for want, source := range map[string]string{
 		"keeps a file open": "\nkept = open('/dev/zero')",
 		"started a thread":  "\nimport threading, time; threading.Thread(target=time.sleep, args=(900,), daemon=True).start()",
-		"shared memory":     "\nimport mmap; kept = mmap.mmap(-1, 4096)",
+		"shared memory":     "\nimport mmap; kept = mmap.mmap(-1, 4096, prot=mmap.PROT_READ)",
 	} {
 		f := newForks(t, sable.Spec{}, sable.PoolOptions{Size: 1}, stamp+source)
 		if !strings.Contains(f.progress.String(), want) || f.forking() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -90,7 +91,8 @@ func startScope(ctx context.Context, socket, uid, unit string, pid int) error {
 	properties := []property{
 		{"Description", dbus.MakeVariant("Sable sandbox")},
 		{"PIDs", dbus.MakeVariant([]uint32{uint32(pid)})},
-		{"Delegate", dbus.MakeVariant(true)}, // with which systemd also lets the scope outlive a kill for memory
+		{"Delegate", dbus.MakeVariant(true)},                   // with which systemd also lets the scope outlive a kill for memory
+		{"TasksMax", dbus.MakeVariant(uint64(math.MaxUint64))}, // a pool's scope has many sandboxes, each with its own limit
 		{"CollectMode", dbus.MakeVariant("inactive-or-failed")},
 	}
 	manager := conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")

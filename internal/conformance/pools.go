@@ -80,6 +80,18 @@ sys.exit(7)`)
 		c.equal("stdout", r.ended(sable.StatusError, 7).Stdout, "True\nthread\natexit\nfinalised\n")
 		b.exec("cat", "unclosed").prints("kept")
 	},
+	"exit_lets_c_code_finish": func(c *check) {
+		b := c.pooled(sable.Spec{}, nil)
+		b.python(preloaded + "; import sqlite3; db = sqlite3.connect('d.db'); db.executescript('pragma journal_mode=wal; create table t(a)')").
+			prints("True\n").changed("created /workspace/d.db")
+	},
+	"nothing_is_preloaded_from_a_writable_mount": func(c *check) {
+		spec := sable.Spec{Workspace: c.folder(map[string]string{"planted.py": ""}), Env: map[string]string{"PYTHONPATH": "."}}
+		_, err := sable.NewPool(c.Context(), c.target.Backend, c.spec(spec), sable.PoolOptions{Preload: []string{"planted"}})
+		if !errors.Is(err, sable.ErrInvalid) || !strings.Contains(err.Error(), "writable mount /workspace") {
+			c.Errorf("got %v", err)
+		}
+	},
 	"missing_module_is_an_error": func(c *check) {
 		_, err := sable.NewPool(c.Context(), c.target.Backend, c.spec(sable.Spec{}), sable.PoolOptions{Size: 1, Preload: []string{"no_such_module"}})
 		if !errors.Is(err, sable.ErrInvalid) || !strings.Contains(err.Error(), "No module named 'no_such_module'") {

@@ -13,6 +13,7 @@
 package conformance
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -34,6 +35,7 @@ type Target struct {
 	Leftovers func(sandboxID string) []string
 	// Only narrows the run to these subjects, or to single cases written
 	// subject/name. It is for a variant of a back end that another test runs whole.
+	// SABLE_TEST_WHOLE=1 lifts it.
 	Only []string
 }
 
@@ -64,6 +66,9 @@ func Run(t *testing.T, target Target) {
 		if subject, name, single := strings.Cut(wanted, "/"); groups[subject] == nil || single && groups[subject][name] == nil {
 			t.Fatalf("the suite has no %s", wanted)
 		}
+	}
+	if os.Getenv("SABLE_TEST_WHOLE") != "" {
+		target.Only = nil
 	}
 	for subject, cases := range groups {
 		for name, run := range cases {

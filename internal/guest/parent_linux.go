@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"strconv"
 	"strings"
 	"syscall"
@@ -29,7 +30,8 @@ func BecomeParent(python *wire.Call, requests int) error {
 	if err != nil {
 		return refuse(&wire.Call{Argv: python.Argv, Driver: true}, err)
 	}
-	err = errors.Join(unix.Dup3(input[0], 0, 0), unix.Dup3(2, 1, 0), unix.Dup3(requests, 3, 0), unix.SetNonblock(3, false),
+	signal.Notify(make(chan os.Signal, 1)) // exec resets a signal that is caught, but not one that is ignored
+	err = errors.Join(unix.PthreadSigmask(unix.SIG_SETMASK, new(unix.Sigset_t), nil), unix.Dup3(input[0], 0, 0), unix.Dup3(2, 1, 0), unix.Dup3(requests, 3, 0), unix.SetNonblock(3, false),
 		unix.Setrlimit(unix.RLIMIT_CORE, coreLimit()), seccomp.Install(seccomp.Parent()))
 	if err != nil {
 		return err

@@ -74,6 +74,11 @@ func (n *Nursery) Enter() error {
 	if err := t.attach(t.proc, "/proc"); err != nil {
 		return err
 	}
+	// OpenSSL knows a fork only by a change of id. With one that no process of a sandbox
+	// is likely to reach, the parent cannot pass the state of that generator on.
+	if err := os.WriteFile("/proc/sys/kernel/ns_last_pid", []byte("30000"), 0); err != nil {
+		return step("choosing the parent's process id", err)
+	}
 	for _, language := range []string{"python", "javascript"} {
 		for name, content := range driver.Files(language) {
 			n.Image = append(n.Image, Entry{Path: wire.Text(driverDir + "/" + name), Content: string(content)})

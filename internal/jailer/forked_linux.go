@@ -26,9 +26,9 @@ func examineParent(pid int) (l legacy, err error) {
 	if l.files, err = descriptors(dir); err != nil {
 		return l, fault.Unsupportedf("a preloaded module keeps a file open: %w", err)
 	}
-	mappings, err := os.ReadFile(dir + "/maps")
+	mappings, err := os.ReadFile(dir + "/smaps")
 	for line := range strings.Lines(string(mappings)) {
-		if parts := strings.Fields(line); len(parts) > 1 && parts[1][1] != '-' && parts[1][3] == 's' {
+		if strings.HasPrefix(line, "VmFlags:") && slices.Contains(strings.Fields(line), "sh") {
 			return l, fault.Unsupportedf("a preloaded module has made shared memory")
 		}
 	}

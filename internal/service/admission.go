@@ -86,22 +86,29 @@ func (a *admission) lend(t *tenant, memory int64, recall func()) (leave func(), 
 	}, true
 }
 
-// recall ends the newest loan that matches, and reports whether there was one.
-func (a *admission) recall(matches func(*loan) bool) bool {
+// recall ends the newest loan that matches.
+func (a *admission) recall(matches func(*loan) bool) {
 	for i, l := range slices.Backward(a.loans) {
 		if matches(l) {
 			a.loans = slices.Delete(a.loans, i, i+1)
 			a.chargeMemory(l.tenant, -l.memory)
 			l.recall()
-			return true
+			return
 		}
 	}
-	return false
 }
 
 // makeRoom reports whether memory fits in an account, once the loans that match have been recalled as needed.
+// If all of them would not be enough, none is.
 func (a *admission) makeRoom(in *account, memory int64, matches func(*loan) bool) bool {
-	for !in.full() && !in.hasMemory(memory) && a.recall(matches) {
+	lent := int64(0)
+	for _, l := range a.loans {
+		if matches(l) {
+			lent += l.memory
+		}
+	}
+	for enough := in.fits(memory - lent); enough && !in.hasMemory(memory); {
+		a.recall(matches)
 	}
 	return in.fits(memory)
 }

@@ -115,3 +115,18 @@ func TestPacingBindsOnlyWhileAnotherTenantIsActive(t *testing.T) {
 		time.Sleep(turnLength)
 	})
 }
+
+func TestALoanIsRecalledOnlyIfThatMakesRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, recalled := bare(account{maxMemory: 100}, map[string]*config.Tenant{"a": {MaxMemory: 100}}), false
+		a := s.tenant("a")
+		s.admission.lend(a, 10, func() { recalled = true })
+		_, _ = s.admission.admit(t.Context(), a, 60)
+		if _, err := s.admission.admit(t.Context(), a, 50); err == nil || recalled {
+			t.Errorf("too much to fit: %v, recalled: %v", err, recalled)
+		}
+		if _, err := s.admission.admit(t.Context(), a, 40); err != nil || !recalled {
+			t.Errorf("just enough: %v, recalled: %v", err, recalled)
+		}
+	})
+}

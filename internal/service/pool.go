@@ -23,7 +23,8 @@ const (
 type pool struct {
 	running atomic.Pointer[sable.Pool]
 	used    atomic.Bool
-	tried   chan struct{} // closed once it runs, or has failed to
+	tried   context.Context // ends once it runs, or has failed to
+	settle  context.CancelFunc
 }
 
 // startPools starts the pools of the given tenants, which then stay however idle, and waits a while for them.
@@ -41,7 +42,7 @@ func (s *Service) startPools(ctx context.Context, tenants []string) {
 	defer cancel()
 	for _, p := range started {
 		select {
-		case <-p.tried:
+		case <-p.tried.Done():
 		case <-ctx.Done():
 		}
 	}
@@ -54,15 +55,18 @@ func (s *Service) pool(t *tenant, template *template, lasting bool) *pool {
 	if p := t.pools[template]; p != nil {
 		return p
 	}
-	p := &pool{tried: make(chan struct{})}
+	p := new(pool)
+	p.tried, p.settle = context.WithCancel(context.Background())
 	if t.pools[template] = p; s.draining.Err() != nil {
 		return p
 	}
 	s.alive.Go(func() {
-		if !s.keep(p, t, template, lasting) {
+		for again := true; again && !s.keep(p, t, template, lasting); {
 			select {
 			case <-time.After(poolPause):
-			case <-s.closed.Done():
+				again = lasting
+			case <-s.draining.Done():
+				again = false
 			}
 		}
 		s.mu.Lock()
@@ -80,7 +84,7 @@ func (s *Service) keep(p *pool, t *tenant, template *template, lasting bool) (id
 	log := s.log.With("tenant", t.name, "template", template.Template)
 	leave, fits := s.admission.lend(t, template.Limits.Memory, giveWay)
 	if !fits {
-		close(p.tried)
+		p.settle()
 		return false
 	}
 	defer leave()
@@ -88,7 +92,7 @@ func (s *Service) keep(p *pool, t *tenant, template *template, lasting bool) (id
 	spec.Limits, spec.Tenant, spec.Progress = template.Limits.Limits, t.name, logWriter{log}
 	running, err := sable.NewPool(ctx, template.Backend, spec, template.source.PoolOptions())
 	p.running.Store(running)
-	if close(p.tried); err != nil {
+	if p.settle(); err != nil {
 		if ctx.Err() == nil {
 			log.Error("pool cannot start; sandboxes are made on demand", "error", err)
 		}

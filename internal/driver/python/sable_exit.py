@@ -2,7 +2,7 @@
 
 Freeing every module costs more than a small script does, and with pandas loaded far more. So once threads
 have been joined and atexit's handlers have run, the process exits at once, unless the script has left an
-object with a finaliser, such as an open file, or has loaded an extension that may have one.
+object with a finaliser or an open descriptor, or has loaded an extension that may have work to do.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ import sys
 
 _FILES = {_io.FileIO, _io.BufferedReader, _io.BufferedWriter, _io.BufferedRandom, _io.TextIOWrapper}
 _IN_MEMORY = {_io.BytesIO, _io.StringIO}
+_USUAL_DESCRIPTORS = {"0", "1", "2", "3", "4"}  # the last is that of the listing
 
 _status: int | None = None
 _modules = 0
@@ -43,6 +44,8 @@ def expect(error: BaseException | None) -> None:
 
 
 def has_work_left() -> bool:
+    if set(os.listdir("/proc/self/fd")) != _USUAL_DESCRIPTORS:  # as when C code holds a database
+        return True
     # Only the newest are looked at, since a look copies the page of a fork.
     for module in itertools.islice(reversed(sys.modules.values()), max(len(sys.modules) - _modules, 0)):
         file = str(getattr(module, "__dict__", {}).get("__file__"))

@@ -77,7 +77,10 @@ class Standby:
             exec(part or "", {"out": io.StringIO(), "f": str})
         sys.stdout.write("")
         sys.stdout.flush()
-        self.exit.has_work_left()
+        try:
+            self.exit.has_work_left()
+        except OSError:  # with no /proc, scripts end in the usual way
+            pass
 
     def serve(self) -> None:
         """Wait for the order, and carry it out."""
