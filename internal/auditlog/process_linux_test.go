@@ -102,8 +102,9 @@ func TestKillsLoseNothingCommitted(t *testing.T) {
 	dir := newDir(t)
 	calls := inParallel(2, func(i int) (calls []string) {
 		random := rand.New(rand.NewPCG(1, uint64(i)))
-		for n := range 25 {
-			delay := time.Duration(1 + random.Int64N(int64(25*time.Millisecond)))
+		// On a slow machine it goes on, with longer lives, until one has committed.
+		for n := 0; n < 25 || len(calls) == 0 && n < 100; n++ {
+			delay := time.Duration(1 + random.Int64N(int64(max(25, 20*(n-24)))*int64(time.Millisecond)))
 			calls = append(calls, appendElsewhere(t, dir, (i*100+n)*10_000, 10_000, delay)...)
 		}
 		return calls

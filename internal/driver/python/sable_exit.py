@@ -44,8 +44,6 @@ def expect(error: BaseException | None) -> None:
 
 
 def has_work_left() -> bool:
-    if set(os.listdir("/proc/self/fd")) != _USUAL_DESCRIPTORS:  # as when C code holds a database
-        return True
     # Only the newest are looked at, since a look copies the page of a fork.
     for module in itertools.islice(reversed(sys.modules.values()), max(len(sys.modules) - _modules, 0)):
         file = str(getattr(module, "__dict__", {}).get("__file__"))
@@ -65,7 +63,8 @@ def _leave() -> None:
     if _status is None or getattr(sys, "excepthook", None) is not sys.__excepthook__:
         return
     try:
-        if has_work_left():
+        # C code may hold a descriptor, as for a database, with no finaliser that shows.
+        if has_work_left() or set(os.listdir("/proc/self/fd")) != _USUAL_DESCRIPTORS:
             return
         for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
             if stream:

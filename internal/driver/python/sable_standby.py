@@ -67,20 +67,20 @@ class Standby:
             return True
 
     def rehearse(self) -> None:
-        """Touch what a script will, so that the page faults of a fork do not fall in its time."""
-        with open(_SCRIPT, "rb") as stream:
-            stream.read()
+        """Touch what a script will, so that a fork's page faults do not fall in its time.
+
+        It opens nothing, since the host may be looking at its descriptors.
+        """
         os.fstat(3)
-        self._stale([os.path.join(os.getcwd(), os.fsdecode(b"a"))])
+        os.path.isdir(os.path.dirname(os.path.join(os.getcwd(), os.fsdecode(b"a"))))
+        with open(0, "rb", closefd=False) as stream:
+            stream.read(0)
         source = b"import sys\ndef f(x): return [x, 1.5]\nprint(f(2 + 2), 'a', file=out)"
         for part in self.split(source, "a"):
             exec(part or "", {"out": io.StringIO(), "f": str})
         sys.stdout.write("")
         sys.stdout.flush()
-        try:
-            self.exit.has_work_left()
-        except OSError:  # with no /proc, scripts end in the usual way
-            pass
+        self.exit.has_work_left()
 
     def serve(self) -> None:
         """Wait for the order, and carry it out."""
