@@ -21,7 +21,7 @@ test: build
 SITUATIONS ?= root session delegated bare
 test-v2: build
 	CGO_ENABLED=0 $(GO) test -c -o bin/native.test ./native
-	rigs/vm --share bin --timeout 3600 sh -ec 'for s in $(SITUATIONS); do echo "as $$s:"; \
+	rigs/vm --share bin --timeout 3600 sh -efc 'for s in $(SITUATIONS); do echo "as $$s:"; \
 		SABLE_GUEST=/share/sable-guest situation $$s env CI=$(CI) ./native.test $$0; done' '$(TESTFLAGS)'
 
 bench: build
@@ -33,11 +33,13 @@ lint:
 	ruff format --check .
 	mypy
 
+# These builds are thrown away, so they need only be quick.
+UNOPTIMISED = -gcflags='all=-N -l -dwarf=false' -ldflags=-s
 cross:
 	for target in darwin/arm64 windows/amd64 linux/arm64; do \
-		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} $(GO) build -o /dev/null ./cmd/sable || exit; \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} $(GO) build $(UNOPTIMISED) -o /dev/null ./cmd/sable || exit; \
 	done
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -o /dev/null ./cmd/sable-guest
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build $(UNOPTIMISED) -o /dev/null ./cmd/sable-guest
 
 clean:
 	rm -rf bin
