@@ -86,9 +86,10 @@ func inFirstNamespace() bool {
 
 // Command prepares a run of the guest, with nothing of this process's
 // environment. The program itself is descriptor 3, and more may be appended.
+// With one processor, a guest whose own system calls it supervises would deadlock.
 func (p *Program) Command(args ...string) *exec.Cmd {
 	return &exec.Cmd{
 		Path: "/proc/self/fd/3", Args: append([]string{name}, args...),
-		Env: []string{"GOMAXPROCS=1"}, Dir: "/", ExtraFiles: []*os.File{p.file},
+		Env: []string{"GOMAXPROCS=2"}, Dir: "/", ExtraFiles: []*os.File{p.file},
 	}
 }
