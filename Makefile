@@ -33,13 +33,13 @@ lint:
 	ruff format --check .
 	mypy
 
-# These builds are thrown away, so they need only be quick.
+# These builds are thrown away, so they need only be quick. The guest must be optimised, for its stack after a fork.
 UNOPTIMISED = -gcflags='all=-N -l -dwarf=false' -ldflags=-s
 cross:
 	for target in darwin/arm64 windows/amd64 linux/arm64; do \
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} $(GO) build $(UNOPTIMISED) -o /dev/null ./cmd/sable || exit; \
 	done
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build $(UNOPTIMISED) -o /dev/null ./cmd/sable-guest
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -o /dev/null ./cmd/sable-guest
 
 clean:
 	rm -rf bin
