@@ -42,6 +42,15 @@ func (c *check) leftovers(id string) (found []string) {
 	return found
 }
 
+// nothingLeft is for a sandbox that is closed. Only a scope may linger, until systemd has seen it empty.
+func (c *check) nothingLeft(id string) {
+	c.Helper()
+	c.eventually("systemd removes the scope", func() bool {
+		return !slices.ContainsFunc(c.leftovers(id), func(path string) bool { return strings.HasSuffix(path, ".scope") })
+	})
+	c.equal("leftovers", c.leftovers(id), []string(nil))
+}
+
 // descendants lists the host's processes beneath pid.
 func descendants(pid string) (all []string) {
 	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
@@ -133,7 +142,7 @@ var lifecycleCases = group{
 		b := c.fresh()
 		b.bash("setsid sleep 900 &").ok()
 		c.must(errors.Join(b.Close(), b.Close()))
-		c.equal("leftovers", c.leftovers(b.ID()), []string(nil))
+		c.nothingLeft(b.ID())
 		if _, err := b.Exec(c.Context(), sable.Command{Argv: []string{"true"}}); !errors.Is(err, sable.ErrLost) {
 			c.Errorf("a call after Close: %v", err)
 		}

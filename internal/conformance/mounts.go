@@ -58,7 +58,7 @@ var mountCases = group{
 		for _, name := range []string{"", "d", "d/a"} {
 			c.equal("the owner of "+name, c.owner(filepath.Join(dir, name)), owner)
 		}
-		c.equal("leftovers", c.leftovers(b.ID()), []string(nil))
+		c.nothingLeft(b.ID())
 	},
 	"files_of_another_group_can_be_changed": func(c *check) {
 		dir := c.folder(map[string]string{"edit": "old ", "remove": ""})
