@@ -207,6 +207,7 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 	switch {
 	case err == nil:
 		c.files.cut = c.files.cut || listed.Truncated
+		c.box.quiet.Store(listed.Quiet)
 		exit.DiskHit = exit.DiskHit || listed.DiskHit
 		c.collect(ctx)
 		result = c.result(&exit, false)

@@ -32,10 +32,12 @@ type Sandbox struct {
 	copies  *mirror.Mirror
 
 	lastCall atomic.Uint64
-	turns    sync.Map // of interpreter name to a channel that holds its one turn
+	quiet    atomic.Bool // the last call left no process
+	turns    sync.Map    // of interpreter name to a channel that holds its one turn
 
 	mu      sync.Mutex
 	closing bool
+	entered int           // operations so far
 	active  int           // operations in progress
 	idle    chan struct{} // closed once closing and none is active
 
@@ -166,13 +168,14 @@ func (s *Sandbox) shutDown() error {
 	s.mu.Lock()
 	s.closing = true
 	busy := s.active > 0
+	settled := s.entered == 1 && s.quiet.Load() // nothing can have changed since the one call
 	if !busy {
 		close(s.idle)
 	}
 	s.mu.Unlock()
 
 	var copyErr error
-	if busy || s.spec.Recorder != nil || s.copies != nil {
+	if busy || s.spec.Recorder != nil && !settled || s.copies != nil {
 		// A failure here is the sandbox's loss, which is recorded below.
 		lost := errors.Is(s.finish(ctx), ErrLost)
 		s.awaitIdle(time.Second) // for the results of the calls that were killed
@@ -222,6 +225,7 @@ func (s *Sandbox) enter() error {
 	if s.closing {
 		return errClosed
 	}
+	s.entered++
 	s.active++
 	return nil
 }

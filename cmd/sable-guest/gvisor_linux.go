@@ -32,5 +32,5 @@ func serveGVisor() error {
 	if err := errors.Join(wire.NewConn(stream, wire.MaxHostFrame).Answer(nil, err), err); err != nil {
 		return err
 	}
-	return guest.Serve(stream, guest.Options{Runtime: runtime, Cgroup: counters, AsUser: true})
+	return guest.Serve(stream, guest.Options{Runtime: runtime, HasDrivers: true, Cgroup: counters, AsUser: true})
 }

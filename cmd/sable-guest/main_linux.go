@@ -102,7 +102,7 @@ func serveNative(descriptors string) error {
 	if err != nil {
 		return err
 	}
-	options := guest.Options{Privileged: true}
+	options := guest.Options{Privileged: true, HasDrivers: config.Nested}
 	if c := config.Cgroup; c != nil {
 		options.Cgroup = &guest.Cgroup{Join: c.Join}
 		options.Cgroup.OpenCounters(c.Counters) // while the host's files are in sight

@@ -23,6 +23,8 @@ import (
 type Options struct {
 	// Runtime is a writable view of the folder that the code sees read-only.
 	Runtime *os.Root
+	// HasDrivers says that those of every language are there already.
+	HasDrivers bool
 	// Cgroup is the code's own, if it has one.
 	Cgroup *Cgroup
 	// Privileged says that the main thread has CAP_SYS_ADMIN in its permitted
@@ -184,7 +186,7 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 	if g.runtime, err = openRuntime(g.options.Runtime, config.Runtime); err != nil {
 		return wire.Hello{}, err
 	}
-	g.runtime.hasDrivers = g.options.Parent != nil
+	g.runtime.hasDrivers = g.options.HasDrivers
 	if g.launcher.preload, err = g.mendStatx(); err != nil {
 		return wire.Hello{}, err
 	}
@@ -199,7 +201,7 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 		return wire.Hello{}, err
 	}
 	g.ready.Store(true)
-	if g.options.Privileged && !g.runtime.hasDrivers {
+	if !g.runtime.hasDrivers && !onGVisor() {
 		// Most first calls need these, and the host is now busy recording that call. It reports a failure.
 		go func() { _ = g.runtime.prepare(&wire.Call{Library: "python"}) }()
 	}

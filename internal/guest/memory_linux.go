@@ -24,7 +24,6 @@ type memoryWatch struct {
 
 // enforce returns the memory in use, and how long it takes at least to fill the rest.
 func (w *memoryWatch) enforce(all []procInfo) (used int64, safe time.Duration) {
-	const bytesPerSecond, soonest = 4 << 30, 4 * time.Millisecond
 	measure := w.measure
 	if onGVisor() {
 		measure = w.measureGVisor
@@ -36,7 +35,12 @@ func (w *memoryWatch) enforce(all []procInfo) (used int64, safe time.Duration) {
 		w.sharedAt = time.Time{}
 		return used, pollEvery // for its memory to be freed
 	}
-	return used, max(time.Duration(float64(w.limit-used)/bytesPerSecond*float64(time.Second)), soonest)
+	return used, w.timeToFill(used)
+}
+
+func (w *memoryWatch) timeToFill(used int64) time.Duration {
+	const bytesPerSecond, soonest = 4 << 30, 4 * time.Millisecond
+	return max(time.Duration(float64(w.limit-used)/bytesPerSecond*float64(time.Second)), soonest)
 }
 
 // measure returns the memory in use and, if that is too much, the largest process.

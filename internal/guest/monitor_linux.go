@@ -184,8 +184,10 @@ func (m *monitor) notePids(c *call, all []procInfo) {
 }
 
 func (m *monitor) run() {
+	first := m.firstWait()
 	for range m.wake {
-		for wait := pollEvery / 2; wait > 0; {
+		wait := first
+		for first = pollEvery / 2; wait > 0; {
 			time.Sleep(wait)
 			start := time.Now()
 			if wait = m.poll(); wait > 0 && onGVisor() {
@@ -194,6 +196,14 @@ func (m *monitor) run() {
 			}
 		}
 	}
+}
+
+// firstWait spares the start of the first program on gVisor, for as long as it could not have filled its memory.
+func (m *monitor) firstWait() time.Duration {
+	if m.memory == nil || !onGVisor() || m.disk.polled() {
+		return pollEvery / 2
+	}
+	return max(pollEvery/2, min(m.memory.timeToFill(0), 5*pollEvery))
 }
 
 // poll returns how long to wait for the next one, or 0 if none is needed.

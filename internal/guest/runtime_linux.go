@@ -19,7 +19,7 @@ import (
 // code can still be run to clean up a full disk.
 type runtimeDir struct {
 	root       *os.Root
-	hasDrivers bool // a nursery has laid them all down
+	hasDrivers bool
 
 	mu        sync.Mutex
 	languages []string // whose drivers are written
@@ -49,7 +49,7 @@ func (r *runtimeDir) edit(change func() error) error {
 
 // prepare writes what a call needs.
 func (r *runtimeDir) prepare(call *wire.Call) error {
-	if call.Script == nil && call.Library == "" {
+	if call.Script == nil && (call.Library == "" || r.hasDrivers) {
 		return nil
 	}
 	err := r.edit(func() error {

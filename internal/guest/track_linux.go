@@ -62,9 +62,11 @@ func (t *tracker) end(conn *wire.Conn, before *snapshot.Tree) (*snapshot.Tree, w
 	t.mu.Lock()
 	t.quiet = t.procs.none()
 	t.last = t.set.Take(t.last, t.budget)
-	after := t.last
+	after, quiet := t.last, t.quiet
 	t.mu.Unlock()
-	return after, sendDiff(conn, before, after)
+	listed := sendDiff(conn, before, after)
+	listed.Quiet = quiet
+	return after, listed
 }
 
 // finish sends what changed since the last call. All the code has ended.

@@ -13,7 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/parcel"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
@@ -21,8 +20,6 @@ import (
 
 // Held, in a nursery, has what its sandboxes mount. Each covers it with its own wall.Runtime.
 const Held = wall.Runtime
-
-const driverDir = wall.Runtime + "/lib"
 
 // guestSlack is how many nanoseconds late a guest's timers may fire. Go's runtime
 // would else wake every 20 µs, for a tenth of all that a short-lived guest costs.
@@ -79,12 +76,7 @@ func (n *Nursery) Enter() error {
 	if err := os.WriteFile("/proc/sys/kernel/ns_last_pid", []byte("30000"), 0); err != nil {
 		return step("choosing the parent's process id", err)
 	}
-	for _, language := range []string{"python", "javascript"} {
-		for name, content := range driver.Files(language) {
-			n.Image = append(n.Image, Entry{Path: wire.Text(driverDir + "/" + name), Content: string(content)})
-		}
-	}
-	if err := t.lay(slices.Concat(n.Image, t.fixed, n.Mounts)); err != nil {
+	if err := t.lay(slices.Concat(n.Image, t.fixed, drivers(), n.Mounts)); err != nil {
 		return err
 	}
 	points := append(n.Points, Point{"/dev/pts", true})

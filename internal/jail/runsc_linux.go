@@ -82,7 +82,7 @@ func (r *Runsc) Stage() error {
 		if err := t.layCovers("/proc"); err != nil {
 			return err
 		}
-		if err := t.lay(append(r.Image, Entry{Path: "/sys/.keep"})); err != nil {
+		if err := t.lay(append(append(r.Image, Entry{Path: "/sys/.keep"}), drivers()...)); err != nil {
 			return err
 		}
 		if views[GuestRuntime], err = t.finish(&r.Config); err != nil {

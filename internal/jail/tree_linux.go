@@ -167,7 +167,7 @@ func (t *tree) finish(config *Config) (runtime int, err error) {
 		err = t.lay(config.Mounts)
 	}
 	if err == nil {
-		err = os.Mkdir(wall.Runtime, 0o755)
+		err = os.MkdirAll(wall.Runtime, 0o755)
 	}
 	if err != nil {
 		return 0, err

@@ -55,11 +55,11 @@ func (s *Set) isRoot(path string) bool {
 // Take records the Set. It hashes the files that differ from prev, which may be
 // nil, until it has read about budget bytes.
 func (s *Set) Take(prev *Tree, budget int64) *Tree {
-	return (&walker{set: s, budget: budget}).run(prev)
+	return (&pass{set: s}).run(prev, budget)
 }
 
 // Measure returns a Tree that is good only for its Size.
-func (s *Set) Measure() *Tree { return (&walker{set: s, measure: true}).run(nil) }
+func (s *Set) Measure() *Tree { return (&pass{set: s, measure: true}).run(nil, 0) }
 
 // Tree is the state of a Set at one time. It does not change.
 type Tree struct {

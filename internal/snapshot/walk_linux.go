@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"io"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,44 +29,56 @@ const (
 	openFlags = unix.O_RDONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
 )
 
-// walker is one pass over a Set.
-type walker struct {
-	set       *Set
-	tree      *Tree
-	measure   bool // keep no nodes
-	budget    int64
-	now       int64 // by the clock that stamps files
-	mustWait  bool
-	nodes     int
-	nameBytes int
-	buf       []byte
+// pass is one walk over a Set.
+type pass struct {
+	set     *Set
+	measure bool  // keep no nodes
+	now     int64 // by the clock that stamps files
+	// spare holds a second walker while that is idle. Most of the work is the kernel's, so two nearly halve the time.
+	spare chan *walker
+
+	budget, nodes, nameBytes atomic.Int64
+	sizes                    []atomic.Int64
+	partial, mustWait        atomic.Bool
 }
 
-func (w *walker) run(prev *Tree) *Tree {
+// walker is one goroutine's part in a pass.
+type walker struct {
+	*pass
+	buf []byte
+}
+
+const bufSize = 32 << 10
+
+func (p *pass) run(prev *Tree, budget int64) *Tree {
+	w := &walker{p, make([]byte, bufSize)}
 	w.set.mu.Lock()
 	defer w.set.mu.Unlock()
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // at 0 every file counts as fresh, which is safe
-	w.now, w.buf = now.Nano(), make([]byte, 32<<10)
-	w.tree = &Tree{roots: make([]node, len(w.set.roots)), sizes: make([]int64, len(w.set.roots))}
+	w.now, w.sizes, w.spare = now.Nano(), make([]atomic.Int64, len(w.set.roots)), make(chan *walker, 1)
+	w.spare <- &walker{pass: p}
+	w.budget.Store(budget)
+	tree := &Tree{roots: make([]node, len(w.set.roots)), sizes: make([]int64, len(w.set.roots))}
 	for i, root := range w.set.roots {
 		var st unix.Stat_t
 		var old *node
 		if prev != nil {
 			old = &prev.roots[i]
 		}
-		n := &w.tree.roots[i]
+		n := &tree.roots[i]
 		if unix.Fstat(root.fd, &st) != nil {
 			n.partial = true
 			continue
 		}
 		n.name = root.path
 		w.visit(place{root: i, fd: root.fd, path: root.path}, n, old, &st)
+		tree.sizes[i] = w.sizes[i].Load()
 	}
-	if w.mustWait {
+	if tree.Partial = w.partial.Load(); w.mustWait.Load() {
 		time.Sleep(tick)
 	}
-	return w.tree
+	return tree
 }
 
 // place is where an entry is: name in the folder fd, or fd itself for a root.
@@ -75,22 +89,23 @@ type place struct {
 
 func (w *walker) visit(at place, n, old *node, st *unix.Stat_t) {
 	n.stamp(st)
-	w.tree.sizes[at.root] += entryCost
+	w.sizes[at.root].Add(entryCost)
 	switch n.mode & unix.S_IFMT {
 	case unix.S_IFDIR:
-		w.tree.sizes[at.root] += st.Blocks * 512
+		w.sizes[at.root].Add(st.Blocks * 512)
 		if at.depth > maxDepth || !w.open(at, st, 0o500, func(fd int) bool { return w.list(at, fd, n, old) }) {
-			n.partial, w.tree.Partial = true, true
+			n.partial = true
+			w.partial.Store(true)
 		}
 	case unix.S_IFREG:
-		w.tree.sizes[at.root] += st.Blocks * 512 / max(int64(st.Nlink), 1)
+		w.sizes[at.root].Add(st.Blocks * 512 / max(int64(st.Nlink), 1))
 		if !w.measure {
 			w.hash(at, n, old, st)
 		}
 	case unix.S_IFLNK:
 		if size, err := unix.Readlinkat(at.fd, at.name, w.buf); err == nil && !w.measure {
 			n.content = string(w.buf[:size])
-			w.nameBytes += size
+			w.nameBytes.Add(int64(size))
 		}
 	}
 }
@@ -140,9 +155,7 @@ func (w *walker) list(at place, fd int, n, old *node) bool {
 		}
 		var count int
 		_, count, names = unix.ParseDirent(w.buf[:size], -1, names)
-		w.nodes += count
-		w.nameBytes += size
-		if w.nodes > maxNodes || w.nameBytes > maxNameBytes {
+		if w.nodes.Add(int64(count)) > maxNodes || w.nameBytes.Add(int64(size)) > maxNameBytes {
 			return false
 		}
 	}
@@ -155,6 +168,8 @@ func (w *walker) list(at place, fd int, n, old *node) bool {
 		before = old.children
 	}
 	var st unix.Stat_t
+	var unkept node
+	var handedOver sync.WaitGroup
 	for _, name := range names {
 		if unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
 			continue
@@ -172,14 +187,34 @@ func (w *walker) list(at place, fd int, n, old *node) bool {
 		} else if w.set.hasFileRoots && w.set.isRoot(at.path+"/"+name) {
 			continue
 		}
-		if w.measure {
-			w.visit(child, &node{}, nil, &st)
-			continue
+		own := &unkept
+		if !w.measure {
+			n.children = append(n.children, node{name: name}) // within its capacity, so none moves
+			own = &n.children[len(n.children)-1]
 		}
-		n.children = append(n.children, node{name: name})
-		w.visit(child, &n.children[len(n.children)-1], twin, &st)
+		if w.measure || child.path == "" || !w.handOver(&handedOver, child, own, twin, st) {
+			w.visit(child, own, twin, &st)
+		}
 	}
+	handedOver.Wait()
 	return true
+}
+
+// handOver has the spare walker visit a folder, if it is idle.
+func (w *walker) handOver(wait *sync.WaitGroup, at place, n, old *node, st unix.Stat_t) bool {
+	select {
+	case other := <-w.spare:
+		if other.buf == nil {
+			other.buf = make([]byte, bufSize)
+		}
+		wait.Go(func() {
+			other.visit(at, n, old, &st)
+			w.spare <- other
+		})
+		return true
+	default:
+		return false
+	}
 }
 
 // hash fills in a file's digest if that is known already or within the budget.
@@ -195,8 +230,8 @@ func (w *walker) hash(at place, n, old *node, st *unix.Stat_t) {
 	switch {
 	case old != nil && old.sameStamp(n) && !old.fresh:
 		n.content = old.content
-	case cost <= w.budget:
-		w.budget -= cost
+	case cost <= w.budget.Load():
+		w.budget.Add(-cost)
 		w.open(at, st, 0o400, func(fd int) bool {
 			n.content = digest(fd, n.size, w.buf)
 			return true
@@ -204,7 +239,9 @@ func (w *walker) hash(at place, n, old *node, st *unix.Stat_t) {
 		n.ctime = st.Ctim.Nano()
 	}
 	n.fresh = fresh && n.content != "" && n.size <= rehashSize
-	w.mustWait = w.mustWait || fresh && !n.fresh && step == 0 && n.ctime < w.now+int64(time.Minute)
+	if fresh && !n.fresh && step == 0 && n.ctime < w.now+int64(time.Minute) {
+		w.mustWait.Store(true)
+	}
 }
 
 func digest(fd int, size int64, buf []byte) string {

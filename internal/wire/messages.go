@@ -207,5 +207,6 @@ const MaxEntries = 1 << 20
 // Listed ends a series of entries.
 type Listed struct {
 	Truncated bool
+	Quiet     bool // after a call: no process is left
 	DiskHit   bool // after a call: it left a polled folder above the limit
 }
