@@ -2,9 +2,6 @@ package jailer
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"io"
 	"os"
 	"runtime"
 	"slices"
@@ -135,91 +132,5 @@ func (n *nursery) redirect(config *jail.Config) {
 		if e.Source != nil {
 			e.Source.Path = n.held[e.Path]
 		}
-	}
-}
-
-// bear is Launch in a nursery. The guest starts in group's ceiling, or with code in its cgroup for code.
-func (in *Instance) bear(birth jail.Birth, group *cgroup.Group, code bool) error {
-	doors, err := group.Doors(code)
-	defer closeAll(doors)
-	if err != nil {
-		return err
-	}
-	var theirs *os.File
-	if in.stream, theirs, err = parcel.Pair(unix.SOCK_STREAM); err != nil {
-		return err
-	}
-	log, printed, err := os.Pipe()
-	if err != nil {
-		theirs.Close()
-		return err
-	}
-	logged := make(chan struct{})
-	go func() {
-		defer close(logged)
-		defer log.Close()
-		_, _ = io.Copy(in.log, log)
-	}()
-	var fds []int
-	for _, f := range slices.Concat([]*os.File{theirs, printed}, doors, in.passed) {
-		fds = append(fds, int(f.Fd()))
-	}
-	birth.Doors = len(doors)
-	request, _ := json.Marshal(birth) // its types cannot fail
-	err = parcel.Send(in.nursery.requests, request, fds...)
-	theirs.Close()
-	printed.Close()
-	var answer []byte
-	if err == nil {
-		answer, fds, err = parcel.Receive(in.stream)
-	}
-	if err == nil && len(fds) != 1 {
-		err = errors.New(string(answer))
-	}
-	if err != nil {
-		return fault.Unavailablef("cannot start the guest in its pool's namespaces: %w", err)
-	}
-	if in.child, err = newChild(fds[0], logged); err == nil {
-		err = group.Admit(in.child.pid, code)
-	}
-	in.Lease.Guard(in.Guest.Command)
-	return err
-}
-
-func closeAll(files []*os.File) {
-	for _, f := range files {
-		f.Close()
-	}
-}
-
-// child is a process that a nursery started.
-type child struct {
-	pid    int // on the host
-	pidfd  *os.File
-	logged <-chan struct{}
-}
-
-func newChild(pidfd int, logged <-chan struct{}) (*child, error) {
-	_ = unix.SetNonblock(pidfd, true) // cannot fail on an open descriptor
-	c := &child{pidfd: os.NewFile(uintptr(pidfd), "pidfd"), logged: logged}
-	if c.pid, _ = strconv.Atoi(fields("/proc/self/fdinfo/" + strconv.Itoa(pidfd))["Pid"]); c.pid <= 0 {
-		return c, errors.New("the guest ended as it started")
-	}
-	return c, nil
-}
-
-func (c *child) kill() {
-	if raw, err := c.pidfd.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) }) // it may have ended
-	}
-}
-
-// wait returns when the process has ended, and with it all of a namespace whose PID 1 it was.
-func (c *child) wait() {
-	if raw, err := c.pidfd.SyscallConn(); err == nil {
-		_ = raw.Read(func(fd uintptr) bool {
-			n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-			return n > 0
-		})
 	}
 }
