@@ -52,6 +52,8 @@ func fairness(b *bench) (err error) {
 	var quiet []time.Duration
 	beside, refused := make([][]time.Duration, len(floods)), make([]atomic.Int64, len(floods))
 	for range spells {
+		// The last flood's sandboxes are destroyed off the request's path, and would slow the quiet runs.
+		time.Sleep(3 * time.Second)
 		if err := timeRuns(calm, samples, &quiet); err != nil {
 			return err
 		}
@@ -66,6 +68,7 @@ func fairness(b *bench) (err error) {
 	for i, kind := range floods {
 		work := fmt.Sprintf("p99 of %d runs beside a quota full of %s (%d refused)", len(beside[i]), kind.name, refused[i].Load())
 		b.compare(work, percentile(beside[i], 99), "alone", percentile(quiet, 99), 5)
+		b.compare("the same, p50", percentile(beside[i], 50), "alone", percentile(quiet, 50), 0)
 	}
 	return nil
 }
