@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -45,11 +44,13 @@ func soak(b *bench) (err error) {
 	for i := range soakTenants {
 		config += fmt.Sprintf("  t%d: {max_sandboxes: %d}\n", i, 2*(clients/soakTenants+1))
 	}
+	before := sandboxCgroups()
 	server, err := b.serve(config)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, server.Stop()) }()
+	stop := sync.OnceValue(server.Stop)
+	defer func() { err = cmp.Or(err, stop()) }()
 
 	run := &soakRun{}
 	users := make([]*user, clients)
@@ -63,7 +64,7 @@ func soak(b *bench) (err error) {
 	if run.stranger, err = connect(server, "stranger"); err != nil {
 		return err
 	}
-	watch := newWatch(server.PID)
+	watch := newWatch(server.PID, before)
 	for round := 1; round <= soakRounds; round++ {
 		start := time.Now()
 		var busy sync.WaitGroup
@@ -83,6 +84,9 @@ func soak(b *bench) (err error) {
 	total, wrong := run.calls.Load(), run.wrong.Load()
 	b.report(fmt.Sprintf("soak from %d clients, with %d hogs", clients, run.hogs.Load()), fmt.Sprint(wrong, " wrong"), fmt.Sprint(total, " calls"),
 		float64(wrong)/float64(total), "none wrong", wrong == 0)
+	if err := stop(); err != nil {
+		return err
+	}
 	watch.report(b, calls >= warmCalls)
 	return nil
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/sable/sable/internal/lease"
 )
 
-// watch samples what a server holds while it has no sandbox and no client.
+// watch samples what a server holds while it has no client, and no sandbox but its pools'.
 type watch struct {
 	proc    string
 	before  map[string]bool // the cgroups of other sandboxes on the machine
@@ -32,8 +32,8 @@ func (h holding) String() string {
 	return fmt.Sprintf("at rest %d MiB, %d descriptors, %d mounts, %d cgroups", h.memoryKiB>>10, h.descriptors, h.mounts, h.cgroups)
 }
 
-func newWatch(pid int) *watch {
-	return &watch{proc: fmt.Sprint("/proc/", pid), before: sandboxCgroups()}
+func newWatch(pid int, before map[string]bool) *watch {
+	return &watch{proc: fmt.Sprint("/proc/", pid), before: before}
 }
 
 func sandboxCgroups() map[string]bool {
@@ -48,13 +48,17 @@ func sandboxCgroups() map[string]bool {
 	return found
 }
 
-// sample counts only the cgroups that outlast a pause, in which closed connections go too.
-func (w *watch) sample() (h holding, err error) {
+// cgroups counts only those that outlast a pause, in which closed connections go too.
+func (w *watch) cgroups() int {
 	early := sandboxCgroups()
 	time.Sleep(2 * time.Second)
 	left := sandboxCgroups()
 	maps.DeleteFunc(left, func(path string, _ bool) bool { return w.before[path] || !early[path] })
+	return len(left)
+}
 
+func (w *watch) sample() (h holding, err error) {
+	h.cgroups = w.cgroups()
 	status, statusErr := os.ReadFile(w.proc + "/status")
 	mounts, mountsErr := os.ReadFile(w.proc + "/mountinfo")
 	descriptors, err := os.ReadDir(w.proc + "/fd")
@@ -63,12 +67,13 @@ func (w *watch) sample() (h holding, err error) {
 	if err := cmp.Or(statusErr, mountsErr, err, scanErr); err != nil {
 		return h, fmt.Errorf("cannot see what the server holds: %w", err)
 	}
-	h.descriptors, h.mounts, h.cgroups = len(descriptors), bytes.Count(mounts, []byte("\n")), len(left)
+	h.descriptors, h.mounts = len(descriptors), bytes.Count(mounts, []byte("\n"))
 	w.samples = append(w.samples, h)
 	return h, nil
 }
 
-// report compares the last three rounds with the three after the first, which warms the server up.
+// report compares the last three rounds with the three after the first, which warms the
+// server up. The server must have stopped.
 func (w *watch) report(b *bench, warm bool) {
 	ends := func(of func(holding) int) (early, late int) {
 		median := func(three []holding) int {
@@ -90,5 +95,7 @@ func (w *watch) report(b *bench, warm bool) {
 	early, late = ends(func(h holding) int { return h.mounts })
 	row("mounts", "", early, late, "no more", late <= early)
 	early, late = ends(func(h holding) int { return h.cgroups })
-	row("cgroups", "", early, late, "none", late == 0)
+	row("cgroups, which its pools hold", "", early, late, "no more", late <= early)
+	left := w.cgroups()
+	row("cgroups once it has stopped", "", early, left, "none", left == 0)
 }
