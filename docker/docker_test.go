@@ -3,6 +3,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -248,16 +249,17 @@ print("full", flush=True)
 for _ in range(60000): fill(); time.sleep(0.01)
 ' > state & until read -r line < state && [[ $line ]]; do :; done 2>/dev/null; echo $line`, "full\n")
 	var all sync.WaitGroup
-	for i := range 100 {
+	failures := make([]error, 100)
+	for i := range failures {
 		all.Go(func() {
 			name := fmt.Sprint("/tmp/", i)
-			err := box.WriteFile(t.Context(), name, make([]byte, 512<<10))
-			if _, readErr := box.ReadFile(t.Context(), name); errors.Join(err, readErr) != nil {
-				t.Error(err, readErr)
+			if failures[i] = box.WriteFile(t.Context(), name, make([]byte, 512<<10)); failures[i] == nil {
+				_, failures[i] = box.ReadFile(t.Context(), name)
 			}
 		})
 	}
 	all.Wait()
+	must(t, cmp.Or(failures...))
 }
 
 func TestTheNextStartRemovesOnlyWhatDeadOwnersLeft(t *testing.T) {

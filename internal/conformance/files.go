@@ -10,7 +10,9 @@ import (
 	"io"
 	"io/fs"
 	"math/rand/v2"
+	"strconv"
 	"strings"
+	"sync"
 	"testing/iotest"
 
 	"github.com/sable/sable"
@@ -37,6 +39,24 @@ var fileCases = group{
 			c.Errorf("an upload past the disk limit: %v", err)
 		}
 		b.bash("ls -A; stat -c %a f; cat f").prints("f\n700\nold")
+	},
+	"stalled_uploads_hold_up_no_other": func(c *check) {
+		b := c.limited(sable.Limits{})
+		var uploads sync.WaitGroup
+		defer uploads.Wait()
+		for i := range 10 {
+			r, w := io.Pipe()
+			defer w.Close()
+			uploads.Go(func() {
+				defer r.Close()
+				if err := b.Upload(c.Context(), "/tmp/"+strconv.Itoa(i), r, 0); err != nil {
+					c.Error(err)
+				}
+			})
+			_, err := w.Write(make([]byte, 1<<20)) // more than the stream buffers, so the guest has begun
+			c.must(err)
+		}
+		c.must(b.WriteFile(c.Context(), "/tmp/other", []byte("done")))
 	},
 	"list_and_remove": func(c *check) {
 		b := c.fresh()

@@ -56,6 +56,7 @@ type guest struct {
 	session *yamux.Session
 	heard   atomic.Uint64
 	onMain  chan func()
+	turns   turns
 	procs   *procs
 	standby atomic.Pointer[standby]
 	parent  atomic.Pointer[Parent]
@@ -84,7 +85,7 @@ func Serve(stream io.ReadWriteCloser, options Options) error {
 			return err
 		}
 	}
-	g := &guest{options: options, onMain: make(chan func()), procs: newProcs(options.Sealed)}
+	g := &guest{options: options, onMain: make(chan func()), turns: newTurns(), procs: newProcs(options.Sealed)}
 	g.parent.Store(options.Parent)
 	var err error
 	if g.session, err = wire.GuestSession(stream, &g.heard); err != nil {
@@ -123,6 +124,13 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		_ = conn.Answer(nil, wire.ErrProtocol)
 		return
 	}
+	unbounded := conn
+	switch request.Op {
+	case wire.OpRead, wire.OpWrite, wire.OpList, wire.OpRemove:
+		g.turns.take()
+		defer g.turns.give()
+		conn = g.turns.conn(stream)
+	}
 	var answer any
 	var err error
 	switch path := string(request.Path); request.Op {
@@ -138,7 +146,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		err = g.control(&request)
 	case wire.OpRead:
 		go func() { // the host hangs up when it wants no more
-			_, _, _ = conn.Recv()
+			_, _, _ = unbounded.Recv()
 			_ = stream.SetWriteDeadline(time.Unix(1, 0))
 		}()
 		if err = readFile(conn, path); err == nil {
