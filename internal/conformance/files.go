@@ -49,14 +49,14 @@ var fileCases = group{
 			defer w.Close()
 			uploads.Go(func() {
 				defer r.Close()
-				if err := b.Upload(c.Context(), "/tmp/"+strconv.Itoa(i), r, 0); err != nil {
+				if err := b.Upload(c.Context(), strconv.Itoa(i), r, 0); err != nil {
 					c.Error(err)
 				}
 			})
 			_, err := w.Write(make([]byte, 1<<20)) // more than the stream buffers, so the guest has begun
 			c.must(err)
 		}
-		c.must(b.WriteFile(c.Context(), "/tmp/other", []byte("done")))
+		c.must(b.WriteFile(c.Context(), "other", []byte("done")))
 	},
 	"list_and_remove": func(c *check) {
 		b := c.fresh()
