@@ -41,7 +41,7 @@ var fileCases = group{
 		b.bash("ls -A; stat -c %a f; cat f").prints("f\n700\nold")
 	},
 	"stalled_uploads_hold_up_no_other": func(c *check) {
-		b := c.limited(sable.Limits{})
+		b := c.fresh()
 		var uploads sync.WaitGroup
 		defer uploads.Wait()
 		for i := range 10 {
