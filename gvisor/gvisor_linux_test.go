@@ -40,7 +40,10 @@ func TestConformanceOnAnImage(t *testing.T) {
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
-	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: image, Only: []string{"containment", "mounts", "scripts", "libraries/notebook", "clients/curl", "clients/curl without the proxy"}})
+	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: image, Only: []string{
+		"containment", "mounts/read_only_and_writable", "mounts/hidden_files", "scripts/main_arguments_stdin_and_exit",
+		"libraries/csv_in_and_chart_out", "clients/curl without the proxy",
+	}})
 }
 
 func run(t *testing.T, backend sable.Backend, spec sable.Spec, code sable.Code) *sable.Result {

@@ -22,7 +22,7 @@ while True:
 
 var backgroundCases = group{
 	"input_output_and_end": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		p := b.background("echo ready; cat; touch made")
 		_, err := p.Write([]byte("one\n"))
 		c.must(err)
@@ -35,7 +35,7 @@ var backgroundCases = group{
 		}
 	},
 	"signal": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		p := b.background("trap 'echo caught; exit 5' USR1; echo ready; while :; do read -t 0.1; done")
 		if err := p.Signal(c.Context(), "SIGNOPE"); !errors.Is(err, sable.ErrInvalid) {
 			c.Errorf("an unknown signal: %v", err)
@@ -52,7 +52,7 @@ var backgroundCases = group{
 		}
 	},
 	"terminal": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		line := "[ -t 0 ] && [ -t 1 ] && stty size; read; stty size; exec python3 -c 'print(\"asleep\"); import time; time.sleep(900)'"
 		p, err := b.Start(c.Context(), sable.Command{Argv: []string{"bash", "-c", line}, Terminal: &sable.TerminalSize{Rows: 30, Cols: 100}})
 		c.must(err)
@@ -66,7 +66,7 @@ var backgroundCases = group{
 		c.contains("the terminal", b.outcome(p.Wait(c.Context())).Stdout, "KeyboardInterrupt")
 	},
 	"terminal_lasts_until_the_exit": func(c *check) {
-		b, reader := c.fresh(), "cat"
+		b, reader := c.used(), "cat"
 		if c.can.EndlessTerminals && b.onGVisor() {
 			reader = "head -c 10" // the end of the input must still deliver the unfinished line
 		}

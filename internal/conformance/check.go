@@ -27,6 +27,7 @@ type check struct {
 	*testing.T
 	target Target
 	can    wall.Capabilities
+	spares *spares
 }
 
 // declared leaves the case out for a back end that does not claim the capability.
@@ -223,6 +224,15 @@ func (b *box) needsModules(modules ...string) *box {
 }
 
 func (b *box) onGVisor() bool { return b.Isolation().Level == sable.LevelUserKernel }
+
+// scaled is a size or a count: full, or small behind a wall where processes and
+// bytes cost many times more. SABLE_TEST_WHOLE=1 makes it full everywhere.
+func (b *box) scaled(full, small int) int {
+	if level := b.Isolation().Level; whole() || level == sable.LevelProcess || level == sable.LevelContainer && !b.c.target.Slow {
+		return full
+	}
+	return small
+}
 
 // weakened reports whether the sandbox says that a guard is.
 func (b *box) weakened(guard string) bool {

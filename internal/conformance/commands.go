@@ -18,18 +18,18 @@ const alive = `for p in $(cat pids); do read -r _ _ state _ 2>/dev/null < /proc/
 
 var commandCases = group{
 	"no_shell_state": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		b.cell(sable.Bash, "set -e; false").ended(sable.StatusError, 1)
 		b.cell(sable.Bash, "exit 3").ended(sable.StatusError, 3)
 		b.cell(sable.Bash, "echo alive").prints("alive\n")
 	},
 	"no_stdin": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		b.python("input()").raised("EOFError")
 		b.exec("cat").prints("")
 	},
 	"much_stdin": func(c *check) {
-		b, input := c.fresh(), strings.Repeat("0123456789", 500_000)
+		b, input := c.used(), strings.Repeat("0123456789", 500_000)
 		run := func(argv ...string) outcome {
 			return b.outcome(b.Exec(c.Context(), sable.Command{Argv: argv, Options: sable.Options{Stdin: strings.NewReader(input)}}))
 		}
@@ -38,12 +38,12 @@ var commandCases = group{
 	},
 	"failing_stdin_is_not_its_end": func(c *check) {
 		options := sable.Options{Stdin: io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrNoProgress))}
-		if r, err := c.fresh().Exec(c.Context(), sable.Command{Argv: []string{"wc", "-c"}, Options: options}); !errors.Is(err, io.ErrNoProgress) || r.Stdout != "" {
+		if r, err := c.used().Exec(c.Context(), sable.Command{Argv: []string{"wc", "-c"}, Options: options}); !errors.Is(err, io.ErrNoProgress) || r.Stdout != "" {
 			c.Errorf("got %s, %v", show(r), err)
 		}
 	},
 	"not_found_and_not_executable": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		c.contains("stderr", b.exec("no-such-program").ended(sable.StatusError, 127).Stderr, "no-such-program")
 		c.must(b.WriteFile(c.Context(), "plain", []byte("echo hi")))
 		b.exec("./plain").ended(sable.StatusError, 126)
@@ -51,7 +51,7 @@ var commandCases = group{
 		b.exec("./plain").prints("hi\n")
 	},
 	"signals_are_not_guessed_at": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		for name, code := range map[string]int{"SIGSEGV": 139, "SIGKILL": 137} {
 			r := b.bash("kill -"+name+" $$").ended(sable.StatusKilled, code)
 			c.equal("signal", r.Signal, name)
@@ -73,7 +73,7 @@ var commandCases = group{
 		c.eventually("the job ends", func() bool { return b.exec("ls", "done").ExitCode == 0 })
 	},
 	"timeout_cannot_be_trapped": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		// Under emulation the shell may need longer to get as far as its echo.
 		for limit := time.Second; limit < patience; limit *= 4 {
 			source := "trap '' TERM INT HUP; echo $$ > pids; echo before; sleep 900; touch late"
@@ -86,7 +86,7 @@ var commandCases = group{
 		c.Error("the output from before the kill was lost")
 	},
 	"cancel_kills_the_whole_tree": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		bystander := b.background("echo ready; read line; echo $line")
 		ctx, stdout := c.untilOutput()
 		source := "sleep 901 & echo $! >> pids; setsid sleep 902 & echo $! >> pids; (setsid sleep 903 & echo $! >> pids); " + alive + " | wc -l; wait"

@@ -96,7 +96,7 @@ for thread in threads:
 
 var containmentCases = group{
 	"host_files": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		dirs := []string{c.folder(nil)}
 		if home, err := os.MkdirTemp(os.Getenv("HOME"), ".sable-canary-"); err == nil {
 			defer os.RemoveAll(home)
@@ -121,7 +121,7 @@ for path in glob.glob("/proc/[0-9]*/environ"):
 print(any(b"SABLE_" + b"HOME" in text for text in texts))
 `
 		c.equal("with no wall", c.unconfined(c.TempDir(), strings.Replace(probe, "[0-9]*", "self", 1)), "True\n")
-		c.fresh().python(probe).prints("False\n")
+		c.used().python(probe).prints("False\n")
 	},
 	"callers_environment_reaches_only_the_code": func(c *check) {
 		// Either would end a guest that saw it, or make it talk on the stream.
@@ -129,7 +129,7 @@ print(any(b"SABLE_" + b"HOME" in text for text in texts))
 		b.bash("echo $GOMEMLIMIT").prints("malformed\n")
 	},
 	"host_loopback": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		c.must(err)
 		defer listener.Close()
@@ -145,7 +145,7 @@ print(any(b"SABLE_" + b"HOME" in text for text in texts))
 		c.declared(c.can.Network, "Network")
 		const up = "import fcntl, socket, struct\nfor _, name in socket.if_nameindex():\n" +
 			"    if fcntl.ioctl(socket.socket(), 0x8913, struct.pack('40s', name.encode()))[16] & 1: print(name)"
-		c.fresh().python(up).prints("lo\n")
+		c.used().python(up).prints("lo\n")
 	},
 	"only_scratch_is_writable": func(c *check) {
 		c.declared(c.can.Paths, "Paths")
@@ -170,18 +170,18 @@ libc, sets = ctypes.CDLL(None), (ctypes.c_uint32 * 6)()
 libc.capget((ctypes.c_uint32 * 2)(0x20080522, 0), sets)
 print(0 in os.getresuid(), any(sets), libc.prctl(39, 0, 0, 0, 0))
 `
-		c.fresh().python(probe).prints("False False 1\n")
+		c.used().python(probe).prints("False False 1\n")
 	},
 	"system_calls": func(c *check) {
 		control := c.unconfined(c.TempDir(), systemCalls, runtime.GOARCH)
 		c.Logf("with no wall: %s", strings.Fields(control))
 		c.contains("the calls that work with no wall", control, "open_tree")
-		c.fresh().python(systemCalls, runtime.GOARCH).prints("getpid\n")
+		c.used().python(systemCalls, runtime.GOARCH).prints("getpid\n")
 	},
 	"no_inherited_descriptor_or_terminal": func(c *check) {
 		const probe = "import os\nprint([fd for fd in range(1024) if os.path.exists(f'/proc/self/fd/{fd}')], any(map(os.isatty, range(3))))\n" +
 			"try: open('/dev/tty'); print('a terminal')\nexcept OSError: pass"
-		c.fresh().exec("python3", "-c", probe).prints("[0, 1, 2] False\n")
+		c.used().exec("python3", "-c", probe).prints("[0, 1, 2] False\n")
 	},
 	"guest_is_out_of_reach": func(c *check) {
 		b := c.fresh()

@@ -20,8 +20,8 @@ import (
 
 var fileCases = group{
 	"transfers": func(c *check) {
-		b := c.fresh()
-		for _, size := range []int64{0, 1, 20_000, 200_000_000} {
+		b := c.used()
+		for _, size := range []int64{0, 1, 20_000, int64(b.scaled(200_000_000, 10_000_000))} {
 			sent, back := sha256.New(), sha256.New()
 			c.must(b.Upload(c.Context(), "new/dir/blob", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), sent), 0))
 			c.must(b.Download(c.Context(), "/workspace/new/dir/blob", back))
@@ -41,7 +41,7 @@ var fileCases = group{
 		b.bash("ls -A; stat -c %a f; cat f").prints("f\n700\nold")
 	},
 	"stalled_uploads_hold_up_no_other": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		var uploads sync.WaitGroup
 		defer uploads.Wait()
 		for i := range 10 {
@@ -59,7 +59,7 @@ var fileCases = group{
 		c.must(b.WriteFile(c.Context(), "other", []byte("done")))
 	},
 	"list_and_remove": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		b.bash(`mkdir -p d/e; echo 1234 > d/$'\xff'; ln -s e d/link; mkfifo pipe`).ok()
 		list, err := b.ReadDir(c.Context(), "d")
 		c.must(err)
@@ -77,7 +77,7 @@ var fileCases = group{
 		}
 	},
 	"net_difference": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		for _, name := range []string{"same", "edited", "gone", "moved"} {
 			c.must(b.WriteFile(c.Context(), name, []byte("abc")))
 		}
@@ -88,7 +88,7 @@ var fileCases = group{
 		b.exec("true").changed()
 	},
 	"flags": func(c *check) {
-		c.fresh().bash("mkdir -p a/.git; ln -s /etc/passwd abs; ln -s ../../x a/up; ln -s ../abs a/near").ok().changed(
+		c.used().bash("mkdir -p a/.git; ln -s /etc/passwd abs; ln -s ../../x a/up; ln -s ../abs a/near").ok().changed(
 			"created /workspace/a/.git git", "created /workspace/a/near", "created /workspace/a/up outward_link", "created /workspace/abs outward_link")
 	},
 	"too_many_changes_are_cut": func(c *check) {
@@ -113,7 +113,7 @@ var fileCases = group{
 		c.equal("truncated", r.Truncated, []string{"files"})
 	},
 	"calls_have_only_the_codes_privileges": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		b.bash("echo x > locked; chmod 000 locked; ln -s /proc/self/environ env; ln -s /proc/self/fd fds").ok()
 		for _, name := range []string{"locked", "env", "fds/4", "/proc/self/mem", "/proc/1/maps", "/proc/self/root/proc/1/status", "/dev/fd/4"} {
 			var leaked bytes.Buffer

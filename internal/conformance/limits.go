@@ -163,7 +163,7 @@ for _ in range(20):
 		c.must(err)
 		c.Cleanup(func() { c.equal("Close says that changes were not copied", sandbox.Close() != nil, copied) })
 		b := &box{sandbox, c}
-		b.bash(`mkdir -p $1; for i in $(seq 60); do head -c 1000000 /dev/urandom > $1/f$i || exit; done; sleep 120`, deep).hit(sable.LimitDisk)
+		b.bash(`mkdir -p $1; cd $1; for i in $(seq 60); do head -c 1000000 /dev/urandom > f$i || exit; done; sleep 120`, deep).hit(sable.LimitDisk)
 	},
 	"starved_guest_answers": func(c *check) {
 		for _, hog := range []string{

@@ -170,14 +170,16 @@ func clientCases() group {
 	for _, client := range egresstest.Clients() {
 		cases[client.Name] = func(c *check) {
 			s, log := c.site(), &networkJournal{}
+			spec := s.allowing("api.test")
+			spec.Recorder = log
+			b := c.open(spec)
+			testneed.That(c, b.bash(client.Needs).ExitCode == 0, client.Name+" in the sandbox's image")
 			for url, port := range map[string]int{s.http("api.test"): s.Port, s.https("api.test"): s.TLSPort} {
-				spec := s.allowing("api.test")
-				spec.Env, spec.Recorder = map[string]string{"URL": url}, log
-				b := c.open(spec)
-				testneed.That(c, b.bash(client.Needs).ExitCode == 0, client.Name+" in the sandbox's image")
-				const trust = `printf %s "$1" > ca.pem
+				// One of the two runs has a home of its own, so that neither finds what the other fetched.
+				const trust = `export URL=$2; mkdir "${URL%%:*}"; cd "$_"; [[ $URL = http:* ]] || HOME=$PWD
+				printf %s "$1" > ca.pem
 				export {SSL_CERT_FILE,CURL_CA_BUNDLE,PIP_CERT,GIT_SSL_CAINFO,NODE_EXTRA_CA_CERTS,npm_config_cafile}="$PWD/ca.pem"` + "\n"
-				r := b.bash(trust+client.Script, s.CA).ok().decided(allowed("api.test", port))
+				r := b.bash(trust+client.Script, s.CA, url).ok().decided(allowed("api.test", port))
 				c.equal("what "+url+" gave", strings.TrimSpace(r.Stdout), egresstest.Greeting)
 				log.holds(r, allowed("api.test", port))
 			}

@@ -26,10 +26,8 @@ var outputCases = group{
 		c.equal("truncated", r.Truncated, []string{"stdout"})
 	},
 	"huge_is_counted_and_not_kept": func(c *check) {
-		total, b := 700_000_000, c.limited(sable.Limits{Memory: 64 << 20})
-		if b.onGVisor() { // whose pipes are slow; this is still more than the guest could keep
-			total = 100_000_000
-		}
+		b := c.limited(sable.Limits{Memory: 32 << 20})
+		total := b.scaled(700_000_000, 40_000_000) // either is more than the memory limit
 		r := b.bash("yes | head -c " + strconv.Itoa(total)).ok()
 		c.equal("stdout_bytes", r.StdoutBytes, int64(total))
 		if len(r.Stdout) > 1<<20+100 {
@@ -42,17 +40,15 @@ var outputCases = group{
 		defer out.Close()
 		reply := sync.OnceFunc(func() { _, _ = io.WriteString(out, "go\n") })
 		options := sable.Options{Stdin: in, Stdout: onOutput(func([]byte) { reply() })}
-		c.fresh().script(sable.Code{Source: "print('first'); print(input())", Options: options}).prints("first\ngo\n")
+		c.used().script(sable.Code{Source: "print('first'); print(input())", Options: options}).prints("first\ngo\n")
 	},
 	"framing": func(c *check) {
-		r := c.fresh().bash("printf 42; printf e >&2; exit 7").ended(sable.StatusError, 7)
+		r := c.used().bash("printf 42; printf e >&2; exit 7").ended(sable.StatusError, 7)
 		c.equal("streams", []string{r.Stdout, r.Stderr}, []string{"42", "e"})
 	},
 	"fast_commands_keep_their_own": func(c *check) {
-		b, calls := c.fresh(), 500
-		if b.onGVisor() { // where a process is slow to start
-			calls = 128
-		}
+		b := c.used()
+		calls := b.scaled(500, 64)
 		var workers sync.WaitGroup
 		for worker := range 16 {
 			workers.Go(func() {
@@ -70,13 +66,13 @@ var outputCases = group{
 	"split_characters": func(c *check) {
 		var streamed bytes.Buffer
 		want := "a" + strings.Repeat("€", 50000) + "\n"
-		r := c.fresh().script(sable.Code{Source: `print("a" + "€"*50000)`, Options: sable.Options{Stdout: &streamed}}).prints(want)
+		r := c.used().script(sable.Code{Source: `print("a" + "€"*50000)`, Options: sable.Options{Stdout: &streamed}}).prints(want)
 		c.equal("streamed", streamed.String(), want)
 		c.equal("stdout_base64", r.StdoutRaw, []byte(nil))
 	},
 	"bad_bytes": func(c *check) {
 		var streamed bytes.Buffer
-		r := c.fresh().script(sable.Code{Source: `printf '日本\377\000z'`, Language: sable.Bash, Options: sable.Options{Stdout: &streamed}})
+		r := c.used().script(sable.Code{Source: `printf '日本\377\000z'`, Language: sable.Bash, Options: sable.Options{Stdout: &streamed}})
 		r.prints("日本\uFFFD\x00z")
 		c.equal("streamed", streamed.String(), "日本\xff\x00z")
 		var back sable.Result
@@ -84,11 +80,11 @@ var outputCases = group{
 		c.equal("stdout_base64", string(back.StdoutRaw), "日本\xff\x00z")
 	},
 	"opened_by_name": func(c *check) {
-		r := c.fresh().bash("echo out > /dev/stdout; echo err > /dev/stderr; cat /dev/stdin").prints("out\n")
+		r := c.used().bash("echo out > /dev/stdout; echo err > /dev/stderr; cat /dev/stdin").prints("out\n")
 		c.equal("stderr", r.Stderr, "err\n")
 	},
 	"failing_writer_cancels": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		in, out := io.Pipe()
 		in.Close()
 		_, err := b.Exec(c.Context(), sable.Command{Argv: []string{"yes"}, Options: sable.Options{Stdout: out}})

@@ -23,7 +23,7 @@ var scriptCases = group{
 		}
 	},
 	"main_arguments_stdin_and_exit": func(c *check) {
-		b := c.fresh().needs("node")
+		b := c.used().needs("node")
 		for language, source := range map[sable.Language]string{
 			sable.Python:     "import sys; print(__name__, *sys.argv[1:], input()); sys.exit(3)",
 			sable.JavaScript: "console.log(require.main === module && '__main__', ...process.argv.slice(2), fs.readFileSync(0, 'utf8').trim()); process.exit(3)",
@@ -37,7 +37,7 @@ var scriptCases = group{
 		}
 	},
 	"output_and_an_error": func(c *check) {
-		r := c.fresh().python("print(\"step 1\")\n1/0").raised("ZeroDivisionError")
+		r := c.used().python("print(\"step 1\")\n1/0").raised("ZeroDivisionError")
 		c.equal("stdout", r.Stdout, "step 1\n")
 		c.contains("the traceback", r.Error.Traceback, "line 2")
 		c.contains("the traceback", r.Error.Traceback, "1/0")
@@ -45,16 +45,16 @@ var scriptCases = group{
 		c.equal("stderr", r.Stderr, r.Error.Traceback)
 	},
 	"javascript_error": func(c *check) {
-		r := c.fresh().needs("node").script(sable.Code{Source: "null.x", Language: sable.JavaScript}).raised("TypeError")
+		r := c.used().needs("node").script(sable.Code{Source: "null.x", Language: sable.JavaScript}).raised("TypeError")
 		c.contains("stderr", r.Stderr, "TypeError")
 	},
 	"quoting": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		b.exec("printf", "[%s]", "a b", "it's", "$HOME", "", "\xff").prints("[a b][it's][$HOME][][\uFFFD]")
 		b.python(`print("it's", '"q"', '''\\$x''')`).prints("it's \"q\" \\$x\n")
 	},
 	"large_code": func(c *check) {
-		b, literal := c.fresh(), strings.Repeat("x", 1<<20)
+		b, literal := c.used(), strings.Repeat("x", 1<<20)
 		b.python("print(len('" + literal + "'))").prints("1048576\n")
 		b.bash("x='" + literal + "'; echo ${#x}").prints("1048576\n")
 		if _, err := b.RunScript(c.Context(), sable.Code{Source: strings.Repeat("#", sable.MaxCodeSize+1)}); !errors.Is(err, sable.ErrInvalid) {
@@ -69,7 +69,7 @@ var scriptCases = group{
 			"UPPER.PY":  "print('é')",
 			"a b.SH":    "echo é",
 		}
-		dir, b := c.folder(files), c.fresh()
+		dir, b := c.folder(files), c.used()
 		for name := range files {
 			b.script(sable.Code{File: filepath.Join(dir, name)}).prints("é\n")
 		}
@@ -79,7 +79,7 @@ var scriptCases = group{
 		c.open(sable.Spec{Workspace: dir}).script(sable.Code{File: filepath.Join(dir, "app/main.py")}).prints("5\n").changed()
 	},
 	"start_errors_are_errors": func(c *check) {
-		b := c.fresh()
+		b := c.used()
 		for want, code := range map[string]sable.Code{
 			"nowhere": {Options: sable.Options{Dir: "nowhere"}},
 			"python3": {Options: sable.Options{Env: map[string]string{"PATH": "/nowhere"}}},

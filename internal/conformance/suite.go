@@ -37,7 +37,12 @@ type Target struct {
 	// subject/name. It is for a variant of a back end that another test runs whole.
 	// SABLE_TEST_WHOLE=1 lifts it.
 	Only []string
+	// Slow has a container's cases move as little data as those behind the stronger walls.
+	Slow bool
 }
+
+// whole reports whether nothing may be left out or made smaller to save time.
+func whole() bool { return os.Getenv("SABLE_TEST_WHOLE") != "" }
 
 // group is the cases on one subject, by name.
 type group map[string]func(*check)
@@ -67,9 +72,10 @@ func Run(t *testing.T, target Target) {
 			t.Fatalf("the suite has no %s", wanted)
 		}
 	}
-	if os.Getenv("SABLE_TEST_WHOLE") != "" {
+	if whole() {
 		target.Only = nil
 	}
+	spares := newSpares(t)
 	for subject, cases := range groups {
 		for name, run := range cases {
 			if target.Only != nil && !slices.Contains(target.Only, subject) && !slices.Contains(target.Only, subject+"/"+name) {
@@ -77,7 +83,7 @@ func Run(t *testing.T, target Target) {
 			}
 			t.Run(subject+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				run(&check{T: t, target: target, can: backends[0].Capabilities()})
+				run(&check{T: t, target: target, can: backends[0].Capabilities(), spares: spares})
 			})
 		}
 	}
