@@ -6,6 +6,7 @@ import (
 	"net"
 	"sync/atomic"
 
+	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -61,7 +62,7 @@ func (f *fakeWall) guest(pipe net.Conn) {
 				return
 			}
 			if request.Op == wire.OpHello {
-				_ = conn.Answer(wire.Hello{Version: wire.Version}, nil)
+				_ = conn.Answer(wire.Hello{Version: wire.Version, Release: version.Stamp}, nil)
 			} else if f.serve != nil {
 				f.serve(&request, stream)
 			}

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -76,7 +77,7 @@ func FuzzGuestFrames(f *testing.F) {
 
 // FuzzGuestStream gives the host arbitrary bytes in place of the whole session.
 func FuzzGuestStream(f *testing.F) {
-	hello := frames(wire.KindOK, wire.Hello{Version: wire.Version})
+	hello := frames(wire.KindOK, wire.Hello{Version: wire.Version, Release: version.Stamp})
 	f.Add(append([]byte{0, 0, 0, 2, 0, 0, 0, 1, 0, 0, 0, byte(len(hello))}, hello...))
 	f.Add([]byte{0, 2, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1})             // a ping
 	f.Add([]byte{0, 0, 0, 1, 0, 0, 0, 2, 0xff, 0xff, 0xff, 0xff}) // a new stream, with 4 GiB of data

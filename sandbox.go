@@ -13,6 +13,7 @@ import (
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/mirror"
+	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -127,7 +128,7 @@ func (s *Sandbox) hello(ctx context.Context) error {
 	if err := s.ask(ctx, &wire.Request{Op: wire.OpHello, Config: config}, &hello); err != nil {
 		return err
 	}
-	if hello.Version != wire.Version {
+	if hello.Version != wire.Version || hello.Release != version.Stamp {
 		return wire.ErrVersion
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/version"
 )
 
 // exitRefused means that Sable itself failed or refused.
@@ -33,6 +34,7 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "sable",
 		Short:         "Run untrusted code in a throwaway sandbox",
+		Version:       version.Release,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		Args:          noSuchCommand,
@@ -55,6 +57,10 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newAudit())
 	root.AddCommand(newImage())
 	root.AddCommand(newDoctor())
+	root.AddCommand(newVersion())
+	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) {
+		completeValues(root)
+	}
 	return root
 }
 

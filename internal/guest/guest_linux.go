@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/sable/sable/internal/seccomp"
+	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -213,7 +214,7 @@ func (g *guest) hello(config *wire.Config) (wire.Hello, error) {
 		// Most first calls need these, and the host is now busy recording that call. It reports a failure.
 		go func() { _ = g.runtime.prepare(&wire.Call{Library: "python"}) }()
 	}
-	return wire.Hello{Version: wire.Version}, nil
+	return wire.Hello{Version: wire.Version, Release: version.Stamp}, nil
 }
 
 // awaitSilence returns when the host has stopped sending heartbeats. It counts

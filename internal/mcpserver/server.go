@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/tools"
 )
 
@@ -40,7 +40,7 @@ type Server struct {
 func New(definitions []tools.Definition, newSet func() *tools.Set) *Server {
 	s := &Server{newSet: newSet, sets: map[*mcp.ServerSession]*tools.Set{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
-	s.MCP = mcp.NewServer(&mcp.Implementation{Name: "sable", Title: "Sable sandbox", Version: version()}, &mcp.ServerOptions{
+	s.MCP = mcp.NewServer(&mcp.Implementation{Name: "sable", Title: "Sable sandbox", Version: version.Release}, &mcp.ServerOptions{
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
 	})
 	for _, d := range definitions {
@@ -60,13 +60,6 @@ func New(definitions []tools.Definition, newSet func() *tools.Set) *Server {
 		}
 	})
 	return s
-}
-
-func version() string {
-	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
-		return build.Main.Version
-	}
-	return "(devel)"
 }
 
 func (s *Server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {

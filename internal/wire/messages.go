@@ -105,6 +105,7 @@ type FileID struct {
 // Hello is the guest's first answer.
 type Hello struct {
 	Version int
+	Release string // version.Stamp, since a release may change the drivers or a guard and not the protocol
 }
 
 // Standby is an interpreter that waits for the first call.
