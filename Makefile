@@ -7,7 +7,7 @@ ONLY ?=
 # A factor for their counts.
 SCALE ?= 1
 
-.PHONY: build test test-v2 bench lint cross clean
+.PHONY: build test test-v2 bench lint cross dist clean
 
 # The guest must be static to run in any image, and is always built for Linux.
 build:
@@ -17,12 +17,14 @@ build:
 test: build
 	SABLE_GUEST='$(CURDIR)/bin/sable-guest' $(GO) run ./internal/testneed/summary $(GO) test -json -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
-# The native suite on cgroup v2, in an emulated machine, as each kind of user. It needs root; see rigs/README.md.
+# The native suite on cgroup v2, in an emulated machine, as each kind of user, and the systemd unit. It needs root; see rigs/README.md.
 SITUATIONS ?= root session delegated bare
 test-v2: build
-	CGO_ENABLED=0 $(GO) test -c -o bin/native.test ./native
-	rigs/vm --share bin --timeout 3600 sh -efc 'for s in $(SITUATIONS); do echo "as $$s:"; \
-		SABLE_GUEST=/share/sable-guest situation $$s env CI=$(CI) ./native.test $$0; done' '$(TESTFLAGS)'
+	install -D -t bin/v2 bin/sable bin/sable-guest packaging/systemd/*
+	CGO_ENABLED=0 $(GO) test -c -o bin/v2/native.test ./native
+	rigs/vm --share bin/v2 --timeout 3600 sh -efc 'for s in $(SITUATIONS); do echo "as $$s:"; \
+		SABLE_GUEST=/share/sable-guest situation $$s env CI=$(CI) ./native.test $$0; \
+		[ $$s != delegated ] || check-unit; done' '$(TESTFLAGS)'
 
 bench: build
 	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)' -scale '$(SCALE)' $(if $(filter 1,$(SCALE)),-chart docs/performance.svg)
@@ -41,5 +43,9 @@ cross:
 	done
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 $(GO) build -o /dev/null ./cmd/sable-guest
 
+# Archives, wheels and checksums, in dist. TARGETS narrows it, as in TARGETS=linux/amd64.
+dist:
+	packaging/dist dist $(TARGETS)
+
 clean:
-	rm -rf bin
+	rm -rf bin dist
