@@ -1,0 +1,45 @@
+package manual_test
+
+import (
+	"strings"
+	"testing"
+)
+
+// exceptions are the examples that cannot run here, by what they need. Each text marks the
+// commands, or the whole programs, that hold it. Sable's flags in such a command are still checked.
+var exceptions = map[string][]string{
+	"the internet":                 {"--allow-host", "python:3.12-slim", "--secret"},
+	"a Docker daemon":              {"docker ", "--runtime runsc"},
+	"a model's API":                {"OPENAI_API_KEY", "client.chat", "client.messages"},
+	"root, and changes the system": {"sudo "},
+	"a checkout, and is tested on its own": {
+		"\nmake ", "pip install .", "pip install git+", "pip wheel", "rigs/", "go run ./examples",
+	},
+	"something of the reader's": {"generate-code", "ssh vault", "--checkpoint checkpoints", "show f85a41", "--sandbox ID", "sable-datascience"},
+	"a terminal":                {" -it "},
+}
+
+func excepted(text string) bool {
+	for _, marks := range exceptions {
+		for _, mark := range marks {
+			if strings.Contains("\n"+text, mark) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func TestEachExceptionIsNeeded(t *testing.T) {
+	var examples strings.Builder
+	for _, page := range pages() {
+		examples.WriteString(strings.Join(fenced.FindAllString(page, -1), "\n"))
+	}
+	for _, marks := range exceptions {
+		for _, mark := range marks {
+			if !strings.Contains(examples.String(), mark) {
+				t.Errorf("no example holds %q", mark)
+			}
+		}
+	}
+}
