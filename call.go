@@ -57,6 +57,7 @@ type call struct {
 	options Options
 	op      *operation
 	begun   time.Time
+	started []byte // a wire.Started, as the guest sent it
 
 	stdout, stderr *capture.Buffer
 	reports        driver.Decoder
@@ -81,7 +82,7 @@ func (s *Sandbox) begin(ctx context.Context, request *wire.Call, info *CallInfo,
 	if err := cmp.Or(ctx.Err(), checkEnv(options.Env), checkTimes(options.Timeout, options.CPUTime), mounts.CheckGlobs("--collect", options.Collect)); err != nil {
 		return nil, err
 	}
-	info.Dir, info.EnvNames = options.Dir, names(options.Env)
+	info.Dir, info.EnvNames = options.Dir, slices.Compact(slices.Sorted(slices.Values(append(names(options.Env), info.EnvNames...))))
 	info.Timeout, info.CPUTime = cmp.Or(options.Timeout, info.Timeout), cmp.Or(options.CPUTime, s.spec.Limits.CPUTime)
 	request.Env, request.Dir = environ(env, s.env, options.Env), wire.Text(s.toGuest(options.Dir))
 	request.Timeout, request.CPUTime = info.Timeout, info.CPUTime
@@ -135,10 +136,10 @@ func (c *call) start(ctx context.Context) (err error) {
 	if c.op, err = c.box.open(ctx, &wire.Request{Op: wire.OpCall, Call: c.request}); err != nil {
 		return err
 	}
-	_, err = c.op.entriesUntil(wire.KindStarted, func(batch []wire.Entry) error {
+	started, err := c.op.entriesUntil(wire.KindStarted, func(batch []wire.Entry) error {
 		return c.box.recordChanges(ctx, "", c.box.changes(batch))
 	})
-	c.begun = time.Now()
+	c.begun, c.started = time.Now(), slices.Clone(started[:min(len(started), 64)])
 	_ = c.op.stream.SetDeadline(time.Time{})
 	return err
 }

@@ -32,6 +32,9 @@ func (s *Sandbox) trackedRoots() []string {
 			roots = append(roots, m.Guest)
 		}
 	}
+	if s.homeTracked.Load() {
+		roots = append(roots, wall.Home)
+	}
 	return roots
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -106,7 +107,7 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 	if code.Rich && code.Language == Python {
 		env = map[string]string{"SABLE_RESULTS": "1"}
 	}
-	return s.drive(ctx, "script", &code, request, driver.Script(string(code.Language), s.library(), script, inPlace, code.Args), env)
+	return s.drive(ctx, &CallInfo{Kind: "script"}, &code, request, driver.Script(string(code.Language), s.library(), script, inPlace, code.Args), env)
 }
 
 // load reads a script. inPlace is its path in the sandbox, if it has one.
@@ -141,27 +142,54 @@ func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string
 //
 // Bash has no state, so its code runs as a script.
 func (s *Sandbox) Run(ctx context.Context, code Code) (*Result, error) {
-	if err := code.check(); err != nil {
+	return s.cell(ctx, code, nil)
+}
+
+// cell is Run, with variables that last only as long as the cell.
+func (s *Sandbox) cell(ctx context.Context, code Code, passing map[string]string) (*Result, error) {
+	if err := cmp.Or(code.check(), checkEnv(passing)); err != nil {
 		return nil, err
 	}
 	args := driver.Interpreter(string(code.Language), s.library())
 	if args == nil {
+		if len(passing) > 0 {
+			env := map[string]string{}
+			maps.Copy(env, code.Env)
+			maps.Copy(env, passing)
+			code.Env = env
+		}
 		return s.RunScript(ctx, code)
 	}
 	if code.File != "" || code.Args != nil || code.Stdin != nil {
 		return nil, fault.Invalidf("a cell has no File, Args or Stdin; use RunScript for those")
 	}
-	name := string(code.Language) + "/" + code.Interpreter
-	stored, _ := s.turns.LoadOrStore(name, make(chan struct{}, 1))
-	turn := stored.(chan struct{})
-	select {
-	case turn <- struct{}{}:
-		defer func() { <-turn }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
+	name := interpreterName(code.Language, code.Interpreter)
+	release, err := s.takeTurn(ctx, name)
+	if err != nil {
+		return nil, err
 	}
-	request := &wire.Call{ID: s.lastCall.Add(1), Cell: &wire.Cell{Interpreter: name, Request: driver.Cell(code.Source)}}
-	return s.drive(ctx, "cell", &code, request, args, nil)
+	defer release()
+	request := &wire.Call{ID: s.lastCall.Add(1), Cell: &wire.Cell{Interpreter: name, Request: driver.CellWith(code.Source, passing)}}
+	return s.drive(ctx, &CallInfo{Kind: "cell", EnvNames: names(passing)}, &code, request, args, nil)
+}
+
+func interpreterName(language Language, name string) string { return string(language) + "/" + name }
+
+// takeTurn waits until the interpreter has no cell.
+func (s *Sandbox) takeTurn(ctx context.Context, name string) (release func(), err error) {
+	for {
+		stored, _ := s.turns.LoadOrStore(name, make(chan struct{}, 1))
+		turn := stored.(chan struct{})
+		select {
+		case turn <- struct{}{}:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+		if now, _ := s.turns.Load(name); now == stored {
+			return func() { <-turn }, nil
+		}
+		<-turn // the interpreter was retired meanwhile
+	}
 }
 
 func (s *Sandbox) library() string { return s.info.Duties.Runtime + "/lib" }
@@ -175,17 +203,15 @@ func (s *Sandbox) interpreter(language Language, args []string) []wire.Text {
 }
 
 // drive runs the language's interpreter with args.
-func (s *Sandbox) drive(ctx context.Context, kind string, code *Code, request *wire.Call, args []string, env map[string]string) (*Result, error) {
+func (s *Sandbox) drive(ctx context.Context, info *CallInfo, code *Code, request *wire.Call, args []string, env map[string]string) (*Result, error) {
 	// With less, Node hangs or crashes before it reads the code.
 	if l := s.spec.Limits; code.Language == JavaScript && (l.Pids < 12 || l.OpenFiles < 32) {
 		return nil, fault.Invalidf("the limits are too small to start Node; give --pids-limit 12 and --ulimit nofile=32, or more")
 	}
 	request.Argv, request.Driver = s.interpreter(code.Language, args), true
 	request.Library = string(code.Language)
-	info := &CallInfo{
-		Kind: kind, Language: code.Language, Source: code.Source, File: code.File,
-		Interpreter: code.Interpreter, Argv: code.Args, Timeout: s.spec.Limits.Timeout,
-	}
+	info.Language, info.Source, info.File = code.Language, code.Source, code.File
+	info.Interpreter, info.Argv, info.Timeout = code.Interpreter, code.Args, s.spec.Limits.Timeout
 	c, err := s.begin(ctx, request, info, code.Options, env)
 	if err != nil {
 		return nil, err

@@ -115,7 +115,11 @@ func (p *Process) CloseInput() error {
 // group. "SIGKILL" reaches all that the command started.
 func (p *Process) Signal(ctx context.Context, name string) error {
 	s := p.call.box
-	if err := s.enter(); err != nil {
+	enter := s.enter
+	if name == "SIGKILL" {
+		enter = s.enterPaused
+	}
+	if err := enter(); err != nil {
 		return err
 	}
 	defer s.leave()

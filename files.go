@@ -43,7 +43,7 @@ func (s *Sandbox) WriteFile(ctx context.Context, path string, data []byte) error
 
 // Download copies a regular file to w. An error from w ends it, and is returned as it is.
 func (s *Sandbox) Download(ctx context.Context, path string, w io.Writer) error {
-	return s.transfer(ctx, "read", path, func(seen io.Writer) error { return s.download(ctx, path, io.MultiWriter(seen, w)) })
+	return s.transfer(ctx, Transfer{Op: "read", Path: path}, func(seen io.Writer) error { return s.download(ctx, path, io.MultiWriter(seen, w)) })
 }
 
 func (s *Sandbox) download(ctx context.Context, path string, w io.Writer) error {
@@ -72,14 +72,20 @@ func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 // arrives. A perm of 0 keeps the old file's permissions, or gives 0644. The end
 // of ctx does not interrupt a Read of r that is blocked.
 func (s *Sandbox) Upload(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error {
+	return s.write(ctx, path, r, wire.Request{Mode: perm.Perm()})
+}
+
+// write takes the file's Mode and Attributes in request.
+func (s *Sandbox) write(ctx context.Context, path string, r io.Reader, request wire.Request) error {
 	if strings.HasSuffix(path, "/") {
 		return fault.Invalidf("%q names a folder; add the name of the file to write", path)
 	}
-	return s.transfer(ctx, "write", path, func(seen io.Writer) error { return s.upload(ctx, path, io.TeeReader(r, seen), perm) })
+	request.Op, request.Path = wire.OpWrite, wire.Text(s.toGuest(path))
+	return s.transfer(ctx, Transfer{Op: "write", Path: path}, func(seen io.Writer) error { return s.upload(ctx, &request, io.TeeReader(r, seen)) })
 }
 
-func (s *Sandbox) upload(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error {
-	op, err := s.open(ctx, &wire.Request{Op: wire.OpWrite, Path: wire.Text(s.toGuest(path)), Mode: perm.Perm()})
+func (s *Sandbox) upload(ctx context.Context, request *wire.Request, r io.Reader) error {
+	op, err := s.open(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -115,14 +121,14 @@ func (s *Sandbox) upload(ctx context.Context, path string, r io.Reader, perm fs.
 
 // Remove removes a file, a link, or a folder with all that it holds.
 func (s *Sandbox) Remove(ctx context.Context, path string) error {
-	return s.transfer(ctx, "remove", path, func(io.Writer) error {
+	return s.transfer(ctx, Transfer{Op: "remove", Path: path}, func(io.Writer) error {
 		return s.ask(ctx, &wire.Request{Op: wire.OpRemove, Path: wire.Text(s.toGuest(path))}, nil)
 	})
 }
 
 // transfer records a file call, with the size and hash of what move writes to seen.
-func (s *Sandbox) transfer(ctx context.Context, op, path string, move func(seen io.Writer) error) error {
-	if err := checkPath(path); err != nil {
+func (s *Sandbox) transfer(ctx context.Context, t Transfer, move func(seen io.Writer) error) error {
+	if err := checkPath(t.Path); err != nil {
 		return err
 	}
 	if err := s.enter(); err != nil {
@@ -130,15 +136,15 @@ func (s *Sandbox) transfer(ctx context.Context, op, path string, move func(seen 
 	}
 	defer s.leave()
 	if s.spec.Recorder == nil {
-		return s.withCopies(ctx, op != "read", func() error { return move(io.Discard) })
+		return s.withCopies(ctx, t.Op != "read", func() error { return move(io.Discard) })
 	}
 	seen := &digest{hash: sha256.New()}
-	err := s.withCopies(ctx, op != "read", func() error { return move(seen) })
-	t := &Transfer{Op: op, Path: absolute(path), Size: seen.size}
-	if op != "remove" && err == nil {
+	err := s.withCopies(ctx, t.Op != "read", func() error { return move(seen) })
+	t.Path, t.Size = absolute(t.Path), seen.size
+	if (t.Op == "read" || t.Op == "write") && err == nil {
 		t.SHA256 = hex.EncodeToString(seen.hash.Sum(nil))
 	}
-	return cmp.Or(s.record(ctx, &Event{Kind: EventTransfer, Transfer: t, Err: err}), err)
+	return cmp.Or(s.record(ctx, &Event{Kind: EventTransfer, Transfer: &t, Err: err}), err)
 }
 
 func checkPath(path string) error {

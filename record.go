@@ -35,6 +35,8 @@ const (
 	EventResult   EventKind = "result"   // Result or Err; the call's last event
 	EventTransfer EventKind = "transfer" // Transfer, and Err if it failed
 	EventNetwork  EventKind = "network"  // Connection; it has a CallID only if one call alone was running
+	EventPaused   EventKind = "paused"   // none; before a server freezes the code
+	EventResumed  EventKind = "resumed"  // none; before the code goes on
 	EventClosed   EventKind = "closed"   // Err if the sandbox was lost; the last event
 )
 
@@ -93,8 +95,9 @@ type CallInfo struct {
 
 // Transfer is a file call, or a connection to a port in the sandbox.
 type Transfer struct {
-	Op     string `json:"op"` // "read", "write", "remove" or "dial"
+	Op     string `json:"op"` // "read", "write", "remove", "mkdir", "move" or "dial"
 	Path   string `json:"path,omitempty"`
+	To     string `json:"to,omitempty"` // of a move
 	Port   int    `json:"port,omitempty"`
 	Size   int64  `json:"size,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/inner/hook"
 	"github.com/sable/sable/internal/mirror"
 	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wall"
@@ -32,9 +33,12 @@ type Sandbox struct {
 	outlet  *outlet
 	copies  *mirror.Mirror
 
-	lastCall atomic.Uint64
-	quiet    atomic.Bool // the last call left no process
-	turns    sync.Map    // of interpreter name to a channel that holds its one turn
+	lastCall    atomic.Uint64
+	quiet       atomic.Bool // the last call left no process
+	homeTracked atomic.Bool
+	pausing     sync.Mutex // held through a pause or a resume
+	paused      atomic.Bool
+	turns       sync.Map // of interpreter name to a channel that holds its one turn
 
 	mu      sync.Mutex
 	closing bool
@@ -218,6 +222,14 @@ func (s *Sandbox) finish(ctx context.Context) error {
 
 // enter counts an operation in, so that Close waits for its records.
 func (s *Sandbox) enter() error {
+	if s.paused.Load() && s.Err() == nil {
+		return hook.ErrPaused
+	}
+	return s.enterPaused()
+}
+
+// enterPaused is enter for what a paused sandbox allows.
+func (s *Sandbox) enterPaused() error {
 	if err := s.Err(); err != nil {
 		return err
 	}

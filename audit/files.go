@@ -48,7 +48,7 @@ func (t *trail) keep(e *sable.Event, path, side string, data []byte) error {
 
 // transfer records a file call, after what it wrote if contents are kept.
 func (t *trail) transfer(ctx context.Context, e *sable.Event) error {
-	body := auditbody.Transfer{Transfer: *e.Transfer, PathRaw: auditbody.Raw(e.Transfer.Path), Error: message(e.Err)}
+	body := auditbody.Transfer{Transfer: *e.Transfer, PathRaw: auditbody.Raw(e.Transfer.Path), ToRaw: auditbody.Raw(e.Transfer.To), Error: message(e.Err)}
 	if t.contents != nil && body.Op == "write" && e.Err == nil {
 		written, err := t.contents.fetch(ctx, e, body.Path, body.Size)
 		body.NotKept = prefix(message(err), previewBytes)

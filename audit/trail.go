@@ -73,6 +73,10 @@ func (t *trail) record(ctx context.Context, e *sable.Event) error {
 		return t.announce(entry(e, auditbody.KindSignal, auditbody.Signal{Signal: e.Signal}, nil))
 	case sable.EventNetwork:
 		return t.announce(entry(e, auditbody.KindNetwork, e.Connection, nil))
+	case sable.EventPaused:
+		return t.announce(entry(e, auditbody.KindPaused, struct{}{}, nil))
+	case sable.EventResumed:
+		return t.announce(entry(e, auditbody.KindResumed, struct{}{}, nil))
 	case sable.EventResult:
 		t.result(e)
 	case sable.EventClosed:

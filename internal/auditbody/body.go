@@ -19,6 +19,8 @@ const (
 	KindContent  = "content"           // Content; the data is the file
 	KindTransfer = "transfer"          // Transfer
 	KindNetwork  = "network"           // sable.Connection
+	KindPaused   = "paused"            // an empty object
+	KindResumed  = "resumed"           // an empty object
 	KindResult   = auditlog.KindResult // Result
 	KindClosed   = "closed"            // Closed
 )
@@ -74,6 +76,7 @@ const (
 type Transfer struct {
 	sable.Transfer
 	PathRaw []byte `json:"path_base64,omitempty"`
+	ToRaw   []byte `json:"to_base64,omitempty"`
 	Error   string `json:"error,omitempty"`
 	NotKept string `json:"not_kept,omitempty"` // as in File
 }

@@ -58,6 +58,8 @@ func (p *Printer) Print(r *auditlog.Record) error {
 		decode(p, r, p.transfer)
 	case auditbody.KindNetwork:
 		decode(p, r, p.network)
+	case auditbody.KindPaused, auditbody.KindResumed:
+		p.heading(r, "%s", r.Kind)
 	case auditbody.KindResult:
 		decode(p, r, p.result)
 	case auditbody.KindClosed:
@@ -193,6 +195,8 @@ func (p *Printer) transfer(r *auditlog.Record, t auditbody.Transfer) {
 	switch path := exact(t.Path, t.PathRaw); {
 	case t.Op == "dial":
 		p.heading(r, "dial port %d", t.Port)
+	case t.Op == "move":
+		p.heading(r, "move %s to %s", path, exact(t.To, t.ToRaw))
 	case t.SHA256 == "":
 		p.heading(r, "%s %s", t.Op, path)
 	default:

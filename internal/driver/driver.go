@@ -99,7 +99,14 @@ func Parent(dir string, modules []string) []string {
 }
 
 // Cell returns the request for one cell, with its newline.
-func Cell(code string) []byte {
-	line, _ := json.Marshal(map[string]string{"code": code}) // strings always marshal
+func Cell(code string) []byte { return CellWith(code, nil) }
+
+// CellWith is Cell, with environment variables that are put back when the cell ends.
+func CellWith(code string, env map[string]string) []byte {
+	request := map[string]any{"code": code}
+	if len(env) > 0 {
+		request["env"] = env
+	}
+	line, _ := json.Marshal(request) // strings always marshal
 	return append(line, '\n')
 }

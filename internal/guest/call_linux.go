@@ -3,6 +3,7 @@ package guest
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
@@ -88,7 +89,7 @@ func (g *guest) call(conn *wire.Conn, request *wire.Call) (wire.Listed, error) {
 // started tells the host that the call's time has begun, and listens to it from then on.
 func (g *guest) started(c *call, p *process, input *process) (done func()) {
 	g.monitor.watch(c, p)
-	c.send(wire.KindStarted, nil)
+	c.send(wire.KindStarted, fmt.Appendf(nil, `{"PID":%d}`, p.pid)) // a wire.Started, without the cost of a first use of its type
 	go func() {
 		for {
 			kind, data, err := c.conn.Recv()

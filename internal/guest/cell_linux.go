@@ -56,6 +56,18 @@ func (in *interpreters) set(name string, p *process) {
 	}
 }
 
+// retire ends an interpreter that is between cells, and all that it started.
+func (g *guest) retire(name string) {
+	in := &g.interpreters
+	in.mu.Lock()
+	p := in.byName[name]
+	delete(in.byName, name)
+	in.mu.Unlock()
+	if p != nil {
+		g.discard(p)
+	}
+}
+
 func (g *guest) runCell(c *call) (wire.Exit, error) {
 	begun := time.Now()
 	p, lost, err := g.interpreter(c)

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/snapshot"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -62,7 +61,7 @@ func readFile(conn *wire.Conn, path string) (err error) {
 
 // writeFile replaces a file only once all of the new content has arrived.
 // mode 0 keeps the old file's permissions.
-func writeFile(conn *wire.Conn, path string, mode fs.FileMode, limit int64) (err error) {
+func writeFile(conn *wire.Conn, path string, mode fs.FileMode, attributes map[string]string, limit int64) (err error) {
 	defer func() { err = fileError("write", path, err) }()
 	dir, name, err := resolve(path, resolveOptions{follow: true, mkdirs: true})
 	if err != nil {
@@ -84,7 +83,7 @@ func writeFile(conn *wire.Conn, path string, mode fs.FileMode, limit int64) (err
 		return err
 	}
 
-	tempDir, temp := dir, ".sable-"+strconv.FormatUint(rand.Uint64(), 36)
+	tempDir, temp := dir, uploadPrefix(old >= 0)+strconv.FormatUint(rand.Uint64(), 36)
 	const tempFlags = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL | unix.O_CLOEXEC
 	fd, err := unix.Openat(tempDir, temp, tempFlags, 0o600)
 	if errors.Is(err, unix.EROFS) && old >= 0 { // a file mounted on its own
@@ -99,16 +98,24 @@ func writeFile(conn *wire.Conn, path string, mode fs.FileMode, limit int64) (err
 	defer func() { _ = unix.Unlinkat(tempDir, temp, 0) }() // gone already if all went well
 	size, err := conn.WriteTo(&cappedWriter{f, limit})
 	if err == nil {
-		err = unix.Fchmod(fd, perm)
+		err = cmp.Or(setAttributes(fd, attributes), unix.Fchmod(fd, perm))
 	}
 	if err != nil {
 		return err
 	}
 	err = unix.Renameat(tempDir, temp, dir, name)
 	if old >= 0 && (errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EXDEV)) {
-		return overwrite(old, fd, size)
+		return cmp.Or(overwrite(old, fd, size), setAttributes(old, attributes))
 	}
 	return err
+}
+
+// uploadPrefix starts the name that an upload has until it is whole. A watch tells by it what the upload did.
+func uploadPrefix(replaces bool) string {
+	if replaces {
+		return ".sable-over-"
+	}
+	return ".sable-new-"
 }
 
 // overwrite copies a finished upload into a file that is a mount point.
@@ -133,6 +140,16 @@ func (c *cappedWriter) Write(p []byte) (int, error) {
 	return c.w.Write(p)
 }
 
+// sortedNames returns one more than maxListing if the folder has too many.
+func sortedNames(dir *os.File) ([]string, error) {
+	names, err := dir.Readdirnames(maxListing + 1)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
 func listFiles(conn *wire.Conn, path string) (listed wire.Listed, err error) {
 	defer func() { err = fileError("list", path, err) }()
 	fd, err := openDir(path)
@@ -141,24 +158,15 @@ func listFiles(conn *wire.Conn, path string) (listed wire.Listed, err error) {
 	}
 	dir := os.NewFile(uintptr(fd), path)
 	defer dir.Close()
-	names, err := dir.Readdirnames(maxListing + 1)
-	if err != nil && !errors.Is(err, io.EOF) {
+	names, err := sortedNames(dir)
+	if err != nil {
 		return listed, err
 	}
-	slices.Sort(names)
 	out := entrySender{conn: conn, truncated: len(names) > maxListing}
-	target := make([]byte, unix.PathMax)
 	for _, name := range names[:min(len(names), maxListing)] {
-		var st unix.Stat_t
-		if unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
-			continue
+		if e, err := entryAt(fd, name, new(unix.Stat_t)); err == nil {
+			out.add(e)
 		}
-		e := wire.Entry{Path: wire.Text(name), Mode: snapshot.FileMode(st.Mode), Size: st.Size, ModTime: st.Mtim.Nano()}
-		if e.Mode&fs.ModeSymlink != 0 {
-			n, _ := unix.Readlinkat(fd, name, target)
-			e.Target = wire.Text(target[:max(n, 0)])
-		}
-		out.add(e)
 	}
 	return out.close(), nil
 }
@@ -176,7 +184,7 @@ func removeFile(path string) (err error) {
 		return err
 	}
 	// The descriptor's own link is the one way to hand it to the standard library.
-	root, err := os.OpenRoot("/proc/self/fd/" + strconv.Itoa(dir))
+	root, err := os.OpenRoot(pathOf(dir))
 	if err != nil {
 		return err
 	}

@@ -72,6 +72,7 @@ type guest struct {
 	copies       *copies
 	monitor      *monitor
 	interpreters interpreters
+	freezer      freezer
 }
 
 // Serve answers the host until the stream ends, then kills all the code. It
@@ -127,7 +128,8 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 	}
 	unbounded := conn
 	switch request.Op {
-	case wire.OpRead, wire.OpWrite, wire.OpList, wire.OpRemove:
+	case wire.OpRead, wire.OpWrite, wire.OpList, wire.OpRemove,
+		wire.OpStat, wire.OpWalk, wire.OpMkdir, wire.OpMove, wire.OpWatch, wire.OpUsage:
 		g.turns.take()
 		defer g.turns.give()
 		conn = g.turns.conn(stream)
@@ -155,7 +157,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		}
 	case wire.OpWrite:
 		g.tracker.touch()
-		err = writeFile(conn, path, request.Mode, g.config.Disk)
+		err = writeFile(conn, path, request.Mode, request.Attributes, g.config.Disk)
 		g.tracker.touch()
 	case wire.OpList:
 		answer, err = listFiles(conn, path)
@@ -163,6 +165,29 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		g.takeStandby(nil) // it may hold what is removed
 		err = removeFile(path)
 		g.tracker.touch()
+	case wire.OpStat:
+		answer, err = statFile(path)
+	case wire.OpWalk:
+		answer, err = walkFiles(conn, path, request.Depth)
+	case wire.OpMkdir:
+		err = makeDir(path)
+		g.tracker.touch()
+	case wire.OpMove:
+		g.takeStandby(nil) // it may hold what is moved
+		err = moveFile(path, string(request.To))
+		g.tracker.touch()
+	case wire.OpWatch:
+		err = watchFiles(conn, stream, g.turns, path, request.Depth)
+	case wire.OpTrack:
+		err = g.tracker.add(path)
+	case wire.OpPause:
+		err = g.freezer.freeze(g.procs)
+	case wire.OpResume:
+		g.freezer.thaw(g.procs)
+	case wire.OpUsage:
+		answer = g.monitor.usage()
+	case wire.OpRetire:
+		g.retire(request.Interpreter)
 	case wire.OpDial:
 		if err = dial(conn, wire.HalfCloser{Stream: stream}, request.Port); err == nil {
 			return

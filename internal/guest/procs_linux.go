@@ -189,6 +189,7 @@ type procInfo struct {
 	tag         uint64
 	threads     int
 	zombie      bool
+	state       byte          // as proc(5) has it
 	cpu         time.Duration // with the children that it has waited for
 	rss         int64
 }
@@ -246,7 +247,7 @@ func readStat(pid int) (procInfo, bool) {
 	}
 	threads := max(int(field(20)), 1)
 	return procInfo{
-		pid: pid, parent: int(field(4)), threads: threads,
+		pid: pid, parent: int(field(4)), threads: threads, state: fields[0][0],
 		zombie: fields[0][0] == 'Z' && threads == 1,
 		cpu:    time.Duration(field(14)+field(15)+field(16)+field(17)) * time.Second / userHZ,
 		rss:    field(24) * int64(os.Getpagesize()),

@@ -106,6 +106,15 @@ func (g *guest) discard(p *process) {
 
 // launch returns the call's process. Once its output is attached, c.order must be called.
 func (g *guest) launch(c *call) (*process, error) {
+	// A child that was stopped before its exec would be waited for without end.
+	g.freezer.mu.RLock()
+	defer g.freezer.mu.RUnlock()
+	if g.freezer.thawed != nil {
+		if c.standby != nil {
+			g.discard(c.standby)
+		}
+		return nil, fault.Invalidf("the sandbox is paused; resume it first")
+	}
 	if c.standby == nil {
 		return g.launcher.start(c.Call)
 	}

@@ -3,6 +3,7 @@ package guest
 import (
 	"sync"
 
+	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/snapshot"
 	"github.com/sable/sable/internal/wire"
 )
@@ -30,6 +31,20 @@ type tracker struct {
 func newTracker(config *wire.Config, procs *procs) (*tracker, error) {
 	set, err := snapshot.Open(plain(config.Tracked))
 	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: len(config.PolledMounts) > 0, quiet: true}, err
+}
+
+// add tracks one more folder.
+func (t *tracker) add(path string) (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.last != nil {
+		return fault.Invalidf("cannot begin to track %s after a call; ask before the first", path)
+	}
+	set, err := t.set.With(path)
+	if err == nil {
+		t.set = set
+	}
+	return err
 }
 
 // touch notes a change made by a file call.
@@ -101,6 +116,9 @@ type entrySender struct {
 func (s *entrySender) add(e wire.Entry) {
 	// JSON may spell each byte of a name with six.
 	size := 6*(len(e.Path)+len(e.Target)) + 256
+	if e.Detail != nil {
+		size = 6 * e.Weight()
+	}
 	if s.count++; s.count > wire.MaxEntries || size > wire.MaxGuestFrame {
 		s.truncated = true
 		return

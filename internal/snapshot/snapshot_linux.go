@@ -22,7 +22,7 @@ type Set struct {
 	hasFileRoots bool
 	uid          int
 
-	mu sync.Mutex // one walk at a time, since a walk may lend itself permissions
+	mu *sync.Mutex // one walk at a time, since a walk may lend itself permissions
 }
 
 type root struct {
@@ -32,7 +32,7 @@ type root struct {
 
 // Open opens the paths. A path beneath another counts once, as its own root.
 func Open(paths []string) (*Set, error) {
-	s := &Set{uid: os.Geteuid()}
+	s := &Set{uid: os.Geteuid(), mu: new(sync.Mutex)}
 	for _, path := range paths {
 		fd, err := unix.Open(path, openFlags, 0)
 		var st unix.Stat_t
@@ -46,6 +46,19 @@ func Open(paths []string) (*Set, error) {
 		s.hasFileRoots = s.hasFileRoots || st.Mode&unix.S_IFMT != unix.S_IFDIR
 	}
 	return s, nil
+}
+
+// With returns a Set that has one more folder. The two take turns to walk.
+func (s *Set) With(folder string) (*Set, error) {
+	if s.isRoot(folder) {
+		return s, nil
+	}
+	more, err := Open([]string{folder})
+	if err != nil {
+		return nil, err
+	}
+	more.roots, more.hasFileRoots, more.mu = slices.Concat(s.roots, more.roots), s.hasFileRoots || more.hasFileRoots, s.mu
+	return more, nil
 }
 
 func (s *Set) isRoot(path string) bool {

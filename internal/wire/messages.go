@@ -7,7 +7,7 @@ import (
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 2
+const Version = 3
 
 // Op names an operation.
 type Op string
@@ -15,7 +15,7 @@ type Op string
 // The operations, with what follows the request.
 const (
 	OpHello  Op = "hello"  // OK(Hello)
-	OpCall   Op = "call"   // Entries* Started (Stdout|Stderr|Report)* Exit Entries* OK(Listed); the host sends Data* EOF
+	OpCall   Op = "call"   // Entries* Started(Started) (Stdout|Stderr|Report)* Exit Entries* OK(Listed); the host sends Data* EOF
 	OpStop   Op = "stop"   // OK
 	OpSignal Op = "signal" // OK
 	OpResize Op = "resize" // OK
@@ -25,6 +25,19 @@ const (
 	OpRemove Op = "remove" // OK
 	OpDial   Op = "dial"   // OK, then the connection's own bytes
 	OpFinish Op = "finish" // kills all code; Entries* OK(Listed)
+
+	OpStat   Op = "stat"   // OK(Entry)
+	OpWalk   Op = "walk"   // Entries* OK(Listed)
+	OpMkdir  Op = "mkdir"  // OK
+	OpMove   Op = "move"   // OK
+	OpWatch  Op = "watch"  // Started Entries*, until the host hangs up
+	OpPause  Op = "pause"  // OK
+	OpResume Op = "resume" // OK
+	OpUsage  Op = "usage"  // OK(Usage)
+	OpRetire Op = "retire" // ends an interpreter; OK
+
+	// OpTrack comes before any call, and adds a folder to Config.Tracked.
+	OpTrack Op = "track" // OK
 
 	// OpStandby comes before any call, and starts the Python that the first may use.
 	OpStandby Op = "standby" // OK(Standby)
@@ -48,6 +61,22 @@ type Request struct {
 	Mode    fs.FileMode `json:",omitempty"`
 	Port    int         `json:",omitempty"`
 	Entries []Entry     `json:",omitempty"`
+
+	To          Text              `json:",omitempty"` // of a move
+	Depth       int               `json:",omitempty"` // of a walk or a watch; 1 is the folder's own entries
+	Attributes  map[string]string `json:",omitempty"` // of a write; see Detail
+	Interpreter string            `json:",omitempty"`
+}
+
+// Started is a call's process. It is absent if the program could not be executed.
+type Started struct {
+	PID int // in the sandbox
+}
+
+// Usage is what all the code uses.
+type Usage struct {
+	CPU          time.Duration // so far
+	Memory, Disk int64
 }
 
 // Config tells the guest what to hold and where things are.
@@ -183,6 +212,10 @@ const (
 	Created  Change = "created"
 	Modified Change = "modified"
 	Deleted  Change = "deleted"
+
+	// Only a watch gives these. The new name of what was renamed is Created.
+	Renamed Change = "renamed"
+	Touched Change = "touched" // its permissions, times or attributes
 )
 
 // Entry describes a file, in a listing or as a change.
@@ -191,9 +224,32 @@ type Entry struct {
 	Change  Change `json:",omitempty"`
 	Mode    fs.FileMode
 	Size    int64
-	ModTime int64  // Unix nanoseconds
-	SHA256  string `json:",omitempty"`
-	Target  Text   `json:",omitempty"` // of a symbolic link
+	ModTime int64   // Unix nanoseconds
+	SHA256  string  `json:",omitempty"`
+	Target  Text    `json:",omitempty"` // of a symbolic link
+	Detail  *Detail `json:",omitempty"`
+}
+
+// Detail is what a stat, a walk and a watch add to an entry that exists.
+type Detail struct {
+	Owner, Group string
+	Leads        *fs.FileMode      `json:",omitempty"` // the mode of what a link leads to, if it leads anywhere
+	Attributes   map[string]string `json:",omitempty"` // the extended ones named "user.", without that
+}
+
+// MaxAttributes bounds the bytes in the names and values of a file's attributes.
+const MaxAttributes = 4 << 10
+
+// Weight is about how many bytes an entry holds.
+func (e *Entry) Weight() int {
+	n := 64 + len(e.Path) + len(e.Change) + len(e.SHA256) + len(e.Target)
+	if d := e.Detail; d != nil {
+		n += 32 + len(d.Owner) + len(d.Group)
+		for name, value := range d.Attributes {
+			n += 32 + len(name) + len(value)
+		}
+	}
+	return n
 }
 
 // Refused is an entry of a push that the guest could not apply.

@@ -8,7 +8,7 @@ const { Pending } = require('./sable_pending.cjs');
 const { describe, send, sendError } = require('./sable_report.cjs');
 const { rewrite } = require('./sable_rewrite.cjs');
 // A cell's variables are global, and may take any of these names.
-const { JSON, Map, Promise, process, setImmediate } = globalThis;
+const { JSON, Map, Object, Promise, process, setImmediate } = globalThis;
 
 const sources = new Map(); // the lines of each cell, by its file name
 const declared = new Map();
@@ -31,8 +31,19 @@ function explain(thrown) {
   return { ...error, traceback: lines.join('\n') };
 }
 
+// Sets each, or unsets it for undefined, and returns what they were.
+function setVariables(entries) {
+  return entries.map(([name, value]) => {
+    const before = process.env[name];
+    if (value === undefined) delete process.env[name];
+    else process.env[name] = value;
+    return [name, before];
+  });
+}
+
 function finish(cell, status) {
   if (current !== cell) return;
+  setVariables(cell.before);
   process.exitCode = undefined;
   if (!send(`done ${status}`)) process.exit(status); // no further cell can arrive
   current = undefined;
@@ -66,8 +77,8 @@ function callBreakable(call) {
 
 async function next() {
   if (current || !queue.length) return;
-  const { code } = JSON.parse(queue.shift());
-  const cell = (current = { pending: new Pending() });
+  const { code, env = {} } = JSON.parse(queue.shift());
+  const cell = (current = { pending: new Pending(), before: setVariables(Object.entries(env)) });
   send('begin');
   try {
     const last = await start(cell, code);

@@ -147,14 +147,21 @@ def _settle_streams() -> None:
             sys.modules["ctypes"].pythonapi.fflush(None)
 
 
-def _requests() -> Iterator[str]:
+def _set_variables(values: dict[str, str | None]) -> dict[str, str | None]:
+    """Set each, or unset it for None, and return what they were."""
+    before = {name: os.environ.pop(name, None) for name in values}
+    os.environ.update({name: value for name, value in values.items() if value is not None})
+    return before
+
+
+def _requests() -> Iterator[dict[str, Any]]:
     pending = bytearray()
     while (fd := report.descriptor()) is not None and (chunk := os.read(fd, 1 << 16)):
         pending += chunk
         if b"\n" in chunk:
             *lines, pending = pending.split(b"\n")
             for line in lines:
-                yield _loads(line.decode())["code"]
+                yield _loads(line.decode())
 
 
 def serve() -> None:
@@ -172,8 +179,12 @@ def serve() -> None:
     vars(os)["system"] = sable_shell.system
     interpreter = Interpreter(vars(main))
     report.send("ready")
-    for source in _requests():
-        report.send(f"done {interpreter.run(source)}")
+    for request in _requests():
+        before = _set_variables(request["env"]) if "env" in request else None
+        status = interpreter.run(request["code"])
+        if before:
+            _set_variables(before)
+        report.send(f"done {status}")
 
 
 if __name__ == "__main__":
