@@ -13,6 +13,7 @@ import (
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/config"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inner"
 	"github.com/sable/sable/tools"
 )
 
@@ -29,6 +30,7 @@ type Box struct {
 	created  time.Time
 	release  func()
 	visitors atomic.Int32
+	watches  atomic.Int32
 
 	ctx      context.Context // ends, with an ending as its cause, when the sandbox is to end
 	end      context.CancelCauseFunc
@@ -38,6 +40,8 @@ type Box struct {
 	describe chan struct{} // held while definitions is used
 
 	definitions []tools.Definition
+	term        term
+	meter       meter
 
 	mu           sync.Mutex
 	busy         int // requests in progress
@@ -157,6 +161,17 @@ func (b *Box) Use() (release func()) {
 
 // ID is the sandbox's.
 func (b *Box) ID() string { return b.sandbox.ID() }
+
+// Context ends when the sandbox is to end.
+func (b *Box) Context() context.Context { return b.ctx }
+
+// Limits are those in force.
+func (b *Box) Limits() config.Limits { return b.limits }
+
+// AllowHosts returns the rules of the sandbox's network.
+func (b *Box) AllowHosts() []string { return b.sandbox.Policy().Network.AllowHosts }
+
+func (b *Box) inner() inner.Sandbox { return inner.Of(b.sandbox) }
 
 // Err says why the sandbox has ended or is ending, and is nil while it lives. It matches sable.ErrLost.
 func (b *Box) Err() error {

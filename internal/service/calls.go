@@ -15,8 +15,8 @@ import (
 	"github.com/sable/sable/tools"
 )
 
-// maxInterpreters bounds the named interpreters of a sandbox.
-const maxInterpreters = 16
+// MaxInterpreters bounds the named interpreters of a sandbox.
+const MaxInterpreters = 16
 
 // Output takes a call's output as it comes. Either may be nil.
 type Output struct{ Stdout, Stderr io.Writer }
@@ -90,13 +90,21 @@ func (b *Box) prepare(ctx context.Context, options *sable.Options, limits api.Ca
 
 // Run runs a cell, or a script.
 func (b *Box) Run(ctx context.Context, request *api.Cell, out Output) (*sable.Result, error) {
+	return b.RunWith(ctx, request, nil, out)
+}
+
+// RunWith is Run, with variables that last only as long as a cell.
+func (b *Box) RunWith(ctx context.Context, request *api.Cell, passing map[string]string, out Output) (*sable.Result, error) {
 	code, err := codeOf(&request.Source, out)
 	if err != nil {
 		return nil, err
 	}
 	run := b.sandbox.RunScript
 	if !request.Script && code.Stdin == nil && len(code.Args) == 0 {
-		run, code.Args, code.Interpreter = b.sandbox.Run, nil, request.Interpreter
+		run = func(ctx context.Context, code sable.Code) (*sable.Result, error) {
+			return b.inner().Cell(ctx, code, passing)
+		}
+		code.Args, code.Interpreter = nil, request.Interpreter
 		if err := b.nameInterpreter(code.Interpreter); err != nil {
 			return nil, err
 		}
@@ -115,10 +123,21 @@ func (b *Box) nameInterpreter(name string) error {
 	if name == "" || b.interpreters[name] {
 		return nil
 	}
-	if len(b.interpreters) == maxInterpreters {
-		return api.Conflict.Errorf("the sandbox has %d named interpreters, which is the most; use one of those names", maxInterpreters)
+	if len(b.interpreters) == MaxInterpreters {
+		return api.Conflict.Errorf("the sandbox has %d named interpreters, which is the most; use one of those names", MaxInterpreters)
 	}
 	b.interpreters[name] = true
+	return nil
+}
+
+// Retire waits for a named interpreter's cell, ends it, and frees its name.
+func (b *Box) Retire(ctx context.Context, language sable.Language, name string) error {
+	if err := b.inner().Retire(ctx, language, name); err != nil {
+		return b.explain(err)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.interpreters, name)
 	return nil
 }
 

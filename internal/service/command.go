@@ -29,6 +29,7 @@ const (
 type Command struct {
 	box     *Box
 	id      string
+	pid     int
 	line    string
 	started time.Time
 	feeding chan struct{} // held while input is on its way
@@ -53,7 +54,12 @@ type Piece struct {
 
 // Start starts a command in the background.
 func (b *Box) Start(ctx context.Context, request *api.Start) (*Command, error) {
-	return b.add(ctx, request, nil)
+	return b.add(ctx, request, nil, nil)
+}
+
+// Spawn is Start for a command whose output is not kept. It goes to out byte for byte, and a slow out slows the command.
+func (b *Box) Spawn(ctx context.Context, request *api.Start, out Output) (*Command, error) {
+	return b.add(ctx, request, nil, &out)
 }
 
 // Attach is Exec for a command that other requests can feed, signal and resize.
@@ -64,7 +70,7 @@ func (b *Box) Attach(ctx context.Context, request *api.Start, started func(api.C
 	c, err := b.add(ctx, request, func(piece Piece) error {
 		<-announced
 		return each(piece)
-	})
+	}, nil)
 	if err != nil {
 		close(announced)
 		return nil, err
@@ -86,12 +92,12 @@ func (b *Box) Attach(ctx context.Context, request *api.Start, started func(api.C
 	}
 }
 
-// add starts a command. Its output goes to attached, or is kept if that is nil.
-func (b *Box) add(ctx context.Context, request *api.Start, attached func(Piece) error) (*Command, error) {
+// add starts a command. Its output goes to attached or to raw, or is kept if both are nil.
+func (b *Box) add(ctx context.Context, request *api.Start, attached func(Piece) error, raw *Output) (*Command, error) {
 	if err := b.reserveCommand(); err != nil {
 		return nil, err
 	}
-	c, err := b.start(ctx, request, attached)
+	c, err := b.start(ctx, request, attached, raw)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.starting--; err == nil {
@@ -114,7 +120,7 @@ func (b *Box) reserveCommand() error {
 	return nil
 }
 
-func (b *Box) start(ctx context.Context, request *api.Start, attached func(Piece) error) (*Command, error) {
+func (b *Box) start(ctx context.Context, request *api.Start, attached func(Piece) error, raw *Output) (*Command, error) {
 	c := &Command{
 		box: b, line: inert.Line(cmp.Or(request.Command, strings.Join(request.Argv, " ")), 200), started: time.Now().UTC(),
 		feeding: make(chan struct{}, 1), done: make(chan struct{}), more: make(chan struct{}),
@@ -126,6 +132,9 @@ func (b *Box) start(ctx context.Context, request *api.Start, attached func(Piece
 		c.keep(stream, data)
 		return nil
 	})
+	if raw != nil {
+		out = *raw
+	}
 	options, paced, err := b.prepareCommand(ctx, &request.Exec, out)
 	if err != nil {
 		return nil, err
@@ -142,7 +151,7 @@ func (b *Box) start(ctx context.Context, request *api.Start, attached func(Piece
 	if err != nil {
 		return nil, err
 	}
-	c.id, c.process = process.ID(), process
+	c.id, c.pid, c.process = process.ID(), b.inner().PID(process), process
 	go func() {
 		c.result, c.err = b.settle(process.Wait(context.Background()))
 		flush()
@@ -186,6 +195,18 @@ func (b *Box) Commands() []api.Command {
 		list = append(list, c.brief())
 	}
 	return list
+}
+
+// PID is the command's id in the sandbox, or 0 if it could not be executed.
+func (c *Command) PID() int { return c.pid }
+
+// Done is closed when the command has ended.
+func (c *Command) Done() <-chan struct{} { return c.done }
+
+// Wait returns the result.
+func (c *Command) Wait() (*sable.Result, error) {
+	<-c.done
+	return c.result, c.box.explain(c.err)
 }
 
 func (c *Command) running() bool {

@@ -73,6 +73,15 @@ func (s *Service) Visit(ctx context.Context, token string) (_ context.Context, _
 	if p == nil || p.ctx.Err() != nil {
 		return nil, nil, nil, api.NotFound.Errorf("nothing is exposed here; the URL is wrong, or its sandbox has ended")
 	}
+	return p.visit(ctx)
+}
+
+// Visit is Service.Visit for a visitor whom the caller has checked. The port has no token.
+func (b *Box) Visit(ctx context.Context, number int) (_ context.Context, _ *Port, leave func(), err error) {
+	return (&Port{Number: number, box: b, ctx: b.ctx}).visit(ctx)
+}
+
+func (p *Port) visit(ctx context.Context) (_ context.Context, _ *Port, leave func(), err error) {
 	b := p.box
 	if b.visitors.Add(1) > maxVisitors {
 		b.visitors.Add(-1)

@@ -239,6 +239,9 @@ func (s *Service) Templates(c Caller) []api.Template {
 	return list
 }
 
+// Defines reports whether the config has the template, whoever may use it.
+func (s *Service) Defines(name string) bool { return s.config.Templates[name] != nil }
+
 // Template returns the name and the limits of the template that a request for name would get.
 func (s *Service) Template(c Caller, name string) (string, config.Limits, error) {
 	b, err := s.blueprint(s.tenant(c.Tenant), &api.Setup{Template: name})

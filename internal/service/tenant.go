@@ -91,7 +91,7 @@ func (s *Service) Enter(c Caller, buffered int64) (leave func(), err error) {
 	case t.requests >= t.entry.MaxRequests:
 		return nil, api.QuotaExceeded.Errorf("you have %d requests in progress, which is your quota; wait for one, or ask the operator to raise max_requests", t.requests)
 	case t.buffered+buffered > maxBuffered:
-		return nil, api.QuotaExceeded.Errorf("the bodies of your requests in progress come to %d MiB; wait for one, or send large files with PUT, which streams", maxBuffered>>20)
+		return nil, errBuffered()
 	}
 	t.requests++
 	t.buffered += buffered
@@ -101,6 +101,26 @@ func (s *Service) Enter(c Caller, buffered int64) (leave func(), err error) {
 		t.requests--
 		t.buffered -= buffered
 	}, nil
+}
+
+// Buffer counts more bytes of a request that has entered, until release.
+func (s *Service) Buffer(c Caller, bytes int64) (release func(), err error) {
+	t := s.tenant(c.Tenant)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if t.limiter != nil && t.buffered+bytes > maxBuffered {
+		return nil, errBuffered()
+	}
+	t.buffered += bytes
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		t.buffered -= bytes
+	}, nil
+}
+
+func errBuffered() error {
+	return api.QuotaExceeded.Errorf("the bodies of your requests in progress come to %d MiB; wait for one, or send large files with PUT, which streams", maxBuffered>>20)
 }
 
 // pace shares the server's own work among tenants, which no cgroup does: one that
