@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -41,7 +42,9 @@ func hostname(hostPort string) string {
 // checkHost keeps web pages out. A page from another site shows in Origin, and
 // one whose name was rebound to this address shows in Host. No browser reaches
 // a Unix socket, and no address can be rebound.
-func (s *Server) checkHost(r *http.Request) error {
+func (s *Server) checkHost(r *http.Request) error { return cmp.Or(s.checkName(r), checkOrigin(r)) }
+
+func (s *Server) checkName(r *http.Request) error {
 	name := hostname(r.Host)
 	_, notAddress := netip.ParseAddr(name)
 	_, unix := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
@@ -49,6 +52,10 @@ func (s *Server) checkHost(r *http.Request) error {
 	if notAddress != nil && name != "localhost" && !unix && !known {
 		return api.Forbidden.Errorf("this server does not answer to the name %.100q; use its address, or start it with --hostname", name)
 	}
+	return nil
+}
+
+func checkOrigin(r *http.Request) error {
 	for _, origin := range r.Header.Values("Origin") {
 		if u, err := url.Parse(origin); err != nil || u.Host == "" || !strings.EqualFold(u.Host, r.Host) {
 			return api.Forbidden.Errorf("pages from other origins may not call this server; call it from a program")
@@ -71,6 +78,11 @@ func (s *Server) authenticate(x *exchange, cancel context.CancelCauseFunc) (stop
 	if key == "" {
 		return nil, api.Unauthorized.Errorf("there is no key; send `Authorization: Bearer KEY`, with one from `sable key create`")
 	}
+	return s.checkKey(x, key, cancel)
+}
+
+// checkKey is authenticate for a key that has been found.
+func (s *Server) checkKey(x *exchange, key string, cancel context.CancelCauseFunc) (stop func() bool, err error) {
 	if x.caller, err = s.Authenticate(key); errors.Is(err, keys.ErrUnknown) {
 		return nil, errBadKey()
 	} else if err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/e2bserver"
 	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/metrics"
 	"github.com/sable/sable/internal/service"
@@ -41,6 +42,7 @@ type Server struct {
 	api      huma.API
 	proxy    proxyAddress
 	mcp      mcpEndpoints
+	e2b      *e2bserver.Skin
 	requests *metrics.Family
 	seconds  *metrics.Family
 }
@@ -59,6 +61,7 @@ func New(options Options) (*Server, error) {
 	s.seconds = s.Service.Metrics.New("histogram", "sable_http_request_seconds", "Time to answer a request.", "route")
 	s.api = newAPI(s.mux)
 	s.addRoutes()
+	s.e2b = e2bserver.New(s.Service, s.Hosts)
 	return s, nil
 }
 
@@ -96,11 +99,17 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x.r = r.WithContext(ctx)
 	x.w = s.watch(w, x.r)
 	_, route := s.mux.Handler(r)
+	e2b := s.e2b.Route(x.r)
+	if e2b != nil {
+		route = e2b.Name
+	}
 	defer s.finish(x, route, time.Now())
 
 	x.w.Header().Set("X-Content-Type-Options", "nosniff")
 	x.w.Header().Set("Cache-Control", "no-store")
-	if err := s.admit(x, route, cancel); err != nil {
+	if e2b != nil {
+		s.serveE2B(x, e2b, cancel)
+	} else if err := s.admit(x, route, cancel); err != nil {
 		s.refuse(x, err)
 	}
 }
@@ -165,7 +174,7 @@ func (s *Server) finish(x *exchange, route string, begun time.Time) {
 	s.seconds.Since(begun, x.caller.Tenant, route)
 
 	level := slog.LevelInfo
-	if x.w.status >= http.StatusInternalServerError && s.Service.Draining().Err() == nil {
+	if x.w.status >= http.StatusInternalServerError && !tenantsAffair(x.w.status) && s.Service.Draining().Err() == nil {
 		level = slog.LevelError
 	} else if route == routeHealth {
 		level = slog.LevelDebug

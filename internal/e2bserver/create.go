@@ -1,0 +1,204 @@
+package e2bserver
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/service"
+	"github.com/sable/sable/internal/wall"
+)
+
+const (
+	defaultTimeout = 5 * time.Minute
+	everywhere     = "0.0.0.0/0"
+)
+
+// newSandbox is the body of a create.
+type newSandbox struct {
+	TemplateID      string
+	Timeout         *seconds
+	CPUCount        uint32
+	MemoryMB        uint32
+	EnvVars         map[string]string
+	Metadata        map[string]string
+	AutoPause       bool
+	AutoPauseMemory *bool
+	AutoResume      struct{ Enabled bool }
+	Internet        *bool `json:"allow_internet_access"`
+	Network         struct {
+		AllowOut, DenyOut                        []string
+		AllowPublicTraffic, ExposeLocalhostPorts *bool
+		MaskRequestHost                          string
+	}
+}
+
+type seconds uint32
+
+// timeoutOf gives the default for nil. Older SDKs send the default unasked, so that yields to a template.
+func timeoutOf(asked *seconds, most time.Duration) time.Duration {
+	timeout := defaultTimeout
+	if asked != nil {
+		timeout = time.Duration(*asked) * time.Second
+	}
+	if timeout == defaultTimeout && most != 0 {
+		return min(timeout, most)
+	}
+	return timeout
+}
+
+func isFalse(b *bool) bool { return b != nil && !*b }
+
+// options holds a body's fields by name.
+type options map[string]json.RawMessage
+
+// only refuses any other option that asks for something, since to ignore it would be a silent success.
+func (o options) only(prefix string, known ...string) error {
+	for _, name := range slices.Sorted(maps.Keys(o)) {
+		if !slices.Contains(known, name) && !slices.Contains([]string{"null", "false", `""`, "[]", "{}"}, string(o[name])) {
+			return unsupported("the option "+strconv.Quote(prefix+name[:min(len(name), 40)]), "leave it out")
+		}
+	}
+	return nil
+}
+
+func errDiskOnly() error {
+	return unsupported("pausing or resuming without memory, since a sandbox is frozen in place", "leave that option out")
+}
+
+func (x *exchange) readNewSandbox() (*newSandbox, error) {
+	var in newSandbox
+	var all options
+	var nested struct{ Network options }
+	if err := x.read(&in, &all, &nested); err != nil {
+		return nil, err
+	}
+	switch network := &in.Network; {
+	case isFalse(in.AutoPauseMemory):
+		return nil, errDiskOnly()
+	case isFalse(network.ExposeLocalhostPorts):
+		return nil, unsupported("hiding ports on localhost, since a sandbox has no other address", "leave exposeLocalhostPorts out")
+	case len(network.DenyOut) > 0 && !slices.Contains(network.DenyOut, everywhere):
+		return nil, unsupported("denying some addresses", "deny "+everywhere+", and list in allowOut those of the template's hosts that you need")
+	case !isHost(strings.ReplaceAll(network.MaskRequestHost, portMark, "1")):
+		return nil, fault.Invalidf("maskRequestHost is not a host; write one such as localhost:%s", portMark)
+	}
+	return &in, cmp.Or(
+		all.only("", "templateID", "timeout", "cpuCount", "memoryMB", "envVars", "metadata", "secure",
+			"autoPause", "autoPauseMemory", "autoResume", "allow_internet_access", "network"),
+		nested.Network.only("network.", "allowOut", "denyOut", "allowPublicTraffic", "exposeLocalhostPorts", "maskRequestHost"))
+}
+
+// setup can only narrow the template. Older SDKs allow the internet unasked, so that opens nothing and is no error.
+func (in *newSandbox) setup(svc *service.Service) *api.Setup {
+	setup := &api.Setup{Template: in.TemplateID, Env: in.EnvVars, Labels: in.Metadata}
+	if name := in.TemplateID; (name == "base" || name == "code-interpreter-v1") && !svc.Defines(name) {
+		setup.Template = ""
+	}
+	if in.CPUCount != 0 {
+		setup.Limits.CPUs = api.Quantity(strconv.Itoa(int(in.CPUCount)))
+	}
+	if in.MemoryMB != 0 {
+		setup.Limits.Memory = api.Quantity(strconv.Itoa(int(in.MemoryMB)) + "m")
+	}
+	if n := &in.Network; isFalse(in.Internet) || len(n.DenyOut)+len(n.AllowOut) > 0 {
+		setup.AllowHosts = append([]string{}, n.AllowOut...)
+	}
+	return setup
+}
+
+func create(x *exchange) error {
+	in, err := x.readNewSandbox()
+	if err != nil {
+		return err
+	}
+	id := creation{x.caller.Tenant, x.r.Header.Get("Idempotency-Key")}
+	b, done, err := x.skin.once(x.ctx(), id)
+	if err == nil && b == nil {
+		defer done()
+		b, err = x.create(in, id)
+	}
+	if err != nil {
+		return err
+	}
+	return x.reply(http.StatusCreated, x.handOver(b))
+}
+
+func (x *exchange) create(in *newSandbox, id creation) (*sandbox, error) {
+	svc := x.skin.service
+	setup := in.setup(svc)
+	template, limits, err := svc.Template(x.caller, setup.Template)
+	if err != nil {
+		return nil, err
+	}
+	b := &sandbox{
+		template: cmp.Or(in.TemplateID, template), creation: id, timeout: timeoutOf(in.Timeout, limits.Lifetime),
+		pauses: in.AutoPause, resumes: in.AutoResume.Enabled, public: in.Network.AllowPublicTraffic, hostMask: in.Network.MaskRequestHost,
+	}
+	if b.timeout == 0 {
+		return nil, fault.Invalidf("the timeout is 0, so the sandbox would end at once; give one of a second or more")
+	}
+	if err := service.CheckTerm(b.timeout, limits.MaxLifetime); err != nil {
+		return nil, err
+	}
+	if b.Box, err = svc.Create(x.ctx(), x.caller, setup); err != nil {
+		return nil, err
+	}
+	if b.pauses {
+		b.PauseAtTerm()
+	}
+	if err := cmp.Or(b.TrackHome(x.ctx()), b.SetTerm(b.timeout), x.ctx().Err()); err != nil {
+		return nil, errors.Join(err, b.Destroy())
+	}
+	b.env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": b.ID(), "E2B_TEMPLATE_ID": b.template, "LOGNAME": wall.User}
+	maps.DeleteFunc(b.env, func(name, _ string) bool { _, set := in.EnvVars[name]; return set })
+	b.Meter()
+	b.grantTo(x.key)
+	x.skin.add(b)
+	return b, nil
+}
+
+// creation names a create that may be sent again. Its key is "" if the client gave none.
+type creation struct{ tenant, key string }
+
+// once returns the sandbox that the same creation made, if that lives. Otherwise a repeat waits until done.
+func (s *Skin) once(ctx context.Context, id creation) (made *sandbox, done func(), err error) {
+	for id.key != "" {
+		s.mu.Lock()
+		for _, b := range s.sandboxes {
+			if b.creation == id && b.Err() == nil {
+				made = b
+			}
+		}
+		over, underWay := s.creations[id]
+		if made == nil && !underWay {
+			over = make(chan struct{})
+			s.creations[id] = over
+		}
+		if s.mu.Unlock(); made != nil {
+			return made, nil, nil
+		} else if !underWay {
+			return nil, func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.creations, id)
+				close(over)
+			}, nil
+		}
+		select {
+		case <-over:
+		case <-ctx.Done():
+			return nil, nil, ctx.Err()
+		}
+	}
+	return nil, func() {}, nil
+}

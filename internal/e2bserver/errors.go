@@ -1,0 +1,119 @@
+package e2bserver
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/inner/hook"
+)
+
+// dialect is how a route spells its errors.
+type dialect int
+
+const (
+	jsonErrors    dialect = iota // {"code": 404, "message": "..."}
+	connectErrors                // {"code": "not_found", "message": "..."}
+	textErrors
+)
+
+// codeDeadline is the end of the time that the client gave a stream.
+const codeDeadline api.Code = "deadline_exceeded"
+
+func errDeadline(detail string) error {
+	return &api.Problem{Code: codeDeadline, Status: http.StatusGatewayTimeout, Detail: detail}
+}
+
+func unsupported(what, remedy string) error {
+	return api.Unsupported.Errorf("Sable does not support %s; %s (see docs/e2b.md)", what, remedy)
+}
+
+// errGone answers a request to a sandbox that does not run. The SDKs look for the status and for "was not found".
+func errGone() *api.Problem {
+	return &api.Problem{Code: api.SandboxLost, Status: http.StatusBadGateway, Detail: "the sandbox was not found: " +
+		"it is paused, was killed, or reached its timeout or its template's idle_timeout; connect to it, or create another"}
+}
+
+// problem is err as E2B would have it.
+func (x *exchange) problem(err error) api.Problem {
+	p := *x.Explain(err)
+	switch ended := p.Code == api.SandboxLost || p.Code == api.SandboxNotFound; {
+	case x.target.id != "" || x.sandbox != nil:
+		if ended || errors.Is(err, hook.ErrPaused) {
+			return *errGone()
+		}
+	case ended:
+		p.Status = http.StatusNotFound
+		p.Detail = strings.Replace(p.Detail, "GET /v1/sandboxes", "Sandbox.list()", 1)
+	}
+	if p.Code == api.DiskFull {
+		p.Status = http.StatusInsufficientStorage
+	}
+	return p
+}
+
+func (x *exchange) fail(err error) {
+	x.stream.stop()
+	p := x.problem(err)
+	gone := p.Status == http.StatusBadGateway
+	switch {
+	case x.Answered() && (gone || x.dialect != connectErrors):
+		// A cut connection makes the SDK ask whether the sandbox runs, and a part of an answer must not look like the whole.
+		panic(http.ErrAbortHandler)
+	case x.dialect == connectErrors && x.isStreaming() && !gone:
+		code, _ := connectCode(&p)
+		x.w.Header().Set("Content-Type", streamType)
+		_, _ = x.w.Write(frame(endOfStream, marshal(object{"error": object{"code": code, "message": p.Detail}})))
+		return
+	case p.RetryAfter > 0:
+		x.w.Header().Set("Retry-After", strconv.Itoa(p.RetryAfter))
+	}
+	switch {
+	case gone || x.dialect == jsonErrors:
+		_ = x.reply(p.Status, object{"code": p.Status, "message": p.Detail})
+	case x.dialect == connectErrors:
+		code, status := connectCode(&p)
+		_ = x.reply(status, object{"code": code, "message": p.Detail})
+	default:
+		x.w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+		x.w.WriteHeader(p.Status)
+		_, _ = io.WriteString(x.w, p.Detail)
+	}
+}
+
+// connectCode returns the Connect protocol's name for a problem, and the status that goes with that.
+func connectCode(p *api.Problem) (string, int) {
+	switch p.Status {
+	case http.StatusUnauthorized:
+		return "unauthenticated", p.Status
+	case http.StatusForbidden:
+		return "permission_denied", p.Status
+	case http.StatusNotFound:
+		return "not_found", p.Status
+	case http.StatusConflict:
+		return "already_exists", p.Status
+	case http.StatusTooManyRequests, http.StatusInsufficientStorage:
+		return "resource_exhausted", http.StatusTooManyRequests
+	case http.StatusInternalServerError:
+		return "internal", p.Status
+	case http.StatusServiceUnavailable:
+		return "unavailable", p.Status
+	case http.StatusGatewayTimeout:
+		return "deadline_exceeded", p.Status
+	}
+	return "invalid_argument", http.StatusBadRequest
+}
+
+// hasCode reports whether err is a problem with that code.
+func hasCode(err error, code api.Code) bool {
+	p, ok := errors.AsType[*api.Problem](err)
+	return ok && p.Code == code
+}
+
+// causeOf prefers the reason why ctx ended to err, which may only say that it did.
+func causeOf(ctx context.Context, err error) error { return cmp.Or(context.Cause(ctx), err) }

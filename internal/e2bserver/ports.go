@@ -1,0 +1,78 @@
+package e2bserver
+
+import (
+	"net/http"
+	"net/http/httputil"
+	"strconv"
+	"strings"
+
+	"github.com/sable/sable/internal/api"
+)
+
+// portMark stands for the port in a mask of the Host header.
+const portMark = "${PORT}"
+
+// isPublic is true only if the caller said so. E2B's default would make the ID a credential.
+func (b *sandbox) isPublic() bool { return b != nil && b.public != nil && *b.public }
+
+// admitVisitor guards a port. Visitors are counted apart from the tenant's requests, and may come from any origin.
+func (x *exchange) admitVisitor() error {
+	b, h := x.skin.lookUp(x.target.id), x.r.Header
+	g, ok := b.find(func(g grant) bool {
+		return equal(g.traffic, h.Get(trafficHeader)) || equal(g.access, h.Get(accessHeader)) || equal(g.label, x.target.secret) && !isFalse(b.public)
+	})
+	switch {
+	case ok:
+		if _, err := x.Authenticate(g.key); err != nil {
+			return err
+		}
+	case b.isPublic():
+	case strings.HasPrefix(h.Get(trafficHeader), x.target.id):
+		return errGone()
+	default:
+		return api.Forbidden.Errorf("the sandbox has ended, or its ports are not public; send its traffic access token in %s, or create one with allowPublicTraffic", trafficHeader)
+	}
+	x.sandbox = b
+	return nil
+}
+
+func visit(x *exchange) error {
+	b := x.sandbox
+	ctx, port, leave, err := b.Visit(x.untilDrain(), x.target.port)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	proxy, err := x.Proxy(port)
+	if err != nil {
+		return err
+	} else if err := x.wake(); err != nil {
+		return err
+	}
+	rewrite, confine := proxy.Rewrite, proxy.ModifyResponse
+	proxy.Rewrite = func(r *httputil.ProxyRequest) {
+		rewrite(r)
+		for _, name := range []string{"X-Api-Key", accessHeader, trafficHeader} { // the code must learn none of these
+			r.Out.Header.Del(name)
+		}
+		if b.hostMask != "" {
+			r.Out.Host = strings.ReplaceAll(b.hostMask, portMark, strconv.Itoa(port.Number))
+		}
+	}
+	proxy.ModifyResponse = func(r *http.Response) error {
+		if !x.target.byName { // this is the API's own origin
+			r.Header.Del("Set-Cookie")
+			r.Header.Set("Content-Security-Policy", "sandbox")
+			r.Header.Set("Cache-Control", "no-store")
+		}
+		clear(x.w.Header()) // the API's headers are not the page's
+		return confine(r)
+	}
+	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {
+		if err = b.Err(); err == nil { // the SDKs look for "port is not open"
+			err = api.PortUnreachable.Errorf("the sandbox is running, but the port is not open: nothing answers HTTP on %d; start a server on it", port.Number)
+		}
+	}
+	proxy.ServeHTTP(x.w, x.r.WithContext(ctx))
+	return err
+}

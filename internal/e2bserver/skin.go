@@ -1,0 +1,160 @@
+// Package e2bserver is the skin on package service that E2B's SDKs speak to. docs/e2b.md describes it.
+//
+// E2B has three servers: the control plane, and in each sandbox a daemon (envd)
+// and a code interpreter. Here the host plays all three, so none runs behind the wall.
+package e2bserver
+
+import (
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/service"
+)
+
+// The ports by which a request names the sandbox's own two servers.
+const (
+	envdPort        = 49983
+	interpreterPort = 49999
+)
+
+// Guards are the server's, bound to one request.
+type Guards interface {
+	CheckHeaders() error
+	CheckName() error
+	CheckOrigin() error
+	// CheckShape bounds what decoding the JSON would build.
+	CheckShape(data []byte) error
+	// Authenticate says whose key it is, and cancels the request if that is revoked.
+	Authenticate(key string) (service.Caller, error)
+	// AwaitBody lets the next read of the body wait that long.
+	AwaitBody(patience time.Duration)
+	// Explain notes why the request failed, and says what that means to the client.
+	Explain(err error) *api.Problem
+	// Answered reports whether the status has been sent.
+	Answered() bool
+	// Proxy fails if the operator has not opened sandboxes' ports.
+	Proxy(port *service.Port) (*httputil.ReverseProxy, error)
+}
+
+// Skin is safe for concurrent use.
+type Skin struct {
+	service *service.Service
+	domains []string // beneath which the server answers to every name
+
+	control, envd, interpreter routes
+
+	// mu is taken before a sandbox's.
+	mu        sync.Mutex
+	sandboxes map[string]*sandbox
+	creations map[creation]chan struct{} // closed when one is over
+}
+
+// New takes the server's host names, of which those like "*.example.com" count.
+func New(svc *service.Service, hosts []string) *Skin {
+	s := &Skin{service: svc, sandboxes: map[string]*sandbox{}, creations: map[creation]chan struct{}{}}
+	for _, host := range hosts {
+		if domain, ok := strings.CutPrefix(hostname(host), "*."); ok {
+			s.domains = append(s.domains, domain)
+		}
+	}
+	s.addControlRoutes()
+	s.addProcessRoutes()
+	s.addFileRoutes()
+	s.addInterpreterRoutes()
+	return s
+}
+
+// Route is the way to serve one request.
+type Route struct {
+	Name string // one of a fixed set
+
+	skin    *Skin
+	target  target
+	admit   func(*exchange) error
+	handle  handler
+	dialect dialect
+}
+
+// Route returns nil if the request is not E2B's.
+func (s *Skin) Route(r *http.Request) *Route {
+	route := &Route{skin: s, target: s.targetOf(r), admit: (*exchange).admitToken}
+	var table *routes
+	switch t := route.target; {
+	case t.id == "" && r.URL.Path != filesPath:
+		if route.handle, route.Name = s.control.find(r); route.handle == nil {
+			return nil
+		}
+		route.admit = (*exchange).admitKey
+	case t.id == "" || t.port == envdPort:
+		if table = &s.envd; strings.HasPrefix(r.URL.Path, processPath) || strings.HasPrefix(r.URL.Path, filesystemPath) {
+			route.dialect = connectErrors
+		}
+	case t.port == interpreterPort:
+		table, route.dialect = &s.interpreter, textErrors
+	default:
+		route.Name, route.admit, route.handle = "port", (*exchange).admitVisitor, visit
+	}
+	if table != nil {
+		if route.handle, route.Name = table.find(r); route.handle == nil {
+			route.handle = noRoute
+		}
+	}
+	route.Name = strings.TrimSpace("E2B " + route.Name)
+	return route
+}
+
+// Serve answers the request, whatever becomes of it.
+func (route *Route) Serve(guards Guards, w http.ResponseWriter, r *http.Request) {
+	x := &exchange{Guards: guards, Route: route, w: w, r: r}
+	defer x.finish()
+	err := x.CheckHeaders()
+	if err == nil && !route.skin.isNamed(r.Host) {
+		err = x.CheckName()
+	}
+	if err == nil {
+		err = route.admit(x)
+	}
+	if err == nil {
+		err = route.handle(x)
+	}
+	if err != nil {
+		x.fail(err)
+	}
+}
+
+type handler func(*exchange) error
+
+// routes matches patterns of http.ServeMux.
+type routes struct {
+	mux      http.ServeMux
+	handlers map[string]handler
+}
+
+func (t *routes) add(handle handler, patterns ...string) {
+	if t.handlers == nil {
+		t.handlers = map[string]handler{}
+	}
+	for _, pattern := range patterns {
+		t.handlers[pattern] = handle
+		t.mux.Handle(pattern, http.NotFoundHandler())
+	}
+}
+
+// find returns nil if nothing matches. It gives r the value of the pattern's {id}.
+func (t *routes) find(r *http.Request) (handler, string) {
+	_, pattern := t.mux.Handler(r)
+	if before, _, ok := strings.Cut(pattern, "{id}"); ok {
+		if parts, at := strings.Split(r.URL.Path, "/"), strings.Count(before, "/"); at < len(parts) {
+			r.SetPathValue("id", parts[at])
+		}
+	}
+	return t.handlers[pattern], pattern
+}
+
+func noRoute(x *exchange) error {
+	return unsupported("this call", "use another")
+}

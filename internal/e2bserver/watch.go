@@ -1,0 +1,143 @@
+package e2bserver
+
+import (
+	"context"
+	"path"
+	"sync"
+
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/wire"
+)
+
+// maxPending bounds the weight of the changes that a watcher holds between polls.
+const maxPending = 1 << 20
+
+type watchRequest struct {
+	Path                    string
+	Recursive, IncludeEntry bool
+}
+
+// eventOf returns nil for a change that E2B has no name for.
+func (in *watchRequest) eventOf(e *wire.Entry) object {
+	kind := map[wire.Change]string{wire.Created: "CREATE", wire.Modified: "WRITE", wire.Deleted: "REMOVE", wire.Renamed: "RENAME", wire.Touched: "CHMOD"}[e.Change]
+	if kind == "" {
+		return nil
+	}
+	event := object{"name": string(e.Path), "type": "EVENT_TYPE_" + kind}
+	if in.IncludeEntry && e.Detail != nil {
+		event["entry"] = infoOf(path.Join(resolve(in.Path), string(e.Path)), e)
+	}
+	return event
+}
+
+func watch(x *exchange, in *watchRequest) error {
+	ctx, err := x.waiting()
+	if err != nil {
+		return err
+	}
+	next, stop, err := x.sandbox.Watch(ctx, resolve(in.Path), in.Recursive)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	out := x.beginMessages(object{"start": object{}}, object{"keepalive": object{}})
+	for {
+		batch, err := next()
+		if err != nil {
+			return causeOf(ctx, err)
+		}
+		for i := range batch {
+			if event := in.eventOf(&batch[i]); event != nil {
+				out.send(message(object{"filesystem": event}))
+			}
+		}
+	}
+}
+
+// watcher is a watch that its client polls. It counts among the sandbox's watches until it is removed, even if it has failed.
+type watcher struct {
+	request *watchRequest
+	cancel  context.CancelFunc
+	done    chan struct{}
+
+	mu      sync.Mutex
+	pending []wire.Entry
+	weight  int
+	err     error
+}
+
+type watchers struct{ sync.Map } // of ID to *watcher
+
+type watcherRequest struct{ WatcherID string }
+
+func createWatcher(x *exchange, in *watchRequest) (object, error) {
+	ctx, cancel := context.WithCancel(x.sandbox.Context())
+	next, stop, err := x.sandbox.Watch(ctx, resolve(in.Path), in.Recursive)
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	w, id := &watcher{request: in, cancel: cancel, done: make(chan struct{})}, secret()
+	go func() {
+		defer close(w.done)
+		defer stop()
+		for w.keep(next()) {
+		}
+		<-ctx.Done()
+	}()
+	x.sandbox.watchers.Store(id, w)
+	return object{"watcherId": id}, nil
+}
+
+// keep reports whether the watch goes on.
+func (w *watcher) keep(batch []wire.Entry, err error) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, e := range batch {
+		if w.weight += e.Weight(); w.weight > maxPending {
+			err = fault.Invalidf("too much changed between two polls, and some events were lost; list the folder, and watch it again")
+			break
+		}
+		w.pending = append(w.pending, e)
+	}
+	w.err = err
+	return err == nil
+}
+
+func errNoWatcher() error {
+	return api.NotFound.Errorf("the watcher was not found; watch the folder again")
+}
+
+// pollWatcher reports a failure only after the events that came before it.
+func pollWatcher(x *exchange, in *watcherRequest) (object, error) {
+	found, ok := x.sandbox.watchers.Load(in.WatcherID)
+	if !ok {
+		return nil, errNoWatcher()
+	}
+	w := found.(*watcher)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.pending) == 0 && w.err != nil {
+		return nil, w.err
+	}
+	events := []object{}
+	for i := range w.pending {
+		if event := w.request.eventOf(&w.pending[i]); event != nil {
+			events = append(events, event)
+		}
+	}
+	w.pending, w.weight = nil, 0
+	return object{"events": events}, nil
+}
+
+func removeWatcher(x *exchange, in *watcherRequest) (object, error) {
+	found, ok := x.sandbox.watchers.LoadAndDelete(in.WatcherID)
+	if !ok {
+		return nil, errNoWatcher()
+	}
+	w := found.(*watcher)
+	w.cancel()
+	<-w.done
+	return nil, nil
+}
