@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import binascii
 import io
+import os
 import sys
 
 import sable_report as report
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 MAX_TEXT = 50_000  # characters of text/plain, which is cut; another format is whole or left out
 MAX_RESULT = 11 << 20  # bytes of all formats together, below the host's limit for a line
+MAX_CELLS = 100_000  # of a table that is also given by column
 MAX_PIXELS = 2048  # the longer side of an image that was too large to send
 _METHODS = {
     "text/html": "_repr_html_",
@@ -118,6 +120,23 @@ def _image_png(image: Any) -> bytes:
     return png.getvalue()
 
 
+def _columns(table: Any) -> dict[str, object] | None:
+    if table.size > MAX_CELLS:
+        return None
+    loads = report.load("json").loads
+    options = {"orient": "values", "date_format": "iso", "double_precision": 15, "default_handler": str}
+    return {str(name): loads(column.to_json(**options)) for name, column in table.items()}
+
+
+def _plain_data(value: object, text: str) -> dict[str, object]:
+    """Return the formats that only E2B's clients expect."""
+    if _is(value, "pandas", "DataFrame"):
+        return {"e2b/data": _attempt(_columns, value)}
+    if type(value) in (dict, list) and len(text) <= MAX_TEXT:
+        return {"application/json": value}
+    return {}
+
+
 def _formats(value: object) -> dict[str, object]:
     if _is(value, "matplotlib.figure", "Figure"):
         return {"text/plain": _text(value), "image/png": _figure_png(value)}
@@ -132,6 +151,8 @@ def _formats(value: object) -> dict[str, object]:
     for mime, method in _METHODS.items():
         if mime not in formats:
             formats[mime] = _attempt(_call, value, method)
+    if "E2B_SANDBOX" in os.environ:
+        formats.update(_plain_data(value, formats["text/plain"]))
     return formats
 
 
