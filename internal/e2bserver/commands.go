@@ -19,10 +19,11 @@ const (
 	healthPath  = "/health"
 
 	maxTag = 256
+	maxCwd = 4096
 	// endPatience is how long a call waits for a process that is ending. A follower who does not read can hold that up.
 	endPatience = 2 * time.Second
-	// inputPatience is how long a stream of input may be silent. The SDKs keep theirs alive.
-	inputPatience = 2 * time.Minute
+	// inputPatience is how long a stream of input may be silent. Not every SDK keeps one alive.
+	inputPatience = 15 * time.Minute
 )
 
 func (s *Skin) addProcessRoutes() {
@@ -59,8 +60,8 @@ func start(x *exchange, in *startRequest) error {
 	timeout, err := x.timeout()
 	if err != nil {
 		return err
-	} else if len(in.Tag) > maxTag {
-		return fault.Invalidf("the tag is longer than %d bytes; give a shorter one", maxTag)
+	} else if len(in.Tag) > maxTag || len(config.Cwd) > maxCwd {
+		return fault.Invalidf("the tag is longer than %d bytes, or the working directory than %d; give a shorter one", maxTag, maxCwd)
 	}
 	request := &api.Start{Exec: api.Exec{
 		Argv: append([]string{config.Cmd}, config.Args...), Workdir: resolve(config.Cwd), Env: service.MergeEnv(b.env, config.Envs),
@@ -192,9 +193,9 @@ func streamInput(x *exchange) error {
 	if err := x.checkCodec(streamType); err != nil {
 		return err
 	}
-	ctx := x.untilDrain()
-	// Nothing else ends a read that is waiting.
-	defer context.AfterFunc(ctx, func() { _ = http.NewResponseController(x.w).SetReadDeadline(time.Now()) })()
+	ctx, cancel := service.Until(x.untilDrain(), x.sandbox.Context())
+	defer cancel()
+	defer x.interruptReads(ctx)()
 	var to selector
 	for ctx.Err() == nil {
 		var in struct{ Start, Data *processRequest }
@@ -204,7 +205,7 @@ func streamInput(x *exchange) error {
 			x.beginMessages(object{}, object{})
 			return x.endMessages()
 		} else if err != nil {
-			return err
+			return cmp.Or(x.sandbox.Err(), err)
 		}
 		switch {
 		case in.Start != nil:
@@ -217,7 +218,21 @@ func streamInput(x *exchange) error {
 			return err
 		}
 	}
-	return ctx.Err()
+	return cmp.Or(x.sandbox.Err(), ctx.Err())
+}
+
+// interruptReads has ctx end a read of the body that is waiting, until stop.
+func (x *exchange) interruptReads(ctx context.Context) (stop func()) {
+	done := make(chan struct{})
+	prevent := context.AfterFunc(ctx, func() {
+		defer close(done)
+		_ = http.NewResponseController(x.w).SetReadDeadline(time.Now())
+	})
+	return func() {
+		if !prevent() {
+			<-done // x.w must not be used once the handler has returned
+		}
+	}
 }
 
 func resize(x *exchange, in *processRequest) (object, error) {

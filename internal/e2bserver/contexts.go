@@ -101,7 +101,7 @@ func createContext(x *exchange) error {
 	if err := cmp.Or(badBody, err); err != nil {
 		return err
 	}
-	cwd := resolve(in.Cwd)
+	cwd := strings.Clone(resolve(in.Cwd))
 	if e, err := x.sandbox.Stat(x.ctx(), cwd); hasCode(err, api.FileNotFound) || err == nil && infoOf(cwd, &e).Type != "FILE_TYPE_DIRECTORY" {
 		return fault.Invalidf("the working directory %.200q is not a folder; create it or name another", cwd)
 	} else if err != nil {

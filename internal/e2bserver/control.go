@@ -108,6 +108,9 @@ func connect(x *exchange, b *sandbox) error {
 	if isFalse(in.Memory) {
 		return errDiskOnly()
 	}
+	if in.Timeout != nil && *in.Timeout == 0 { // which would end a paused sandbox
+		in.Timeout = nil
+	}
 	defer b.Use()()
 	status := http.StatusOK
 	if resumed, err := b.Resume(x.ctx(), timeoutOf(in.Timeout, b.Limits().Lifetime)); err != nil {
@@ -133,8 +136,8 @@ func setTimeout(x *exchange, b *sandbox) error {
 		return fault.Invalidf("there is no timeout; give one in seconds")
 	}
 	defer b.Use()()
-	if err := b.SetTerm(time.Duration(*in.Timeout) * time.Second); err != nil && *in.Timeout != 0 || hasCode(err, api.Conflict) {
-		return err // but not that it has ended as it was told to
+	if err := b.SetTerm(time.Duration(*in.Timeout) * time.Second); err != nil {
+		return err
 	}
 	return x.reply(http.StatusNoContent, nil)
 }

@@ -65,7 +65,7 @@ func (x *exchange) fail(err error) {
 	case x.Answered() && (gone || x.dialect != connectErrors):
 		// A cut connection makes the SDK ask whether the sandbox runs, and a part of an answer must not look like the whole.
 		panic(http.ErrAbortHandler)
-	case x.dialect == connectErrors && x.isStreaming() && !gone:
+	case x.dialect == connectErrors && x.isStreaming() && !gone && (x.Answered() || p.Status != http.StatusUnauthorized):
 		code, _ := connectCode(&p)
 		x.w.Header().Set("Content-Type", streamType)
 		_, _ = x.w.Write(frame(endOfStream, marshal(object{"error": object{"code": code, "message": p.Detail}})))

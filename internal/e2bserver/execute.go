@@ -9,6 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
@@ -22,9 +24,21 @@ const (
 	maxGathered = 64 << 10
 )
 
+// line is ASCII. Python's client also ends a line at U+0085, and a client may decode each chunk by itself.
 func line(kind string, fields object) []byte {
 	fields["type"] = kind
-	return append(marshal(fields), '\n')
+	text := string(marshal(fields))
+	out := make([]byte, 0, len(text)+1)
+	for _, r := range text {
+		if r < utf8.RuneSelf {
+			out = append(out, byte(r))
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return append(out, '\n')
 }
 
 func execute(x *exchange) error {
@@ -165,6 +179,7 @@ func formatsOf(shown sable.Display) object {
 	fields := map[string]string{
 		"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex", "image/svg+xml": "svg",
 		"image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf", "application/json": "json", "application/javascript": "javascript",
+		"e2b/data": "data",
 	}
 	out, extra := object{"is_main_result": shown.Main}, object{}
 	for mime, value := range shown.Data {

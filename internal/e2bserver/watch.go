@@ -3,6 +3,7 @@ package e2bserver
 import (
 	"context"
 	"path"
+	"strings"
 	"sync"
 
 	"github.com/sable/sable/internal/api"
@@ -78,6 +79,7 @@ func createWatcher(x *exchange, in *watchRequest) (object, error) {
 		cancel()
 		return nil, err
 	}
+	in.Path = strings.Clone(resolve(in.Path)) // it is kept, and as it came it may be of any length
 	w, id := &watcher{request: in, cancel: cancel, done: make(chan struct{})}, secret()
 	go func() {
 		defer close(w.done)

@@ -96,7 +96,7 @@ func (b *Box) Run(ctx context.Context, request *api.Cell, out Output) (*sable.Re
 // RunWith is Run, with variables that last only as long as a cell.
 func (b *Box) RunWith(ctx context.Context, request *api.Cell, passing map[string]string, out Output) (*sable.Result, error) {
 	code, err := codeOf(&request.Source, out)
-	if err != nil {
+	if err := cmp.Or(err, checkSetup(&api.Setup{Env: passing})); err != nil {
 		return nil, err
 	}
 	run := b.sandbox.RunScript

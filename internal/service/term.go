@@ -27,11 +27,12 @@ func CheckTerm(length, most time.Duration) error {
 	return nil
 }
 
-// PauseAtTerm has the sandbox pause, rather than end, at the end of each later term.
-func (b *Box) PauseAtTerm() {
+// FirstTerm begins a new sandbox's term. If it pauses, it does so at the end of each term, rather than end.
+func (b *Box) FirstTerm(length time.Duration, pauses bool) {
 	b.term.mu.Lock()
 	defer b.term.mu.Unlock()
-	b.term.pauses = true
+	b.term.pauses = pauses
+	b.beginTerm(length)
 	context.AfterFunc(b.ctx, func() {
 		b.term.mu.Lock()
 		defer b.term.mu.Unlock()
@@ -39,21 +40,23 @@ func (b *Box) PauseAtTerm() {
 	})
 }
 
-// SetTerm ends the term that long from now, or at the end of max_lifetime if that is sooner.
+// SetTerm ends the term that long from now.
 func (b *Box) SetTerm(length time.Duration) error {
 	b.term.mu.Lock()
 	defer b.term.mu.Unlock()
 	if b.Paused() {
 		return api.Conflict.Errorf("the sandbox is paused, so it has no timeout; connect to it first")
 	}
-	if err := CheckTerm(length, b.limits.MaxLifetime); err != nil {
-		return err
+	if latest := b.latest(); !latest.IsZero() && length > time.Until(latest) {
+		return api.ExceedsTemplate.Errorf("the sandbox has %s left of its max_lifetime of %s; ask for less",
+			amount.FormatTime(time.Until(latest).Truncate(time.Second)), amount.FormatTime(b.limits.MaxLifetime))
 	}
 	b.beginTerm(length)
-	return b.Err()
+	return nil
 }
 
-// Resume lets the code go on, with a term of at least that length, and reports whether it was paused.
+// Resume lets the code go on, with a term of at least that length or all that is left
+// of max_lifetime, and reports whether it was paused.
 func (b *Box) Resume(ctx context.Context, length time.Duration) (changed bool, err error) {
 	b.term.mu.Lock()
 	defer b.term.mu.Unlock()
