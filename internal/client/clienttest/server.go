@@ -24,10 +24,10 @@ type Server struct {
 	ended        chan error
 }
 
-var listening = regexp.MustCompile(`listening.*?(http://[\d.]+:\d+)`)
+var listening = regexp.MustCompile(`listening.*?(https?://[\d.]+:\d+)`)
 
 // Serve starts program with the config's text, and keeps its state and its log in dir.
-func Serve(program, dir, config string) (*Server, error) {
+func Serve(program, dir, config string, flags ...string) (*Server, error) {
 	s := &Server{
 		program: program, log: filepath.Join(dir, "serve.log"), ended: make(chan error, 1),
 		env: append(os.Environ(), "SABLE_HOME="+filepath.Join(dir, "home")),
@@ -41,7 +41,7 @@ func Serve(program, dir, config string) (*Server, error) {
 		return nil, err
 	}
 	defer log.Close()
-	cmd := exec.Command(program, "serve", "--listen", "127.0.0.1:0", "--config", file)
+	cmd := exec.Command(program, append([]string{"serve", "--listen", "127.0.0.1:0", "--config", file}, flags...)...)
 	cmd.Env, cmd.Stderr = s.env, log
 	if err := cmd.Start(); err != nil {
 		return nil, err

@@ -1,0 +1,176 @@
+package e2bserver_test
+
+import (
+	"compress/gzip"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+)
+
+func gzipped(text string) string {
+	var out strings.Builder
+	w := must(gzip.NewWriterLevel(&out, gzip.BestSpeed))
+	_, _ = io.WriteString(w, text)
+	w.Close()
+	return out.String()
+}
+
+// pauseFreezesInPlace has a process that left its session note each stop that it is continued from.
+func pauseFreezesInPlace(t *testing.T, c client) {
+	b := c.create("{}")
+	b.shell(`setsid bash -c 'trap "echo continued >> log" CONT; while :; do echo > tick; sleep .02; done' &>/dev/null &
+		until [ -e tick ]; do sleep .01; done`)
+	c.expect(204, "", "POST "+b.path()+"/pause", "")
+	// A listing on /v1 is the one way to look into a paused sandbox.
+	look := func() string { return c.v1().expect(200, "tick", "GET /v1"+b.path()+"/entries?path=/home/user", "") }
+	frozen := look()
+	c.v1().expect(400, "paused", "POST /v1"+b.path()+"/exec", `{"command":"true"}`)
+	c.expect(409, "paused", "POST "+b.path()+"/timeout", `{"timeout":5}`)
+	c.expect(200, "memUsed", "GET "+b.path()+"/metrics", "")
+	time.Sleep(200 * time.Millisecond) // in which it would have ticked
+	same(t, look(), frozen)
+	c.expect(201, "", "POST "+b.path()+"/resume", `{"timeout":0}`)
+	same(t, b.shell("until [ -s log ]; do sleep .01; done; cat log"), "continued\n")
+	c.expect(204, "", "POST "+b.path()+"/pause", "")
+	c.expect(204, "", "DELETE "+b.path(), "")
+}
+
+func TestProtocol(t *testing.T) {
+	t.Parallel()
+	s := serve(t, "templates: {default: {backend: native}}")
+	for name, check := range map[string]func(*testing.T, client){
+		"pause": pauseFreezesInPlace,
+		"timeout": func(t *testing.T, c client) {
+			ending := c.create("{}")
+			pausing := c.create(`{"autoPause":true}`)
+			resuming := c.create(`{"autoPause":true,"autoResume":{"enabled":true}}`)
+			for _, b := range []box{ending, pausing, resuming} {
+				c.expect(204, "", "POST "+b.path()+"/timeout", `{"timeout":0}`)
+				eventually(t, "the timeout", func() bool { return strings.HasPrefix(b.do("GET /health", ""), "502") })
+			}
+			c.expect(404, `"code":404`, "GET "+ending.path(), "")
+			ending.expect(502, "was not found", statCall, "{}")
+			c.expect(200, `"state":"paused"`, "GET "+pausing.path(), "")
+			pausing.expect(502, "was not found", statCall, "{}")
+			same(t, resuming.shell("echo awake"), "awake\n")
+			c.expect(200, `"state":"running"`, "GET "+resuming.path(), "")
+		},
+		"idempotency": func(t *testing.T, c client) {
+			var ids [4]string
+			var all sync.WaitGroup
+			for i := range ids {
+				all.Go(func() { ids[i] = c.with("Idempotency-Key", "k").do("POST /sandboxes", "{}") })
+			}
+			all.Wait()
+			has(t, ids[0], "201 ")
+			same(t, ids, [4]string{ids[0], ids[0], ids[0], ids[0]})
+			same(t, strings.Count(c.do("GET /sandboxes", ""), "sandboxID"), 1)
+			theirs := s.tenant(t, "another").with("Idempotency-Key", "k").create("{}")
+			same(t, strings.Contains(ids[0], theirs.SandboxID), false)
+		},
+		"list": func(t *testing.T, c client) {
+			first, second := c.create(`{"templateID":"base"}`), c.create(`{"templateID":"default"}`)
+			c.v1().expect(201, "", "POST /v1/sandboxes", "{}")
+			for query, want := range map[string]string{
+				"": second.SandboxID + first.SandboxID, "order=asc": first.SandboxID + second.SandboxID,
+				"template=base": first.SandboxID, "startedAfter=2999-01-01T00:00:00Z": "", "metadata=a%3Db": "",
+			} {
+				got := ""
+				for _, id := range regexp.MustCompile(`"sandboxID":"(\w+)"`).FindAllStringSubmatch(c.expect(200, "[", "GET /v2/sandboxes?"+query, ""), -1) {
+					got += id[1]
+				}
+				same(t, got, want)
+			}
+		},
+		"bytes": func(t *testing.T, c client) { // the start of a character is not held back
+			b := c.create("{}")
+			next := b.with("Keepalive-Ping-Interval", "1").start("cat")
+			has(t, next(), `"start"`)
+			b.expect(200, "{}", "POST /process.Process/SendInput", `{"process":{"tag":"job"},"input":{"stdin":"4g=="}}`)
+			message := next()
+			for strings.Contains(message, "keepalive") {
+				message = next()
+			}
+			same(t, message, `{"event":{"data":{"stdout":"4g=="}}}`)
+			same(t, next(), `{"event":{"keepalive":{}}}`)
+			b.expect(200, "{}", "POST /process.Process/SendSignal", `{"process":{"tag":"job"},"signal":"SIGNAL_SIGTERM"}`)
+			eventually(t, "its end", func() bool { return !strings.Contains(b.do("POST /process.Process/List", "{}"), "job") })
+			late := b.messages("/process.Process/Connect", `{"process":{"tag":"job"}}`)
+			has(t, late()+late()+late(), `"start"`, `"exitCode":-1,"exited":false,"status":"signal: SIGTERM"}}}{}`)
+		},
+		"watches": func(t *testing.T, c client) {
+			b := c.create("{}")
+			const call = "POST /filesystem.Filesystem/"
+			b.expect(400, "not a directory", call+"CreateWatcher", `{"path":"/etc/hostname"}`)
+			var last string
+			for range 16 { // more than the guest has turns for file calls
+				last = b.expect(200, "watcherId", call+"CreateWatcher", `{"path":"/tmp"}`)
+			}
+			b.expect(429, "16 watches", call+"CreateWatcher", `{"path":"/tmp"}`)
+			b.expect(200, "", "POST /files?path=folder/file", "")
+			b.expect(200, "{}", call+"RemoveWatcher", last)
+			b.expect(404, "not_found", call+"GetWatcherEvents", last)
+			next := b.messages("/filesystem.Filesystem/WatchDir", `{"path":"folder"}`)
+			same(t, next(), `{"start":{}}`)
+			b.expect(200, "{}", call+"Remove", `{"path":"folder"}`)
+			has(t, next()+next(), `{"name":"file","type":"EVENT_TYPE_REMOVE"}`, "it was removed")
+		},
+		"contexts": func(t *testing.T, c client) {
+			b := c.create("{}")
+			in := b.interpreter()
+			in.expect(400, "not a folder", "POST /contexts", `{"cwd":"/missing"}`)
+			for i := range 18 { // a removal frees the interpreter's name
+				id := regexp.MustCompile(`"id":"(\w+)"`).FindStringSubmatch(in.expect(200, "", "POST /contexts", `{"language":"bash"}`))[1]
+				in.expect(200, fmt.Sprintf(`"text":"%d\n"`, i), "POST /execute", fmt.Sprintf(`{"code":"echo %d","context_id":%q}`, i, id))
+				running := in.open("POST /execute", strings.NewReader(`{"code":"sleep 600","context_id":"`+id+`"}`))
+				in.expect(204, "", "DELETE /contexts/"+id, "")
+				has(t, string(must(io.ReadAll(running.Body))), `"type":"error"`)
+			}
+			for range 14 {
+				in.expect(200, "", "POST /contexts", "{}")
+			}
+			in.expect(409, "16 contexts", "POST /contexts", "{}")
+		},
+		"bad input": func(t *testing.T, c client) {
+			for body, words := range map[string]string{
+				"[": "not the JSON", `{"timeout":-1}`: "not the JSON", `{"timeout":0}`: "timeout is 0", `{"envVars":{"a=b":""}}`: "environment variable",
+				`{"mcp":{"a":{}}}`: "mcp", `{"novel":1}`: "novel", `{"network":{"rules":{"a":[]}}}`: "network.rules", `{"autoPauseMemory":false}`: "without memory",
+				`{"network":{"denyOut":["192.0.2.1"]}}`: "denying some", `{"network":{"maskRequestHost":"a\r\nb"}}`: "not a host", strings.Repeat("[", 40): "nested",
+			} {
+				c.expect(400, words, "POST /v2/sandboxes", body)
+			}
+			same(t, c.do("GET /v2/sandboxes", ""), "200 []")
+			for _, query := range []string{"limit=0", "limit=x", "state=x", "order=x", "nextToken=x", "startedAfter=x", "metadata=%25"} {
+				c.expect(400, `"code":400`, "GET /v2/sandboxes?"+query, "")
+			}
+			b := c.create(`{"mcp":null,"volumeMounts":[],"secure":true}`)
+			c.expect(400, "without memory", "POST "+b.path()+"/pause", `{"memory":false}`)
+			c.expect(400, "does not support", "GET "+b.path()+"/logs", "")
+			b.expect(400, "does not support", "POST /process.Process/Novel", "{}")
+			b.with("Content-Type", "application/proto").expect(400, "codec", statCall, "")
+			b.expect(400, "larger than", statCall, strings.Repeat(" ", 16<<20+1))
+			for _, call := range []string{"Start", "StreamInput"} {
+				b.streaming().expect(200, "whole frame", "POST /process.Process/"+call, framed("{}")[:6])
+			}
+			b.streaming().expect(200, "command is empty", "POST /process.Process/Start", framed("{}"))
+			b.interpreter().expect(200, "larger than 1 MiB", "POST /execute", `{"code":"1","env_vars":{"A":"`+strings.Repeat("x", 1<<20)+`"}}`)
+			b.expect(400, "empty", "POST /filesystem.Filesystem/Remove", "{}")
+
+			b.expect(200, "", "POST /files?path=kept", "whole")
+			multipart := b.with("Content-Type", "multipart/form-data; boundary=b")
+			multipart.expect(400, "cannot be read", "POST /files", strings.TrimSuffix(form("kept", "a part"), "\r\n--b--\r\n"))
+			multipart.expect(400, "no part", "POST /files", form())
+			b.with("Content-Encoding", "gzip").expect(400, "cannot be read", "POST /files?path=kept", gzipped("a part")[:20])
+			same(t, b.shell("ls -A; cat kept"), "kept\nwhole")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			check(t, s.tenant(t, strings.ReplaceAll(name, " ", "-")))
+		})
+	}
+}
