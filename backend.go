@@ -86,7 +86,7 @@ func start(ctx context.Context, b wall.Backend, spec *Spec, floor Level, plan wa
 	can := b.Capabilities()
 	plan.Floor = string(floor)
 	if plan.Image == "" {
-		if plan.Image = wall.DefaultImage; can.HostImage {
+		if plan.Image = cmp.Or(can.DefaultImage, wall.DefaultImage); can.HostImage {
 			plan.Image = wall.HostImage
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/relay/link"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -37,7 +38,11 @@ func checkEnv(env map[string]string) error {
 // setEnv gives the code its variables. Those of the network lie beneath the caller's own.
 func (s *Sandbox) setEnv() {
 	if s.env = baseEnv(&s.spec, &s.plan, &s.info); s.can.Network {
-		maps.Copy(s.env, s.outlet.gateway.Env(s.info.Duties.Runtime))
+		for name, value := range s.outlet.gateway.Env(s.info.Duties.Runtime) {
+			if s.env[name] = value; s.info.Duties.SharedLoopback {
+				s.env[name] = strings.Replace(value, link.ProxyAddr, link.SharedProxyAddr, 1)
+			}
+		}
 		maps.Copy(s.env, s.spec.Env)
 	}
 }

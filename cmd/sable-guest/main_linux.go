@@ -18,6 +18,7 @@ import (
 	"github.com/sable/sable/internal/guest"
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/lease"
+	"github.com/sable/sable/internal/outpost"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -55,6 +56,8 @@ func run(args []string) error {
 		return enterProcess()
 	case "confined":
 		return serveConfined(args[1])
+	case outpost.Mode: // in a vendor's sandbox, where it starts native or process
+		return outpost.Run(os.Args[2:])
 	case "sweep": // on the host, with the folder of leases
 		lease.Janitor(args[1])
 		return nil

@@ -7,7 +7,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/daytona"
 	"github.com/sable/sable/docker"
+	"github.com/sable/sable/e2b"
 	"github.com/sable/sable/gvisor"
 	"github.com/sable/sable/native"
 	"github.com/sable/sable/process"
@@ -19,7 +21,10 @@ type backendFlags struct {
 	runtime string
 }
 
-var backendNames = []string{"native", "gvisor", "docker", "process"}
+var backendNames = []string{"native", "gvisor", "docker", "process", "e2b", "daytona"}
+
+// billed are those that cost money, so that nothing uses them unless they are named.
+var billed = []string{"e2b", "daytona"}
 
 func (f *backendFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "backend", "auto", "the `wall`: auto, "+strings.Join(backendNames, ", "))
@@ -42,6 +47,10 @@ func (f *backendFlags) resolve() (sable.Backend, error) {
 		return gvisor.New(), nil
 	case "process":
 		return process.New(), nil
+	case "e2b":
+		return e2b.New(e2b.Options{}), nil
+	case "daytona":
+		return daytona.New(daytona.Options{}), nil
 	}
 	return sable.Backend{}, fmt.Errorf("%q is not a back end; use auto, %s", f.name, strings.Join(backendNames, ", "))
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -19,14 +20,15 @@ func newDoctor() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Show which back ends work here, and prove their guards",
-		Long: `Try each back end, or the one named with --backend, and say how to fix one that
-does not work. Then prove each guard with a bounded probe against canaries and a
+		Long: `Try each local back end, or the one named with --backend, and say how to fix one
+that does not work. Then prove each guard with a bounded probe against canaries and a
 loopback listener of this command's own.
 
 The exit status is 1 if a claimed guard does not hold, or if no back end works.`,
 		Args: noSuchCommand,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, names := interruptible(cmd.Context()), backendNames
+			ctx := interruptible(cmd.Context())
+			names := slices.DeleteFunc(slices.Clone(backendNames), func(name string) bool { return slices.Contains(billed, name) })
 			if chosen.name != "auto" {
 				names = []string{chosen.name}
 			} else if chosen.runtime != "" {

@@ -42,6 +42,10 @@ type Request struct {
 	Ceiling Limits
 	Code    *Limits // nil if the guest cannot put the code in a cgroup of its own
 	UID     int     // the guest's, on the host
+	// StartScope is systemd.StartScope, or nil to ask for no scope.
+	StartScope func(ctx context.Context, socket, uid, unit string, pid int) error
+	// Disposable says that the machine is the sandbox's alone, so that this process's cgroup need not be delegated.
+	Disposable bool
 }
 
 // Group is a sandbox's cgroups. The fields are final once Start has returned.
@@ -80,7 +84,7 @@ func New(request Request) (*Group, error) {
 		g.Why = "no cgroup file system is mounted"
 		return g, nil
 	}
-	if base := baseV2(own[""], false); base != "" {
+	if base := g.findBaseV2(own[""], false); base != "" {
 		return g, g.makeV2(base)
 	}
 	g.scoped = true

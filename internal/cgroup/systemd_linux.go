@@ -5,13 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"path/filepath"
 	"strconv"
 	"time"
-
-	"github.com/godbus/dbus/v5"
 
 	"github.com/sable/sable/internal/lease"
 )
@@ -26,7 +23,7 @@ func systemdRuns() bool {
 
 // adopt makes the cgroups around a process that is running already.
 func (g *Group) adopt(ctx context.Context, pid int) error {
-	base, err := askForScope(ctx, lease.Prefix+g.request.ID+".scope", pid)
+	base, err := g.askForScope(ctx, lease.Prefix+g.request.ID+".scope", pid)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -37,7 +34,7 @@ func (g *Group) adopt(ctx context.Context, pid int) error {
 			return err
 		}
 	default:
-		if base, g.scoped = baseV2(ownCgroups()[""], true), false; base == "" {
+		if base, g.scoped = g.findBaseV2(ownCgroups()[""], true), false; base == "" {
 			g.Why = "no cgroup is delegated to this user, and " + err.Error()
 			return nil //nolint:nilerr // the caller holds the limits another way, and reports it
 		}
@@ -49,18 +46,18 @@ func (g *Group) adopt(ctx context.Context, pid int) error {
 }
 
 // askForScope has systemd put a process in a new delegated scope, and returns its folder.
-func askForScope(ctx context.Context, unit string, pid int) (string, error) {
+func (g *Group) askForScope(ctx context.Context, unit string, pid int) (string, error) {
 	uid := strconv.Itoa(os.Geteuid())
 	socket := "/run/systemd/private"
 	if uid != "0" {
 		socket = cmp.Or(os.Getenv("XDG_RUNTIME_DIR"), "/run/user/"+uid) + "/systemd/private"
 	}
-	if !mayWrite(socket) {
+	if g.request.StartScope == nil || !mayWrite(socket) {
 		return "", errors.New("no systemd manager runs for it")
 	}
 	ctx, cancel := context.WithTimeout(ctx, scopePatience)
 	defer cancel()
-	if err := startScope(ctx, socket, uid, unit, pid); err != nil {
+	if err := g.request.StartScope(ctx, socket, uid, unit, pid); err != nil {
 		return "", fmt.Errorf("systemd gave no scope: %w", err)
 	}
 	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
@@ -69,32 +66,4 @@ func askForScope(ctx context.Context, unit string, pid int) (string, error) {
 		}
 	}
 	return "", errors.New("systemd did not start the scope that it accepted")
-}
-
-func startScope(ctx context.Context, socket, uid, unit string, pid int) error {
-	conn, err := dbus.Dial("unix:path="+dbus.EscapeBusAddressValue(socket), dbus.WithContext(ctx))
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	if err := conn.Auth([]dbus.Auth{dbus.AuthExternal(uid)}); err != nil {
-		return err
-	}
-	type property struct {
-		Name  string
-		Value dbus.Variant
-	}
-	type auxiliary struct {
-		Name       string
-		Properties []property
-	}
-	properties := []property{
-		{"Description", dbus.MakeVariant("Sable sandbox")},
-		{"PIDs", dbus.MakeVariant([]uint32{uint32(pid)})},
-		{"Delegate", dbus.MakeVariant(true)},                   // with which systemd also lets the scope outlive a kill for memory
-		{"TasksMax", dbus.MakeVariant(uint64(math.MaxUint64))}, // a pool's scope has many sandboxes, each with its own limit
-		{"CollectMode", dbus.MakeVariant("inactive-or-failed")},
-	}
-	manager := conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1")
-	return manager.CallWithContext(ctx, "org.freedesktop.systemd1.Manager.StartTransientUnit", 0, unit, "fail", properties, []auxiliary{}).Err
 }

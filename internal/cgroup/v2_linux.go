@@ -29,9 +29,9 @@ func listed(path string) []string {
 
 var preparing sync.Mutex
 
-// baseV2 returns the cgroup in which to make sandboxes', or "". lastResort says
+// findBaseV2 returns the cgroup in which to make sandboxes', or "". lastResort says
 // that systemd could not be asked for one.
-func baseV2(own string, lastResort bool) string {
+func (g *Group) findBaseV2(own string, lastResort bool) string {
 	preparing.Lock()
 	defer preparing.Unlock()
 	if filepath.Base(own) == leaf {
@@ -43,7 +43,7 @@ func baseV2(own string, lastResort bool) string {
 	}
 	// systemd rewrites the controllers of a cgroup that it has not delegated.
 	var st unix.Stat_t
-	given := lastResort && unix.Stat(own, &st) == nil && st.Uid != 0
+	given := g.request.Disposable || lastResort && unix.Stat(own, &st) == nil && st.Uid != 0
 	if systemdRuns() && !delegated(own) && !given {
 		return ""
 	}

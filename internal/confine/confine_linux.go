@@ -24,6 +24,9 @@ type Config struct {
 	Root     *jail.Config `json:",omitempty"` // for a root folder of the sandbox's own
 	Cgroup   *jail.Cgroup `json:",omitempty"`
 	UID, GID int          // if not 0, the sandbox's own, which root changes to
+	// Disposable says that the machine is the sandbox's alone, and has no network.
+	// The code may then have sockets and shared memory, and ABI may be 0.
+	Disposable bool `json:",omitempty"`
 }
 
 // Grant allows access to a file, or to all that is beneath a folder.
@@ -43,6 +46,9 @@ const Self = "/proc/self/exe"
 func (c *Config) Enter() error {
 	if c.Version != wire.Version {
 		return wire.ErrVersion
+	}
+	if c.ABI == 0 && !c.Disposable {
+		return errors.New("this wall needs Landlock")
 	}
 	if c.Root != nil {
 		if err := jail.Chroot(c.Root); err != nil {

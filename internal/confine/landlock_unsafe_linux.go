@@ -44,6 +44,12 @@ func ABI() int {
 // restrict binds the calling thread, and all that it starts, to a new domain.
 // From within one, no process outside can be traced or, with scopes, signalled.
 func restrict(abi int, grants []Grant, pick func(Grant) Access) error {
+	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("setting no_new_privs: %w", err)
+	}
+	if abi == 0 {
+		return nil
+	}
 	handled := everything
 	if abi < abiTruncate {
 		handled &^= unix.LANDLOCK_ACCESS_FS_TRUNCATE
@@ -66,9 +72,6 @@ func restrict(abi int, grants []Grant, pick func(Grant) Access) error {
 				return err
 			}
 		}
-	}
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return fmt.Errorf("setting no_new_privs: %w", err)
 	}
 	if _, _, errno := unix.RawSyscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
 		return fmt.Errorf("entering the Landlock domain: %w", errno)

@@ -30,10 +30,13 @@ func (c *Config) Rules() []seccomp.Rule {
 	// Only a pair of stream or packet sockets has no way to name another peer.
 	// SOCK_RAW, which a Unix socket takes for SOCK_DGRAM, has this bit too.
 	const datagram = unix.SOCK_DGRAM
-	rules := slices.Concat(
-		seccomp.Deny(unix.SYS_SOCKET, unix.SYS_CONNECT, unix.SYS_BIND),
-		seccomp.DenyWhen(conds{seccomp.AnyBit(1, datagram)}, unix.SYS_SOCKETPAIR))
-	if c.ABI < abiTruncate {
+	var rules []seccomp.Rule
+	if !c.Disposable {
+		rules = slices.Concat(
+			seccomp.Deny(unix.SYS_SOCKET, unix.SYS_CONNECT, unix.SYS_BIND),
+			seccomp.DenyWhen(conds{seccomp.AnyBit(1, datagram)}, unix.SYS_SOCKETPAIR))
+	}
+	if c.ABI > 0 && c.ABI < abiTruncate {
 		truncates := func(flags int) conds {
 			return conds{seccomp.AnyBit(flags, unix.O_TRUNC), seccomp.NoBit(flags, unix.O_ACCMODE)}
 		}
@@ -48,11 +51,13 @@ func (c *Config) Rules() []seccomp.Rule {
 	if c.Root != nil {
 		return rules
 	}
-	return slices.Concat(rules,
+	if !c.Disposable {
 		// The user's other programs share these objects. A watch would tell the names in any folder.
-		seccomp.Deny(unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP,
+		rules = append(rules, seccomp.Deny(unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP,
 			unix.SYS_SEMCTL, unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
-			unix.SYS_INOTIFY_ADD_WATCH),
+			unix.SYS_INOTIFY_ADD_WATCH)...)
+	}
+	return slices.Concat(rules,
 		// Ways to signal or slow a process that name no single id.
 		answer(unix.ENOSYS, nil, unix.SYS_PIDFD_SEND_SIGNAL),
 		seccomp.DenyWhen(conds{seccomp.Is(0, math.MaxUint32)}, unix.SYS_KILL),

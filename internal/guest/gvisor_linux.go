@@ -17,10 +17,7 @@ import (
 
 // onGVisor reports whether the kernel is gVisor's. Linux lets any process set a
 // limit to the value that it has; gVisor refuses for the limits that it ignores.
-var onGVisor = sync.OnceValue(func() bool {
-	var limit unix.Rlimit
-	return unix.Getrlimit(unix.RLIMIT_MSGQUEUE, &limit) == nil && errors.Is(unix.Setrlimit(unix.RLIMIT_MSGQUEUE, &limit), unix.EPERM)
-})
+var onGVisor = sync.OnceValue(func() bool { return queuesFixed() && isFixed(unix.RLIMIT_LOCKS) })
 
 // onOldGVisor reports whether it is a release from before March 2023, such as Debian 12's.
 var onOldGVisor = sync.OnceValue(func() bool {

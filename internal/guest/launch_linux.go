@@ -183,7 +183,7 @@ func (l *launcher) limits(p *process) ([]rlimit, error) {
 	// The kernel counts the guest's threads too, since they have the same uid.
 	var most unix.Rlimit
 	err := unix.Getrlimit(unix.RLIMIT_NPROC, &most)
-	p.guestThreads = len(numbersIn("/proc/self/task"))
+	p.guestThreads = otherThreads(&l.g.config)
 	return append(rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(l.g.config.Pids+p.guestThreads-l.g.options.rootThreads)))), err
 }
 

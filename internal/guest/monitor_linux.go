@@ -178,7 +178,7 @@ func (m *monitor) notePids(c *call, all []procInfo) {
 		threads++ // it counted until a moment ago
 	}
 	if c.process != nil && c.process.guestThreads > 0 {
-		threads += len(numbersIn("/proc/self/task")) - c.process.guestThreads // those made since take the code's room
+		threads += otherThreads(m.config) - c.process.guestThreads // those made since take the code's room
 	}
 	c.pidsHit = c.pidsHit || threads >= m.config.Pids && m.config.Pids > 1
 }

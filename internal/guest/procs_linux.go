@@ -17,10 +17,10 @@ import (
 // tagResource is the rlimit whose value tells one command's processes from
 // another's. Every descendant inherits it, whatever becomes of its parent or
 // session, and the code's filter refuses to change it. The one for message
-// queues has next to no other use. gVisor will not set it, and no kernel
-// enforces the one on resident memory.
+// queues has next to no other use. gVisor will not set it, nor may a guest
+// inside another's sandbox, and no kernel enforces the one on resident memory.
 func tagResource() int {
-	if onGVisor() {
+	if queuesFixed() {
 		return unix.RLIMIT_RSS
 	}
 	return unix.RLIMIT_MSGQUEUE
@@ -48,7 +48,7 @@ func newProcs(sealed bool) *procs {
 func (ps *procs) initTags() error {
 	const least = 4096
 	usual := uint64(819200)
-	if onGVisor() {
+	if queuesFixed() {
 		usual = 1 << 50 // some programs take it for the size of memory
 	}
 	var limit unix.Rlimit

@@ -19,6 +19,7 @@ func (g *guest) startRelay() error {
 	if err := json.Unmarshal(g.config.Relay, &config); err != nil {
 		return fmt.Errorf("reading the relay's configuration: %w", err)
 	}
+	config.Shared = g.config.SharedLoopback
 	if files := relay.TrustFiles(config); files != nil {
 		if err := g.runtime.edit(func() error { return g.runtime.write(link.TrustDir, files) }); err != nil {
 			return fmt.Errorf("storing the sandbox's certificates: %w", err)

@@ -25,6 +25,7 @@ import (
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/lease"
 	"github.com/sable/sable/internal/parcel"
+	"github.com/sable/sable/internal/systemd"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -106,7 +107,9 @@ func (in *Instance) Limit(ceiling cgroup.Limits, code *cgroup.Limits) (join []in
 	if in.nursery != nil {
 		create = in.nursery.Group.Sibling
 	}
-	in.Group, err = create(cgroup.Request{ID: in.Plan.ID, Tenant: in.Plan.Tenant, Lease: in.Lease, Ceiling: ceiling, Code: code, UID: in.User.UID})
+	in.Group, err = create(cgroup.Request{
+		ID: in.Plan.ID, Tenant: in.Plan.Tenant, Lease: in.Lease, Ceiling: ceiling, Code: code, UID: in.User.UID, StartScope: systemd.StartScope,
+	})
 	for _, tasks := range in.Group.Tasks {
 		join = append(join, in.Pass(tasks))
 	}

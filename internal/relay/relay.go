@@ -52,12 +52,15 @@ func Start(cfg link.Config, open func() (net.Conn, error)) (*Relay, error) {
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 
 	var err error
-	r.resolver, err = net.ListenUDP("udp4", &net.UDPAddr{IP: net.ParseIP(link.ResolverIP), Port: 53})
-	if err != nil {
+	proxyAddr := link.ProxyAddr
+	if cfg.Shared {
+		proxyAddr = link.SharedProxyAddr
+		r.resolveOverTCP()
+	} else if r.resolver, err = net.ListenUDP("udp4", &net.UDPAddr{IP: net.ParseIP(link.ResolverIP), Port: 53}); err != nil {
 		r.cancel()
 		return nil, fmt.Errorf("start the sandbox's resolver, which needs loopback up and low ports allowed: %w", err)
 	}
-	proxy, err := r.listen(netip.MustParseAddrPort(link.ProxyAddr), func(netip.Addr) (link.Request, bool) {
+	proxy, err := r.listen(netip.MustParseAddrPort(proxyAddr), func(netip.Addr) (link.Request, bool) {
 		return link.Request{Op: link.OpProxy}, true
 	})
 	if err != nil {
@@ -66,14 +69,18 @@ func Start(cfg link.Config, open func() (net.Conn, error)) (*Relay, error) {
 	}
 	r.listeners = append(r.listeners, proxy)
 	r.listenOnNetworks(cfg.Networks)
-	go r.serveDNS()
+	if r.resolver != nil {
+		go r.serveDNS()
+	}
 	return r, nil
 }
 
 // Close stops listening and cuts every connection. Closing twice is harmless.
 func (r *Relay) Close() {
 	r.cancel()
-	_ = r.resolver.Close()
+	if r.resolver != nil {
+		_ = r.resolver.Close()
+	}
 	for _, l := range r.listeners {
 		_ = l.Close()
 	}

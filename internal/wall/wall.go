@@ -69,6 +69,11 @@ type Capabilities struct {
 	// LooseForks admits that, with neither a cgroup nor a user id of its own, a
 	// burst of forks may pass the limit before they are refused.
 	LooseForks bool
+	// FixedLayout admits that, in a remote sandbox that allows no namespaces, a mount
+	// can have only a guest path that the code's user could make.
+	FixedLayout bool
+	// DefaultImage, if not empty, takes the place of the package's.
+	DefaultImage string
 }
 
 // Plan is a checked request for a sandbox, with every default filled in.

@@ -109,6 +109,10 @@ type Duties struct {
 	// ScratchInMemory says that Scratch is a tmpfs of the host's, seen through another kernel.
 	ScratchInMemory bool
 	Counters        Counters // of a cgroup that the code shares with the guest
+	// Neighbours are the other processes of the code's user, which RLIMIT_NPROC counts too.
+	Neighbours []int `json:",omitempty"`
+	// SharedLoopback says that the network namespace is not the sandbox's own, so the relay's usual ports may be taken.
+	SharedLoopback bool `json:",omitempty"`
 }
 
 // Counters are the paths of cgroup files, v1 or v2. Any may be empty.

@@ -17,6 +17,8 @@ const (
 	// Linux's ephemeral range.
 	ProxyAddr = ResolverIP + ":61080"
 
+	// SharedProxyAddr takes its place on a loopback that may have another sandbox's relay.
+	SharedProxyAddr = ResolverIP + ":61081"
 	// TrustDir, in the guest's runtime folder, holds BundleFile and CAFile.
 	TrustDir   = "tls"
 	BundleFile = "ca-bundle.pem"
@@ -32,6 +34,8 @@ type Config struct {
 	Networks []Network `json:"networks,omitempty"`
 	// CA is the PEM certificate of the sandbox's authority, if it has one.
 	CA string `json:"ca,omitempty"`
+	// Shared is the guest's own knowledge that its loopback has other users.
+	Shared bool `json:"-"`
 }
 
 // Network is one port of a range of addresses.

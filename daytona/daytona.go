@@ -1,0 +1,41 @@
+// Package daytona is the back end that puts each sandbox in one of Daytona's.
+// Spec.Image names a snapshot of the account's. Each sandbox is billed, so
+// [sable.Auto] never chooses it.
+package daytona
+
+import (
+	"cmp"
+	"os"
+	"strings"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/hosted"
+	"github.com/sable/sable/internal/wall"
+)
+
+// defaultSnapshot stands for the one that Daytona takes when none is named.
+const defaultSnapshot = "default"
+
+// Options choose an account. The zero value chooses as Daytona's SDKs do.
+type Options struct {
+	// APIKey defaults to DAYTONA_API_KEY.
+	APIKey string
+	// APIURL defaults to DAYTONA_API_URL, and else to Daytona's own service.
+	APIURL string
+	// Target is a region. It defaults to DAYTONA_TARGET, and else to the account's.
+	Target string
+}
+
+// New returns the back end. Daytona is not reached until a sandbox is opened.
+func New(options Options) sable.Backend { return wall.Only(newBackend(options)) }
+
+func newBackend(options Options) *hosted.Backend {
+	a := &account{
+		Client: hosted.Client{
+			Vendor: "Daytona", KeyVariable: "DAYTONA_API_KEY", URLVariable: "DAYTONA_API_URL", Key: cmp.Or(options.APIKey, os.Getenv("DAYTONA_API_KEY")),
+		},
+		url:    strings.TrimRight(cmp.Or(options.APIURL, os.Getenv("DAYTONA_API_URL"), os.Getenv("DAYTONA_SERVER_URL"), "https://app.daytona.io/api"), "/"),
+		target: cmp.Or(options.Target, os.Getenv("DAYTONA_TARGET")),
+	}
+	return &hosted.Backend{Called: "daytona", DefaultImage: defaultSnapshot, Vendor: a, Problem: a.Check(a.url), Lifetime: hosted.Lifetime}
+}

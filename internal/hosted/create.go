@@ -1,0 +1,63 @@
+package hosted
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/sable/sable/internal/fault"
+)
+
+const (
+	// searches is how often a sandbox is looked for after a lost answer, each time after a wait twice as long.
+	searches = 5
+	// tidyPatience bounds the search for, and the removal of, a sandbox that is not wanted.
+	tidyPatience = 30 * time.Second
+)
+
+// create never makes two sandboxes. It asks again only after a refusal. If the
+// answer is lost, it looks for the sandbox by its name instead.
+func (b *Backend) create(ctx context.Context, order *Order) (machine Machine, err error) {
+	var unsure error
+	err = Retry(ctx, func() (tried error) {
+		if Status(err) == http.StatusServiceUnavailable { // which a gateway may say after the fact
+			if machine, err = b.Vendor.Find(ctx, order); machine != nil {
+				return nil
+			} else if err != nil {
+				unsure = err
+				return nil
+			}
+		}
+		machine, err = b.Vendor.Create(ctx, order)
+		if failure, ok := errors.AsType[*Failure](err); ok && failure.unsure() {
+			unsure = err
+			return nil
+		}
+		return err
+	})
+	if unsure != nil {
+		return b.search(ctx, order, unsure)
+	}
+	if f, ok := errors.AsType[*Failure](err); ok && !f.overQuota() && (f.Status == http.StatusBadRequest || f.Status == http.StatusNotFound) {
+		return nil, fault.Invalidf("%s could not create a sandbox from %q (%d: %s); check --image, which names one of the account's own there, and %s",
+			f.client.Vendor, order.Image, f.Status, f.Message, f.client.URLVariable)
+	}
+	return machine, err
+}
+
+// search looks once more even after ctx has ended, so that what it finds can be deleted.
+func (b *Backend) search(ctx context.Context, order *Order, cause error) (Machine, error) {
+	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyPatience)
+	defer cancel()
+	for attempt := range searches {
+		ended := attempt > 0 && Pause(ctx, firstBackOff/2<<attempt) != nil
+		machine, err := b.Vendor.Find(bounded, order)
+		if machine != nil {
+			return machine, nil
+		} else if err != nil || ended {
+			break
+		}
+	}
+	return nil, fault.Unavailablef("%w. If it made the sandbox %s all the same, that ends by itself within %s", cause, order.Name, order.Lifetime)
+}

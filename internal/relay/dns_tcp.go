@@ -1,0 +1,71 @@
+//go:build linux
+
+package relay
+
+import (
+	"encoding/binary"
+	"io"
+	"net"
+	"time"
+
+	"golang.org/x/net/dns/dnsmessage"
+
+	"github.com/sable/sable/internal/relay/link"
+)
+
+// resolveOverTCP serves a loopback on which another resolver may have the UDP
+// port. glibc comes here when RES_OPTIONS has use-vc. If this port cannot be had
+// either, the code has only the proxy, and the back end says so.
+func (r *Relay) resolveOverTCP() {
+	l, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(link.ResolverIP), Port: 53})
+	if err != nil {
+		return
+	}
+	r.listeners = append(r.listeners, l)
+	go func() {
+		busy := make(chan struct{}, maxLookups)
+		for {
+			client, err := l.Accept()
+			if err != nil {
+				if !retry(err) {
+					return
+				}
+				continue
+			}
+			busy <- struct{}{}
+			go func() {
+				defer func() { <-busy }()
+				defer client.Close()
+				for r.answerOn(client) == nil {
+				}
+			}()
+		}
+	}()
+}
+
+func (r *Relay) answerOn(client net.Conn) error {
+	_ = client.SetReadDeadline(time.Now().Add(10 * time.Second))
+	var size [2]byte
+	if _, err := io.ReadFull(client, size[:]); err != nil {
+		return err
+	}
+	query := make([]byte, binary.BigEndian.Uint16(size[:]))
+	if _, err := io.ReadFull(client, query); err != nil {
+		return err
+	}
+	var p dnsmessage.Parser
+	head, err := p.Start(query)
+	if err != nil {
+		return err
+	}
+	question, err := p.Question()
+	if err != nil {
+		return err
+	}
+	msg, err := r.answer(head, question)
+	if err == nil {
+		_ = client.SetWriteDeadline(time.Now().Add(10 * time.Second))
+		_, err = client.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(msg))), msg...))
+	}
+	return err
+}
