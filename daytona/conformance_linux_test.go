@@ -1,0 +1,65 @@
+package daytona
+
+import (
+	"net/http/httptest"
+	"os"
+	"testing"
+
+	"github.com/sable/sable/daytona/internal/standin"
+	"github.com/sable/sable/internal/conformance"
+	"github.com/sable/sable/internal/testneed"
+)
+
+func TestMain(m *testing.M) {
+	standin.Main()
+	testneed.Main(m)
+}
+
+// serve starts a stand-in, and returns it with the URL of its root.
+func serve(t *testing.T) (*standin.Server, string) {
+	testneed.That(t, os.Geteuid() == 0, "root, for the stand-in's containers")
+	service := standin.New()
+	server := httptest.NewServer(service)
+	t.Cleanup(func() {
+		if err := service.Close(); err != nil {
+			t.Error(err)
+		}
+		server.Close()
+	})
+	return service, server.URL
+}
+
+// urlVariable tells the copies of this program that the suite starts where the stand-in is.
+const urlVariable = "SABLE_TEST_DAYTONA_URL"
+
+func conform(t *testing.T, snapshot string, only ...string) {
+	target := conformance.Target{Image: snapshot, Only: only}
+	if os.Getenv(urlVariable) == "" {
+		service, url := serve(t)
+		t.Setenv(urlVariable, url)
+		target.Leftovers = func(id string) []string {
+			if _, found := service.End("sable-" + id); !found {
+				return nil
+			}
+			service.Hasten("sable-" + id)
+			return []string{"the remote sandbox"}
+		}
+	}
+	target.Backend = New(Options{APIKey: standin.Key, APIURL: os.Getenv(urlVariable) + "/api"})
+	conformance.Run(t, target)
+}
+
+func TestConformance(t *testing.T) {
+	testneed.Program(t, "sudo")
+	conform(t, "")
+}
+
+func TestConformanceWithoutSudo(t *testing.T) {
+	conform(t, standin.Unprivileged, "limits/memory", "limits/pids", "limits/cpus", "containment/guest_is_out_of_reach",
+		"containment/only_scratch_is_writable", "mounts/workspace_changes_reach_the_host")
+}
+
+func TestConformanceWithoutNamespaces(t *testing.T) {
+	conform(t, standin.Locked, "limits/memory", "limits/pids", "containment/guest_is_out_of_reach", "containment/no_privileges",
+		"containment/no_inherited_descriptor_or_terminal", "mounts/workspace_changes_reach_the_host")
+}

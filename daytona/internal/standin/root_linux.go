@@ -1,0 +1,132 @@
+package standin
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/hostimage"
+)
+
+// The snapshots. Each has this machine's /usr.
+const (
+	Usual        = "usual"        // as Daytona's default: a user with sudo, in a privileged container
+	Root         = "root"         // root, in a privileged container
+	Unprivileged = "unprivileged" // a user who has no sudo, and so no cgroups
+	Locked       = "locked"       // root, with neither namespaces nor cgroups
+	Bare         = "bare"         // no program can be run from its /tmp
+)
+
+type snapshot struct{ root, sudo, locked, noExec bool }
+
+var snapshots = map[string]snapshot{Usual: {sudo: true}, Root: {root: true}, Unprivileged: {}, Locked: {root: true, locked: true}, Bare: {noExec: true}}
+
+const (
+	user = "daytona"
+	uid  = 60901
+)
+
+func (s snapshot) etc() map[string]string {
+	files := map[string]string{
+		"passwd":        fmt.Sprintf("root:x:0:0::/root:/bin/bash\n%s:x:%d:%[2]d::/home/%[1]s:/bin/bash\n", user, uid),
+		"group":         fmt.Sprintf("root:x:0:\n%s:x:%d:\n", user, uid),
+		"hostname":      "sandbox\n",
+		"hosts":         "127.0.0.1 localhost sandbox\n",
+		"resolv.conf":   "nameserver 127.0.0.11\n",
+		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
+		"profile":       "echo Welcome to the stand-in\n",
+		"pam.d/sudo":    "auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n",
+	}
+	if s.sudo { // with the settings that Debian ships
+		files["sudoers"] = "Defaults env_reset, use_pty, secure_path=/usr/sbin:/usr/bin\n" + user + " ALL=(ALL) NOPASSWD:ALL\n"
+	}
+	return files
+}
+
+// enter builds the container's file system in root, and becomes its user.
+func (s snapshot) enter(root string, cgroups bool) error {
+	unix.Umask(0)
+	defer unix.Umask(0o022)
+	// This comes first, or the mounts below would appear on the machine.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Mkdir(root, 0o755), unix.Mount(root, root, "", unix.MS_BIND, ""), os.Chdir(root)); err != nil {
+		return err
+	}
+	if err := errors.Join(s.lay(cgroups), unix.Sethostname([]byte("sandbox")), raiseLoopback()); err != nil {
+		return err
+	}
+	var err error
+	if s.locked { // the kernel gives no user namespace to a process in a chroot
+		err = unix.Chroot(".")
+	} else if err = unix.PivotRoot(".", "."); err == nil {
+		err = unix.Unmount(".", unix.MNT_DETACH)
+	}
+	if err = errors.Join(err, os.Chdir("/")); err != nil || s.root {
+		return err
+	}
+	return errors.Join(syscall.Setgroups(nil), syscall.Setgid(uid), syscall.Setuid(uid))
+}
+
+func (s snapshot) lay(cgroups bool) error {
+	var errs []error
+	try := func(more ...error) { errs = append(errs, more...) }
+	for _, dir := range []string{"etc/pam.d", "proc", "dev/pts", "run", "root", "var", "home/" + user} {
+		try(os.MkdirAll(dir, 0o755))
+	}
+	for _, dir := range []string{"tmp", "var/tmp", "dev/shm"} {
+		try(os.Mkdir(dir, os.ModeSticky|0o777))
+	}
+	for name, content := range s.etc() {
+		try(os.WriteFile("etc/"+name, []byte(content), 0o644))
+	}
+	entries := hostimage.Entries()
+	for _, device := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		entries = append(entries, hostimage.Entry{Path: "/dev/" + device, Source: "/dev/" + device})
+	}
+	for _, e := range slices.Concat(entries, []hostimage.Entry{{Path: "/dev/ptmx", Link: "pts/ptmx"}, {Path: "/dev/fd", Link: "/proc/self/fd"}}) {
+		if try(os.MkdirAll("."+path.Dir(e.Path), 0o755)); e.Link != "" {
+			try(os.Symlink(e.Link, "."+e.Path))
+		} else {
+			try(bind(e.Source, "."+e.Path, unix.MOUNT_ATTR_RDONLY))
+		}
+	}
+	if cgroups && !s.locked {
+		try(bind("/sys/fs/cgroup", "sys/fs/cgroup", 0))
+	}
+	if s.noExec {
+		try(bind("tmp", "tmp", unix.MOUNT_ATTR_NOEXEC))
+	}
+	try(os.Chown("home/"+user, uid, uid), unix.Mount("proc", "proc", "proc", 0, ""), unix.Mount("devpts", "dev/pts", "devpts", 0, "ptmxmode=666,mode=620"))
+	return errors.Join(errs...)
+}
+
+func bind(source, target string, attributes uint64) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	} else if info.IsDir() {
+		err = os.MkdirAll(target, 0o755)
+	} else {
+		err = os.WriteFile(target, nil, 0o644)
+	}
+	return errors.Join(err, unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""),
+		unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}))
+}
+
+func raiseLoopback() error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	lo, _ := unix.NewIfreq("lo") // fails only for a long name
+	lo.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, lo)
+}
