@@ -139,6 +139,9 @@ func (l *Line) update(change func()) {
 
 // take applies a frame that has come.
 func (l *Line) take(f *frame) {
+	if l.err != nil {
+		return
+	}
 	l.heard++
 	if f.ack > l.acked {
 		if f.ack-l.acked > uint64(l.out.Len()) {
