@@ -16,8 +16,9 @@ import (
 
 const (
 	// minutes is the lifetime in the only unit that Daytona takes.
-	minutes   = int(hosted.Lifetime / time.Minute)
-	pollEvery = 200 * time.Millisecond
+	minutes = int(hosted.Lifetime / time.Minute)
+	// The wait between two looks at a sandbox grows from the first of these to the second.
+	firstPoll, lastPoll = 20 * time.Millisecond, time.Second
 )
 
 // account is a hosted.Vendor.
@@ -90,19 +91,19 @@ func (s *sandbox) about(purpose, method, suffix string, body any) *hosted.Call {
 
 func (s *sandbox) Ready(ctx context.Context) error {
 	now := s.last
-	if now.AutoDestroyAt == "" {
-		return fault.Unavailablef("Daytona gave the sandbox no lifetime, so a crash could leave it running; use a Daytona that knows ttlMinutes")
-	}
-	for now.State != "started" {
+	for wait := firstPoll; now.State != "started"; wait = min(wait*3/2, lastPoll) {
 		if slices.Contains([]string{"error", "build_failed", "stopped", "destroying", "destroyed"}, now.State) {
 			return fault.Unavailablef("Daytona could not start the sandbox (%s); check the snapshot that --image names, or try again", s.Quote(now.State+" "+now.ErrorReason))
 		}
-		if err := hosted.Pause(ctx, pollEvery); err != nil {
+		if err := hosted.Pause(ctx, wait); err != nil {
 			return err
 		}
 		if err := s.Do(ctx, s.about("describe the sandbox", http.MethodGet, "", nil), &now); err != nil {
 			return err
 		}
+	}
+	if now.AutoDestroyAt == "" {
+		return fault.Unavailablef("Daytona gave the sandbox no lifetime, so a crash could leave it running; use a Daytona that knows ttlMinutes")
 	}
 	if s.toolbox = strings.TrimRight(now.ToolboxProxyURL, "/") + "/" + s.id; s.Check(now.ToolboxProxyURL) != nil ||
 		strings.HasPrefix(s.url, "https:") && !strings.HasPrefix(s.toolbox, "https:") {
@@ -139,9 +140,9 @@ func (s *sandbox) Upload(ctx context.Context, path string, content []byte) error
 
 // Delete waits while the sandbox is between two states, when Daytona refuses.
 func (s *sandbox) Delete(ctx context.Context) error {
-	for {
+	for wait := firstPoll; ; wait = min(2*wait, lastPoll) {
 		err := s.Do(ctx, s.about("delete the sandbox", http.MethodDelete, "", nil), nil)
-		if hosted.Status(err) != http.StatusConflict || hosted.Pause(ctx, 5*pollEvery) != nil {
+		if hosted.Status(err) != http.StatusConflict || hosted.Pause(ctx, wait) != nil {
 			return err
 		}
 	}

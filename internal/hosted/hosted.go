@@ -12,8 +12,12 @@ import (
 	"github.com/sable/sable/internal/wall"
 )
 
-// Lifetime is how long a vendor keeps a sandbox whose owner has gone.
-const Lifetime = 3 * time.Minute
+const (
+	// Lifetime is how long a vendor keeps a sandbox whose owner has gone.
+	Lifetime = 3 * time.Minute
+	// Renewal is how often an owner starts that time again.
+	Renewal = 30 * time.Second
+)
 
 // Vendor is an account at a service. Its methods send their requests through a Client.
 type Vendor interface {
@@ -52,8 +56,8 @@ type Backend struct {
 	Vendor       Vendor
 	// Problem, if not nil, says why the settings will not do.
 	Problem error
-	// Lifetime is renewed when a sixth of it has passed.
-	Lifetime time.Duration
+	// Lifetime and Renewal are the package's, except in tests.
+	Lifetime, Renewal time.Duration
 }
 
 func (b *Backend) Name() string { return b.Called }

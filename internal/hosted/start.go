@@ -61,7 +61,7 @@ func (b *Backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 		return nil, cmp.Or(ctx.Err(), err)
 	}
 	in.life, in.end = context.WithCancel(context.Background())
-	in.work.Go(in.renew)
+	in.work.Go(func() { in.renew(b.Renewal) })
 	stop := context.AfterFunc(bounded, func() {
 		in.end()
 		in.line.Close()
@@ -145,10 +145,9 @@ func request(plan *wall.Plan) *outpost.Request {
 }
 
 // renew goes on after a failure: the next may be in time, and if none is, the stream ends.
-func (in *instance) renew() {
-	every := in.order.Lifetime / 6
+func (in *instance) renew(every time.Duration) {
 	for Pause(in.life, every) == nil {
-		ctx, cancel := context.WithTimeout(in.life, 2*every)
+		ctx, cancel := context.WithTimeout(in.life, in.order.Lifetime/3)
 		_ = in.machine.Renew(ctx)
 		cancel()
 	}

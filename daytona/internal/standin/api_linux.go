@@ -131,7 +131,7 @@ func (s *Server) create(w http.ResponseWriter, r *http.Request) {
 		b := &sandbox{container: &container{id: id, snapshot: snapshot, started: make(chan struct{})}, description: description{
 			ID: id, Organization: "tests", Name: cmp.Or(order.Name, id), Snapshot: snapshot, User: user, Env: map[string]string{}, Labels: map[string]string{},
 			Public: order.Public, NetworkBlockAll: order.NetworkBlockAll, Target: cmp.Or(order.Target, "us"), CPU: cpus, Memory: gibibytes, Disk: 3,
-			State: "creating", ToolboxProxyURL: "http://" + r.Host + "/toolbox",
+			State: "creating", ToolboxProxyURL: "http://" + cmp.Or(r.Header.Get("X-Forwarded-Host"), r.Host) + "/toolbox",
 		}}
 		s.sandboxes[id] = b
 		s.endIn(b, time.Duration(order.TTLMinutes)*time.Minute)

@@ -35,9 +35,7 @@ func (s snapshot) etc() map[string]string {
 	files := map[string]string{
 		"passwd":        fmt.Sprintf("root:x:0:0::/root:/bin/bash\n%s:x:%d:%[2]d::/home/%[1]s:/bin/bash\n", user, uid),
 		"group":         fmt.Sprintf("root:x:0:\n%s:x:%d:\n", user, uid),
-		"hostname":      "sandbox\n",
 		"hosts":         "127.0.0.1 localhost sandbox\n",
-		"resolv.conf":   "nameserver 127.0.0.11\n",
 		"nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
 		"profile":       "echo Welcome to the stand-in\n",
 		"pam.d/sudo":    "auth required pam_permit.so\naccount required pam_permit.so\nsession required pam_permit.so\n",
@@ -86,6 +84,7 @@ func (s snapshot) lay(cgroups bool) error {
 	for name, content := range s.etc() {
 		try(os.WriteFile("etc/"+name, []byte(content), 0o644))
 	}
+	try(os.WriteFile("run/resolv.conf", []byte("nameserver 127.0.0.11\n"), 0o644), os.Symlink("../run/resolv.conf", "etc/resolv.conf")) // as systemd has it
 	entries := hostimage.Entries()
 	for _, device := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		entries = append(entries, hostimage.Entry{Path: "/dev/" + device, Source: "/dev/" + device})

@@ -1,0 +1,116 @@
+package daytona
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/daytona/internal/standin"
+	"github.com/sable/sable/internal/hosted"
+	"github.com/sable/sable/internal/hosted/hostedtest"
+	"github.com/sable/sable/internal/testneed"
+)
+
+func TestOfficialSDKAcceptsTheStandIn(t *testing.T) {
+	t.Parallel()
+	sdk := os.Getenv("SABLE_TEST_DAYTONA_SDK")
+	testneed.That(t, sdk != "", "SABLE_TEST_DAYTONA_SDK=$(rigs/daytona-sdk)")
+	_, url := serve(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "/usr/bin/python3", "testdata/sdk.py", url+"/api", standin.Key, standin.LowTierKey, standin.FullKey)
+	cmd.Env = []string{"PYTHONPATH=" + sdk}
+	if out, err := cmd.CombinedOutput(); err != nil || !strings.HasSuffix(string(out), "done\n") {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+// walls is the case that a snapshot has these guards weakened, and gives the code its PATH and none of the vendor's secrets.
+func walls(snapshot string, want ...string) func(*hostedtest.Case) {
+	return func(c *hostedtest.Case) {
+		c.Spec.Image = snapshot
+		sandbox := c.Open()
+		var got []string
+		for _, weak := range sandbox.Isolation().Weakened {
+			got = append(got, weak.Guard+" by "+weak.HeldBy)
+		}
+		if !slices.Equal(got, want) || sandbox.Isolation().Level != sable.LevelHosted {
+			c.Errorf("the isolation is %+v, want %q weakened", sandbox.Isolation(), want)
+		}
+		c.Prints(sandbox, `echo $PWD $HOME; [[ $PATH == */opt/snapshot/bin* ]] && echo path; env | cat - /proc/[0-9]*/environ 2>/dev/null | grep -c `+standin.Token,
+			"/workspace /home/user\npath\n0\n")
+	}
+}
+
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	testneed.Program(t, "sudo")
+	service, url := serve(t)
+	hostedtest.Run(t, hostedtest.Service{
+		URL: url, Key: standin.Key, FullKey: standin.FullKey, KeyVariable: "DAYTONA_API_KEY", End: service.End, Destroy: service.Destroy,
+		Backend: func(url, key string) *hosted.Backend { return newBackend(Options{APIKey: key, APIURL: url + "/api"}) },
+		Requests: map[hostedtest.Kind]string{
+			hostedtest.Create: "POST /api/sandbox", hostedtest.Find: "GET /api/sandbox/sable-.*", hostedtest.Renew: "POST .*/ttl/.*",
+			hostedtest.Upload: "POST .*/bulk-upload", hostedtest.Stream: "GET .*/connect", hostedtest.Delete: "DELETE .*",
+		},
+		Cases: map[string]func(*hostedtest.Case){
+			"account_may_not_turn_the_network_off": func(c *hostedtest.Case) {
+				c.Use(standin.LowTierKey)
+				c.RefusedBeforeAnyCode("turn the sandbox's network off", "Network access is restricted", "tier")
+			},
+			"network_stays_on": func(c *hostedtest.Case) {
+				c.Rewrite(`"networkBlockAll":true`, `"networkBlockAll":false`)
+				c.RefusedBeforeAnyCode("did not turn the sandbox's network off")
+			},
+			"lifetime_is_ignored": func(c *hostedtest.Case) {
+				c.Rewrite(`"autoDestroyAt"`, `"other"`)
+				c.RefusedBeforeAnyCode("no lifetime")
+			},
+			"start_fails": func(c *hostedtest.Case) {
+				c.Rewrite(`"state":"started"`, `"state":"error","errorReason":"no runner is free"`)
+				c.RefusedBeforeAnyCode("could not start", "no runner is free")
+			},
+			"rate_limit_names_its_header": func(c *hostedtest.Case) {
+				c.Next(hostedtest.Create, hostedtest.Refuse(http.StatusTooManyRequests, "throttled", "Retry-After-sandbox-create", "0"))
+				c.Open()
+			},
+			"guest_cannot_run": func(c *hostedtest.Case) {
+				c.Spec.Image = standin.Bare
+				_ = c.Fails(sable.ErrUnavailable, "Permission denied", "/tmp from which programs run")
+			},
+			"wall_with_sudo":    walls(standin.Usual),
+			"wall_as_root":      walls(standin.Root),
+			"wall_without_sudo": walls(standin.Unprivileged, "memory by watchdog", "pids by rlimit", "cpus by affinity"),
+			"wall_without_namespaces": walls(standin.Locked, "memory by watchdog", "pids by rlimit", "cpus by affinity", "disk by polling",
+				"files by landlock", "processes by vendor", "network by vendor", "egress by proxy"),
+		},
+	})
+}
+
+func TestSettings(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener.Close()
+	down := "http://" + listener.Addr().String()
+	for _, try := range []struct{ key, url, want string }{
+		{"", down, "set DAYTONA_API_KEY"},
+		{"key", "127.0.0.1/api", "correct DAYTONA_API_URL"},
+		{"key", down, "Daytona did not answer a request to create a sandbox"},
+	} {
+		t.Setenv("DAYTONA_API_KEY", try.key)
+		t.Setenv("DAYTONA_API_URL", try.url)
+		if _, err := sable.Open(t.Context(), New(Options{}), sable.Spec{}); !errors.Is(err, sable.ErrUnavailable) || !strings.Contains(err.Error(), try.want) {
+			t.Errorf("with %q and %q: %v, want %q", try.key, try.url, err, try.want)
+		}
+	}
+}

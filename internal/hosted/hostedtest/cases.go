@@ -1,0 +1,186 @@
+package hostedtest
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/hosted"
+	"github.com/sable/sable/internal/wall"
+)
+
+var busy = Refuse(http.StatusServiceUnavailable, "busy", "Retry-After", "0")
+
+// madeOnce is the case in which the sandbox is made, and the answer does not say so.
+func madeOnce(fault Fault) func(*Case) {
+	return func(c *Case) {
+		c.Next(Create, afterTheFact(fault))
+		c.Open()
+		c.asks(map[Kind]int{Create: 1})
+	}
+}
+
+// notRepeated is the case of a refusal that is final.
+func notRepeated(fault Fault, words ...string) func(*Case) {
+	return func(c *Case) {
+		c.Always(fault)
+		_ = c.Fails(sable.ErrUnavailable, words...)
+		c.asks(map[Kind]int{Create: 1, Find: 0, other: 0})
+	}
+}
+
+var cases = map[string]func(*Case){
+	"lifetime_is_there_from_the_start": func(c *Case) {
+		c.Next(Create, afterTheFact(func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
+			if end, found := c.service.End(c.name()); !found || end.IsZero() || time.Until(end) > hosted.Lifetime {
+				c.Errorf("before Sable has heard of it, the sandbox exists: %v, and ends at %v", found, end)
+			}
+			hangUp(w, r, pass)
+		}))
+		c.Open()
+	},
+	"lifetime_is_renewed_even_after_a_failure": func(c *Case) {
+		c.Backend.Renewal = 20 * time.Millisecond
+		sandbox := c.Open()
+		c.Next(Renew, Refuse(http.StatusInternalServerError, "oops"))
+		asked := c.Asked(Renew)
+		c.eventually("a renewal has failed", func() bool { return c.Asked(Renew) > asked+1 })
+		first, _ := c.service.End(c.name())
+		c.eventually("the end is later", func() bool {
+			end, _ := c.service.End(c.name())
+			if time.Until(end) > hosted.Lifetime {
+				c.Fatalf("the sandbox now ends at %v", end)
+			}
+			return end.After(first)
+		})
+		c.must(sandbox.Close())
+	},
+	"vendor_ends_the_sandbox": func(c *Case) {
+		sandbox := c.Open()
+		c.must(c.service.Destroy(c.name()))
+		_, err := sandbox.Exec(c.Context(), sable.Command{Argv: []string{"true"}})
+		c.says(err, sable.ErrLost, "open a new one")
+		c.must(sandbox.Close())
+	},
+
+	"create_is_repeated_after_a_refusal": func(c *Case) {
+		c.Next(Create, busy, Refuse(http.StatusTooManyRequests, "slow down", "Retry-After", "1"))
+		start := time.Now()
+		c.Open()
+		if c.asks(map[Kind]int{Create: 3}); time.Since(start) < time.Second {
+			c.Error("Retry-After was not waited for")
+		}
+	},
+	"create_loses_its_answer":          madeOnce(hangUp),
+	"create_is_done_and_gets_a_503":    madeOnce(busy),
+	"create_is_done_and_gets_a_504":    madeOnce(Refuse(http.StatusGatewayTimeout, "timed out")),
+	"create_is_done_and_gets_nonsense": madeOnce(Refuse(http.StatusOK, "<html>")),
+	"create_is_slow_to_show": func(c *Case) {
+		c.Next(Create, afterTheFact(hangUp))
+		c.Next(Find, func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
+			r.URL.Path, r.URL.RawQuery = strings.ReplaceAll(r.URL.Path, "sable-", "other-"), strings.ReplaceAll(r.URL.RawQuery, "sable-", "other-")
+			pass.ServeHTTP(w, r)
+		})
+		c.Open()
+		c.asks(map[Kind]int{Create: 1, Find: 2})
+	},
+	"create_in_doubt_is_not_repeated": func(c *Case) {
+		c.Next(Create, Refuse(http.StatusBadGateway, "bad gateway"))
+		c.Always(busy)
+		_ = c.Fails(sable.ErrUnavailable, "502", "ends by itself within 3m")
+		c.asks(map[Kind]int{Create: 1})
+	},
+	"create_is_cancelled_and_what_it_made_is_deleted": func(c *Case) {
+		ctx, cancel := context.WithCancel(c.Context())
+		defer cancel()
+		c.Next(Create, afterTheFact(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
+			cancel()
+			<-r.Context().Done()
+		}))
+		_, err := sable.Open(ctx, wall.Only(c.Backend), c.Spec)
+		c.says(err, context.Canceled)
+		if _, made := c.order(); made != 1 {
+			c.Errorf("%d sandboxes were made", made)
+		}
+	},
+
+	"bad_key": func(c *Case) {
+		c.Use("e2b_0123456789abcdef")
+		_ = c.Fails(sable.ErrUnavailable, "401", "the key was refused", c.service.KeyVariable)
+		c.asks(map[Kind]int{Create: 1})
+	},
+	"malformed_key": func(c *Case) {
+		c.Use(c.service.Key + "\r")
+		_ = c.Fails(sable.ErrUnavailable, "stray character", c.service.KeyVariable)
+		c.asks(map[Kind]int{Create: 0})
+	},
+	"errors_show_no_key_and_no_escape": func(c *Case) {
+		c.Always(Refuse(http.StatusForbidden, "\x1b[2J"+c.service.Key+strings.Repeat("!", 1<<20)))
+		if said := c.Fails(sable.ErrUnavailable, "[the key]").Error(); strings.Contains(said, c.service.Key) || strings.Contains(said, "\x1b") || len(said) > 1000 {
+			c.Errorf("the error is %.2000q", said)
+		}
+	},
+	"quota": func(c *Case) {
+		c.Use(c.service.FullKey)
+		_ = c.Fails(sable.ErrUnavailable, "the account is at its quota")
+	},
+	"unknown_image": func(c *Case) {
+		c.Spec.Image = "no-such-image"
+		_ = c.Fails(sable.ErrInvalid, `"no-such-image"`, "--image")
+	},
+	"refusal_with_no_time_to_wait": notRepeated(Refuse(http.StatusTooManyRequests, `{"code":429,"message":"too many sandboxes"}`), "too many sandboxes", "quota"),
+	"refusal_with_a_long_wait":     notRepeated(Refuse(http.StatusTooManyRequests, "later", "Retry-After", "3600"), "429"),
+	"refusal_that_forbids_a_retry": notRepeated(Refuse(http.StatusServiceUnavailable, "closed", "Should-Retry", "false"), "closed", "status page"),
+	"redirect_is_not_followed":     notRepeated(Refuse(http.StatusTemporaryRedirect, "", "Location", "/elsewhere"), "no redirect"),
+
+	"outage_at_the_start": func(c *Case) {
+		c.Next(Create, busy, busy, busy, busy, busy)
+		_ = c.Fails(sable.ErrUnavailable, "503", "status page")
+		c.asks(map[Kind]int{Create: 4})
+	},
+	"outage_of_the_upload": func(c *Case) {
+		c.Next(Upload, busy, busy, busy, busy)
+		_ = c.Fails(sable.ErrUnavailable, "could not take the guest", "status page")
+	},
+	"outage_in_a_transfer_loses_nothing": func(c *Case) {
+		sandbox := c.Open()
+		sent, back := make([]byte, 3<<20), &bytes.Buffer{}
+		_, _ = rand.NewChaCha8([32]byte{}).Read(sent)
+		half := len(sent) / 2
+		c.Next(Stream, busy)
+		c.must(sandbox.Upload(c.Context(), "f", io.MultiReader(bytes.NewReader(sent[:half]), trip(c.Cut), bytes.NewReader(sent[half:])), 0))
+		c.must(sandbox.Download(c.Context(), "f", io.MultiWriter(back, trip(sync.OnceFunc(c.Cut)))))
+		if c.Prints(sandbox, "echo alive", "alive\n"); !bytes.Equal(back.Bytes(), sent) || c.Asked(Stream) < 4 {
+			c.Errorf("%d bytes came back, over %d connections, and are the same: %v", back.Len(), c.Asked(Stream), bytes.Equal(back.Bytes(), sent))
+		}
+	},
+	"outage_at_the_end_is_said": func(c *Case) {
+		sandbox := c.Open()
+		c.Always(busy)
+		c.says(sandbox.Close(), sable.ErrUnavailable, "could not delete", c.name(), "ends by itself within 3m")
+		c.must(c.service.Destroy(c.name()))
+	},
+	"delete_loses_its_answer": func(c *Case) {
+		c.Next(Delete, afterTheFact(hangUp))
+		c.must(c.Open().Close())
+	},
+}
+
+// trip is an empty reader, and a writer, that calls itself when it is used.
+type trip func()
+
+func (t trip) Read([]byte) (int, error) {
+	t()
+	return 0, io.EOF
+}
+
+func (t trip) Write(p []byte) (int, error) {
+	t()
+	return len(p), nil
+}
