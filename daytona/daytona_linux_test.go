@@ -36,7 +36,9 @@ func TestOfficialSDKAcceptsTheStandIn(t *testing.T) {
 // walls is the case that a snapshot has these guards weakened, and gives the code its PATH and none of the vendor's secrets.
 func walls(snapshot string, want ...string) func(*hostedtest.Case) {
 	return func(c *hostedtest.Case) {
-		c.Spec.Image = snapshot
+		if c.Spec.Image = snapshot; snapshot == standin.Usual {
+			testneed.Program(c, "sudo")
+		}
 		sandbox := c.Open()
 		var got []string
 		for _, weak := range sandbox.Isolation().Weakened {
@@ -52,7 +54,6 @@ func walls(snapshot string, want ...string) func(*hostedtest.Case) {
 
 func TestFaults(t *testing.T) {
 	t.Parallel()
-	testneed.Program(t, "sudo")
 	service, url := serve(t)
 	hostedtest.Run(t, hostedtest.Service{
 		URL: url, Key: standin.Key, FullKey: standin.FullKey, KeyVariable: "DAYTONA_API_KEY", End: service.End, Destroy: service.Destroy,

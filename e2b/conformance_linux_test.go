@@ -1,0 +1,111 @@
+package e2b
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/sable/sable/internal/client/clienttest"
+	"github.com/sable/sable/internal/conformance"
+	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/wall"
+)
+
+func TestMain(m *testing.M) { testneed.Main(m) }
+
+// The template is larger than any that the suite asks for, as a vendor's must be.
+const config = `
+templates:
+  default:
+    limits: {memory: 2g, cpus: 2, pids_limit: 1024, ulimit: nofile=4096}
+    strict: false
+tenants:
+  tests: {max_sandboxes: 256, max_memory: 512g, rate: 100000}
+  full: {max_sandboxes: 1}
+server: {max_memory: 1024g, queue_timeout: 1ms}
+`
+
+// service is `sable serve`, and one tenant's key.
+type service struct {
+	*testing.T
+	*clienttest.Server
+	key string
+}
+
+func serve(t *testing.T) *service {
+	server, err := clienttest.Serve(testneed.CLI(), t.TempDir(), config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := server.Stop(); err != nil {
+			t.Error(err)
+		}
+	})
+	return (&service{T: t, Server: server}).as("tests")
+}
+
+func (s *service) as(tenant string) *service {
+	key, err := s.Key(tenant)
+	if err != nil {
+		s.Fatal(err)
+	}
+	return &service{s.T, s.Server, key}
+}
+
+func (s *service) call(method, path string, answer any) error {
+	request, _ := http.NewRequest(method, s.URL+path, nil)
+	request.Header.Set("X-Api-Key", s.key)
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode/100 != 2 {
+		return fmt.Errorf("%s %s: %s", method, path, response.Status)
+	} else if answer == nil {
+		return nil
+	}
+	return json.NewDecoder(response.Body).Decode(answer)
+}
+
+type listed struct {
+	SandboxID string
+	EndAt     time.Time
+}
+
+func (s *service) find(name string) (found []listed) {
+	if err := s.call(http.MethodGet, "/v2/sandboxes?metadata="+url.QueryEscape(nameKey+"="+name), &found); err != nil {
+		s.Error(err)
+	}
+	return found
+}
+
+// These tell the copies of this program that the suite starts where the server is.
+const urlVariable, keyVariable = "SABLE_TEST_E2B_URL", "SABLE_TEST_E2B_KEY"
+
+func TestConformance(t *testing.T) {
+	var target conformance.Target
+	owner := os.Getenv(urlVariable) != ""
+	if !owner {
+		s := serve(t)
+		t.Setenv(urlVariable, s.URL)
+		t.Setenv(keyVariable, s.key)
+		target.Leftovers = func(id string) (left []string) {
+			for _, sandbox := range s.find("sable-" + id) {
+				left = append(left, "the remote sandbox "+sandbox.SandboxID)
+			}
+			return left
+		}
+	}
+	backend := newBackend(Options{APIKey: os.Getenv(keyVariable), APIURL: os.Getenv(urlVariable), SandboxURL: os.Getenv(urlVariable)})
+	if owner { // one is killed, and the suite waits for the lifetime of its sandbox to pass
+		backend.Lifetime, backend.Renewal = 10*time.Second, 500*time.Millisecond
+	}
+	target.Backend = wall.Only(backend)
+	conformance.Run(t, target)
+}

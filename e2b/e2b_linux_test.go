@@ -1,0 +1,109 @@
+package e2b
+
+import (
+	"errors"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/hosted"
+	"github.com/sable/sable/internal/hosted/hostedtest"
+	"github.com/sable/sable/internal/wall"
+)
+
+func backendAt(url, key string) *hosted.Backend {
+	return newBackend(Options{APIKey: key, APIURL: url, SandboxURL: url})
+}
+
+// refusedIf is the case in which the service's answers are changed, and Sable will not use the sandbox.
+func refusedIf(pattern, with, words string) func(*hostedtest.Case) {
+	return func(c *hostedtest.Case) {
+		c.Rewrite(pattern, with)
+		c.RefusedBeforeAnyCode(words)
+	}
+}
+
+func TestFaults(t *testing.T) {
+	s := serve(t)
+	full := s.as("full")
+	only, err := sable.Open(t.Context(), wall.Only(backendAt(s.URL, full.key)), sable.Spec{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = only.Close() })
+
+	const closed = `"allowInternetAccess": ?false`
+	hostedtest.Run(t, hostedtest.Service{
+		URL: s.URL, Key: s.key, FullKey: full.key, KeyVariable: "E2B_API_KEY", Backend: backendAt,
+		End: func(name string) (time.Time, bool) {
+			for _, sandbox := range s.find(name) {
+				return sandbox.EndAt, true
+			}
+			return time.Time{}, false
+		},
+		Destroy: func(name string) error { return s.call(http.MethodDelete, "/sandboxes/"+s.find(name)[0].SandboxID, nil) },
+		Requests: map[hostedtest.Kind]string{
+			hostedtest.Create: "POST /v2/sandboxes", hostedtest.Find: "GET /v2/sandboxes", hostedtest.Renew: "POST .*/timeout",
+			hostedtest.Upload: "POST /files", hostedtest.Stream: "POST /process.Process/(Start|Connect)", hostedtest.Delete: "DELETE .*",
+		},
+		Cases: map[string]func(*hostedtest.Case){
+			"network_stays_on":         refusedIf(closed, `"allowInternetAccess":true`, "did not turn the sandbox's network off"),
+			"network_is_not_spoken_of": refusedIf(closed, `"other":false`, "did not turn the sandbox's network off"),
+			"network_has_exceptions":   refusedIf(`}\s*$`, `,"network":{"allowOut":["example.test"]}}`, "did not turn the sandbox's network off"),
+			"lifetime_is_ignored":      refusedIf(`"endAt"`, `"other"`, "no lifetime"),
+			"sandbox_has_no_token":     refusedIf(`"envdAccessToken"`, `"other"`, "no access token"),
+			"key_goes_only_to_the_api": func(c *hostedtest.Case) {
+				c.Always(func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
+					if toSandbox := r.Header.Get("E2b-Sandbox-Id") != ""; toSandbox == (r.Header.Get("X-Api-Key") != "") {
+						c.Errorf("%s is for the sandbox: %v, and has the key: %[2]v", r.URL.Path, toSandbox)
+					}
+					pass.ServeHTTP(w, r)
+				})
+				c.Open()
+			},
+		},
+	})
+}
+
+// No request is sent here: some of these addresses are the vendor's.
+func TestWhereRequestsGo(t *testing.T) {
+	for _, try := range []struct{ apiURL, sandboxURL, domain, granted, api, envd string }{
+		{api: "https://api.e2b.app", envd: "https://sandbox.e2b.app"},
+		{granted: "eu.test", api: "https://api.e2b.app", envd: "https://49983-id.eu.test"},
+		{domain: "own.test", api: "https://api.own.test", envd: "https://49983-id.own.test"},
+		{apiURL: "http://a.test/", sandboxURL: "http://b.test/", granted: "c.test", api: "http://a.test", envd: "http://b.test"},
+		{apiURL: "http://a.test", api: "http://a.test", envd: "https://49983-id."}, // which Ready refuses
+	} {
+		t.Setenv("E2B_API_URL", try.apiURL)
+		t.Setenv("E2B_SANDBOX_URL", try.sandboxURL)
+		t.Setenv("E2B_DOMAIN", try.domain)
+		s := &sandbox{account: newBackend(Options{}).Vendor.(*account), grant: grant{ID: "id", Domain: try.granted}}
+		if api, envd := s.call("", "", "", nil).URL, s.envd("", "", nil).URL; api != try.api || envd != try.envd {
+			t.Errorf("%+v: got %s and %s", try, api, envd)
+		}
+	}
+}
+
+func TestSettings(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener.Close()
+	down := "http://" + listener.Addr().String()
+	for _, try := range []struct{ key, sandboxURL, want string }{
+		{"", down, "set E2B_API_KEY"},
+		{"key", "127.0.0.1", "correct E2B_API_URL and E2B_SANDBOX_URL"},
+		{"key", down, "E2B did not answer a request to create a sandbox"},
+	} {
+		t.Setenv("E2B_API_KEY", try.key)
+		t.Setenv("E2B_API_URL", down)
+		t.Setenv("E2B_SANDBOX_URL", try.sandboxURL)
+		if _, err := sable.Open(t.Context(), New(Options{}), sable.Spec{}); !errors.Is(err, sable.ErrUnavailable) || !strings.Contains(err.Error(), try.want) {
+			t.Errorf("with %q and %q: %v, want %q", try.key, try.sandboxURL, err, try.want)
+		}
+	}
+}
