@@ -18,6 +18,8 @@ import (
 func (c *check) mount(dir, guest string, writable bool) sable.Mount {
 	if !c.can.Paths {
 		guest = dir
+	} else if c.can.FixedLayout {
+		guest = "/tmp" + guest
 	}
 	return sable.Mount{Host: dir, Guest: guest, Writable: writable}
 }
