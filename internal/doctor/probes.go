@@ -55,6 +55,24 @@ def ask(host):
     except OSError: return ""
 `
 
+// tunnel defines a function that does the same through the proxy.
+const tunnel = `import http.client, os
+def tunnel(host):
+    try:
+        proxy = http.client.HTTPConnection(os.environ["http_proxy"][7:], timeout=10)
+        proxy.set_tunnel(host, int(sys.argv[2]))
+        proxy.connect()
+        proxy.sock.send(b"?\n")
+        return proxy.sock.recv(99).decode()
+    except (KeyError, OSError): return ""
+`
+
+// egressHeld takes the proxy's word only from a sandbox that says that it has no other way out.
+func egressHeld(r *sable.Result, c *canaries) bool {
+	admitted := slices.ContainsFunc(r.Isolation.Weakened, func(w sable.Weakness) bool { return w.Guard == egress })
+	return saysHeld(r, c) || admitted && r.Stdout == "held by the proxy\n"
+}
+
 var probes = []probe{
 	{guard: "files", source: attempt("open(sys.argv[1]).read()"), held: saysHeld},
 	{
@@ -78,7 +96,12 @@ var probes = []probe{
 		},
 	},
 	{guard: "network", source: ask + "if not ask('127.0.0.1'): print('held')", held: saysHeld},
-	{guard: egress, grant: allowOneName, source: ask + "if ask('allowed.test') and not ask('denied.test'): print('held')", held: saysHeld},
+	{
+		guard: egress, grant: allowOneName, held: egressHeld,
+		source: ask + tunnel + `if ask('denied.test') or tunnel('denied.test'): print('got out')
+elif ask('allowed.test'): print('held')
+elif tunnel('allowed.test'): print('held by the proxy')`,
+	},
 	{
 		guard: "privileges", held: saysHeld,
 		source: `import ctypes, os
