@@ -88,7 +88,7 @@ func fetch(conn *wire.Conn, files []wire.Entry) error {
 
 // receive applies the host's changes. It reads to the end whatever fails, since
 // the host does not listen until then.
-func receive(conn *wire.Conn) (refused []wire.Refused, failure error) {
+func (c *copies) receive(conn *wire.Conn) (refused []wire.Refused, failure error) {
 	lent := loans{}
 	defer lent.repay()
 	for {
@@ -104,7 +104,7 @@ func receive(conn *wire.Conn) (refused []wire.Refused, failure error) {
 		}
 		e, fd := &batch[0], -1
 		err = lent.during(string(e.Path), 0o200, func() (err error) {
-			fd, err = place(e, lent)
+			fd, err = place(e, lent, slices.Contains(c.roots, string(e.Path)))
 			return err
 		})
 		if e.Change != wire.Deleted && e.Mode.IsRegular() {
@@ -120,7 +120,8 @@ func receive(conn *wire.Conn) (refused []wire.Refused, failure error) {
 }
 
 // place makes or removes an entry. For a regular file it returns a descriptor to fill, and else -1.
-func place(e *wire.Entry, lent loans) (int, error) {
+// A root is never replaced, even where it is no mount point, since it is watched by its descriptor.
+func place(e *wire.Entry, lent loans, root bool) (int, error) {
 	dir, name, err := resolve(string(e.Path), resolveOptions{})
 	if err != nil {
 		if e.Change == wire.Deleted && !errors.Is(err, unix.EACCES) {
@@ -132,7 +133,7 @@ func place(e *wire.Entry, lent loans) (int, error) {
 	var st unix.Stat_t
 	exists := unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil
 	isDir, wantDir := exists && st.Mode&unix.S_IFMT == unix.S_IFDIR, e.Change != wire.Deleted && e.Mode.IsDir()
-	if exists && (!isDir || !wantDir) {
+	if exists && !root && (!isDir || !wantDir) {
 		flags := 0
 		if isDir {
 			flags = unix.AT_REMOVEDIR

@@ -193,7 +193,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 			return
 		}
 	case wire.OpPush:
-		answer, err = receive(conn)
+		answer, err = g.copies.receive(conn)
 		g.tracker.touch()
 	case wire.OpChanges:
 		answer = g.copies.changes(conn)
