@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strconv"
@@ -25,8 +26,14 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
-// stranger is who root has the code run as. No template gives this id out.
-const stranger = 60900
+// stranger returns an id for root to run the code as, which templates do not give out. It is
+// random because RLIMIT_NPROC counts a user's processes in the vendor's other containers too.
+func stranger() int {
+	if ids, _ := os.ReadFile("/proc/self/uid_map"); strings.HasSuffix(string(ids), " 4294967295\n") {
+		return 0x7100_0000 + rand.N(0x0100_0000)
+	}
+	return 40_000 + rand.N(20_000) // a container's own namespace has 65,536
+}
 
 // site is a vendor's sandbox. All that is made in it goes when it does.
 type site struct {
@@ -46,7 +53,8 @@ type site struct {
 func newSite(self string, env []string) *site {
 	s := &site{self: self, uid: os.Geteuid(), gid: os.Getegid(), report: Report{Env: env}, log: capture.New(4 << 10), group: &cgroup.Group{}}
 	if s.root = s.uid == 0; s.root {
-		s.uid, s.gid = stranger, stranger
+		s.uid = stranger()
+		s.gid = s.uid
 	}
 	return s
 }
