@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -52,11 +53,15 @@ func walls(snapshot string, want ...string) func(*hostedtest.Case) {
 	}
 }
 
+func environment(url, key string) []string {
+	return []string{"DAYTONA_API_URL=" + url + "/api", "DAYTONA_API_KEY=" + key}
+}
+
 func TestFaults(t *testing.T) {
 	t.Parallel()
 	service, url := serve(t)
 	hostedtest.Run(t, hostedtest.Service{
-		URL: url, Key: standin.Key, FullKey: standin.FullKey, KeyVariable: "DAYTONA_API_KEY", End: service.End, Destroy: service.Destroy,
+		URL: url, Key: standin.Key, FullKey: standin.FullKey, KeyVariable: "DAYTONA_API_KEY", Environment: environment, End: service.End, Destroy: service.Destroy,
 		Backend: func(url, key string) *hosted.Backend { return newBackend(Options{APIKey: key, APIURL: url + "/api"}) },
 		Requests: map[hostedtest.Kind]string{
 			hostedtest.Create: "POST /api/sandbox", hostedtest.Find: "GET /api/sandbox/sable-.*", hostedtest.Renew: "POST .*/ttl/.*",
@@ -87,6 +92,10 @@ func TestFaults(t *testing.T) {
 				c.Spec.Image = standin.Bare
 				_ = c.Fails(sable.ErrUnavailable, "Permission denied", "/tmp from which programs run")
 			},
+			"mount_at_a_path_of_its_own": func(c *hostedtest.Case) {
+				c.Spec.Mounts = []sable.Mount{{Host: "testdata", Guest: "/mnt/deep/data"}}
+				c.Prints(c.Open(), "ls /mnt/deep/data", "sdk.py\n")
+			},
 			"wall_with_sudo":    walls(standin.Usual),
 			"wall_as_root":      walls(standin.Root),
 			"wall_without_sudo": walls(standin.Unprivileged, "memory by watchdog", "pids by rlimit", "cpus by affinity"),
@@ -94,6 +103,16 @@ func TestFaults(t *testing.T) {
 				"files by landlock", "processes by vendor", "network by vendor", "egress by proxy"),
 		},
 	})
+}
+
+func TestDoctorProvesEgressThatHasOnlyTheProxy(t *testing.T) {
+	t.Parallel()
+	_, url := serve(t)
+	cmd := exec.Command(testneed.CLI(), "doctor", "--backend", "daytona", "--image", standin.Locked)
+	cmd.Env = append(os.Environ(), environment(url, standin.Key)...)
+	if out, err := cmd.CombinedOutput(); err != nil || !regexp.MustCompile(`egress +by proxy`).Match(out) {
+		t.Errorf("%v\n%s", err, out)
+	}
 }
 
 func TestSettings(t *testing.T) {

@@ -20,11 +20,12 @@ func TestMain(m *testing.M) { testneed.Main(m) }
 // The template is larger than any that the suite asks for, as a vendor's must be.
 const config = `
 templates:
-  default:
+  default: &default
     limits: {memory: 2g, cpus: 2, pids_limit: 1024, ulimit: nofile=4096}
     strict: false
+  open: {<<: *default, %s}
 tenants:
-  tests: {max_sandboxes: 256, max_memory: 512g, rate: 100000}
+  tests: {templates: [default, open], max_sandboxes: 256, max_memory: 512g, rate: 100000}
   full: {max_sandboxes: 1}
 server: {max_memory: 1024g, queue_timeout: 1ms}
 `
@@ -33,11 +34,13 @@ server: {max_memory: 1024g, queue_timeout: 1ms}
 type service struct {
 	*testing.T
 	*clienttest.Server
-	key string
+	config, key string
 }
 
-func serve(t *testing.T) *service {
-	server, err := clienttest.Serve(testneed.CLI(), t.TempDir(), config)
+// serve takes the network settings of the template "open".
+func serve(t *testing.T, network string) *service {
+	dir := t.TempDir()
+	server, err := clienttest.Serve(testneed.CLI(), dir, fmt.Sprintf(config, network))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -46,7 +49,7 @@ func serve(t *testing.T) *service {
 			t.Error(err)
 		}
 	})
-	return (&service{T: t, Server: server}).as("tests")
+	return (&service{T: t, Server: server, config: dir + "/sable.yaml"}).as("tests")
 }
 
 func (s *service) as(tenant string) *service {
@@ -54,7 +57,7 @@ func (s *service) as(tenant string) *service {
 	if err != nil {
 		s.Fatal(err)
 	}
-	return &service{s.T, s.Server, key}
+	return &service{s.T, s.Server, s.config, key}
 }
 
 func (s *service) call(method, path string, answer any) error {
@@ -92,7 +95,7 @@ func TestConformance(t *testing.T) {
 	var target conformance.Target
 	owner := os.Getenv(urlVariable) != ""
 	if !owner {
-		s := serve(t)
+		s := serve(t, "")
 		t.Setenv(urlVariable, s.URL)
 		t.Setenv(keyVariable, s.key)
 		target.Leftovers = func(id string) (left []string) {

@@ -2,15 +2,21 @@ package e2b
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/egress/egresstest"
 	"github.com/sable/sable/internal/hosted"
 	"github.com/sable/sable/internal/hosted/hostedtest"
+	"github.com/sable/sable/internal/relay/link"
+	"github.com/sable/sable/internal/testneed"
 	"github.com/sable/sable/internal/wall"
 )
 
@@ -26,8 +32,19 @@ func refusedIf(pattern, with, words string) func(*hostedtest.Case) {
 	}
 }
 
+// fetch goes by the proxy of the server's own sandbox, which is on the loopback that the code shares.
+const fetch = `import sys, urllib.request as u
+try: u.build_opener(u.ProxyHandler({"http": "` + link.ProxyAddr + `"})).open(sys.argv[1]); print("fetched")
+except OSError: print("refused")`
+
 func TestFaults(t *testing.T) {
-	s := serve(t)
+	site := egresstest.NewSite(t, egresstest.Content(), "api.test")
+	address := fmt.Sprintf("http://api.test:%d/hello", site.Port)
+	s := serve(t, fmt.Sprintf(`allow_hosts: ["api.test:%d"], add_hosts: ["api.test:127.0.0.1"]`, site.Port))
+	control := exec.Command(testneed.CLI(), "run", "--template", "open", "--config", s.config, "-c", fetch, "--", address)
+	if out, err := control.CombinedOutput(); err != nil || string(out) != "fetched\n" {
+		t.Fatalf("the template does not open the network: %v\n%s", err, out)
+	}
 	full := s.as("full")
 	only, err := sable.Open(t.Context(), wall.Only(backendAt(s.URL, full.key)), sable.Spec{})
 	if err != nil {
@@ -38,13 +55,18 @@ func TestFaults(t *testing.T) {
 	const closed = `"allowInternetAccess": ?false`
 	hostedtest.Run(t, hostedtest.Service{
 		URL: s.URL, Key: s.key, FullKey: full.key, KeyVariable: "E2B_API_KEY", Backend: backendAt,
+		Environment: func(url, key string) []string {
+			return []string{"E2B_API_URL=" + url, "E2B_SANDBOX_URL=" + url, "E2B_API_KEY=" + key}
+		},
 		End: func(name string) (time.Time, bool) {
 			for _, sandbox := range s.find(name) {
 				return sandbox.EndAt, true
 			}
 			return time.Time{}, false
 		},
-		Destroy: func(name string) error { return s.call(http.MethodDelete, "/sandboxes/"+s.find(name)[0].SandboxID, nil) },
+		Destroy: func(name string) error {
+			return s.call(http.MethodDelete, "/sandboxes/"+s.find(name)[0].SandboxID, nil)
+		},
 		Requests: map[hostedtest.Kind]string{
 			hostedtest.Create: "POST /v2/sandboxes", hostedtest.Find: "GET /v2/sandboxes", hostedtest.Renew: "POST .*/timeout",
 			hostedtest.Upload: "POST /files", hostedtest.Stream: "POST /process.Process/(Start|Connect)", hostedtest.Delete: "DELETE .*",
@@ -55,6 +77,28 @@ func TestFaults(t *testing.T) {
 			"network_has_exceptions":   refusedIf(`}\s*$`, `,"network":{"allowOut":["example.test"]}}`, "did not turn the sandbox's network off"),
 			"lifetime_is_ignored":      refusedIf(`"endAt"`, `"other"`, "no lifetime"),
 			"sandbox_has_no_token":     refusedIf(`"envdAccessToken"`, `"other"`, "no access token"),
+			"mount_that_cannot_be_placed": func(c *hostedtest.Case) {
+				c.Spec.Mounts = []sable.Mount{{Host: c.TempDir(), Guest: "/data"}}
+				_ = c.Fails(sable.ErrInvalid, "/data", "beneath /workspace")
+			},
+			"single_file_is_copied_back": func(c *hostedtest.Case) {
+				file := c.TempDir() + "/f"
+				if err := os.WriteFile(file, []byte("old "), 0o644); err != nil {
+					c.Fatal(err)
+				}
+				c.Spec.Mounts = []sable.Mount{{Host: file, Guest: "/tmp/f", Writable: true}}
+				c.Prints(c.Open(), "printf new >> /tmp/f", "")
+				if got, err := os.ReadFile(file); string(got) != "old new" {
+					c.Errorf("the host's file has %q: %v", got, err)
+				}
+			},
+			"servers_own_way_out_is_closed": func(c *hostedtest.Case) {
+				c.Spec.Image = "open"
+				c.Prints(c.Open(), "python3 -c '"+fetch+"' "+address, "refused\n")
+				if len(site.Requests()) != 1 {
+					c.Errorf("the site had %d requests, and one was the control", len(site.Requests()))
+				}
+			},
 			"key_goes_only_to_the_api": func(c *hostedtest.Case) {
 				c.Always(func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
 					if toSandbox := r.Header.Get("E2b-Sandbox-Id") != ""; toSandbox == (r.Header.Get("X-Api-Key") != "") {

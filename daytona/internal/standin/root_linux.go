@@ -3,6 +3,7 @@ package standin
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/hostimage"
+	"github.com/sable/sable/internal/seccomp"
 )
 
 // The snapshots. Each has this machine's /usr.
@@ -19,17 +21,20 @@ const (
 	Root         = "root"         // root, in a privileged container
 	Unprivileged = "unprivileged" // a user who has no sudo, and so no cgroups
 	Locked       = "locked"       // root, with neither namespaces nor cgroups
+	Least        = "least"        // a user with no sudo, no namespaces, no cgroups and no Landlock
 	Bare         = "bare"         // no program can be run from its /tmp
 )
 
-type snapshot struct{ root, sudo, locked, noExec bool }
+type snapshot struct{ root, sudo, locked, noLandlock, noExec bool }
 
-var snapshots = map[string]snapshot{Usual: {sudo: true}, Root: {root: true}, Unprivileged: {}, Locked: {root: true, locked: true}, Bare: {noExec: true}}
+var snapshots = map[string]snapshot{
+	Usual: {sudo: true}, Root: {root: true}, Unprivileged: {}, Locked: {root: true, locked: true}, Least: {locked: true, noLandlock: true}, Bare: {noExec: true},
+}
 
-const (
-	user = "daytona"
-	uid  = 60901
-)
+const user = "daytona"
+
+// uid is each container's own, as if it had a user namespace, so that they do not share a count of processes.
+var uid = 0x7200_0000 + rand.N(0x0100_0000)
 
 func (s snapshot) etc() map[string]string {
 	files := map[string]string{
@@ -65,6 +70,9 @@ func (s snapshot) enter(root string, cgroups bool) error {
 		err = unix.Chroot(".")
 	} else if err = unix.PivotRoot(".", "."); err == nil {
 		err = unix.Unmount(".", unix.MNT_DETACH)
+	}
+	if s.noLandlock {
+		err = errors.Join(err, seccomp.Install([]seccomp.Rule{{Call: unix.SYS_LANDLOCK_CREATE_RULESET, Errno: unix.ENOSYS}}))
 	}
 	if err = errors.Join(err, os.Chdir("/")); err != nil || s.root {
 		return err

@@ -3,15 +3,20 @@ package hostedtest
 import (
 	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"os"
+	"os/exec"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/hosted"
+	"github.com/sable/sable/internal/testneed"
 	"github.com/sable/sable/internal/wall"
 )
 
@@ -36,6 +41,32 @@ func notRepeated(fault Fault, words ...string) func(*Case) {
 }
 
 var cases = map[string]func(*Case){
+	"command_line": func(c *Case) {
+		dir := c.TempDir()
+		c.must(errors.Join(os.WriteFile(dir+"/in", []byte("plain"), 0o644), os.WriteFile(dir+"/.env", []byte("hidden-canary"), 0o644)))
+		sable := func(args ...string) string {
+			cmd := exec.Command(testneed.CLI(), args...)
+			cmd.Env = append(os.Environ(), c.service.Environment(c.URL, c.service.Key)...)
+			out, err := cmd.CombinedOutput()
+			if err != nil {
+				c.Fatalf("%v: %s", err, out)
+			}
+			return string(out)
+		}
+		var result struct {
+			ID        string
+			Isolation struct{ Backend, Level string }
+		}
+		c.must(json.Unmarshal([]byte(sable("exec", "--backend", c.Backend.Name(), "--workspace", dir, "--json", "--", "sh", "-c", "cat in .env | tee out")), &result))
+		out, err := os.ReadFile(dir + "/out")
+		if c.must(err); string(out) != "plain" || result.Isolation.Backend != c.Backend.Name() || result.Isolation.Level != "hosted" {
+			c.Errorf("%q was copied back, and the result is %+v", out, result)
+		}
+		if record := sable("audit", "show", result.ID); !strings.Contains(record, "/workspace/out") || !strings.Contains(record, "plain") {
+			c.Errorf("the audit log has:\n%s", record)
+		}
+	},
+
 	"lifetime_is_there_from_the_start": func(c *Case) {
 		c.Next(Create, afterTheFact(func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
 			if end, found := c.service.End(c.name()); !found || end.IsZero() || time.Until(end) > hosted.Lifetime {

@@ -26,6 +26,8 @@ type Service struct {
 	Requests map[Kind]string
 	// Backend returns the back end for a server at url.
 	Backend func(url, key string) *hosted.Backend
+	// Environment returns the vendor's variables that say the same.
+	Environment func(url, key string) []string
 	// End says when the sandbox of an order will end, if it exists.
 	End func(name string) (at time.Time, found bool)
 	// Destroy ends it, as the vendor may.
