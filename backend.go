@@ -123,7 +123,7 @@ func checkLevel(b wall.Backend, level string, floor Level) error {
 func checkCapabilities(name string, can wall.Capabilities, plan *wall.Plan) error {
 	switch host := plan.Image == wall.HostImage; {
 	case host && !can.HostImage:
-		return fault.Unsupportedf("the %s back end cannot use the host image; name an OCI image with --image, or choose another --backend", name)
+		return fault.Unsupportedf("the %s back end cannot use the host image; name another with --image, or choose another --backend", name)
 	case !host && !can.OCIImages:
 		return fault.Unsupportedf("the %s back end has only the host image; leave --image out, or choose another --backend", name)
 	case !host && plan.Python != nil:

@@ -26,7 +26,7 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 	flags.SortFlags = false
 	f.backend.register(flags)
 	flags.StringVar((*string)(&spec.Isolation), "isolation", "", "the weakest `level` that will do: process, container, user-kernel, vm or hosted (default container)")
-	flags.StringVar(&spec.Image, "image", "", "an OCI `image`, or host for this system's /usr (default host, where the back end can)")
+	flags.StringVar(&spec.Image, "image", "", "an OCI `image`, a hosted back end's template, or host for this system's /usr (default host, where the back end can)")
 	flags.StringVar(&spec.Python, "python", "", "`path` of a venv, conda, uv or pyenv interpreter to use, read-only")
 
 	flags.VarP(sizeValue(&limits.Memory), "memory", "m", "memory, with no swap (default 512m)")
