@@ -37,5 +37,5 @@ func newBackend(options Options) *hosted.Backend {
 		url:    strings.TrimRight(cmp.Or(options.APIURL, os.Getenv("DAYTONA_API_URL"), os.Getenv("DAYTONA_SERVER_URL"), "https://app.daytona.io/api"), "/"),
 		target: cmp.Or(options.Target, os.Getenv("DAYTONA_TARGET")),
 	}
-	return &hosted.Backend{Called: "daytona", DefaultImage: defaultSnapshot, Vendor: a, Problem: a.Check(a.url), Lifetime: hosted.Lifetime, Renewal: hosted.Renewal}
+	return &hosted.Backend{Called: "daytona", DefaultImage: defaultSnapshot, Vendor: a, Problem: a.Check(a.url), Times: hosted.UsualTimes}
 }

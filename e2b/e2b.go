@@ -43,7 +43,5 @@ func newBackend(options Options) *hosted.Backend {
 		a.domain = cmp.Or(a.domain, vendorDomain)
 	}
 	a.url = cmp.Or(a.url, "https://api."+a.domain)
-	return &hosted.Backend{
-		Called: "e2b", DefaultImage: "base", Vendor: a, Problem: a.Check(a.url, cmp.Or(a.sandboxURL, a.url)), Lifetime: hosted.Lifetime, Renewal: hosted.Renewal,
-	}
+	return &hosted.Backend{Called: "e2b", DefaultImage: "base", Vendor: a, Problem: a.Check(a.url, cmp.Or(a.sandboxURL, a.url)), Times: hosted.UsualTimes}
 }

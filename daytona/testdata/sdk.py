@@ -45,8 +45,10 @@ sandbox.fs.upload_file(b"print(6 * 7)\nraise SystemExit(3)\n", "/tmp/new/answer.
 result = sandbox.process.exec("echo $(whoami) $DAYTONA_TOKEN; python3 answer.py", cwd="/tmp/new")
 assert (result.result, result.exit_code) == ("daytona canary-of-the-vendor\n42\n", 3), result
 
-# The SDK's shortcut makes a terminal and connects in one request. Its generated client makes one as Sable does.
-made = sandbox.process._api_client.create_pty_session(PtyCreateRequest(id="t", cols=90, rows=30, envs={"A": "b"}))
+# The SDK's shortcut makes a terminal and connects at once. Its generated client takes Sable's two steps.
+made = sandbox.process._api_client.create_pty_session(
+    PtyCreateRequest(id="t", cols=90, rows=30, envs={"A": "b"})
+)
 terminal, seen = sandbox.process.connect_pty_session(made.session_id), bytearray()
 terminal.send_input('echo "<$A $(stty size)>"; exit 5\n')
 assert terminal.wait(on_data=seen.extend).exit_code == 5 and b"<b 30 90>" in seen, seen
@@ -54,7 +56,11 @@ terminal.disconnect()
 
 refused(lambda: account("dtn_wrong").create(), 401, "Invalid credentials")
 refused(lambda: account(full_key).create(), 400, "limit exceeded")
-refused(lambda: account(low_tier_key).get("by-sdk").update_network_settings(network_block_all=True), 400, "restricted")
+refused(
+    lambda: account(low_tier_key).get("by-sdk").update_network_settings(network_block_all=True),
+    400,
+    "restricted",
+)
 
 sandbox.delete()
 refused(lambda: daytona.get("by-sdk"), 404, "not found")

@@ -20,13 +20,10 @@ const (
 // answer is lost, it looks for the sandbox by its name instead.
 func (b *Backend) create(ctx context.Context, order *Order) (machine Machine, err error) {
 	var unsure error
-	err = Retry(ctx, func() (tried error) {
+	err = Retry(ctx, func() error {
 		if Status(err) == http.StatusServiceUnavailable { // which a gateway may say after the fact
-			if machine, err = b.Vendor.Find(ctx, order); machine != nil {
-				return nil
-			} else if err != nil {
-				unsure = err
-				return nil
+			if machine, unsure = b.Vendor.Find(ctx, order); machine != nil || unsure != nil {
+				return nil //nolint:nilerr // unsure takes it out of the loop
 			}
 		}
 		machine, err = b.Vendor.Create(ctx, order)

@@ -12,12 +12,18 @@ import (
 	"github.com/sable/sable/internal/wall"
 )
 
-const (
-	// Lifetime is how long a vendor keeps a sandbox whose owner has gone.
-	Lifetime = 3 * time.Minute
-	// Renewal is how often an owner starts that time again.
-	Renewal = 30 * time.Second
-)
+// Lifetime is how long a vendor keeps a sandbox whose owner has gone.
+const Lifetime = 3 * time.Minute
+
+// Times are UsualTimes, except in tests.
+type Times struct {
+	Lifetime time.Duration
+	Renewal  time.Duration // how often the owner starts the lifetime again
+	Outage   time.Duration // how long the stream may be down; the guest ends after a minute of silence
+}
+
+// UsualTimes leave room for several renewals to fail.
+var UsualTimes = Times{Lifetime: Lifetime, Renewal: 30 * time.Second, Outage: 45 * time.Second}
 
 // Vendor is an account at a service. Its methods send their requests through a Client.
 type Vendor interface {
@@ -56,8 +62,7 @@ type Backend struct {
 	Vendor       Vendor
 	// Problem, if not nil, says why the settings will not do.
 	Problem error
-	// Lifetime and Renewal are the package's, except in tests.
-	Lifetime, Renewal time.Duration
+	Times
 }
 
 func (b *Backend) Name() string { return b.Called }

@@ -22,17 +22,14 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
-const (
-	// startPatience bounds a start, in which the vendor may have to fetch the image.
-	startPatience = 5 * time.Minute
-	// attachPatience is how long the stream may be down. The guest ends after a minute of silence.
-	attachPatience = 45 * time.Second
-)
+// startPatience bounds a start, in which the vendor may have to fetch the image.
+const startPatience = 5 * time.Minute
 
 // instance is one sandbox.
 type instance struct {
 	machine Machine
 	order   Order
+	times   Times
 	line    *tether.Line
 	info    wall.Info
 	chatter *capture.Buffer
@@ -53,7 +50,9 @@ func (b *Backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{order: Order{Name: "sable-" + plan.ID, Image: plan.Image, Lifetime: b.Lifetime}, line: tether.Host(), chatter: capture.New(4 << 10)}
+	in := &instance{
+		order: Order{Name: "sable-" + plan.ID, Image: plan.Image, Lifetime: b.Lifetime}, times: b.Times, line: tether.Host(), chatter: capture.New(4 << 10),
+	}
 	bounded, cancel := context.WithTimeoutCause(ctx, startPatience,
 		fault.Unavailablef("the remote sandbox did not start within %s; see the vendor's status page, and try again", startPatience))
 	defer cancel()
@@ -61,7 +60,7 @@ func (b *Backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 		return nil, cmp.Or(ctx.Err(), err)
 	}
 	in.life, in.end = context.WithCancel(context.Background())
-	in.work.Go(func() { in.renew(b.Renewal) })
+	in.work.Go(in.renew)
 	stop := context.AfterFunc(bounded, func() {
 		in.end()
 		in.line.Close()
@@ -145,8 +144,8 @@ func request(plan *wall.Plan) *outpost.Request {
 }
 
 // renew goes on after a failure: the next may be in time, and if none is, the stream ends.
-func (in *instance) renew(every time.Duration) {
-	for Pause(in.life, every) == nil {
+func (in *instance) renew() {
+	for Pause(in.life, in.times.Renewal) == nil {
 		ctx, cancel := context.WithTimeout(in.life, in.order.Lifetime/3)
 		_ = in.machine.Renew(ctx)
 		cancel()
@@ -163,7 +162,8 @@ func (in *instance) carry(channel io.ReadWriteCloser) {
 				down, wait = time.Now(), 0
 			}
 		}
-		if err == nil || errors.Is(err, ErrEnded) || errors.Is(err, tether.ErrBroken) || time.Since(down) > attachPatience || Pause(in.life, wait) != nil {
+		tooLong := wait > 0 && time.Since(down) > in.times.Outage
+		if err == nil || errors.Is(err, ErrEnded) || errors.Is(err, tether.ErrBroken) || tooLong || Pause(in.life, wait) != nil {
 			break
 		}
 		wait = min(2*wait+firstBackOff, 4*time.Second)

@@ -191,6 +191,15 @@ var cases = map[string]func(*Case){
 			c.Errorf("%d bytes came back, over %d connections, and are the same: %v", back.Len(), c.Asked(Stream), bytes.Equal(back.Bytes(), sent))
 		}
 	},
+	"outage_that_lasts_loses_the_sandbox": func(c *Case) {
+		c.Backend.Outage = time.Nanosecond
+		sandbox := c.Open()
+		c.Next(Stream, busy, busy)
+		c.Cut()
+		_, err := sandbox.Exec(c.Context(), sable.Command{Argv: []string{"true"}})
+		c.says(err, sable.ErrLost, "503", "status page")
+		c.must(sandbox.Close())
+	},
 	"outage_at_the_end_is_said": func(c *Case) {
 		sandbox := c.Open()
 		c.Always(busy)
