@@ -59,13 +59,20 @@ func TestConformanceWithoutSudo(t *testing.T) {
 		"containment/only_scratch_is_writable", "mounts/workspace_changes_reach_the_host")
 }
 
+// conformInPart is for a snapshot that cannot pass the whole suite, as its weakened guards say:
+// names are looked up only by the proxy, and the folders are not all the usual ones.
+func conformInPart(t *testing.T, snapshot string, only ...string) {
+	t.Setenv("SABLE_TEST_WHOLE", "")
+	conform(t, snapshot, only...)
+}
+
 func TestConformanceWithoutNamespaces(t *testing.T) {
-	conform(t, standin.Locked, "limits/memory", "limits/pids", "containment/guest_is_out_of_reach", "containment/no_privileges",
+	conformInPart(t, standin.Locked, "limits/memory", "limits/pids", "containment/guest_is_out_of_reach", "containment/no_privileges",
 		"containment/no_inherited_descriptor_or_terminal", "mounts/workspace_changes_reach_the_host")
 }
 
 // Here the workspace is not at /workspace, and the code has the user of the vendor's daemon.
 func TestConformanceWithTheLeast(t *testing.T) {
-	conform(t, standin.Least, "limits/pids", "limits/disk_covers_all_scratch", "containment/guest_is_out_of_reach", "containment/no_privileges",
+	conformInPart(t, standin.Least, "limits/pids", "limits/disk_covers_all_scratch", "containment/guest_is_out_of_reach", "containment/no_privileges",
 		"mounts/workspace_changes_reach_the_host", "mounts/read_only_and_writable", "files/net_difference", "clients/curl")
 }
