@@ -19,6 +19,8 @@ var exceptions = map[string][]string{
 	"a certificate":                    {"wildcard.pem"},
 	"E2B's SDK, and is tested with it": {"from e2b_code_interpreter"},
 	"a terminal":                       {" -it "},
+
+	"an account at a vendor": {"--backend e2b", "--backend daytona"},
 }
 
 func excepted(text string) bool {
