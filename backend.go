@@ -93,7 +93,7 @@ func start(ctx context.Context, b wall.Backend, spec *Spec, floor Level, plan wa
 	if err := cmp.Or(checkLevel(b, can.Level, floor), checkCapabilities(b.Name(), can, &plan), spec.Network.check(b.Name(), can)); err != nil {
 		return nil, err
 	}
-	instance, err := b.Start(ctx, &plan)
+	instance, err := startOnView(ctx, b, &plan)
 	if err != nil {
 		return nil, err
 	}

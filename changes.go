@@ -60,7 +60,7 @@ func (s *Sandbox) changes(batch []wire.Entry) []FileChange {
 		case e.Change == wire.Deleted:
 		case strings.EqualFold(path.Base(change.Path), ".git"):
 			change.Flag = "git"
-		case e.Mode&fs.ModeSymlink != 0 && pointsOutward(s.rootOf(change.Path), change.Path, change.Link):
+		case e.Mode&fs.ModeSymlink != 0 && mounts.PointsOutward(s.rootOf(change.Path), change.Path, change.Link):
 			change.Flag = "outward_link"
 		}
 		if !e.Mode.IsDir() || change.Flag != "" {
@@ -68,21 +68,6 @@ func (s *Sandbox) changes(batch []wire.Entry) []FileChange {
 		}
 	}
 	return list
-}
-
-// pointsOutward reports whether a link may lead out of root once it is followed
-// on the host. Going up after a name is counted in, since that name may be a link.
-func pointsOutward(root, link, target string) bool {
-	named := false
-	for part := range strings.SplitSeq(target, "/") {
-		if part == ".." && named {
-			return true
-		}
-		named = named || part != ".." && part != "." && part != ""
-	}
-	// The root has another name on the host, so a link must not pass through its parent.
-	rel := path.Join(strings.TrimPrefix(strings.TrimPrefix(path.Dir(link), root), "/"), target)
-	return path.IsAbs(target) || rel == ".." || strings.HasPrefix(rel, "../")
 }
 
 func (s *Sandbox) recordChanges(ctx context.Context, callID string, changes []FileChange) error {

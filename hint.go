@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sable/sable/internal/review"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -65,6 +66,8 @@ func (c *call) diagnose(r *Result, stopped wire.Reason) (cause, remedy string) {
 		return fmt.Sprintf("The code seems to have reached its limit of %d open files", limits.OpenFiles), "close each file when done with it"
 	case says("Read-only file system") || says("EROFS"):
 		return "The code tried to change a read-only path", "write in the working directory or the temporary folder"
+	case c.box.draft.Kind() == review.Overlay && (says("Invalid cross-device link") || says("EXDEV")):
+		return "A rename crossed file systems, or moved a folder that the workspace's overlay cannot rename", "use mv or shutil.move"
 	case says("Network is unreachable") || says("ENETUNREACH"):
 		return "The code dialled an address to which the sandbox has no route", "do not retry, and use an allowed host by its name or work without the network"
 	case unused >= 0 && (says("Connection refused") || says("ECONNREFUSED")):

@@ -68,6 +68,9 @@ func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOption
 	if options.Size < 0 || options.Size > maxPoolSize {
 		return nil, fault.Invalidf("a pool of %d is out of range; give from 0 to %d", options.Size, maxPoolSize)
 	}
+	if spec.Review {
+		return nil, fault.Invalidf("a view for review cannot be made ahead, since the folder may change meanwhile; open such a sandbox without a pool")
+	}
 	for _, name := range options.Preload {
 		if err := driver.CheckModule(name); err != nil {
 			return nil, err

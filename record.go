@@ -74,6 +74,7 @@ type Policy struct {
 	EnvNames  []string  `json:"env_names"`
 	Network   Network   `json:"network"`
 	Strict    bool      `json:"strict"`
+	Review    string    `json:"review,omitempty"` // "overlay" or "copy", if the workspace is under review
 }
 
 // CallInfo is what a call was asked to do.
@@ -132,6 +133,7 @@ func (s *Sandbox) Policy() *Policy {
 		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan), Preload: slices.Clone(s.preload),
 		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.outlet.policy, Strict: s.spec.Strict,
 	}
+	p.Review = s.draft.Kind()
 	n := &p.Network
 	n.AllowHosts, n.AddHosts, n.Secrets = slices.Clone(n.AllowHosts), slices.Clone(n.AddHosts), slices.Clone(n.Secrets)
 	if s.plan.Python != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/mirror"
+	"github.com/sable/sable/internal/review"
 	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
@@ -31,6 +32,7 @@ type Sandbox struct {
 	session *yamux.Session
 	outlet  *outlet
 	copies  *mirror.Mirror
+	draft   *review.Draft
 
 	lastCall atomic.Uint64
 	quiet    atomic.Bool // the last call left no process
@@ -63,7 +65,9 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 		return nil, err
 	}
 	var s *Sandbox
-	if pool, ok := wall.PoolOf(backend).(*Pool); ok {
+	if spec.Review {
+		s, err = launchForReview(ctx, backend, spec, plan)
+	} else if pool, ok := wall.PoolOf(backend).(*Pool); ok {
 		s, err = pool.take(ctx, spec, plan)
 	} else {
 		s, err = launch(ctx, backend, spec, plan)
@@ -109,7 +113,7 @@ func (s *Sandbox) discard() error {
 	s.lose(errClosed)
 	s.copies.Close()
 	s.outlet.gateway.Close()
-	return s.destroyErr
+	return errors.Join(s.destroyErr, s.draft.Release())
 }
 
 func (s *Sandbox) hello(ctx context.Context) error {
@@ -192,7 +196,7 @@ func (s *Sandbox) shutDown() error {
 	if !errors.Is(s.cause, errClosed) {
 		event.Err = s.cause
 	}
-	return errors.Join(copyErr, s.destroyErr, s.record(ctx, event))
+	return errors.Join(copyErr, s.destroyErr, s.record(ctx, event), s.draft.Release())
 }
 
 func (s *Sandbox) awaitIdle(limit time.Duration) {

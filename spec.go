@@ -31,6 +31,10 @@ type Spec struct {
 	// one, /workspace is empty scratch.
 	Workspace string
 	Mounts    []Mount
+	// Review leaves Workspace untouched and gives the code a private view of it.
+	// What the code changes waits in SABLE_HOME for `sable changes`, under the
+	// sandbox's ID. It does not cover Mounts.
+	Review bool
 	// Hide holds globs for entries of mounted folders that read as empty and
 	// cannot be changed. They add to .env and .env.*, unless NoHide lifts those.
 	Hide   []string

@@ -76,7 +76,7 @@ func (l *layout) chooseBinds() binds {
 // without changing the host's folder.
 func (l *layout) examine(m *mounts.Mount) map[string]stamp {
 	beneath := func(guest string) bool { return strings.HasPrefix(guest, m.Guest+"/") }
-	if len(m.Masks)+len(m.Pins) > maxMasks || !utf8.ValidString(m.Host) || hasSubmounts(m.Host) || slices.ContainsFunc(imageVolumes(&l.image), beneath) {
+	if len(m.Masks)+len(m.Pins) > maxMasks || !utf8.ValidString(m.Host) || mounts.HasSubmounts(m.Host) || slices.ContainsFunc(imageVolumes(&l.image), beneath) {
 		return nil
 	}
 	points, inner := slices.Clone(m.Pins), []string{wall.Home}

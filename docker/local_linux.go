@@ -1,9 +1,6 @@
 package docker
 
 import (
-	"os"
-	"strings"
-
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/wire"
@@ -22,17 +19,4 @@ func stampOf(path string) (stamp, bool) {
 	var st unix.Stat_t
 	ok := unix.Lstat(path, &st) == nil && st.Mode&unix.S_IFMT != unix.S_IFLNK
 	return stamp{wire.FileID{Dev: st.Dev, Ino: st.Ino}, st.Ctim.Nano()}, ok
-}
-
-var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-
-// hasSubmounts reports whether anything may be mounted beneath dir.
-func hasSubmounts(dir string) bool {
-	table, err := os.ReadFile("/proc/self/mounts")
-	for line := range strings.Lines(string(table)) {
-		if fields := strings.Split(line, " "); len(fields) > 1 && strings.HasPrefix(mountEscapes.Replace(fields[1]), strings.TrimSuffix(dir, "/")+"/") {
-			return true
-		}
-	}
-	return err != nil
 }

@@ -5,6 +5,4 @@ package docker
 // sharesFiles is false, since a Linux daemon is on another machine, if only a virtual one.
 func (*daemon) sharesFiles() bool { return false }
 
-func hasSubmounts(string) bool { return false }
-
 func stampOf(string) (stamp, bool) { return stamp{}, false }

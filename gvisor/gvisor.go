@@ -21,3 +21,6 @@ func (backend) Capabilities() wall.Capabilities {
 		OpenDescriptors: true, EndlessTerminals: true,
 	}
 }
+
+// MountsOverlays implements wall.Overlayer.
+func (backend) MountsOverlays() {}

@@ -17,3 +17,6 @@ func (backend) Name() string { return "native" }
 func (backend) Capabilities() wall.Capabilities {
 	return wall.Capabilities{Level: string(sable.LevelContainer), HostImage: true, OCIImages: true, Paths: true, Network: true}
 }
+
+// MountsOverlays implements wall.Overlayer.
+func (backend) MountsOverlays() {}

@@ -146,7 +146,9 @@ func (f *facts) files() string {
 	var mounts []string
 	for _, m := range f.policy.Mounts {
 		mode := " (read-only)"
-		if m.Writable {
+		if m.Guest == wall.Workspace && f.policy.Review != "" {
+			mode = " (writable; the user reviews your changes before they reach the real folder, and you cannot apply them)"
+		} else if m.Writable {
 			mode = " (writable; changes are permanent)"
 		}
 		mounts = append(mounts, inert.Line(m.Guest, 200)+mode)

@@ -17,6 +17,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/review"
 )
 
 // Set is the tools of one conversation, which share one sandbox. It is safe for
@@ -24,6 +25,8 @@ import (
 type Set struct {
 	open  Opener
 	bound bool // the sandbox is the caller's, so it cannot be replaced
+	// series carries a workspace that is under review from one sandbox to the next.
+	series review.Series
 
 	turn    chan struct{} // held while the fields below are used, which can take as long as an open
 	current *held
@@ -191,7 +194,7 @@ func (s *Set) acquire(ctx context.Context) (*held, error) {
 	}
 	defer s.unlock()
 	if s.current == nil {
-		box, release, err := s.open(ctx)
+		box, release, err := s.open(s.series.Join(ctx))
 		if err != nil {
 			return nil, err
 		}
@@ -242,5 +245,6 @@ func (s *Set) Close() error {
 	defer s.unlock()
 	s.closed = true
 	s.drop()
+	s.failed = errors.Join(s.failed, s.series.Close())
 	return s.failed
 }

@@ -54,6 +54,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newServe())
 	root.AddCommand(newKey())
 	root.AddCommand(newCreate(), newLs(), newCp(), newRm())
+	root.AddCommand(newChanges())
 	root.AddCommand(newAudit())
 	root.AddCommand(newImage())
 	root.AddCommand(newDoctor())

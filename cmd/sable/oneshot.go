@@ -70,7 +70,9 @@ func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error 
 	if err == nil {
 		warnWeakened(box.Isolation(), o.json)
 		result, err = call(ctx, box, options)
-		cleanUp = box.Close()
+		if cleanUp = box.Close(); spec.Review && !o.json {
+			defer announceChanges(box.ID(), stderr)
+		}
 	}
 	return o.conclude(ctx, result, err, errors.Join(cleanUp, done()), stderr)
 }

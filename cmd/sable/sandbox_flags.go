@@ -39,6 +39,9 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 	flags.Var(sizeValue(&limits.Output), "output-limit", "output kept for each stream in a result (default 1m)")
 
 	flags.StringVar(&spec.Workspace, "workspace", "", "mount this `folder` read-write at /workspace (default empty scratch)")
+	if cmd.Name() != "batch" { // each of its jobs would leave changes of its own
+		flags.BoolVar(&spec.Review, "review", false, "leave the workspace untouched, and keep the code's changes for 'sable changes'")
+	}
 	flags.StringArrayVarP(&f.volumes, "volume", "v", nil, "mount `HOST:GUEST[:ro|:rw]`, read-only unless :rw is given")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set `KEY=VALUE` for the code; a bare KEY passes this shell's value")
 	flags.StringArrayVar(&spec.Hide, "hide", nil, "entries of mounted folders that match this `glob` read as empty, as .env and .env.* do")

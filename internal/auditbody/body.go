@@ -21,6 +21,7 @@ const (
 	KindNetwork  = "network"           // sable.Connection
 	KindResult   = auditlog.KindResult // Result
 	KindClosed   = "closed"            // Closed
+	KindReview   = "review"            // Review
 )
 
 // StatusFailed is the status of a call that ended with an error of Sable's and no result.

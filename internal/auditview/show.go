@@ -62,6 +62,8 @@ func (p *Printer) Print(r *auditlog.Record) error {
 		decode(p, r, p.result)
 	case auditbody.KindClosed:
 		decode(p, r, p.closed)
+	case auditbody.KindReview:
+		decode(p, r, p.review)
 	default:
 		p.raw(r)
 	}

@@ -39,6 +39,7 @@ type Entry struct {
 	Writable bool        `json:",omitempty"`
 	Masks    []Mask      `json:",omitempty"`
 	Pins     []wire.Text `json:",omitempty"`
+	Lower    *Source     `json:",omitempty"` // as in mounts.Mount
 }
 
 // Mask covers an entry of a mount, as mounts.Mask describes.

@@ -18,7 +18,7 @@ func (t *tree) lay(entries []Entry) error {
 		var err error
 		switch {
 		case e.Source != nil:
-			if err = t.attach(t.detached[e.Source], at); err == nil {
+			if err = t.attachEntry(&e); err == nil {
 				err = step("protecting parts of "+at, t.protect(&e))
 			}
 		case e.Link != "" && t.nested && unix.Lstat(at, new(unix.Stat_t)) == nil:

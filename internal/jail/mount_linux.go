@@ -60,13 +60,17 @@ func restrict(fd int, attributes uint64) error {
 	return unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE})
 }
 
-// newFS returns a detached mount of a new file system. options are pairs of key and value.
+// newFS returns a detached mount of a new file system. options are pairs of key and value; a flag has no value.
 func newFS(kind string, attributes int, options ...string) (fd int, err error) {
 	fs, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err == nil {
 		defer unix.Close(fs)
 		for ; err == nil && len(options) > 0; options = options[2:] {
-			err = unix.FsconfigSetString(fs, options[0], options[1])
+			if options[1] == "" {
+				err = unix.FsconfigSetFlag(fs, options[0])
+			} else {
+				err = unix.FsconfigSetString(fs, options[0], options[1])
+			}
 		}
 	}
 	if err == nil {

@@ -91,6 +91,11 @@ func (t *tree) hold(config *Config) (root int, err error) {
 				return 0, err
 			}
 		}
+		if e.Lower != nil {
+			if t.detached[e.Lower], err = e.Lower.open(readOnly); err != nil {
+				return 0, err
+			}
+		}
 	}
 	return newFS("tmpfs", writable, "mode", "755", "size", strconv.Itoa(wall.RuntimeSize))
 }

@@ -46,7 +46,10 @@ func (in *Instance) DescribeMounts(config *jail.Config, all []mounts.Mount) erro
 			e.Masks = append(e.Masks, jail.Mask{Path: wire.Text(mask.Path), Hide: mask.Hide})
 		}
 		var err error
-		if e.Source, err = in.source(&m); err != nil {
+		if e.Source, err = in.source(&m); err == nil && m.Lower != nil {
+			e.Lower, err = in.source(m.Lower)
+		}
+		if err != nil {
 			return err
 		}
 		config.Mounts = append(config.Mounts, e)

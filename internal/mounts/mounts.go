@@ -41,6 +41,9 @@ type Mount struct {
 	// Pins are folders, relative to the mount, that must not be renamed because
 	// a mask beneath them is known by its path. Parents come first.
 	Pins []string
+	// Lower, if not nil, makes this an overlay on that folder, which is only read.
+	// Host then holds the upper layer as "files" and the work folder as "work".
+	Lower *Mount
 }
 
 // Identity tells one file from another. It is zero on Windows.

@@ -88,6 +88,8 @@ type Plan struct {
 	// Routes are the addresses that the code may dial. A back end that can passes
 	// them to relay.AddRoutes; elsewhere only the relay's proxy reaches them.
 	Routes []netip.Prefix
+	// Review is nil unless the workspace is under review. It is for package sable.
+	Review Viewer
 }
 
 // ScratchInMemory reports whether the scratch space fits in memory.

@@ -59,6 +59,7 @@ class _Flags(TypedDict, total=False):
     image: str | None
     python: HostPath | None
     workspace: HostPath | None
+    review: bool | None
     volume: Many | None
     volumes: Many | None
     hide: Many | None

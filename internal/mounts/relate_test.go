@@ -1,4 +1,4 @@
-package sable
+package mounts
 
 import "testing"
 
@@ -7,7 +7,7 @@ func TestPointsOutward(t *testing.T) {
 		"file": false, "./d/file": false, "..": false, "../file": false,
 		"/workspace/file": true, "../..": true, "../../workspace/file": true, "link/../file": true,
 	} {
-		if got := pointsOutward("/workspace", "/workspace/sub/link", target); got != want {
+		if got := PointsOutward("/workspace", "/workspace/sub/link", target); got != want {
 			t.Errorf("%s: got %v", target, got)
 		}
 	}

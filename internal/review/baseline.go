@@ -1,0 +1,111 @@
+package review
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/sable/sable/internal/mounts"
+)
+
+// maxDepth bounds the descriptors that a walk holds.
+const maxDepth = 200
+
+// node is an entry of the host's folder as it was before any code ran.
+type node struct {
+	Name Name `json:"name,omitzero"`
+	Entry
+	// Fixed means that no change to it or in it counts: it is masked, or another mount covers it.
+	Fixed bool `json:"fixed,omitzero"`
+	// Blank means that a copy has only an empty stand-in for it.
+	Blank    bool    `json:"blank,omitzero"`
+	Copied   stamp   `json:"copied,omitzero"` // of a file's copy in the view
+	Children []*node `json:"children,omitzero"`
+
+	uid, gid int
+}
+
+// scanner takes the baseline.
+type scanner struct {
+	host    way
+	owner   mounts.Identity
+	masks   map[string]mounts.Mask
+	covered []Name
+
+	mixed   bool      // an entry has another owner or group than the folder
+	settled time.Time // when all the stamps can be trusted
+}
+
+var errDeep = errors.New("its folders nest too deeply")
+
+// scan fills in the children of n, and theirs unless they are fixed.
+func (s *scanner) scan(ctx context.Context, n *node, rel string) error {
+	entries, _, err := s.host.list(rel)
+	switch {
+	case errors.Is(err, fs.ErrNotExist) && rel != ".":
+		return nil
+	case err != nil:
+		return err
+	case len(s.host.levels) > maxDepth:
+		return errDeep
+	}
+	dir := s.host.here()
+	n.Children = make([]*node, 0, len(entries))
+	for _, info := range entries {
+		e, err := spot{dir: dir, name: info.Name(), info: info}.entry()
+		if err != nil {
+			continue // a link that has just gone
+		}
+		childRel, f := path.Join(rel, info.Name()), factsOf(info)
+		mask, masked := s.masks[childRel]
+		child := &node{Name: Name(info.Name()), Entry: *e, uid: f.uid, gid: f.gid}
+		child.Blank = mask.Hide && !e.isLink() || special(e.Mode) || slices.Contains(s.covered, Name(childRel))
+		if child.Fixed = masked || child.Blank; !child.Fixed {
+			s.mixed = s.mixed || f.uid != s.owner.UID || f.gid != s.owner.GID
+		}
+		if e.isFile() && !child.Fixed {
+			child.Stamp = f.stamp
+			// A stamp from the future is another clock's, and waiting would not help.
+			if at := f.settled(); at.After(s.settled) && time.Until(at) < 3*time.Second {
+				s.settled = at
+			}
+		}
+		if n.Children = append(n.Children, child); e.isDir() && !child.Fixed {
+			if err := s.scan(ctx, child, childRel); err != nil {
+				return err
+			}
+		}
+	}
+	return ctx.Err()
+}
+
+// weigh returns how many entries n is and holds, and their size.
+func (n *node) weigh() (entries int, bytes int64) {
+	entries, bytes = 1, n.Size
+	if n.Fixed && n.isDir() && !n.Blank { // it was not scanned, and may hold anything
+		return earlyEntries + 1, 0
+	}
+	for _, child := range n.Children {
+		e, b := child.weigh()
+		entries, bytes = entries+e, bytes+b
+	}
+	return entries, bytes
+}
+
+// giveTo makes what root has just created an owner's. Anyone else's files are their own.
+func giveTo(dir *os.Root, name string, uid, gid int) error {
+	if os.Geteuid() != 0 {
+		if os.Geteuid() > 0 && gid != os.Getegid() {
+			_ = dir.Lchown(name, -1, gid) // only a member may keep the group
+		}
+		return nil
+	}
+	if err := dir.Lchown(name, uid, gid); !errors.Is(err, errUnmapped) {
+		return err
+	}
+	return nil
+}

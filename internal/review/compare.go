@@ -1,0 +1,258 @@
+package review
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/mounts"
+)
+
+// maxListed bounds the memory that a tree made by the code can cost the host.
+const (
+	maxListed  = 512 << 20
+	changeCost = 400
+)
+
+// tree is a way that owns its root.
+type tree struct{ way }
+
+func (t *tree) close() error {
+	defer t.root.Close()
+	return t.back(0)
+}
+
+// openView opens the view. Only when no code runs may it lend permissions.
+func (s *Set) openView(lend bool) (*tree, error) {
+	t := &tree{}
+	if info, err := s.dir.Lstat(filesDir); lend && err == nil && lacks(info, 0o500) {
+		_ = s.dir.Chmod(filesDir, 0o700) // the folder's own mode is never applied
+	}
+	if lend {
+		t.need = 0o500
+	}
+	var err error
+	t.root, err = s.dir.OpenRoot(filesDir)
+	return t, err
+}
+
+// openHost opens the host's folder. Its path held no link when it was checked.
+func (s *Set) openHost() (*tree, error) {
+	dir := string(s.Workspace)
+	resolved, err := filepath.EvalSymlinks(dir)
+	if err == nil && resolved != dir {
+		err = errors.New("its path now leads through a link")
+	}
+	t := &tree{}
+	if err == nil {
+		t.root, err = os.OpenRoot(dir)
+	}
+	if err != nil {
+		return nil, fault.Invalidf("cannot open the workspace %q: %w; put the folder back, or discard the changes", dir, bare(err))
+	}
+	return t, nil
+}
+
+// comparer finds the difference between the baseline and the view.
+type comparer struct {
+	*Set
+	view, host *tree // host is nil if the folder is gone
+
+	listed   int
+	inflated int64
+	seen     map[uint64]string // the SHA-256 of the view's files, by inode
+	blanks   map[Name]bool     // the names of stand-ins that have left their place
+}
+
+// compare fills in the changes.
+func (s *Set) compare(base *node) (err error) {
+	c := &comparer{Set: s, seen: map[uint64]string{}, blanks: map[Name]bool{}}
+	if c.view, err = s.openView(!s.Running); err != nil {
+		return err
+	}
+	if c.host, _ = s.openHost(); c.host != nil {
+		defer c.host.close()
+	}
+	s.Changes = nil
+	err = c.folder(".", base, s.View == Copy, false)
+	// A hidden file stays where it is, so its stand-in is nothing new in a folder that was moved.
+	s.Changes = slices.DeleteFunc(s.Changes, func(change *Change) bool {
+		return change.Old == nil && change.New.isFile() && change.New.Size == 0 && c.blanks[Name(path.Base(string(change.Path)))]
+	})
+	return errors.Join(err, c.view.close())
+}
+
+// folder compares what a folder of the view holds with old's children. Unless it
+// is whole, it is an overlay's upper layer, and what it does not mention is unchanged.
+func (c *comparer) folder(rel string, old *node, whole, inGit bool) error {
+	entries, opaque, err := c.view.list(rel)
+	if err != nil {
+		return err
+	}
+	dir, before := c.view.here(), old.Children
+	whole = whole || opaque && c.View == Overlay && rel != "."
+	missing := func(until func(*node) bool) {
+		for ; len(before) > 0 && until(before[0]); before = before[1:] {
+			if whole {
+				c.gone(path.Join(rel, string(before[0].Name)), before[0])
+			}
+		}
+	}
+	for _, info := range entries {
+		name := Name(info.Name())
+		missing(func(n *node) bool { return n.Name < name })
+		var twin *node
+		if len(before) > 0 && before[0].Name == name {
+			twin, before = before[0], before[1:]
+		}
+		if c.listed += changeCost + len(rel); c.listed > maxListed {
+			return errDeep
+		}
+		c.entry(path.Join(rel, string(name)), twin, spot{dir, string(name), info, !c.Running}, whole, inGit)
+	}
+	missing(func(*node) bool { return true })
+	return nil
+}
+
+// entry compares one entry of the view with old, which may be nil.
+func (c *comparer) entry(rel string, old *node, at spot, whole, inGit bool) {
+	change := &Change{Path: Name(rel)}
+	switch copied := factsOf(at.info).stamp; {
+	case old != nil && old.Fixed, slices.Contains(c.Covered, change.Path):
+		return
+	case special(at.info.Mode()):
+		if old != nil {
+			c.gone(rel, old)
+		}
+		return
+	case old == nil:
+		old = &node{}
+	// The size is left out, since a power cut may have kept the copy's content from the disk.
+	case old.isFile() && copied.Ino != 0 && copied == old.Copied && old.Mode == at.info.Mode()&keptBits:
+		return
+	default:
+		change.Old = new(old.Entry)
+	}
+	var err error
+	change.New, err = at.entry()
+	switch inGit = inGit || isGit(at.name); {
+	case inGit:
+		change.Flag = FlagGit
+	case change.New.isLink() && mounts.PointsOutward("", rel, string(change.New.Link)):
+		change.Flag = FlagOutward
+	}
+	if err == nil && change.New.isFile() {
+		err = c.read(change, at)
+	}
+	first := len(c.Changes)
+	c.add(change)
+	c.listed += len(change.New.Link)
+
+	switch {
+	case !change.New.isDir():
+		for _, child := range old.Children {
+			c.gone(path.Join(rel, string(child.Name)), child)
+		}
+	case strings.Count(rel, "/") > maxDepth:
+		err = errDeep
+	default:
+		err = c.folder(rel, old, whole || !change.Old.isDir(), inGit)
+		forMount := slices.ContainsFunc(c.Covered, func(mount Name) bool { return mounts.Within(string(mount), rel) })
+		if err == nil && forMount && change.Old == nil && len(c.Changes) == first+1 {
+			c.Changes = c.Changes[:first]
+		}
+	}
+	if err != nil {
+		change.Flag = FlagUnread
+		c.Changes = append(c.Changes[:first], change)
+	}
+}
+
+// isGit is true of the names that git, on some system, takes for .git.
+func isGit(name string) bool {
+	name = strings.Map(func(r rune) rune {
+		if r >= 0x200c && r <= 0x200f || r >= 0x202a && r <= 0x202e || r >= 0x206a && r <= 0x206f || r == 0xfeff {
+			return -1 // HFS+ ignores these
+		}
+		return r
+	}, name)
+	for part := range strings.SplitSeq(name, `\`) {
+		part, _, _ = strings.Cut(part, ":")
+		if part = strings.TrimRight(part, ". "); strings.EqualFold(part, ".git") || strings.EqualFold(part, "git~1") {
+			return true
+		}
+	}
+	return false
+}
+
+// read hashes a file of the view, unless it is far larger than the room that it takes there.
+func (c *comparer) read(change *Change, at spot) (err error) {
+	f := factsOf(at.info)
+	sum, linked := c.seen[f.Ino]
+	excess := max(change.New.Size-f.stored, 0)
+	if linked {
+		excess = change.New.Size
+	}
+	if change.Old.isFile() {
+		excess = max(excess-change.Old.Size, 0)
+	}
+	if excess > c.Disk-c.inflated {
+		if change.Flag == "" {
+			change.Flag = FlagInflated
+		}
+		return nil
+	}
+	if c.inflated += excess; !linked {
+		sum, err = at.sum(io.Discard)
+	}
+	if change.New.SHA256 = sum; err == nil && f.Ino != 0 {
+		c.seen[f.Ino] = sum
+	}
+	return err
+}
+
+// gone adds the deletion of old, and reports whether something in it stays.
+func (c *comparer) gone(rel string, old *node) (stays bool) {
+	if old.Fixed {
+		c.blanks[old.Name] = c.blanks[old.Name] || old.Blank
+		return true
+	}
+	first := len(c.Changes)
+	added := c.add(&Change{Path: Name(rel), Old: new(old.Entry)})
+	for _, child := range old.Children {
+		stays = c.gone(path.Join(rel, string(child.Name)), child) || stays
+	}
+	if stays && added {
+		c.Changes = slices.Delete(c.Changes, first, first+1)
+	}
+	return stays
+}
+
+// add keeps a change unless it makes no difference. It hashes the host's file while
+// that is as the code found it, so that from now on only other content is a conflict.
+func (c *comparer) add(change *Change) bool {
+	old, now := change.Old, change.New
+	var at spot
+	err := fs.ErrNotExist
+	if c.host != nil && old.isFile() {
+		at, err = c.host.find(change.Path)
+	}
+	if err == nil && at.holds(old) {
+		old.SHA256, _ = at.sum(io.Discard)
+		if again, err := c.host.find(change.Path); err != nil || again.info == nil || factsOf(again.info).stamp != old.Stamp {
+			old.SHA256 = ""
+		}
+	}
+	same := old != nil && now != nil && old.Mode == now.Mode && old.Link == now.Link && old.SHA256 == now.SHA256 && (!old.isFile() || old.SHA256 != "")
+	if same || c.host != nil && !old.isDir() && !now.isDir() && c.host.stateOf(change) == Present {
+		return false
+	}
+	c.Changes = append(c.Changes, change)
+	return true
+}

@@ -1,0 +1,285 @@
+package review
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/state"
+	"github.com/sable/sable/internal/wall"
+)
+
+// Draft is a set that sandboxes are still adding to, one at a time.
+type Draft struct {
+	mu      sync.Mutex
+	set     *Set
+	running *os.File
+	mount   mounts.Mount // the host's folder, as checked for the latest sandbox
+	base    *node
+	used    bool // code may have changed the view
+	busy    bool // a sandbox has it
+	kept    bool // a Series has it
+}
+
+// Begin returns the draft for a planned sandbox with a workspace. hide holds the
+// globs that made its masks. The caller must Release it.
+func Begin(ctx context.Context, plan *wall.Plan, hide []string) (*Draft, error) {
+	i := slices.IndexFunc(plan.Mounts, func(m mounts.Mount) bool { return m.Guest == wall.Workspace })
+	mount := plan.Mounts[i]
+	h := header{
+		Version: version, Sandboxes: []string{plan.ID}, Tenant: plan.Tenant, Workspace: Name(mount.Host), Created: time.Now().UTC(),
+		Disk: plan.Disk, Temp: ".sable-" + strings.ToLower(rand.Text()),
+	}
+	for _, glob := range hide {
+		h.Hide = append(h.Hide, Name(glob))
+	}
+	for _, m := range plan.Mounts {
+		if rel, beneath := strings.CutPrefix(m.Guest, wall.Workspace+"/"); beneath {
+			h.Covered = append(h.Covered, Name(rel))
+		}
+	}
+	if err := checkApart(&mount, plan.Mounts); err != nil {
+		return nil, err
+	}
+	series, _ := ctx.Value(seriesKey{}).(*Series)
+	if d := series.resume(&h, mount); d != nil {
+		return d, nil
+	}
+	store, err := state.Dir("changes")
+	if err == nil {
+		store, err = filepath.EvalSymlinks(store)
+	}
+	if err != nil {
+		return nil, err
+	}
+	d := &Draft{set: &Set{header: h}, mount: mount, busy: true}
+	if err = os.Mkdir(filepath.Join(store, plan.ID), 0o700); err == nil {
+		d.set.dir, err = os.OpenRoot(filepath.Join(store, plan.ID))
+	}
+	if err == nil {
+		if d.running, err = d.set.lock(runningLock, true); err != nil {
+			d.set.Close()
+		}
+	}
+	if err != nil {
+		return nil, d.failure(err)
+	}
+	series.keep(d)
+	return d, nil
+}
+
+// checkApart refuses what would change the folder in spite of the review.
+func checkApart(workspace *mounts.Mount, all []mounts.Mount) error {
+	if !workspace.Dir {
+		return fault.Invalidf("--review needs a folder, and %q is a file; name its folder with --workspace", workspace.Host)
+	}
+	for _, m := range all {
+		if m.Writable && m.Guest != wall.Workspace && mounts.Overlap(m.Host, workspace.Host) {
+			return fault.Invalidf("the writable mount of %q would let the code change %q without review; mount it read-only, or leave it out", m.Host, workspace.Host)
+		}
+	}
+	if store, err := storeDir(); err == nil && mounts.Overlap(store, workspace.Host) {
+		return fault.Invalidf("--review keeps the changes in %q, which must lie apart from %q; set SABLE_HOME to another folder", store, workspace.Host)
+	}
+	return nil
+}
+
+func (d *Draft) failure(err error) error {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return err
+	}
+	return fault.Invalidf("cannot make a private view of %q for --review: %w; name a narrower folder, or give SABLE_HOME more room", d.mount.Host, err)
+}
+
+// Kind is Overlay or Copy, once there is a view. A nil Draft has none.
+func (d *Draft) Kind() string {
+	if d == nil {
+		return ""
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.set.View
+}
+
+// View implements wall.Viewer.
+func (d *Draft) View(ctx context.Context, overlay bool) (mounts.Mount, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s := d.set
+	if s.View == Overlay && !overlay && d.used {
+		return d.mount, fault.Unavailablef("the changes of %s are in an overlay, which this sandbox cannot mount; apply or discard them, and start again", s.ID())
+	}
+	if s.View == "" || s.View == Overlay && !overlay {
+		err := d.build(ctx, overlay)
+		if errors.Is(err, errNoOverlay) {
+			err = d.build(ctx, false)
+		}
+		if err != nil {
+			return d.mount, d.failure(err)
+		}
+	}
+	view, err := d.describe()
+	if err == nil {
+		err = save(s.dir, headerFile, &s.header)
+	}
+	if err != nil {
+		return d.mount, d.failure(err)
+	}
+	return view, nil
+}
+
+var errNoOverlay = errors.New("an overlay would not show the folder as it is")
+
+// build takes the baseline, and makes the view afresh.
+func (d *Draft) build(ctx context.Context, overlay bool) error {
+	s, owner := d.set, d.mount.ID
+	s.View = ""
+	if err := cmp.Or(remove(s.dir, headerFile), remove(s.dir, viewDir)); err != nil {
+		return err
+	}
+	host, err := os.OpenRoot(d.mount.Host)
+	if err != nil {
+		return err
+	}
+	defer host.Close()
+	info, err := host.Stat(".")
+	if err != nil || !owner.Is(info) {
+		return cmp.Or(err, errMoved)
+	}
+	scan := &scanner{host: way{root: host}, owner: owner, masks: map[string]mounts.Mask{}, covered: s.Covered}
+	defer scan.host.back(0) //nolint:errcheck // it lends nothing
+	for _, mask := range d.mount.Masks {
+		scan.masks[mask.Path] = mask
+	}
+	d.base = &node{Entry: Entry{Mode: info.Mode() & keptBits}}
+	if err := scan.scan(ctx, d.base, "."); err != nil {
+		return err
+	}
+	// A write that leaves a stamp as it is must come before the code's reading.
+	time.Sleep(time.Until(scan.settled))
+
+	// A sandbox has one user and group, and its overlay could not copy up another's files.
+	foreign := scan.mixed || os.Geteuid() != 0 && (owner.UID != os.Geteuid() || owner.GID != os.Getegid())
+	overlay = overlay && !foreign && !mounts.HasSubmounts(d.mount.Host)
+	for _, dir := range []string{viewDir, filesDir} {
+		if err := cmp.Or(s.dir.Mkdir(dir, 0o700), giveTo(s.dir, dir, owner.UID, owner.GID)); err != nil {
+			return err
+		}
+	}
+	files, err := s.dir.OpenRoot(filesDir)
+	if err != nil {
+		return err
+	}
+	defer files.Close()
+	kind, copied := Copy, d.base.Children
+	if overlay {
+		kind, copied = Overlay, early(d.base)
+		if probe, err := s.dir.OpenRoot(viewDir); err != nil || errors.Join(markOpaque(probe), probe.Close()) != nil {
+			return errNoOverlay
+		}
+	}
+	for _, n := range copied {
+		if err := scan.copyIn(ctx, files, n, string(n.Name), overlay); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(s.dir.Chmod(filesDir, d.base.Mode|0o700), save(s.dir, baselineFile, d.base)); err != nil {
+		return err
+	}
+	s.View = kind
+	return nil
+}
+
+// describe returns the mount that shows the view, with the masks of the host's folder.
+func (d *Draft) describe() (view mounts.Mount, err error) {
+	s, source := d.set, filesDir
+	view = d.mount
+	if s.View == Overlay {
+		source, view.Lower = viewDir, &mounts.Mount{Request: mounts.Request{Host: d.mount.Host}, Dir: true, ID: d.mount.ID}
+		if err := cmp.Or(remove(s.dir, workDir), s.dir.Mkdir(workDir, 0o700), giveTo(s.dir, workDir, view.ID.UID, view.ID.GID)); err != nil {
+			return view, err
+		}
+	}
+	info, err := s.dir.Lstat(source)
+	if err != nil {
+		return view, err
+	}
+	view.Host, view.ID = filepath.Join(s.dir.Name(), source), mounts.IdentityOf(info)
+
+	// An earlier sandbox may have moved a stand-in, or put a link on the way to it.
+	files, err := s.openView(false)
+	if err != nil {
+		return view, err
+	}
+	defer files.close()
+	shown := func(rel string) (isDir, ok bool) {
+		at, err := files.find(Name(rel))
+		switch {
+		case err == nil && at.info != nil:
+			return at.info.IsDir(), at.info.Mode()&fs.ModeDevice == 0
+		case errors.Is(err, errNotFolder):
+			return false, false
+		}
+		return false, s.View == Overlay
+	}
+	view.Masks = nil
+	for _, mask := range d.mount.Masks {
+		if isDir, ok := shown(mask.Path); ok {
+			mask.Dir = isDir || mask.Dir && s.View == Overlay
+			view.Masks = append(view.Masks, mask)
+		}
+	}
+	view.Pins = slices.DeleteFunc(slices.Clone(view.Pins), func(pin string) bool {
+		return !slices.ContainsFunc(view.Masks, func(mask mounts.Mask) bool { return mounts.Within(path.Dir(mask.Path), pin) })
+	})
+	return view, nil
+}
+
+// Use says that code may run from now on.
+func (d *Draft) Use() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.used = true
+}
+
+// Release is called once the sandbox is gone. It seals the changes, unless a
+// Series keeps the draft for another. A nil Draft has nothing to do.
+func (d *Draft) Release() error {
+	if d == nil {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.busy = false
+	return d.end()
+}
+
+func (d *Draft) end() (err error) {
+	s := d.set
+	if d.busy || d.kept || d.running == nil {
+		return nil
+	}
+	if !d.used {
+		err = s.erase()
+	} else if err = s.seal(d.base); err == nil && len(s.Changes) == 0 {
+		err = s.settle()
+	}
+	d.running.Close()
+	d.running = nil
+	if s.Close(); err != nil {
+		return fmt.Errorf("cannot put the pending changes in order: %w; mend that, and `sable changes ls %s` tries again", err, s.ID())
+	}
+	return nil
+}

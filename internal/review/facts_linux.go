@@ -1,0 +1,11 @@
+package review
+
+import (
+	"io/fs"
+	"syscall"
+)
+
+func factsOf(info fs.FileInfo) facts {
+	st := info.Sys().(*syscall.Stat_t)
+	return facts{stamp{st.Ino, st.Mtim.Nano(), st.Ctim.Nano()}, int(st.Uid), int(st.Gid), st.Blocks * 512}
+}

@@ -1,0 +1,26 @@
+package review
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// opaqueAttribute marks a folder of an overlay's upper layer through which nothing of the lower shows.
+const opaqueAttribute = "user.overlay.opaque"
+
+func markOpaque(dir *os.Root) error {
+	return withFolder(dir, func(f *os.File) error { return unix.Fsetxattr(int(f.Fd()), opaqueAttribute, []byte("y"), 0) })
+}
+
+func isOpaque(dir *os.File) bool {
+	value := make([]byte, 8)
+	n, err := unix.Fgetxattr(int(dir.Fd()), opaqueAttribute, value)
+	return err == nil && string(value[:n]) == "y"
+}
+
+// canSyncAll says that syncAll works.
+const canSyncAll = true
+
+// syncAll writes out the whole file system that holds f.
+func syncAll(f *os.File) error { return unix.Syncfs(int(f.Fd())) }

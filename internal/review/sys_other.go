@@ -1,0 +1,15 @@
+//go:build !linux
+
+package review
+
+import (
+	"errors"
+	"os"
+)
+
+func markOpaque(*os.Root) error { return errors.ErrUnsupported }
+func isOpaque(*os.File) bool    { return false }
+
+const canSyncAll = false
+
+func syncAll(*os.File) error { return errors.ErrUnsupported }
