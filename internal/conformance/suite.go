@@ -57,6 +57,7 @@ var groups = map[string]group{
 	"limits":      limitCases,
 	"files":       fileCases,
 	"mounts":      mountCases,
+	"review":      reviewCases,
 	"containment": containmentCases,
 	"lifecycle":   lifecycleCases,
 	"network":     networkCases,

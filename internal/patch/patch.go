@@ -6,12 +6,15 @@ package patch
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha1"
 	"encoding/hex"
 	"fmt"
 	"io"
 	"io/fs"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/sable/sable/internal/inert"
 )
@@ -128,14 +131,16 @@ func Write(w io.Writer, path string, old, now *Side) error {
 	return writeLiteral(w, now)
 }
 
-// isData reports whether a difference is not worth spelling out. A shell runs a
-// file whatever follows its first line, so that line decides too.
+// isData reports whether a difference is not worth spelling out. Git's rule, any
+// NUL, would let one such byte at its end hide a script that a shell still runs.
 func isData(old, now string) bool {
-	if now == "" {
-		now = old
+	text, odd := cmp.Or(now, old), 0
+	for _, r := range text {
+		if r == utf8.RuneError || r < ' ' && !unicode.IsSpace(r) {
+			odd++
+		}
 	}
-	first, _, _ := strings.Cut(now[:min(len(now), 80)], "\n")
-	return strings.Contains(first, "\x00") || len(now) > 256<<10 && strings.Count(now, "\x00") > len(now)/1000
+	return strings.Contains(text, "\x00") && odd > len(text)/5
 }
 
 // quote spells a name as git does, and also quotes one that has a space.

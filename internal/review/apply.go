@@ -49,6 +49,7 @@ var (
 	errProtected   = errors.New("it is hidden or protected on the host")
 	errNotEmpty    = errors.New("the host's folder is not empty")
 	errNoFolder    = errors.New("the host does not have its folder")
+	errMovedAway   = errors.New("it was moved to a file that is refused")
 	errUnread      = errors.New("it could not be read")
 	errName        = errors.New("this system has no such name")
 )
@@ -152,6 +153,7 @@ func (a *applier) prepare(chosen *choice) error {
 		}
 		return nil
 	}
+	stranded := map[string]bool{} // contents that will not reach their new place
 	for _, c := range chosen.changes {
 		_, unnameable := filepath.Localize(string(c.Path))
 		switch {
@@ -163,6 +165,14 @@ func (a *applier) prepare(chosen *choice) error {
 			a.refused[c] = errName
 		case c.New.isDir() && !made[c.Path] && a.host.stateOf(c) == Pending:
 			a.Made = append(a.Made, c.Path)
+		}
+		if c.New.isFile() && c.New.Size > 0 && c.New.SHA256 != "" && (a.refused[c] != nil || a.host.stateOf(c) == Conflict) {
+			stranded[c.New.SHA256] = true
+		}
+	}
+	for _, c := range chosen.changes {
+		if c.New == nil && stranded[c.Old.SHA256] && a.host.stateOf(c) == Pending {
+			a.refused[c] = errMovedAway
 		}
 	}
 	a.blobs.need = 0o500

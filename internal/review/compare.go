@@ -20,6 +20,8 @@ const (
 	changeCost = 400
 )
 
+var errMany = errors.New("the code left too many entries to list")
+
 // tree is a way that owns its root.
 type tree struct{ way }
 
@@ -64,10 +66,10 @@ type comparer struct {
 	*Set
 	view, host *tree // host is nil if the folder is gone
 
-	listed   int
-	inflated int64
-	seen     map[uint64]string // the SHA-256 of the view's files, by inode
-	blanks   map[Name]bool     // the names of stand-ins that have left their place
+	listed, deleted int
+	inflated        int64
+	seen            map[uint64]string // the SHA-256 of the view's files, by inode
+	blanks          map[Name]bool     // the names of stand-ins whose folders may have been moved
 }
 
 // compare fills in the changes.
@@ -80,7 +82,7 @@ func (s *Set) compare(base *node) (err error) {
 		defer c.host.close()
 	}
 	s.Changes = nil
-	err = c.folder(".", base, s.View == Copy, false)
+	err = c.folder(".", base, s.View == Copy)
 	// A hidden file stays where it is, so its stand-in is nothing new in a folder that was moved.
 	s.Changes = slices.DeleteFunc(s.Changes, func(change *Change) bool {
 		return change.Old == nil && change.New.isFile() && change.New.Size == 0 && c.blanks[Name(path.Base(string(change.Path)))]
@@ -90,12 +92,12 @@ func (s *Set) compare(base *node) (err error) {
 
 // folder compares what a folder of the view holds with old's children. Unless it
 // is whole, it is an overlay's upper layer, and what it does not mention is unchanged.
-func (c *comparer) folder(rel string, old *node, whole, inGit bool) error {
+func (c *comparer) folder(rel string, old *node, whole bool) error {
 	entries, opaque, err := c.view.list(rel)
 	if err != nil {
 		return err
 	}
-	dir, before := c.view.here(), old.Children
+	dir, before, deleted := c.view.here(), old.Children, c.deleted
 	whole = whole || opaque && c.View == Overlay && rel != "."
 	missing := func(until func(*node) bool) {
 		for ; len(before) > 0 && until(before[0]); before = before[1:] {
@@ -112,16 +114,21 @@ func (c *comparer) folder(rel string, old *node, whole, inGit bool) error {
 			twin, before = before[0], before[1:]
 		}
 		if c.listed += changeCost + len(rel); c.listed > maxListed {
-			return errDeep
+			return errMany
 		}
-		c.entry(path.Join(rel, string(name)), twin, spot{dir, string(name), info, !c.Running}, whole, inGit)
+		c.entry(path.Join(rel, string(name)), twin, spot{dir, string(name), info, !c.Running}, whole)
 	}
 	missing(func(*node) bool { return true })
+	for _, n := range old.Children {
+		if n.Blank && c.deleted > deleted && rel != "." { // mv has copied the stand-in, and could not remove it
+			c.blanks[n.Name] = true
+		}
+	}
 	return nil
 }
 
 // entry compares one entry of the view with old, which may be nil.
-func (c *comparer) entry(rel string, old *node, at spot, whole, inGit bool) {
+func (c *comparer) entry(rel string, old *node, at spot, whole bool) {
 	change := &Change{Path: Name(rel)}
 	switch copied := factsOf(at.info).stamp; {
 	case old != nil && old.Fixed, slices.Contains(c.Covered, change.Path):
@@ -141,10 +148,7 @@ func (c *comparer) entry(rel string, old *node, at spot, whole, inGit bool) {
 	}
 	var err error
 	change.New, err = at.entry()
-	switch inGit = inGit || isGit(at.name); {
-	case inGit:
-		change.Flag = FlagGit
-	case change.New.isLink() && mounts.PointsOutward("", rel, string(change.New.Link)):
+	if change.New.isLink() && mounts.PointsOutward("", rel, string(change.New.Link)) {
 		change.Flag = FlagOutward
 	}
 	if err == nil && change.New.isFile() {
@@ -162,7 +166,7 @@ func (c *comparer) entry(rel string, old *node, at spot, whole, inGit bool) {
 	case strings.Count(rel, "/") > maxDepth:
 		err = errDeep
 	default:
-		err = c.folder(rel, old, whole || !change.Old.isDir(), inGit)
+		err = c.folder(rel, old, whole || !change.Old.isDir())
 		forMount := slices.ContainsFunc(c.Covered, func(mount Name) bool { return mounts.Within(string(mount), rel) })
 		if err == nil && forMount && change.Old == nil && len(c.Changes) == first+1 {
 			c.Changes = c.Changes[:first]
@@ -174,17 +178,17 @@ func (c *comparer) entry(rel string, old *node, at spot, whole, inGit bool) {
 	}
 }
 
-// isGit is true of the names that git, on some system, takes for .git.
-func isGit(name string) bool {
-	name = strings.Map(func(r rune) rune {
+// inGit reports whether a path has a name that git, on some system, takes for .git.
+func inGit(rel string) bool {
+	rel = strings.Map(func(r rune) rune {
 		if r >= 0x200c && r <= 0x200f || r >= 0x202a && r <= 0x202e || r >= 0x206a && r <= 0x206f || r == 0xfeff {
 			return -1 // HFS+ ignores these
 		}
 		return r
-	}, name)
-	for part := range strings.SplitSeq(name, `\`) {
-		part, _, _ = strings.Cut(part, ":")
-		if part = strings.TrimRight(part, ". "); strings.EqualFold(part, ".git") || strings.EqualFold(part, "git~1") {
+	}, rel)
+	for name := range strings.FieldsFuncSeq(rel, func(r rune) bool { return r == '/' || r == '\\' }) {
+		name, _, _ = strings.Cut(name, ":")
+		if name = strings.TrimRight(name, ". "); strings.EqualFold(name, ".git") || strings.EqualFold(name, "git~1") {
 			return true
 		}
 	}
@@ -203,9 +207,7 @@ func (c *comparer) read(change *Change, at spot) (err error) {
 		excess = max(excess-change.Old.Size, 0)
 	}
 	if excess > c.Disk-c.inflated {
-		if change.Flag == "" {
-			change.Flag = FlagInflated
-		}
+		change.Flag = FlagInflated
 		return nil
 	}
 	if c.inflated += excess; !linked {
@@ -223,6 +225,7 @@ func (c *comparer) gone(rel string, old *node) (stays bool) {
 		c.blanks[old.Name] = c.blanks[old.Name] || old.Blank
 		return true
 	}
+	c.deleted++
 	first := len(c.Changes)
 	added := c.add(&Change{Path: Name(rel), Old: new(old.Entry)})
 	for _, child := range old.Children {
@@ -252,6 +255,9 @@ func (c *comparer) add(change *Change) bool {
 	same := old != nil && now != nil && old.Mode == now.Mode && old.Link == now.Link && old.SHA256 == now.SHA256 && (!old.isFile() || old.SHA256 != "")
 	if same || c.host != nil && !old.isDir() && !now.isDir() && c.host.stateOf(change) == Present {
 		return false
+	}
+	if inGit(string(change.Path)) {
+		change.Flag = FlagGit
 	}
 	c.Changes = append(c.Changes, change)
 	return true

@@ -20,10 +20,7 @@ var errUnmapped = syscall.EINVAL
 
 // An overlay cannot rename a folder of its lower layer, so as many as are quick
 // to copy are put in the upper one beforehand.
-const (
-	earlyEntries = 2000
-	earlyBytes   = 32 << 20
-)
+var earlyEntries, earlyBytes = 2000, int64(32 << 20)
 
 // early chooses those among the children of root, the smallest first.
 func early(root *node) (chosen []*node) {

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/mounts"
@@ -57,7 +56,7 @@ func (ch *choice) names(c *Change) bool {
 		if c.Flag != FlagGit {
 			return holds(rel, c)
 		}
-		return slices.ContainsFunc(strings.Split(rel, "/"), isGit) && (holds(rel, c) || mounts.Within(rel, string(c.Path)))
+		return inGit(rel) && (holds(rel, c) || mounts.Within(rel, string(c.Path)))
 	})
 }
 

@@ -230,17 +230,8 @@ func openLocked(id string) (s *Set, lock *os.File, err error) {
 
 // read fills in the changes. The command lock must be held.
 func (s *Set) read() (err error) {
-	if s.Running, err = s.isRunning(); err != nil {
-		return err
-	}
 	if err = load(s.dir, changesFile, &s.manifest); errors.Is(err, fs.ErrNotExist) {
-		var base node
-		if err = cmp.Or(load(s.dir, headerFile, &s.header), load(s.dir, baselineFile, &base)); err != nil {
-			return err
-		} else if s.Running {
-			return s.compare(&base)
-		}
-		err = s.seal(&base)
+		err = s.readView()
 	}
 	switch {
 	case err != nil:
@@ -253,6 +244,25 @@ func (s *Set) read() (err error) {
 		return cmp.Or(s.settle(), ErrSettled)
 	}
 	return nil
+}
+
+func (s *Set) readView() (err error) {
+	if s.Running, err = s.isRunning(); err != nil {
+		return err
+	}
+	var base node
+	if err = load(s.dir, baselineFile, &base); err == nil && s.Running {
+		err = s.compare(&base)
+	}
+	// The owner may have sealed it meanwhile, and a view that is half removed reads as deletions.
+	if _, unsealed := s.dir.Lstat(changesFile); unsealed == nil {
+		s.Running, s.manifest = false, manifest{}
+		return load(s.dir, changesFile, &s.manifest)
+	}
+	if err = cmp.Or(load(s.dir, headerFile, &s.header), err); err != nil || s.Running {
+		return err
+	}
+	return s.seal(&base)
 }
 
 func (s *Set) lock(name string, wait bool) (*os.File, error) {

@@ -50,6 +50,15 @@ def test_host_paths_are_relative_to_the_present_folder(tmp_path, monkeypatch):
         Sandbox(workspace="")
 
 
+def test_review_leaves_the_folder_to_the_command_line(tmp_path):
+    (tmp_path / "old").write_text("old")
+    with Sandbox(workspace=tmp_path, review=True) as box:
+        assert box.exec("mv old new").ok
+    assert os.listdir(tmp_path) == ["old"]
+    subprocess.run(["sable", "changes", "apply", box.id], check=True)
+    assert os.listdir(tmp_path) == ["new"]
+
+
 def test_limits_can_be_raised():
     with Sandbox(
         memory="2g", timeout="1h", cpus=0.5, pids_limit=500, ulimit="nofile=99", backend="native"
