@@ -33,22 +33,20 @@ func launchForReview(ctx context.Context, backend Backend, spec Spec, plan wall.
 // startOnView starts a guest. Under review the back end never learns of the
 // workspace as a folder to write to: it gets an overlay if it can mount one, and else a copy.
 func startOnView(ctx context.Context, b wall.Backend, plan *wall.Plan) (wall.Instance, error) {
-	if plan.Review == nil {
+	viewer, planned := plan.Review, plan.Mounts
+	if viewer == nil {
 		return b.Start(ctx, plan)
 	}
-	_, overlay := b.(wall.Overlayer)
-	for {
-		view, err := plan.Review.View(ctx, overlay)
+	for overlay := b.Capabilities().Overlays; ; overlay = false {
+		view, err := viewer.View(ctx, overlay)
 		if err != nil {
 			return nil, err
 		}
-		viewed := *plan
-		viewed.Review, viewed.Mounts = nil, slices.Clone(plan.Mounts)
-		viewed.Mounts[slices.IndexFunc(plan.Mounts, func(m mounts.Mount) bool { return m.Guest == view.Guest })] = view
-		instance, err := b.Start(ctx, &viewed)
+		plan.Review, plan.Mounts = nil, slices.Clone(planned)
+		plan.Mounts[slices.IndexFunc(planned, func(m mounts.Mount) bool { return m.Guest == view.Guest })] = view
+		instance, err := b.Start(ctx, plan)
 		if view.Lower == nil || !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrUnsupported) {
 			return instance, err
 		}
-		overlay = false
 	}
 }

@@ -28,14 +28,15 @@ func largeWorkspace(b *bench) error {
 			return err
 		}
 	}
-	run := func(dir string) func() error {
-		return process(answer, b.sable, "run", "--backend", "native", "--workspace", dir, "-c", snippet)
+	run := func(dir string, flags ...string) func() error {
+		return process(answer, append([]string{b.sable, "run", "--backend", "native", "--workspace", dir, "-c", snippet}, flags...)...)
 	}
-	times, err := medians(15, run(large), run(empty))
+	times, err := medians(15, run(large), run(empty), run(large, "--review"))
 	if err != nil {
 		return err
 	}
 	b.report("a workspace of 50,000 files", ms(times[0]), ms(times[1])+" empty", float64(times[0])/float64(times[1]),
 		"adds under 500 ms", times[0]-times[1] < 500*time.Millisecond)
+	b.compare("the same with --review", times[2], "without", times[0], 0)
 	return nil
 }

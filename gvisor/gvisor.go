@@ -17,10 +17,7 @@ func (backend) Name() string { return "gvisor" }
 
 func (backend) Capabilities() wall.Capabilities {
 	return wall.Capabilities{
-		Level: string(sable.LevelUserKernel), HostImage: true, OCIImages: true, Paths: true, Network: true,
+		Level: string(sable.LevelUserKernel), HostImage: true, OCIImages: true, Paths: true, Network: true, Overlays: true,
 		OpenDescriptors: true, EndlessTerminals: true,
 	}
 }
-
-// MountsOverlays implements wall.Overlayer.
-func (backend) MountsOverlays() {}

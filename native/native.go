@@ -15,8 +15,5 @@ type backend struct{}
 func (backend) Name() string { return "native" }
 
 func (backend) Capabilities() wall.Capabilities {
-	return wall.Capabilities{Level: string(sable.LevelContainer), HostImage: true, OCIImages: true, Paths: true, Network: true}
+	return wall.Capabilities{Level: string(sable.LevelContainer), HostImage: true, OCIImages: true, Paths: true, Network: true, Overlays: true}
 }
-
-// MountsOverlays implements wall.Overlayer.
-func (backend) MountsOverlays() {}

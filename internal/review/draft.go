@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -23,14 +24,15 @@ import (
 
 // Draft is a set that sandboxes are still adding to, one at a time.
 type Draft struct {
-	mu      sync.Mutex
-	set     *Set
-	running *os.File
-	mount   mounts.Mount // the host's folder, as checked for the latest sandbox
-	base    *node
-	used    bool // code may have changed the view
-	busy    bool // a sandbox has it
-	kept    bool // a Series has it
+	mu       sync.Mutex
+	set      *Set
+	running  *os.File
+	mount    mounts.Mount // the host's folder, as checked for the latest sandbox
+	base     *node
+	progress io.Writer
+	used     bool // code may have changed the view
+	busy     bool // a sandbox has it
+	kept     bool // a Series has it
 }
 
 // Begin returns the draft for a planned sandbox with a workspace. hide holds the
@@ -64,7 +66,7 @@ func Begin(ctx context.Context, plan *wall.Plan, hide []string) (*Draft, error) 
 	if err != nil {
 		return nil, err
 	}
-	d := &Draft{set: &Set{header: h}, mount: mount, busy: true}
+	d := &Draft{set: &Set{header: h}, mount: mount, progress: plan.Progress, busy: true}
 	if err = os.Mkdir(filepath.Join(store, plan.ID), 0o700); err == nil {
 		d.set.dir, err = os.OpenRoot(filepath.Join(store, plan.ID))
 	}
@@ -140,6 +142,9 @@ func (d *Draft) View(ctx context.Context, overlay bool) (mounts.Mount, error) {
 	return view, nil
 }
 
+// A copy of more than this is announced.
+const slowEntries, slowBytes = 10_000, 256 << 20
+
 var errNoOverlay = errors.New("an overlay would not show the folder as it is")
 
 // build takes the baseline, and makes the view afresh.
@@ -189,6 +194,8 @@ func (d *Draft) build(ctx context.Context, overlay bool) error {
 		if probe, err := s.dir.OpenRoot(viewDir); err != nil || errors.Join(markOpaque(probe), probe.Close()) != nil {
 			return errNoOverlay
 		}
+	} else if entries, bytes := d.base.weigh(); entries > slowEntries || bytes > slowBytes {
+		fmt.Fprintf(d.progress, "sable: copying %q for review, since it cannot have an overlay here\n", d.mount.Host)
 	}
 	for _, n := range copied {
 		if err := scan.copyIn(ctx, files, n, string(n.Name), overlay); err != nil {

@@ -58,7 +58,15 @@ func nativeWall() wall.Backend {
 }
 
 // copying is native without its overlays.
-func copying() sable.Backend { return wall.Only(struct{ wall.Backend }{nativeWall()}) }
+func copying() sable.Backend { return wall.Only(copier{nativeWall()}) }
+
+type copier struct{ wall.Backend }
+
+func (b copier) Capabilities() wall.Capabilities {
+	can := b.Backend.Capabilities()
+	can.Overlays = false
+	return can
+}
 
 // eachView runs a test on a copy, on an overlay of a small folder, and on one of a large folder.
 func eachView(t *testing.T, test func(t *testing.T, backend sable.Backend)) {

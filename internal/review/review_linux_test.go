@@ -202,8 +202,6 @@ func TestToolsKeepTheChangesAcrossAReset(t *testing.T) {
 // noOverlays is a back end whose kernel turns out to refuse them.
 type noOverlays struct{ wall.Backend }
 
-func (noOverlays) MountsOverlays() {}
-
 func (b noOverlays) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
 	if plan.Mounts[0].Lower != nil {
 		return nil, fault.Unavailablef("no overlays")

@@ -13,6 +13,3 @@ type Viewer interface {
 	// host's folder is never the Host of what it returns.
 	View(ctx context.Context, overlay bool) (mounts.Mount, error)
 }
-
-// Overlayer is a Backend that carries out a mount's Lower. If its Start fails, it gets a copy.
-type Overlayer interface{ MountsOverlays() }

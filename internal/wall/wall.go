@@ -57,6 +57,8 @@ type Capabilities struct {
 	// Network is for egress and dialling ports. The sandbox has only loopback,
 	// which is up, the guest may bind low ports, and resolv.conf is EtcFiles'.
 	Network bool
+	// Overlays is for a mount's Lower. Without it, or if Start then fails, a review gets a copy.
+	Overlays bool
 	// OpenDescriptors admits that the code may open the guest's files, pipes and
 	// (empty) environment through /proc, as releases of gVisor before December 2025 let it.
 	OpenDescriptors bool
