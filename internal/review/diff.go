@@ -130,7 +130,7 @@ func (d *differ) original(c *Change) (opened, error) {
 		return side(d.host, c.Path, c.Old)
 	case !named:
 		return opened{}, errNoOriginal
-	case err != nil || at.info == nil:
+	case at.info == nil: // the host has no such file, or no way to it
 		return opened{}, nil
 	}
 	now, err := at.entry()

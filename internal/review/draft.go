@@ -226,7 +226,7 @@ func (d *Draft) describe() (view mounts.Mount, err error) {
 	view.Host, view.ID = filepath.Join(s.dir.Name(), source), mounts.IdentityOf(info)
 
 	// An earlier sandbox may have moved a stand-in, or put a link on the way to it.
-	files, err := s.openView(false)
+	files, err := s.openView(true)
 	if err != nil {
 		return view, err
 	}

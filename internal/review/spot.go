@@ -111,7 +111,7 @@ func (w *way) stateOf(c *Change) State {
 		return at.state(c)
 	case gone && c.New == nil:
 		return Present
-	case gone && c.Old == nil:
+	case c.Old == nil && (gone || errors.Is(err, fs.ErrPermission)):
 		return Pending // its folder may be a change too
 	}
 	return Conflict

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -292,7 +293,8 @@ func (s *Set) settle() error {
 	// The marks only improve a message.
 	_ = os.Mkdir(dir, 0o700)
 	marks, _ := os.ReadDir(dir)
-	for _, mark := range marks[:min(len(marks), 64)] { // ids are random, so these are a fair sample
+	for range min(len(marks), 16) { // a sample keeps up, at one new mark a time
+		mark := marks[rand.IntN(len(marks))]
 		if info, err := mark.Info(); err == nil && time.Since(info.ModTime()) > settledFor {
 			_ = os.Remove(filepath.Join(dir, mark.Name()))
 		}
