@@ -23,6 +23,7 @@ const (
 	KindResumed  = "resumed"           // an empty object
 	KindResult   = auditlog.KindResult // Result
 	KindClosed   = "closed"            // Closed
+	KindReview   = "review"            // Review
 )
 
 // StatusFailed is the status of a call that ended with an error of Sable's and no result.

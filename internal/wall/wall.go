@@ -57,6 +57,8 @@ type Capabilities struct {
 	// Network is for egress and dialling ports. The sandbox has only loopback,
 	// which is up, the guest may bind low ports, and resolv.conf is EtcFiles'.
 	Network bool
+	// Overlays is for a mount's Lower. Without it, or if Start then fails, a review gets a copy.
+	Overlays bool
 	// OpenDescriptors admits that the code may open the guest's files, pipes and
 	// (empty) environment through /proc, as releases of gVisor before December 2025 let it.
 	OpenDescriptors bool
@@ -93,6 +95,8 @@ type Plan struct {
 	// Routes are the addresses that the code may dial. A back end that can passes
 	// them to relay.AddRoutes; elsewhere only the relay's proxy reaches them.
 	Routes []netip.Prefix
+	// Review is nil unless the workspace is under review. It is for package sable.
+	Review Viewer
 }
 
 // ScratchInMemory reports whether the scratch space fits in memory.
