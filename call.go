@@ -245,9 +245,11 @@ func (c *call) end(ctx context.Context, result *Result, err error) (*Result, err
 // supervise stops the call when its time is up or it is cancelled, and destroys
 // a guest that does not obey. It returns the reason, if there was one.
 func (c *call) supervise(ctx context.Context, exited <-chan struct{}) wire.Reason {
-	var deadline <-chan time.Time
+	var deadline <-chan struct{}
 	if c.request.Timeout > 0 {
-		deadline = time.After(c.request.Timeout - time.Since(c.begun))
+		over, stop := c.box.clock.After(c.request.Timeout - time.Since(c.begun))
+		defer stop()
+		deadline = over
 	}
 	reason := wire.ReasonCancel
 	select {
@@ -257,6 +259,15 @@ func (c *call) supervise(ctx context.Context, exited <-chan struct{}) wire.Reaso
 		reason = wire.ReasonTimeout
 	case <-ctx.Done():
 	case <-c.broken.Done():
+	}
+	if c.request.Cell != nil { // a paused interpreter could not answer its interrupt, and would lose its state
+		running, stop := c.box.clock.After(0)
+		defer stop()
+		select {
+		case <-exited:
+			return ""
+		case <-running:
+		}
 	}
 	c.stopped.Store(true)
 	go func() {

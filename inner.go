@@ -43,6 +43,8 @@ func (s inner) setPaused(ctx context.Context, paused bool, kind EventKind, op wi
 	}
 	s.paused.Store(true) // from before the code stops until it has gone on
 	defer s.paused.Store(paused)
+	s.clock.SetPaused(true)
+	defer s.clock.SetPaused(paused)
 	// A cancel would leave the two sides at odds.
 	return true, s.ask(context.WithoutCancel(ctx), &wire.Request{Op: op}, nil)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sable/sable/internal/inner/hook"
 	"github.com/sable/sable/internal/mirror"
 	"github.com/sable/sable/internal/review"
+	"github.com/sable/sable/internal/runclock"
 	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
@@ -40,7 +41,8 @@ type Sandbox struct {
 	homeTracked atomic.Bool
 	pausing     sync.Mutex // held through a pause or a resume
 	paused      atomic.Bool
-	turns       sync.Map // of interpreter name to a channel that holds its one turn
+	clock       runclock.Clock // of the calls' deadlines
+	turns       sync.Map       // of interpreter name to a channel that holds its one turn
 
 	mu      sync.Mutex
 	closing bool

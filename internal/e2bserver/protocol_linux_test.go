@@ -1,6 +1,7 @@
 package e2bserver_test
 
 import (
+	"bufio"
 	"compress/gzip"
 	"fmt"
 	"io"
@@ -44,6 +45,24 @@ func TestProtocol(t *testing.T) {
 	s := serve(t, "templates: {default: {backend: native}}")
 	for name, check := range map[string]func(*testing.T, client){
 		"pause": pauseFreezesInPlace,
+		"pause stops time": func(t *testing.T, c client) {
+			b := c.create("{}")
+			cell := b.interpreter().open("POST /execute", strings.NewReader(`{"code":"import time; x = 42; print('set'); time.sleep(600)"}`)).Body
+			for lines := bufio.NewReader(cell); !strings.Contains(must(lines.ReadString('\n')), "set"); {
+			}
+			begun, next := time.Now(), b.with("Connect-Timeout-Ms", "2500").start("sleep 600")
+			next()
+			c.expect(204, "", "POST "+b.path()+"/pause", "")
+			inTime := time.Since(begun) < 2500*time.Millisecond
+			cell.Close()
+			time.Sleep(3 * time.Second) // past the command's timeout, and the time that a cell has to answer an interrupt
+			if inTime {
+				c.v1().expect(200, `"running":true`, "GET /v1"+b.path()+"/commands", "")
+			}
+			c.expect(201, "", "POST "+b.path()+"/connect", "")
+			b.interpreter().expect(200, `"text":"42"`, "POST /execute", `{"code":"x"}`)
+			has(t, next(), "deadline_exceeded")
+		},
 		"timeout": func(t *testing.T, c client) {
 			ending := c.create("{}")
 			pausing := c.create(`{"autoPause":true}`)

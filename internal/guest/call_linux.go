@@ -113,8 +113,7 @@ func (g *guest) started(c *call, p *process, input *process) (done func()) {
 	if c.Timeout <= 0 {
 		return func() {}
 	}
-	timer := time.AfterFunc(c.Timeout+backupDelay, func() { c.stop(wire.ReasonTimeout) })
-	return func() { timer.Stop() }
+	return g.freezer.clock.AfterFunc(c.Timeout+backupDelay, func() { c.stop(wire.ReasonTimeout) })
 }
 
 func (g *guest) runCommand(c *call) (wire.Exit, error) {

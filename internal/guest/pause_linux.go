@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/runclock"
 )
 
 const (
@@ -23,6 +24,7 @@ type freezer struct {
 	mu     sync.RWMutex  // read-locked while a process starts
 	thawed chan struct{} // nil unless frozen
 	asleep []int         // stopped by the code itself, as by Ctrl-Z
+	clock  runclock.Clock
 }
 
 // isAwake is false also for one that waits in the kernel, as the parent of a stopped vfork does.
@@ -50,6 +52,7 @@ func (f *freezer) freeze(ps *procs) error {
 		return nil
 	}
 	f.thawed, f.asleep = make(chan struct{}), nil
+	f.clock.SetPaused(true)
 	for _, info := range ps.list() {
 		if info.state == 'T' {
 			f.asleep = append(f.asleep, info.pid)
@@ -92,6 +95,7 @@ func (f *freezer) thaw(ps *procs) {
 	}
 	close(f.thawed)
 	f.thawed = nil
+	f.clock.SetPaused(false)
 	for _, info := range slices.Backward(ps.parentsFirst()) {
 		if !slices.Contains(f.asleep, info.pid) {
 			_ = unix.Kill(info.pid, unix.SIGCONT)

@@ -14,7 +14,7 @@ import (
 // calls have only the code's privileges, and all that it returns is the guest's word.
 type Sandbox interface {
 	// Pause stops all the code where it is, and reports whether it had been
-	// running. Every deadline and limit goes on. Until Resume, calls, transfers,
+	// running. The calls' timeouts stand still. Until Resume, calls, transfers,
 	// connections and signals other than SIGKILL fail with hook.ErrPaused.
 	Pause(ctx context.Context) (changed bool, err error)
 	Resume(ctx context.Context) (changed bool, err error)
