@@ -153,7 +153,7 @@ func (x *exchange) create(in *newSandbox, id creation) (*sandbox, error) {
 	if b.Box, err = svc.Create(x.ctx(), x.caller, setup); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(b.TrackHome(x.ctx()), x.ctx().Err()); err != nil {
+	if err := cmp.Or(b.TrackHome(x.ctx()), b.keepPath(x.ctx()), x.ctx().Err()); err != nil {
 		return nil, errors.Join(err, b.Destroy())
 	}
 	b.env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": b.ID(), "E2B_TEMPLATE_ID": b.template, "LOGNAME": wall.User}

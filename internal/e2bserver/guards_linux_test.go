@@ -59,13 +59,19 @@ func TestGuards(t *testing.T) {
 	site := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "canary") }))
 	t.Cleanup(site.Close)
 	rule := "site.test" + site.URL[strings.LastIndex(site.URL, ":"):]
+	profile := filepath.Join(t.TempDir(), "profile") // as Debian's does
+	if err := os.WriteFile(profile, []byte("export PATH=/usr/bin:/bin PROFILE=read\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
 	s := serve(t, `
 templates:
   default: {backend: native}
   code-interpreter-v1: {backend: native, env: {OWN: "yes"}}
   open: {backend: native, allow_hosts: ["`+rule+`"], add_hosts: ["site.test:127.0.0.1"]}
   tight: {backend: native, limits: {memory: 64m, max_timeout: 1s, lifetime: 4m}}
+  login: {backend: native, volumes: ["`+profile+`:/etc/profile"], env: {PATH: "/opt/own:/usr/bin:/bin"}}
 tenants:
+  login: {templates: [login]}
   templates: {templates: [default, code-interpreter-v1]}
   egress: {templates: [default, open]}
   limits: {templates: [tight], max_sandboxes: 1}
@@ -178,6 +184,12 @@ tenants:
 			same(t, c.create(`{"templateID":"code-interpreter-v1"}`).shell("echo $OWN"), "yes\n")
 			s.tenant(t, "ungranted").expect(404, "no such template", "POST /sandboxes", `{"templateID":"code-interpreter-v1"}`)
 			c.expect(404, "no such template", "POST /sandboxes", `{"templateID":"open"}`)
+		},
+		"login": func(t *testing.T, c client) {
+			b := c.create("{}")
+			same(t, b.shell(`bash -l -c 'echo $PROFILE $PATH'`), "read /opt/own:/usr/bin:/bin:/usr/bin:/bin\n")
+			has(t, b.shell(`echo 'PATH=/added:$PATH' >> .profile; PATH=/one:/bin bash -l -c 'echo $PATH'`), "/added:/one:/bin:")
+			same(t, b.shell(`sh -l -c 'echo $PROFILE'`), "read\n")
 		},
 		"egress": func(t *testing.T, c client) {
 			fetch := "curl -fsS http://" + rule
