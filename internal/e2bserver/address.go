@@ -48,17 +48,18 @@ func (s *Skin) targetOf(r *http.Request) target {
 	return target{id: r.Header.Get("E2b-Sandbox-Id"), port: int(port)}
 }
 
+// namesHoldSecrets is true beneath "localhost". A certificate's wildcard covers one label, which leaves no room for one.
+func (s *Skin) namesHoldSecrets() bool { return len(s.domains) == 0 }
+
 // domainFor is where a client that came by r finds a sandbox by name. There is always one,
-// or the SDK would send code and tokens to E2B's own service. A certificate's wildcard
-// covers one label, so only beneath "localhost" can the name hold the ports' secret.
+// or the SDK would send code and tokens to E2B's own service.
 func (s *Skin) domainFor(r *http.Request, secret string) string {
 	_, domain, _ := strings.Cut(hostname(r.Host), ".")
 	switch {
-	case slices.Contains(s.domains, domain):
-	case len(s.domains) > 0:
-		domain = s.domains[0]
-	default:
+	case s.namesHoldSecrets():
 		domain = secret + "." + local
+	case !slices.Contains(s.domains, domain):
+		domain = s.domains[0]
 	}
 	if port := (&url.URL{Host: r.Host}).Port(); port != "" {
 		return domain + ":" + port

@@ -82,7 +82,7 @@ func (b *sandbox) detail() object {
 	if b.pauses {
 		lifecycle["onTimeout"] = "pause"
 	}
-	network := object{"allowOut": append([]string{}, b.AllowHosts()...), "denyOut": []string{everywhere}, "allowPublicTraffic": b.isPublic()}
+	network := object{"allowOut": append([]string{}, b.AllowHosts()...), "denyOut": []string{everywhere}, "allowPublicTraffic": b.public}
 	if b.hostMask != "" {
 		network["maskRequestHost"] = b.hostMask
 	}

@@ -87,6 +87,9 @@ func (x *exchange) readNewSandbox() (*newSandbox, error) {
 		return nil, errDiskOnly()
 	case isFalse(network.ExposeLocalhostPorts):
 		return nil, unsupported("hiding ports on localhost, since a sandbox has no other address", "leave exposeLocalhostPorts out")
+	case network.AllowPublicTraffic != nil && *network.AllowPublicTraffic && !x.skin.namesHoldSecrets():
+		return nil, unsupported("public ports beneath a wildcard domain, since a sandbox's ID would be enough to reach them",
+			"leave allowPublicTraffic out and send the traffic access token, or get a URL to share from POST /v1/sandboxes/ID/ports")
 	case len(network.DenyOut) > 0 && !slices.Contains(network.DenyOut, everywhere):
 		return nil, unsupported("denying some addresses", "deny "+everywhere+", and list in allowOut those of the template's hosts that you need")
 	case !isHost(strings.ReplaceAll(network.MaskRequestHost, portMark, "1")):
@@ -142,7 +145,8 @@ func (x *exchange) create(in *newSandbox, id creation) (*sandbox, error) {
 	}
 	b := &sandbox{
 		template: cmp.Or(in.TemplateID, template), creation: id, timeout: timeoutOf(in.Timeout, limits.Lifetime),
-		pauses: in.AutoPause, resumes: in.AutoResume.Enabled, public: in.Network.AllowPublicTraffic, hostMask: in.Network.MaskRequestHost,
+		pauses: in.AutoPause, resumes: in.AutoResume.Enabled, hostMask: in.Network.MaskRequestHost,
+		public: x.skin.namesHoldSecrets() && !isFalse(in.Network.AllowPublicTraffic),
 	}
 	if b.timeout == 0 {
 		return nil, fault.Invalidf("the timeout is 0, so the sandbox would end at once; give one of a second or more")

@@ -175,6 +175,11 @@ tenants:
 			same(t, shared.Get("Set-Cookie")+shared.Get("Content-Security-Policy"), "sandbox")
 			c.stranger("Host", "8123-"+b.SandboxID+".localhost").expect(403, "not public", "GET /", "")
 			c.stranger("Host", "8123-"+b.SandboxID+"."+private.Domain).expect(403, "not public", "GET /", "")
+			public := c.create(`{"network":{"allowPublicTraffic":true}}`)
+			public.echo()
+			c.stranger("Host", "8123-"+public.SandboxID+"."+public.Domain).expect(200, "GET / HTTP", "GET /", "")
+			c.stranger("Host", "8123-"+public.SandboxID+".localhost").expect(403, "not public", "GET /", "")
+			c.stranger("E2b-Sandbox-Id", public.SandboxID, "E2b-Sandbox-Port", "8123").expect(403, "not public", "GET /", "")
 			visitor := c.stranger("Host", "8123-"+private.SandboxID+"."+private.Domain)
 			visitor.expect(403, "not public", "GET /", "")
 			visitor.with("E2B-Traffic-Access-Token", private.TrafficAccessToken).expect(200, "Host: app:8123", "GET /", "")
@@ -246,10 +251,11 @@ tenants:
 	}
 }
 
-func TestPortsStayClosedWithTheProxyOff(t *testing.T) {
+func TestPortsStayClosed(t *testing.T) {
 	t.Parallel()
-	b := serve(t, "templates: {default: {backend: native}}", "--proxy-listen", "off").tenant(t, "acme").create("{}")
-	b.with("E2b-Sandbox-Port", "8123").expect(400, "--proxy-listen", "GET /", "")
+	c := serve(t, "templates: {default: {backend: native}}", "--proxy-listen", "off", "--hostname", "*.wild.test").tenant(t, "acme")
+	c.create("{}").with("E2b-Sandbox-Port", "8123").expect(400, "--proxy-listen", "GET /", "")
+	c.expect(400, "public ports", "POST /sandboxes", `{"network":{"allowPublicTraffic":true}}`)
 }
 
 // form has a part for each name and content, with the boundary "b".

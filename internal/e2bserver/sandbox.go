@@ -29,7 +29,7 @@ type sandbox struct {
 	timeout  time.Duration     // the first, which an automatic resume gives again
 	pauses   bool
 	resumes  bool
-	public   *bool  // whether its ports need no secret; nil if the caller did not say
+	public   bool   // whether a port's name holds a secret, and is enough to reach it
 	hostMask string // the Host that its ports see
 
 	processes processes

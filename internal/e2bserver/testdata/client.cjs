@@ -189,11 +189,12 @@ const cases = {
   },
 
   async ports() {
-    const box = await create(byName ? { network: { allowPublicTraffic: true } } : {});
+    const box = await create(byName ? {} : { network: { allowPublicTraffic: true } });
     await box.files.write('page', 'served');
     await box.commands.run('python3 -m http.server 8123 --bind 127.0.0.1', { background: true });
     const url = `${byName ? 'https' : 'http'}://${box.getHost(8123)}/page`;
-    await until('the page', async () => (await (await fetch(url)).text()) === 'served');
+    const headers = byName ? { 'E2B-Traffic-Access-Token': box.trafficAccessToken } : {};
+    await until('the page', async () => (await (await fetch(url, { headers })).text()) === 'served');
   },
 
   async refusals() {
