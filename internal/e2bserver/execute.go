@@ -179,7 +179,7 @@ func formatsOf(shown sable.Display) object {
 	fields := map[string]string{
 		"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex", "image/svg+xml": "svg",
 		"image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf", "application/json": "json", "application/javascript": "javascript",
-		"e2b/data": "data",
+		"e2b/data": "data", "e2b/chart": "chart",
 	}
 	out, extra := object{"is_main_result": shown.Main}, object{}
 	for mime, value := range shown.Data {

@@ -132,6 +132,9 @@ def _plain_data(value: object, text: str) -> dict[str, object]:
     """Return the formats that only E2B's clients expect."""
     if _is(value, "pandas", "DataFrame"):
         return {"e2b/data": _attempt(_columns, value)}
+    if _is(value, "matplotlib.figure", "Figure"):
+        unknown = {"type": "unknown", "title": None, "elements": []}
+        return {"e2b/chart": _attempt(lambda: report.load("sable_chart").describe(value)) or unknown}
     if type(value) in (dict, list) and len(text) <= MAX_TEXT:
         return {"application/json": value}
     return {}
@@ -151,8 +154,6 @@ def _formats(value: object) -> dict[str, object]:
     for mime, method in _METHODS.items():
         if mime not in formats:
             formats[mime] = _attempt(_call, value, method)
-    if "E2B_SANDBOX" in os.environ:
-        formats.update(_plain_data(value, formats["text/plain"]))
     return formats
 
 
@@ -176,6 +177,8 @@ def show(value: Any, main: bool = False, raw: bool = False) -> None:
         return
     members, room = [], MAX_RESULT
     formats = dict(value) if raw else _formats(value)
+    if not raw and "E2B_SANDBOX" in os.environ:
+        formats.update(_plain_data(value, formats["text/plain"]))
     for mime in sorted(formats, key=lambda mime: mime != "text/plain"):
         member = _attempt(_encode, mime, formats[mime])
         if member:

@@ -321,6 +321,29 @@ pandas.DataFrame({"n": [1.5, None], "s": ["a", "b"]})"""
         same((base64.b64decode(figure.png)[:4], note.markdown), (b"\x89PNG", "*hi*"))
         same(("<table" in table.html, table.data), (True, {"n": [1.5, None], "s": ["a", "b"]}))
         same([result.is_main_result for result in shown], [False, False, True])
+        same((figure.chart.type, figure.chart.elements[0].points), ("line", [(0, 1), (1, 2)]))
+        if ASYNC:  # both read a chart alike
+            return
+
+        code = """
+import datetime
+figure, (a, b, c, d, e) = plt.subplots(5); figure.suptitle("all")
+a.plot([datetime.date(2020, 1, day) for day in (1, 2, 3)], [1, float("nan"), 3], label="sales")
+a.set(title="days", ylabel="Mass (kg)")
+b.scatter(["p", "q"], [3, 4])
+pandas.DataFrame({"old": [1, 2], "new": [3, 4]}, index=["x", "y"]).plot.barh(ax=c)
+d.pie([1, 3], labels=["few", "many"])
+e.boxplot([1, 2, 3]);"""
+        whole = (await do(box.run_code(code))).results[0].chart
+        line, dots, bars, pie, boxes = whole.elements
+        same((whole.title, line.title, line.y_unit, line.x_scale), ("all", "days", "kg", "datetime"))
+        same(line.elements[0].label, "sales")
+        same([(x[:10], y) for x, y in line.elements[0].points], [("2020-01-01", 1), ("2020-01-03", 3)])
+        same((dots.type, dots.elements[0].points), ("scatter", [("p", 3), ("q", 4)]))
+        same(dots.x_tick_labels, ["p", "q"])
+        same([f"{b.group} {b.label} {b.value:g}" for b in bars.elements][1:3], ["old y 2", "new x 3"])
+        same([(part.label, part.angle) for part in pie.elements], [("few", 90), ("many", 270)])
+        same((boxes.type, boxes.elements), ("unknown", []))
 
 
 async def case_ports():
