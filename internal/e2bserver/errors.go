@@ -29,7 +29,7 @@ func errDeadline(detail string) error {
 	return &api.Problem{Code: codeDeadline, Status: http.StatusGatewayTimeout, Detail: detail}
 }
 
-func unsupported(what, remedy string) error {
+func unsupported(what, remedy string) *api.Problem {
 	return api.Unsupported.Errorf("Sable does not support %s; %s (see docs/e2b.md)", what, remedy)
 }
 

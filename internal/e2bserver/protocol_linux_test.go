@@ -180,6 +180,9 @@ func TestProtocol(t *testing.T) {
 			b.expect(400, "empty", "POST /filesystem.Filesystem/Remove", "{}")
 
 			b.expect(200, "", "POST /files?path=kept", "whole")
+			b.with("Range", "bytes=1-2").expect(416, "does not support ranges", "GET /files?path=kept", "")
+			b.with("Range", "bytes=0-").expect(200, "whole", "GET /files?path=kept", "")
+			b.expect(400, "mv", "POST /filesystem.Filesystem/Move", `{"source":"kept","destination":"/tmp/kept"}`)
 			multipart := b.with("Content-Type", "multipart/form-data; boundary=b")
 			multipart.expect(400, "cannot be read", "POST /files", strings.TrimSuffix(form("kept", "a part"), "\r\n--b--\r\n"))
 			multipart.expect(400, "no part", "POST /files", form())

@@ -32,8 +32,15 @@ func download(x *exchange) error {
 		return err
 	}
 	file = resolve(file)
-	// A browser must never render what a sandbox wrote on this origin.
 	h := x.w.Header()
+	h.Set("Accept-Ranges", "none")
+	// A client that sends If-Range, or asks for all from the start, expects the whole file.
+	if part := x.r.Header.Get("Range"); part != "" && part != "bytes=0-" && x.r.Header.Get("If-Range") == "" {
+		refusal := unsupported("ranges in a download", "fetch the whole file, or cut it with a command")
+		refusal.Status = http.StatusRequestedRangeNotSatisfiable
+		return refusal
+	}
+	// A browser must never render what a sandbox wrote on this origin.
 	h.Set("Content-Type", "application/octet-stream")
 	h.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(file)}))
 	if err = x.sandbox.Download(x.ctx(), file, x.w); err != nil {
