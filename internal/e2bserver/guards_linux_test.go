@@ -70,7 +70,9 @@ templates:
   open: {backend: native, allow_hosts: ["`+rule+`"], add_hosts: ["site.test:127.0.0.1"]}
   tight: {backend: native, limits: {memory: 64m, max_timeout: 1s, lifetime: 4m}}
   login: {backend: native, volumes: ["`+profile+`:/etc/profile"], env: {PATH: "/opt/own:/usr/bin:/bin"}}
+  ahead: {backend: native, preload: [colorsys], pool: 1}
 tenants:
+  preload: {templates: [ahead]}
   login: {templates: [login]}
   templates: {templates: [default, code-interpreter-v1]}
   egress: {templates: [default, open]}
@@ -195,6 +197,15 @@ tenants:
 			same(t, b.shell(`bash -l -c 'echo $PROFILE $PATH'`), "read /opt/own:/usr/bin:/bin:/usr/bin:/bin\n")
 			has(t, b.shell(`echo 'PATH=/added:$PATH' >> .profile; PATH=/one:/bin bash -l -c 'echo $PATH'`), "/added:/one:/bin:")
 			same(t, b.shell(`sh -l -c 'echo $PROFILE'`), "read\n")
+		},
+		"preload": func(t *testing.T, c client) {
+			const look = `{"code":"import os, sys; ' '.join([os.getcwd(), os.environ['E2B_SANDBOX_ID'], str('colorsys' in sys.modules)])"}`
+			b := c.create("{}")
+			b.interpreter().expect(200, "/home/user "+b.SandboxID+" True", "POST /execute", look)
+			c.create(`{"envVars":{"A":"b"}}`).interpreter().expect(200, " False", "POST /execute", look)
+			b = c.create("{}")
+			b.expect(200, "", "POST /files?path=colorsys.py", "own = 42")
+			b.interpreter().expect(200, `"text":"42"`, "POST /execute", `{"code":"import colorsys; colorsys.own"}`)
 		},
 		"egress": func(t *testing.T, c client) {
 			fetch := "curl -fsS http://" + rule

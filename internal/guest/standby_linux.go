@@ -10,6 +10,7 @@ import (
 	"github.com/sable/sable/internal/capture"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -23,8 +24,11 @@ type standby struct {
 	env     []wire.Text
 }
 
-// resultsVariable is the one part of its environment that an order can set.
-const resultsVariable = "SABLE_RESULTS="
+// isLate reports whether an order can set a variable, since no module reads it as it is imported.
+func isLate(variable wire.Text) bool {
+	name, _, _ := strings.Cut(string(variable), "=")
+	return slices.Contains([]string{"SABLE_RESULTS", "LOGNAME", "E2B_SANDBOX", "E2B_SANDBOX_ID", "E2B_TEMPLATE_ID"}, name)
+}
 
 func (g *guest) standBy(call *wire.Call) (wire.Standby, error) {
 	if call == nil || len(call.Argv) == 0 || g.used.Swap(true) {
@@ -93,8 +97,8 @@ func (g *guest) takeStandby(call *wire.Call) *process {
 }
 
 func (s *standby) suits(call *wire.Call) bool {
-	env := slices.DeleteFunc(slices.Clone(call.Env), func(v wire.Text) bool { return v == resultsVariable+"1" })
-	return call.Driver && call.Argv[0] == s.program && call.Dir == s.dir && slices.Equal(env, s.env)
+	env := slices.DeleteFunc(slices.Clone(call.Env), func(v wire.Text) bool { return isLate(v) && !slices.Contains(s.env, v) })
+	return call.Driver && call.Argv[0] == s.program && (call.Dir == s.dir || call.Dir == wall.Home) && slices.Equal(env, s.env)
 }
 
 func (g *guest) discard(p *process) {
@@ -130,14 +134,12 @@ func (c *call) order() {
 	if c.standby == nil {
 		return
 	}
-	fields := []string{"", ""}
+	input := ""
 	if c.Stdin {
-		fields[0] = "1"
+		input = "1"
 	}
-	if slices.Contains(c.Env, resultsVariable+"1") {
-		fields[1] = "1"
-	}
-	c.standby.tell(append(fields, plain(c.Argv[1:])...))
+	late := slices.DeleteFunc(slices.Clone(c.Env), func(v wire.Text) bool { return !isLate(v) })
+	c.standby.tell(slices.Concat([]string{input, string(c.Dir), strconv.Itoa(len(late))}, plain(late), plain(c.Argv[1:])))
 }
 
 // tell sends a standby a message. That fails only if it has died, which shows in what it does not answer.

@@ -1,8 +1,8 @@
 """An interpreter that starts before its work is known: sable_standby.py [MODULE...]
 
 It imports the modules, writes "ready PID" on descriptor 3, and reads one order from it: eight digits of
-length, then fields that each end in NUL. They are "1" if stdin is in use, the value of SABLE_RESULTS, and
-the arguments with which a new interpreter would have been started.
+length, then fields that each end in NUL. They are "1" if stdin is in use, the working directory, a number,
+that many variables to set, and the arguments with which a new interpreter would have been started.
 """
 
 from __future__ import annotations
@@ -87,13 +87,16 @@ class Standby:
         os.write(3, b"ready %d\n" % os.getpid())
         if not select.select([3], [], [], _REHEARSE_AFTER)[0]:
             self.rehearse()
-        has_input, results, *argv = map(os.fsdecode, receive())
+        has_input, folder, count, *rest = map(os.fsdecode, receive())
+        variables, argv = rest[: int(count)], rest[int(count) :]
         if not has_input:
             null = os.open(os.devnull, os.O_RDONLY)
             os.dup2(null, 0)
             os.close(null)
-        if results:
-            os.environ["SABLE_RESULTS"] = results
+        os.chdir(folder)
+        for variable in variables:
+            name, _, value = variable.partition("=")
+            os.environ[name] = value
         if self._stale(argv):
             os.execv(sys.executable, [sys.executable, *argv])
         for entry in [entry for entry, finder in sys.path_importer_cache.items() if finder is None]:
