@@ -198,7 +198,7 @@ tenants:
 			has(t, b.shell(`echo 'PATH=/added:$PATH' >> .profile; PATH=/one:/bin bash -l -c 'echo $PATH'`), "/added:/one:/bin:")
 			same(t, b.shell(`sh -l -c 'echo $PROFILE'`), "read\n")
 		},
-		"preload": func(t *testing.T, c client) {
+		"preload": func(_ *testing.T, c client) {
 			const look = `{"code":"import os, sys; ' '.join([os.getcwd(), os.environ['E2B_SANDBOX_ID'], str('colorsys' in sys.modules)])"}`
 			b := c.create("{}")
 			b.interpreter().expect(200, "/home/user "+b.SandboxID+" True", "POST /execute", look)

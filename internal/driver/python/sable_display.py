@@ -133,7 +133,7 @@ def _plain_data(value: object, text: str) -> dict[str, object]:
     if _is(value, "pandas", "DataFrame"):
         return {"e2b/data": _attempt(_columns, value)}
     if _is(value, "matplotlib.figure", "Figure"):
-        unknown = {"type": "unknown", "title": None, "elements": []}
+        unknown: dict[str, object] = {"type": "unknown", "title": None, "elements": []}
         return {"e2b/chart": _attempt(lambda: report.load("sable_chart").describe(value)) or unknown}
     if type(value) in (dict, list) and len(text) <= MAX_TEXT:
         return {"application/json": value}
@@ -178,7 +178,7 @@ def show(value: Any, main: bool = False, raw: bool = False) -> None:
     members, room = [], MAX_RESULT
     formats = dict(value) if raw else _formats(value)
     if not raw and "E2B_SANDBOX" in os.environ:
-        formats.update(_plain_data(value, formats["text/plain"]))
+        formats.update(_plain_data(value, str(formats["text/plain"])))
     for mime in sorted(formats, key=lambda mime: mime != "text/plain"):
         member = _attempt(_encode, mime, formats[mime])
         if member:
