@@ -18,7 +18,7 @@ func newAudit() *cobra.Command {
 		Args:  noSuchCommand,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newAuditList(), newAuditShow(), newAuditExport(), newAuditVerify(), newAuditCheckpoint(), newAuditKey(), newAuditPrune())
+	cmd.AddCommand(newAuditList(), newAuditShow(), newAuditUI(), newAuditExport(), newAuditVerify(), newAuditCheckpoint(), newAuditKey(), newAuditPrune())
 	return cmd
 }
 

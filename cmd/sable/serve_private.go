@@ -54,12 +54,17 @@ func servePrivate(cmd *cobra.Command) error {
 	if err := json.NewEncoder(os.Stdout).Encode(api.Private{URL: at.url, Key: key}); err != nil {
 		return fmt.Errorf("cannot print the server's address: %w", err)
 	}
-	return at.serve(ctx, 0, server.Options{Service: service.NewPrivate(operate, log), Logger: log, Authenticate: func(text string) (service.Caller, error) {
+	return at.serve(ctx, 0, server.Options{Service: service.NewPrivate(operate, log), Logger: log, Authenticate: onlyKey(key)})
+}
+
+// onlyKey takes that key for the operator's, and knows no other.
+func onlyKey(key string) func(string) (service.Caller, error) {
+	return func(text string) (service.Caller, error) {
 		if subtle.ConstantTimeCompare([]byte(text), []byte(key)) != 1 {
 			return service.Caller{}, keys.ErrUnknown
 		}
 		return service.Caller{Tenant: privateTenant, Admin: true}, nil
-	}})
+	}
 }
 
 // operate reads a request's flags just as `sable run` would, and lays the rest of the request over them.

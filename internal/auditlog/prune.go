@@ -125,7 +125,7 @@ func (a *appender) chooseCut(keep Retention, newest int64) (through int64, err e
 // checkThrough keeps a prune from covering up a change, or from being steered
 // by a forged time.
 func (a *appender) checkThrough(through int64) error {
-	chain, err := a.walk(Trust{Key: a.key.public()}, through)
+	chain, err := a.walk(Trust{Key: a.key.public()}, through, nil)
 	if err != nil {
 		return err
 	}

@@ -135,8 +135,10 @@ func (f Filter) query() *query {
 }
 
 const (
-	columns  = "r.seq, r.time, r.kind, r.tenant, r.sandbox, r.call, r.status, r.prev, r.sig, r.body, r.data"
-	resultOf = "SELECT 1 FROM records e INDEXED BY by_call WHERE e.call = r.call AND e.call <> '' AND e.kind = '" + KindResult + "'"
+	allButData  = "r.seq, r.time, r.kind, r.tenant, r.sandbox, r.call, r.status, r.prev, r.sig, r.body"
+	columns     = allButData + ", r.data"
+	selectBrief = "SELECT " + allButData + ", NULL"
+	resultOf    = "SELECT 1 FROM records e INDEXED BY by_call WHERE e.call = r.call AND e.call <> '' AND e.kind = '" + KindResult + "'"
 )
 
 func (c *conn) records(query string, args []any, fn func(*Record) error) error {
@@ -198,39 +200,64 @@ func (c Call) Last() *Record {
 func (r *Reader) Calls(f Filter, before int64, limit int) ([]Call, error) {
 	var calls []Call
 	err := r.c.read(func() error {
-		q, err := r.callQuery(f, before)
-		if err != nil {
-			return err
-		}
-		brief := "SELECT " + strings.Replace(columns, "r.data", "NULL", 1)
-		page := brief + " FROM records r WHERE r.seq IN (SELECT r.seq" + q.from() + newestFirst + " LIMIT ?)" + newestFirst
-		return r.c.records(page, append(q.args, limit), func(last *Record) error {
-			if last.Kind == KindCall {
-				calls = append(calls, Call{Start: last})
-				return nil
+		q := f.callQuery()
+		if before != 0 {
+			var micros int64
+			if err := r.c.scan("SELECT time FROM records WHERE seq = ?", []any{before}, &micros); errors.Is(err, sql.ErrNoRows) {
+				return fault.Invalidf("the audit log has no record %d to page from; start again from the newest", before)
+			} else if err != nil {
+				return err
 			}
-			calls = append(calls, Call{End: last})
-			start := Filter{Call: last.Call, Kind: KindCall}.query()
-			return r.c.records(brief+start.from(), start.args, func(first *Record) error {
-				calls[len(calls)-1].Start = first
-				return nil
-			})
+			q.and("r.time <= ? AND (r.time < ? OR r.seq < ?)", micros, micros, before)
+		}
+		return r.calls(q, limit, func(c Call) error {
+			calls = append(calls, c)
+			return nil
 		})
 	})
 	return calls, explain("read", r.c.dir, err)
 }
 
-const newestFirst = " ORDER BY r.time DESC, r.seq DESC"
+// calls calls fn for the newest records that q selects, each result with its call's start.
+func (r *Reader) calls(q *query, limit int, fn func(Call) error) error {
+	return r.c.records(q.newest(), append(q.args, limit), func(last *Record) error {
+		if last.Kind != KindResult {
+			return fn(Call{Start: last})
+		}
+		c := Call{End: last}
+		start := Filter{Call: last.Call, Kind: KindCall}.query()
+		err := r.c.records(selectBrief+start.from(), start.args, func(first *Record) error {
+			c.Start = first
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return fn(c)
+	})
+}
 
-func (r *Reader) callQuery(f Filter, before int64) (*query, error) {
-	const (
-		ended      = "r.kind = '" + KindResult + "'"
-		unfinished = "r.kind = '" + KindCall + "' AND NOT EXISTS (" + resultOf + ")"
-	)
+// newest takes the number of records as its last argument.
+func (q *query) newest() string {
+	const newestFirst = " ORDER BY r.time DESC, r.seq DESC"
+	return selectBrief + " FROM records r WHERE r.seq IN (SELECT r.seq" + q.from() + newestFirst + " LIMIT ?)" + newestFirst
+}
+
+// timeQuery is query for a listing by time.
+func (f Filter) timeQuery() *query {
 	q := f.query()
 	if q.index == "" {
 		q.index = "by_time"
 	}
+	return q
+}
+
+func (f Filter) callQuery() *query {
+	const (
+		ended      = "r.kind = '" + KindResult + "'"
+		unfinished = "r.kind = '" + KindCall + "' AND NOT EXISTS (" + resultOf + ")"
+	)
+	q := f.timeQuery()
 	switch f.Status {
 	case "":
 		q.and("(" + ended + " OR " + unfinished + ")")
@@ -242,47 +269,53 @@ func (r *Reader) callQuery(f Filter, before int64) (*query, error) {
 			q.index = "by_status"
 		}
 	}
-	if before != 0 {
-		var micros int64
-		if err := r.c.scan("SELECT time FROM records WHERE seq = ?", []any{before}, &micros); errors.Is(err, sql.ErrNoRows) {
-			return nil, fault.Invalidf("the audit log has no record %d to page from; start again from the newest", before)
-		} else if err != nil {
-			return nil, err
-		}
-		q.and("r.time <= ? AND (r.time < ? OR r.seq < ?)", micros, micros, before)
-	}
-	return q, nil
+	return q
 }
 
 // Find returns a filter for the one call or sandbox whose id starts with prefix.
 func (r *Reader) Find(prefix string) (Filter, error) {
-	var found []Filter
-	for _, column := range []string{"call", "sandbox"} {
-		// Two seeks find the least and the greatest id with this prefix.
-		seek := fmt.Sprintf("(SELECT %[1]s FROM records INDEXED BY by_%[1]s WHERE %[1]s >= ?1 AND %[1]s < ?2 AND %[1]s <> '' ORDER BY %[1]s", column)
-		var least, greatest sql.NullString
-		if err := r.c.scan("SELECT "+seek+" LIMIT 1), "+seek+" DESC LIMIT 1)", []any{prefix, prefix + "\U0010ffff"}, &least, &greatest); err != nil {
-			return Filter{}, explain("read", r.c.dir, err)
-		}
-		if !least.Valid {
-			continue
-		}
-		f := Filter{Call: least.String}
-		if column == "sandbox" {
-			f = Filter{Sandbox: least.String}
-		}
-		if least.String == prefix {
-			return f, nil
-		}
-		if found = append(found, f); least != greatest {
-			found = append(found, f)
-		}
-	}
-	switch len(found) {
-	case 0:
+	switch found, err := r.Matches("", prefix); {
+	case err != nil:
+		return Filter{}, err
+	case len(found) == 0:
 		return Filter{}, fault.Invalidf("the audit log has no call or sandbox %q; `sable audit ls` lists them", prefix)
-	case 1:
-		return found[0], nil
+	case len(found) > 1:
+		return Filter{}, fault.Invalidf("more than one id starts with %q; give more of it", prefix)
+	case found[0].Call != "":
+		return Filter{Call: found[0].Call}, nil
+	default:
+		return Filter{Sandbox: found[0].Sandbox}, nil
 	}
-	return Filter{}, fault.Invalidf("more than one id starts with %q; give more of it", prefix)
+}
+
+// Matches returns the sandbox, or the call with its sandbox, whose id is prefix,
+// or else some of those that start with it: more than one if there are. Unless
+// tenant is "", it passes over the ids of others, at the cost of a seek for each.
+func (r *Reader) Matches(tenant, prefix string) (found []Filter, err error) {
+	for _, column := range []string{"call", "sandbox"} {
+		for from, n := prefix, 0; n < 2; {
+			var id, owner, sandbox string
+			if err := r.c.scan(seekQuery(column), []any{from, prefix + "\U0010ffff"}, &id, &owner, &sandbox); errors.Is(err, sql.ErrNoRows) {
+				break
+			} else if err != nil {
+				return nil, explain("read", r.c.dir, err)
+			}
+			if from = id + "\x01"; tenant != "" && owner != tenant { // no id holds a control character
+				continue
+			}
+			f := Filter{Sandbox: sandbox}
+			if column == "call" {
+				f.Call = id
+			}
+			if id == prefix {
+				return []Filter{f}, nil
+			}
+			found, n = append(found, f), n+1
+		}
+	}
+	return found, nil
+}
+
+func seekQuery(column string) string {
+	return fmt.Sprintf("SELECT %[1]s, tenant, sandbox FROM records INDEXED BY by_%[1]s WHERE %[1]s >= ? AND %[1]s < ? AND %[1]s <> '' ORDER BY %[1]s LIMIT 1", column)
 }

@@ -11,13 +11,18 @@ import (
 // Verify checks the whole log. An error that is a *Broken names the first
 // fault; any other means that the check could not be made.
 func (r *Reader) Verify(trust Trust) (Report, error) {
-	var report Report
-	err := r.c.read(func() error {
+	report, _, err := r.verify(trust, nil)
+	return report, err
+}
+
+// verify also returns the head that it checked up to. step is as for feed.
+func (r *Reader) verify(trust Trust, step func(*chain) error) (report Report, head Checkpoint, err error) {
+	err = r.c.read(func() error {
 		schemaErr := r.c.checkSchema()
-		chain, err := r.c.walk(trust, math.MaxInt64)
+		chain, err := r.c.walk(trust, math.MaxInt64, step)
 		if err == nil {
 			err = chain.finish()
-			report = chain.report
+			report, head = chain.report, chain.head
 		}
 		// A fault in a record says more than the change of schema that let it in.
 		if _, broken := errors.AsType[*Broken](err); broken || err != nil && schemaErr == nil {
@@ -31,11 +36,11 @@ func (r *Reader) Verify(trust Trust) (Report, error) {
 	if isDamaged(err) {
 		err = &Broken{Reason: "the database is damaged: " + err.Error()}
 	}
-	return report, explain("read", r.c.dir, err)
+	return report, head, explain("read", r.c.dir, err)
 }
 
 // walk feeds a chain the records up to and including through.
-func (c *conn) walk(trust Trust, through int64) (*chain, error) {
+func (c *conn) walk(trust Trust, through int64, step func(*chain) error) (*chain, error) {
 	head, err := c.checkedHead()
 	if err != nil {
 		return nil, err
@@ -44,13 +49,24 @@ func (c *conn) walk(trust Trust, through int64) (*chain, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = c.records("SELECT "+columns+" FROM records r WHERE r.seq <= ? ORDER BY r.seq", []any{through}, chain.add)
+	return chain, c.feed(chain, math.MinInt64, through, step)
+}
+
+// feed gives a chain the records within those bounds. Unless it is nil, step is
+// called after each, and ends the walk if it fails.
+func (c *conn) feed(chain *chain, from, through int64, step func(*chain) error) error {
+	err := c.records("SELECT "+columns+" FROM records r WHERE r.seq BETWEEN ? AND ? ORDER BY r.seq", []any{from, through}, func(r *Record) error {
+		if err := chain.add(r); err != nil || step == nil {
+			return err
+		}
+		return step(chain)
+	})
 	if isDamaged(err) {
-		return nil, chain.fail(chain.at.seq+1, "cannot be read: the database is damaged")
+		return chain.fail(chain.at.seq+1, "cannot be read: the database is damaged")
 	} else if broken, ok := errors.AsType[*Broken](err); ok && broken.Seq > chain.at.seq {
-		return nil, chain.fail(broken.Seq, broken.Reason)
+		return chain.fail(broken.Seq, broken.Reason)
 	}
-	return chain, err
+	return err
 }
 
 // checkSchema finds a trigger, a view or a narrowed index, any of which could

@@ -17,13 +17,12 @@ import (
 type side struct{ call, path, side string }
 
 func (p *Printer) content(r *auditlog.Record, c auditbody.Content) {
-	p.sides[side{r.Call, exact(c.Path, c.PathRaw), c.Side}] = r.Data
+	p.sides[side{r.Call, exact(c.Path, c.PathRaw), c.Side}] = r
 }
 
-func (p *Printer) takeSide(key side) (data []byte, ok bool) {
-	data, ok = p.sides[key]
-	delete(p.sides, key)
-	return data, ok
+func (p *Printer) takeSide(key side) *auditlog.Record {
+	defer delete(p.sides, key)
+	return p.sides[key]
 }
 
 func (p *Printer) files(r *auditlog.Record, batch auditbody.Files) {
@@ -60,25 +59,44 @@ func (p *Printer) files(r *auditlog.Record, batch auditbody.Files) {
 }
 
 func (p *Printer) diff(call string, file *auditbody.File) {
-	before, hasBefore := p.takeSide(side{call, file.Path, auditbody.Before})
-	after, hasAfter := p.takeSide(side{call, file.Path, auditbody.After})
-	if hasAfter && file.SHA256 != "" && file.SHA256 != fmt.Sprintf("%x", sha256.Sum256(after)) {
-		p.detail("(it changed again before its contents were read)")
+	d := Compare(file, p.takeSide(side{call, file.Path, auditbody.Before}), p.takeSide(side{call, file.Path, auditbody.After}))
+	for _, note := range d.Notes {
+		p.detail("(%s)", note)
+	}
+	p.quote([]byte(d.Whole + d.Hunks))
+}
+
+// Diff is what is known of a change to a file's contents. Its texts are not yet inert.
+type Diff struct {
+	Notes []string `json:"notes,omitempty"`
+	Hunks string   `json:"hunks,omitempty"`
+	Whole string   `json:"whole,omitempty"` // the new contents, if the old are not known
+}
+
+// Compare takes the content records of a change. One that was not kept is nil.
+func Compare(file *auditbody.File, before, after *auditlog.Record) (d Diff) {
+	var was, is []byte
+	if before != nil {
+		was = before.Data
+	}
+	if after != nil {
+		if is = after.Data; file.SHA256 != "" && file.SHA256 != fmt.Sprintf("%x", sha256.Sum256(is)) {
+			d.Notes = append(d.Notes, "it changed again before its contents were read")
+		}
 	}
 	switch {
 	case file.NotKept != "":
-		p.detail("(its contents were not kept: %s)", file.NotKept)
-	case !hasBefore && !hasAfter:
-	case isBinary(before) || isBinary(after):
-		p.detail("(binary; `sable audit export` has the bytes)")
-	case !hasBefore && file.Change == "modified":
-		p.detail("(its earlier contents were not kept; these are the new)")
-		p.quote(after)
+		d.Notes = append(d.Notes, "its contents were not kept: "+file.NotKept)
+	case before == nil && after == nil:
+	case isBinary(was) || isBinary(is):
+		d.Notes = append(d.Notes, "binary; `sable audit export` has the bytes")
+	case before == nil && file.Change == "modified":
+		d.Notes, d.Whole = append(d.Notes, "its earlier contents were not kept; these are the new"), string(is)
 	default:
-		// The line above names the file, so the diff's two labels are dropped.
-		hunks := strings.TrimPrefix(udiff.Unified("a", "b", string(before), string(after)), "--- a\n+++ b\n")
-		p.quote([]byte(hunks))
+		// The caller names the file, so the diff's two labels are dropped.
+		d.Hunks = strings.TrimPrefix(udiff.Unified("a", "b", string(was), string(is)), "--- a\n+++ b\n")
 	}
+	return d
 }
 
 func isBinary(data []byte) bool { return !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 }

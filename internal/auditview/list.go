@@ -35,7 +35,7 @@ func Rows(log *auditlog.Reader, f auditlog.Filter, fn func(Row) bool) error {
 	for before := int64(0); ; {
 		calls, err := log.Calls(f, before, pageSize)
 		for _, c := range calls {
-			if before = c.Last().Seq; !fn(newRow(c)) {
+			if before = c.Last().Seq; !fn(NewRow(c)) {
 				return nil
 			}
 		}
@@ -45,8 +45,8 @@ func Rows(log *auditlog.Reader, f auditlog.Filter, fn func(Row) bool) error {
 	}
 }
 
-// newRow sums up a call. What was pruned or cannot be decoded is left empty.
-func newRow(c auditlog.Call) Row {
+// NewRow sums up a call. What was pruned or cannot be decoded is left empty.
+func NewRow(c auditlog.Call) Row {
 	last := c.Last()
 	row := Row{ID: last.Call, Sandbox: last.Sandbox, Tenant: last.Tenant, Time: last.Time, Status: cmp.Or(last.Status, auditlog.Unfinished)}
 	var call auditbody.Call

@@ -22,7 +22,7 @@ type Printer struct {
 	page
 	running map[string]*running
 	last    [2]string // the call and the stream that the open quote belongs to
-	sides   map[side][]byte
+	sides   map[side]*auditlog.Record
 }
 
 // running is a call whose result has not been printed.
@@ -33,7 +33,7 @@ type running struct {
 
 // NewPrinter returns a Printer, which must be finished or flushed.
 func NewPrinter(w io.Writer) *Printer {
-	return &Printer{page: page{out: bufio.NewWriter(w)}, running: map[string]*running{}, sides: map[side][]byte{}}
+	return &Printer{page: page{out: bufio.NewWriter(w)}, running: map[string]*running{}, sides: map[side]*auditlog.Record{}}
 }
 
 // Print adds a record. One of a kind that it does not know is shown as JSON.

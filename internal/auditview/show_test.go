@@ -64,7 +64,7 @@ func TestNoFieldCanActOrStartALine(t *testing.T) {
 		records = append(records, rec)
 	}
 	var table strings.Builder
-	if err := Table(&table, []Row{newRow(auditlog.Call{Start: records[1], End: records[8]})}); err != nil {
+	if err := Table(&table, []Row{NewRow(auditlog.Call{Start: records[1], End: records[8]})}); err != nil {
 		t.Fatal(err)
 	}
 	for _, got := range []string{printed(t, records...), table.String()} {

@@ -28,12 +28,7 @@ func (s *Server) addRoutes() {
 	s.addCommandRoutes()
 	s.addPortRoutes()
 	s.addServerRoutes()
-	s.mux.HandleFunc("/mcp", func(_ http.ResponseWriter, r *http.Request) {
-		x := exchangeOf(r.Context())
-		if err := s.serveMCP(x); err != nil {
-			s.refuse(x, err)
-		}
-	})
+	s.handle("/mcp", s.serveMCP)
 }
 
 type listQuery struct {

@@ -14,6 +14,7 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/console"
 	"github.com/sable/sable/internal/e2bserver"
 	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/metrics"
@@ -33,6 +34,8 @@ type Options struct {
 	// Patience is how long a client may stall. It defaults to ten seconds.
 	Patience time.Duration
 	Logger   *slog.Logger
+	// LogOnly leaves out every route but the console's.
+	LogOnly bool
 }
 
 // Server is the API's handler.
@@ -43,6 +46,7 @@ type Server struct {
 	proxy    proxyAddress
 	mcp      mcpEndpoints
 	e2b      *e2bserver.Skin
+	console  *console.Console
 	requests *metrics.Family
 	seconds  *metrics.Family
 }
@@ -59,6 +63,9 @@ func New(options Options) (*Server, error) {
 	}
 	s.requests = s.Service.Metrics.New("counter", "sable_http_requests_total", "Requests that were answered.", "route", "status")
 	s.seconds = s.Service.Metrics.New("histogram", "sable_http_request_seconds", "Time to answer a request.", "route")
+	if err := s.addConsole(); err != nil || s.LogOnly {
+		return s, err
+	}
 	s.api = newAPI(s.mux)
 	s.addRoutes()
 	s.e2b = e2bserver.New(s.Service, s.Hosts)
@@ -74,8 +81,11 @@ func (s *Server) HTTP(handler http.Handler) *http.Server {
 	}
 }
 
-// Close ends the MCP sessions.
-func (s *Server) Close() error { return s.mcp.close() }
+// Close ends the MCP sessions, and the console's check of the log.
+func (s *Server) Close() error {
+	s.console.Close()
+	return s.mcp.close()
+}
 
 // exchange is one request and its answer.
 type exchange struct {
@@ -99,7 +109,10 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x.r = r.WithContext(ctx)
 	x.w = s.watch(w, x.r)
 	_, route := s.mux.Handler(r)
-	e2b := s.e2b.Route(x.r)
+	var e2b *e2bserver.Route
+	if !s.LogOnly {
+		e2b = s.e2b.Route(x.r)
+	}
 	if e2b != nil {
 		route = e2b.Name
 	}
@@ -119,7 +132,7 @@ func (s *Server) admit(x *exchange, route string, cancel context.CancelCauseFunc
 	if err := errors.Join(checkHeaders(x.r), s.checkHost(x.r)); err != nil {
 		return err
 	}
-	if route != routeHealth {
+	if !isPublic(route) {
 		stop, err := s.authenticate(x, cancel)
 		if err != nil {
 			return err
@@ -176,7 +189,7 @@ func (s *Server) finish(x *exchange, route string, begun time.Time) {
 	level := slog.LevelInfo
 	if x.w.status >= http.StatusInternalServerError && !tenantsAffair(x.w.status) && s.Service.Draining().Err() == nil {
 		level = slog.LevelError
-	} else if route == routeHealth {
+	} else if isChatter(route) {
 		level = slog.LevelDebug
 	}
 	if s.Logger.Enabled(x.ctx(), level) {

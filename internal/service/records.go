@@ -34,9 +34,7 @@ func (s *Service) Records(ctx context.Context, c Caller, filter auditlog.Filter,
 			return errEnough
 		}
 		size += len(r.Body) + len(r.Data)
-		page.Records = append(page.Records, api.Record{
-			Seq: r.Seq, Time: r.Time, Kind: r.Kind, Tenant: r.Tenant, Sandbox: r.Sandbox, Call: r.Call, Status: r.Status, Body: r.Body, Data: r.Data,
-		})
+		page.Records = append(page.Records, RecordOf(r))
 		return ctx.Err()
 	})
 	if err != nil || len(page.Records) > 0 || filter.Sandbox+filter.Call == "" {
@@ -52,6 +50,11 @@ func (s *Service) Records(ctx context.Context, c Caller, filter auditlog.Filter,
 		return nil, none
 	}
 	return page, err
+}
+
+// RecordOf returns a record as a client gets it.
+func RecordOf(r *auditlog.Record) api.Record {
+	return api.Record{Seq: r.Seq, Time: r.Time, Kind: r.Kind, Tenant: r.Tenant, Sandbox: r.Sandbox, Call: r.Call, Status: r.Status, Body: r.Body, Data: r.Data}
 }
 
 // readLog takes a log that does not exist yet as empty.

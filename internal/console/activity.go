@@ -1,0 +1,132 @@
+package console
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/auditbody"
+	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/auditview"
+)
+
+const (
+	pageRows = 50
+	// minPrefix keeps a search from passing over a large part of the other tenants' ids.
+	minPrefix = 4
+)
+
+// row is a call, or the opening of a sandbox.
+type row struct {
+	auditview.Row
+	LimitsHit []sable.Limit    `json:"limits_hit,omitempty"`
+	Files     int              `json:"files,omitempty"`
+	Displays  int              `json:"displays,omitempty"`
+	Denied    int              `json:"denied,omitempty"`
+	Isolation *sable.Isolation `json:"isolation,omitempty"` // of an opening
+}
+
+type activity struct {
+	Rows []row `json:"rows"`
+	// Next is absent on the last page. A page before that may be short, or empty.
+	Next    string    `json:"next,omitempty"`
+	Reached time.Time `json:"reached,omitzero"` // how far back the search has come
+}
+
+func (c *Console) activity(log *auditlog.Reader, r *Request) (any, error) {
+	f := auditlog.Filter{Tenant: cmp.Or(r.Query.Get("tenant"), r.scope()), Status: r.Query.Get("status")}
+	if !r.Caller.Sees(f.Tenant) {
+		return nil, errNotYours()
+	}
+	if r.Query.Get("of") == "sandboxes" {
+		f.Kind, f.Status = auditbody.KindOpened, ""
+	}
+	var at auditlog.Cursor
+	limit, err := r.number("limit")
+	if err = cmp.Or(err, r.moment("since", &f.Since), r.moment("until", &f.Until), r.cursor(&at)); err != nil {
+		return nil, err
+	}
+	if !f.Until.IsZero() && !f.Since.Before(f.Until) {
+		return nil, api.InvalidRequest.Errorf("the start of the period is not before its end, so nothing can match; swap them")
+	}
+	page := &activity{Rows: []row{}}
+	if log == nil {
+		return page, nil
+	}
+	next, err := log.Browse(f, at, int(min(cmp.Or(limit, pageRows), pageRows)), func(call auditlog.Call) {
+		page.Rows = append(page.Rows, newRow(call))
+	})
+	if next != nil {
+		page.Next, page.Reached = fmt.Sprintf("%d_%d", next.Time.UnixMicro(), next.Seq), next.Time
+	}
+	return page, err
+}
+
+func newRow(call auditlog.Call) row {
+	last := call.Last()
+	if last.Kind == auditbody.KindOpened {
+		var policy sable.Policy
+		_ = json.Unmarshal(last.Body, &policy) // what cannot be decoded is left empty
+		return row{Row: auditview.Row{Sandbox: last.Sandbox, Tenant: last.Tenant, Time: last.Time}, Isolation: &policy.Isolation}
+	}
+	r := row{Row: auditview.NewRow(call)}
+	var end struct {
+		Result struct {
+			LimitsHit      []sable.Limit `json:"limits_hit"`
+			Files, Results []struct{}
+			Network        []struct{ Allowed bool }
+		}
+	}
+	if call.End != nil && json.Unmarshal(call.End.Body, &end) == nil {
+		r.LimitsHit, r.Files, r.Displays = end.Result.LimitsHit, len(end.Result.Files), len(end.Result.Results)
+		for _, connection := range end.Result.Network {
+			if !connection.Allowed {
+				r.Denied++
+			}
+		}
+	}
+	return r
+}
+
+func (r *Request) moment(name string, t *time.Time) (err error) {
+	if text := r.Query.Get(name); text != "" {
+		if *t, err = time.Parse(time.RFC3339, text); err != nil {
+			return api.InvalidRequest.Errorf("%s is not a time; write one such as 2026-01-31T12:00:00Z", name)
+		}
+	}
+	return nil
+}
+
+func (r *Request) cursor(at *auditlog.Cursor) error {
+	if text := r.Query.Get("at"); text != "" {
+		var micros int64
+		if _, err := fmt.Sscanf(text+"\n", "%d_%d\n", &micros, &at.Seq); err != nil {
+			return api.InvalidRequest.Errorf("that is not a place in the list; start again from the newest")
+		}
+		at.Time = time.UnixMicro(micros)
+	}
+	return nil
+}
+
+// find returns the sandbox, or the call and its sandbox, whose id starts so.
+func (c *Console) find(log *auditlog.Reader, r *Request) (any, error) {
+	prefix := r.Query.Get("id")
+	if len(prefix) < minPrefix {
+		return nil, api.InvalidRequest.Errorf("that is too short to search for; give at least %d characters of an id", minPrefix)
+	} else if log == nil {
+		return nil, errNotYours()
+	}
+	switch found, err := log.Matches(r.scope(), prefix); {
+	case err != nil:
+		return nil, err
+	case len(found) == 0:
+		return nil, errNotYours()
+	case len(found) > 1:
+		return nil, api.InvalidRequest.Errorf("more than one id starts so; give more of it")
+	default:
+		return found[0], nil
+	}
+}

@@ -1,0 +1,55 @@
+package console
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/config"
+)
+
+type liveSandbox struct {
+	api.Sandbox
+	Usage *usage `json:"usage"` // nil if the guest did not answer in time
+}
+
+// usage is the guest's word.
+type usage struct {
+	Load        float64 `json:"load"`
+	CPUMS       int64   `json:"cpu_ms"`
+	Memory      int64   `json:"memory"`
+	MemoryLimit int64   `json:"memory_limit"`
+	Disk        int64   `json:"disk"`
+	DiskLimit   int64   `json:"disk_limit"`
+}
+
+type live struct {
+	Sandboxes []liveSandbox `json:"sandboxes"` // oldest first, so that none moves from under the pointer
+	Total     int           `json:"total"`
+}
+
+// live returns a page of sandboxes after the first "skip", or only "sandbox".
+func (c *Console) live(ctx context.Context, r *Request) (any, error) {
+	skip, err := r.number("skip")
+	if err != nil {
+		return nil, err
+	}
+	list := c.service.Sandboxes(r.Caller, "")
+	if id := r.Query.Get("sandbox"); id != "" {
+		list = slices.DeleteFunc(list, func(s api.Sandbox) bool { return s.ID != id })
+	}
+	page := &live{Sandboxes: []liveSandbox{}, Total: len(list)}
+	list = list[min(skip, int64(len(list))):]
+	list = list[:min(pageRows, len(list))]
+	for i, sample := range c.service.Usage(ctx, r.Caller, list) {
+		s := liveSandbox{Sandbox: list[i]}
+		if limits, err := (config.Limits{}).With(s.Limits); err == nil && sample != nil {
+			s.Usage = &usage{
+				Load: sample.Load, CPUMS: sample.CPU.Milliseconds(),
+				Memory: sample.Memory, MemoryLimit: limits.Memory, Disk: sample.Disk, DiskLimit: limits.Disk,
+			}
+		}
+		page.Sandboxes = append(page.Sandboxes, s)
+	}
+	return page, nil
+}

@@ -1,0 +1,85 @@
+// The parts of a result, for timelines and for the box that tries code.
+
+import { badge, block, folded, h } from "./dom.js";
+import { count, duration, size, status } from "./format.js";
+import { framed } from "./framed.js";
+
+/** @import {Child} from "./dom.js" */
+
+const shownDisplays = 8;
+const largeMarkup = 500_000;
+
+/** One line of a call: a label, and what it holds. @param {Child} label @param {Child[]} children */
+export const part = (label, ...children) => h("div.part", {}, h("div.label", {}, label), h("div.stack", {}, children));
+
+/** @param {any} c */
+export const connection = (c) => h("div.line.wrap", {},
+  c.allowed ? badge("allowed", "good") : badge("denied", "bad"),
+  h("code", {}, c.host, c.port !== null && ":" + c.port),
+  h("span.muted", {}, c.port === null && "name look-up; ", c.reason));
+
+/** @param {any} file @returns {Child} */
+export const change = (file) => [
+  badge(file.change, file.change === "created" ? "good" : file.change === "deleted" ? "bad" : "info"),
+  h("code", { title: file.sha256 && "sha256 " + file.sha256 }, file.path),
+  h("span.muted", {}, file.link ? "a link to " + file.link : file.change !== "deleted" && size(file.size)),
+  file.flag && badge("flagged " + file.flag, "warn"),
+  file.not_kept && h("span.muted", {}, "contents not kept: ", file.not_kept),
+];
+
+/** Draws an SVG as pixels, which unlike its source cannot be opened as a page. @param {string} source */
+function drawn(source) {
+  const canvas = h("canvas.plot", { role: "img", "aria-label": "A drawing that the code displayed" });
+  const image = new Image();
+  image.onload = () => {
+    const scale = Math.min(2, 2400 / Math.max(image.width, image.height, 1));
+    [canvas.width, canvas.height] = [image.width * scale, image.height * scale];
+    canvas.style.width = canvas.width / 2 + "px";
+    canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  };
+  image.onerror = () => canvas.replaceWith(block("text", source));
+  image.src = "data:image/svg+xml," + encodeURIComponent(source.toWellFormed());
+  return canvas;
+}
+
+/** @param {{data: Record<string, unknown>}} display */
+function displayed({ data }) {
+  const text = (/** @type {string} */ type) => (typeof data[type] === "string" ? data[type] : "");
+  const source = (/** @type {string} */ type) => block("text", text(type) || JSON.stringify(data[type], null, 2));
+  const types = Object.keys(data);
+  const raster = ["image/png", "image/jpeg", "image/gif", "image/webp"].find(text);
+  const [html, svg] = [text("text/html"), text("image/svg+xml")];
+  const others = () => folded(h("span.muted", {}, "As text"), () => types.filter((type) => type !== raster).map((type) => [h("div.muted", {}, type), source(type)]));
+  if (raster) {
+    const image = h("img.plot", { alt: text("text/plain").slice(0, 200) || "A picture that the code displayed", loading: "lazy" });
+    image.src = `data:${raster};base64,${text(raster)}`;
+    return part("picture", image, types.some((type) => type !== raster && type !== "text/plain") && others());
+  }
+  if (html || svg) {
+    const build = () => (html ? framed(html) : drawn(svg));
+    const length = (html || svg).length;
+    return part(html ? "HTML" : "picture", length > largeMarkup ? folded(`Show ${size(length)} of markup`, build) : build(), others());
+  }
+  return part("value", types.includes("text/plain") && source("text/plain"), types.some((type) => type !== "text/plain") && others());
+}
+
+/** The parts that only a result holds. @param {any} result @returns {Child} */
+export function outcome(result) {
+  const { error, results, limits_hit: limits } = result;
+  const rest = results.slice(shownDisplays);
+  return [
+    results.slice(0, shownDisplays).map(displayed),
+    rest.length > 0 && part("", folded(`Show ${count(rest.length, "more display")}`, () => rest.map(displayed))),
+    error && part("error", h("code.exception", {}, error.name, ": ", error.value.slice(0, 500)), error.traceback && folded(h("span.muted", {}, "Traceback"), () => block("stderr", error.traceback))),
+    limits.length > 0 && part("limit hit", h("div.line.wrap", {}, limits.map((/** @type {string} */ limit) => badge(limit.replace("_", " "), "warn")))),
+    (result.state_lost || result.sandbox_lost) && part("lost", result.sandbox_lost ? "The sandbox ended." : "The interpreter's variables are gone."),
+    result.hint && part("hint", result.hint),
+  ];
+}
+
+/** How a call ended, in a line. @param {any} result @returns {Child} */
+export function summary(result) {
+  const { wall_ms: wall, cpu_ms: cpu, peak_memory_bytes: memory } = result.usage;
+  const figures = [result.signal, "exit " + result.exit_code, duration(wall), cpu !== null && duration(cpu) + " CPU", memory !== null && size(memory)];
+  return [h("span.muted", {}, figures.filter(Boolean).join(" · ")), status(result.status)];
+}
