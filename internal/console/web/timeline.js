@@ -94,7 +94,7 @@ function policy(first) {
   if (first.forged) return problem(`record ${first.seq}, this sandbox's first, does not match its signature`);
   if (first.kind !== "opened") return h("p.muted", {}, "The log does not hold this sandbox's start. It may have been pruned.");
   const { isolation: wall = {}, limits = {}, mounts, hide, network = {}, env_names: env, ...rest } = first.body;
-  const lines = (/** @type {any[]} */ list, /** @type {(item: any) => any} */ show) => list?.map((item) => h("div", {}, show(item)));
+  const lines = (/** @type {any[]} */ list, /** @type {(item: any) => any} */ show) => Array.isArray(list) && list.map((item) => h("div", {}, show(item)));
   return facts([
     ["Opened (UTC)", moment(first.time)],
     ["Tenant", first.tenant],
