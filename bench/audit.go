@@ -84,7 +84,7 @@ func largeAuditLog(b *bench) error {
 		if err := inHome(b.auditedRun())(); err != nil {
 			return err
 		}
-		call, err := repeatRun(int(float64(records) * scale))
+		call, err := repeatRun(int(float64(records)*scale), nil)
 		if err != nil {
 			return err
 		}
@@ -109,8 +109,9 @@ func largeAuditLog(b *bench) error {
 }
 
 // repeatRun appends copies of the log's one run, under new ids, until it has
-// that many records. It returns the id of a call in the middle.
-func repeatRun(records int) (middle string, err error) {
+// that many records. Unless it is nil, vary may change each record of each copy.
+// It returns the id of a call in the middle.
+func repeatRun(records int, vary func(copies int, e *auditlog.Entry)) (middle string, err error) {
 	dir, err := auditlog.Dir()
 	if err != nil {
 		return "", err
@@ -138,6 +139,9 @@ func repeatRun(records int) (middle string, err error) {
 		for i := range run {
 			if run[i].Time, run[i].Sandbox = time.Now(), sandbox; run[i].Call != "" {
 				run[i].Call = call
+			}
+			if vary != nil {
+				vary(n/len(run), &run[i])
 			}
 		}
 		if commits[writer.Append(run...)] = true; n <= records/2 {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -253,15 +254,13 @@ func (p *tab) shoot(name string) {
 	if dir == "" {
 		return
 	}
+	width := must(strconv.Atoi(p.eval("innerWidth")))
+	p.resize(width, min(must(strconv.Atoi(p.eval("document.body.scrollHeight"))), 3000))
+	defer p.resize(width, 800)
 	for _, scheme := range []string{"dark", "light"} {
 		var shot struct{ Data []byte }
-		var layout struct{ CSSContentSize object }
 		p.prefer(scheme)
-		p.must("Page.getLayoutMetrics", nil, &layout)
-		clip := layout.CSSContentSize
-		clip["scale"], clip["height"] = 1, min(clip["height"].(float64), 3000)
-		p.eval("scrollTo(0, 0)")
-		p.must("Page.captureScreenshot", object{"captureBeyondViewport": true, "clip": clip}, &shot)
+		p.must("Page.captureScreenshot", nil, &shot)
 		check(p.t, os.WriteFile(filepath.Join(dir, name+"-"+scheme+".png"), shot.Data, 0o600))
 	}
 }

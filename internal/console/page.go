@@ -23,7 +23,7 @@ const (
 const nonceMark = "NONCE"
 
 // policy also binds the frames that show HTML results, which inherit it. Their
-// one style sheet has the nonce, and can load nothing.
+// style sheets have the nonce, and can load nothing.
 const policy = "default-src 'none'; script-src 'self'; style-src 'nonce-" + nonceMark + "'; img-src data:; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types framed"
 

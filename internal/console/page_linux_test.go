@@ -28,8 +28,8 @@ func TestInChromium(t *testing.T) {
 	defer upstream.Close()
 	d := &desk{browser: startBrowser(t), port: upstream.Listener.Addr().(*net.TCPAddr).Port}
 	d.site = serve(t, fmt.Sprintf(`
-templates: {default: {}, data: {allow_hosts: ["data.example:%d"], add_hosts: ["data.example:127.0.0.1"], env: {FROM: data}}}
-tenants: {acme: {templates: [default, data]}, trier: {templates: [default, data]}}`, d.port))
+templates: {default: {}, data: {allow_hosts: ["data.example:%d"], add_hosts: ["data.example:127.0.0.1"]}, named: {env: {FROM: named}}}
+tenants: {acme: {templates: [default, data]}, trier: {templates: [default, named]}}`, d.port))
 	t.Run("sign-in", d.signsIn)
 	t.Run("timeline", d.tellsTheStory)
 	t.Run("hostile output", d.keepsOutputInert)
@@ -92,7 +92,8 @@ func (d *desk) tellsTheStory(t *testing.T) {
 	u := d.user(t, "acme")
 	id, box := u.sandbox(api.Setup{Template: "data", Files: []api.File{{Path: "report.md", Content: "# Sales\nBest region: unknown\n"}}})
 	u.run(box, fmt.Sprintf(`import csv, urllib.request as web
-sales = {r["region"]: int(r["sales"]) for r in csv.DictReader(map(bytes.decode, web.urlopen("http://data.example:%d/q3.csv")))}
+rows = csv.DictReader(map(bytes.decode, web.urlopen("http://data.example:%d/q3.csv")))
+sales = {row["region"]: int(row["sales"]) for row in rows}
 open("report.md", "w").write(f"# Sales\nBest region: {max(sales, key=sales.get)}\n")
 print(len(sales), "regions")`, d.port), "2m")
 	u.run(box, `import matplotlib.pyplot as plt
@@ -102,7 +103,7 @@ plt.figure(figsize=(5.5, 1.3)); plt.barh(list(sales), list(sales.values()), colo
 	check(t, box.Destroy(t.Context()))
 
 	p := d.signIn(u, "")
-	p.sees("tbody", "timeout limit", "1 denied", "1 display", "1 file")
+	p.sees("tbody", "timeout", "1 denied", "1 display", "1 file")
 	p.shoot("activity")
 	p.press("j", "j", "k", "Enter")
 	p.until("document.activeElement.ariaLabel", "Call "+last.ID)
@@ -243,14 +244,14 @@ func (d *desk) triesCode(t *testing.T) {
 	p.until("document.activeElement.id", "code")
 	p.write("echo $FROM $((6 * 7)); touch made; exit 3")
 	p.reach("[name=template]")
-	p.press("d")
+	p.press("n")
 	p.reach("[name=language]")
 	p.press("b", "Ctrl+Enter")
-	p.sees(".card", "data 42", "exit 3", "/workspace/made")
-	p.sees("form.panel", "data.example")
+	p.sees(".card", "named 42", "exit 3", "/workspace/made")
+	p.sees("form.panel", "no network")
 	p.shoot("try")
 	p.use(".card a")
-	p.sees(".timeline", "bash script", "data 42")
+	p.sees(".timeline", "bash script", "named 42")
 
 	p.eval("history.back()")
 	p.until("document.activeElement.value.slice(0, 10)", "echo $FROM")

@@ -85,7 +85,7 @@ function rowOf(row, tenants) {
   const open = (/** @type {string} */ text) => h("a.row-link", { href: link("sandbox", { sandbox: row.sandbox_id, call: row.id }), "data-step": true, title: text }, text);
   const wall = row.isolation;
   const marks = [
-    row.limits_hit?.map((/** @type {string} */ limit) => badge(limit.replace("_", " ") + " limit", "warn")),
+    row.limits_hit?.map((/** @type {string} */ limit) => !row.status.endsWith(limit) && badge(limit.replace("_", " ") + " limit", "warn")),
     row.denied && badge(`${row.denied} denied`, "bad"),
     row.files && badge(count(row.files, "file")),
     row.displays && badge(count(row.displays, "display")),

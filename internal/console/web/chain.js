@@ -26,7 +26,7 @@ export function verdict({ state, whole = "", current, progress = 0, reason }) {
       return { tone: "info", label: `Checking chain, ${Math.floor(progress * 100)}%`, detail: "The log is being read for the first time. There is no verdict until that ends." };
     case "verified":
       return current
-        ? { tone: "good", label: "Chain verifies", detail: `${read}, and each later record was checked once it came.` }
+        ? { tone: "good", label: "Chain verifies", detail: `${read}, and the records since then have been checked too.` }
         : { tone: "info", label: "Checking chain", detail: `${read}, and verified. The newest records may not have been checked yet.` };
     case "broken":
       return { tone: "bad", label: "Chain is broken", detail: reason ? sentence(reason) : "The log was changed. Tell the server's operator." };

@@ -26,7 +26,9 @@ const trusted = /** @type {any} */ (globalThis).trustedTypes?.createPolicy("fram
 /** @param {string} html @returns {HTMLElement} */
 export function framed(html) {
   const parsed = new DOMParser().parseFromString(trusted.createHTML(html), "text/html"); // a document that loads and runs nothing
-  const rules = [baseStyle, ...[...parsed.querySelectorAll("style")].map((style) => style.textContent)];
+  const clean = document.implementation.createHTMLDocument();
+  /** @type {string[]} */
+  const rules = [];
 
   /** @param {Node} from @param {Element} to */
   function copy(from, to) {
@@ -37,7 +39,7 @@ export function framed(html) {
         copy(node, to);
         continue;
       }
-      const element = to.appendChild(parsed.createElement(node.localName));
+      const element = to.appendChild(clean.createElement(node.localName));
       for (const { name, value } of node.attributes) {
         if (keptAttributes.has(name) || (name === "src" && picture.test(value))) element.setAttribute(name, value);
         if (name === "style") { // the policy admits no such attribute
@@ -48,13 +50,14 @@ export function framed(html) {
       copy(node, element);
     }
   }
-  const body = parsed.createElement("body");
+  const { body } = clean;
   copy(parsed.body, body);
 
+  const sheets = [baseStyle, ...[...parsed.querySelectorAll("style")].map((style) => style.textContent), rules.join("\n")];
   const frame = h("iframe", { sandbox: "", title: "HTML result", referrerpolicy: "no-referrer" });
-  frame.srcdoc = trusted.createHTML(`<!doctype html><style nonce="${nonce}">${rules.join("\n").replaceAll("<", "\\3c ")}</style>${body.outerHTML}`);
+  frame.srcdoc = trusted.createHTML("<!doctype html>" + sheets.map((css) => `<style nonce="${nonce}">${css.replaceAll("<", "\\3c ")}</style>`).join("") + body.outerHTML);
   // Nothing outside the frame can measure it.
-  const lines = body.querySelectorAll("tr, p, li, br, h1, h2, h3").length + 8 * body.querySelectorAll("img[src], pre").length;
+  const lines = body.querySelectorAll("tr, p, li, br").length + 2 * body.querySelectorAll("h1, h2, h3").length + 8 * body.querySelectorAll("img[src], pre").length;
   const holder = h("div.framed", {}, frame);
   holder.style.height = Math.min(Math.max(27 * lines + 24, 72), 420) + "px";
   return holder;

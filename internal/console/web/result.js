@@ -49,14 +49,21 @@ function displayed({ data }) {
   const types = Object.keys(data);
   const raster = ["image/png", "image/jpeg", "image/gif", "image/webp"].find(text);
   const [html, svg] = [text("text/html"), text("image/svg+xml")];
-  const others = () => folded(h("span.muted", {}, "As text"), () => types.filter((type) => type !== raster).map((type) => [h("div.muted", {}, type), source(type)]));
+  const others = () => folded(h("span.muted", {}, "As text: ", types.filter((type) => type !== raster).join(", ").slice(0, 200)), () => types.filter((type) => type !== raster).map((type) => [h("div.muted", {}, type), source(type)]));
   if (raster) {
     const image = h("img.plot", { alt: text("text/plain").slice(0, 200) || "A picture that the code displayed", loading: "lazy" });
+    image.onerror = () => image.replaceWith(h("span.muted", {}, `This is not a valid ${raster}.`), source(raster));
     image.src = `data:${raster};base64,${text(raster)}`;
     return part("picture", image, types.some((type) => type !== raster && type !== "text/plain") && others());
   }
   if (html || svg) {
-    const build = () => (html ? framed(html) : drawn(svg));
+    const build = () => {
+      try {
+        return html ? framed(html) : drawn(svg);
+      } catch { // markup can be made to trip up its own reading
+        return block("text", html || svg);
+      }
+    };
     const length = (html || svg).length;
     return part(html ? "HTML" : "picture", length > largeMarkup ? folded(`Show ${size(length)} of markup`, build) : build(), others());
   }
@@ -70,7 +77,7 @@ export function outcome(result) {
   return [
     results.slice(0, shownDisplays).map(displayed),
     rest.length > 0 && part("", folded(`Show ${count(rest.length, "more display")}`, () => rest.map(displayed))),
-    error && part("error", h("code.exception", {}, error.name, ": ", error.value.slice(0, 500)), error.traceback && folded(h("span.muted", {}, "Traceback"), () => block("stderr", error.traceback))),
+    error && part("error", h("code.exception", {}, error.name.slice(0, 200), error.value && ": " + error.value.slice(0, 500)), folded(h("span.muted", {}, "Traceback"), () => block("stderr", error.traceback || error.value))),
     limits.length > 0 && part("limit hit", h("div.line.wrap", {}, limits.map((/** @type {string} */ limit) => badge(limit.replace("_", " "), "warn")))),
     (result.state_lost || result.sandbox_lost) && part("lost", result.sandbox_lost ? "The sandbox ended." : "The interpreter's variables are gone."),
     result.hint && part("hint", result.hint),

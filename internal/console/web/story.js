@@ -9,7 +9,8 @@ import { change, connection, outcome, part, summary } from "./result.js";
 /** @typedef {{seq: number, time: string, kind: string, tenant: string, call?: string, status?: string, body: any, data_base64?: string, forged?: boolean}} Entry */
 
 const shownFiles = 50;
-const openDiffs = 3;
+/** How many diffs are open unasked: of one change, and of a page. */
+const [openDiffs, pageDiffs] = [3, 30];
 
 /** A call, and where each of its streams has come to. */
 class Card {
@@ -18,6 +19,8 @@ class Card {
   /** @type {{stream: string, block: Block, part: Element} | undefined} */
   open;
   terminal = false;
+  /** Whether its first record is on this page. */
+  begun = false;
 
   /** @param {string} id */
   constructor(id) {
@@ -37,6 +40,7 @@ export class Story {
   /** @type {Map<string, number>} content records that wait for the record of their change */
   #sides = new Map();
   #day = "";
+  #opened = 0;
 
   /** @param {string} sandbox @param {AbortSignal} signal */
   constructor(sandbox, signal) {
@@ -122,7 +126,7 @@ export class Story {
   /** @param {Entry} r @param {Card} card */
   #call(r, card) {
     const { language, kind, terminal, argv, file, interpreter, dir, env_names: env, timeout_ns: timeout, cpu_time_ns: cpu } = r.body;
-    card.terminal = terminal;
+    [card.terminal, card.begun] = [terminal, true];
     fill(card.title, [language, kind, terminal && "on a terminal"].filter(Boolean).join(" "));
     card.title.title = [timeout && "timeout " + duration(timeout / 1e6), cpu && "CPU time " + duration(cpu / 1e6)].filter(Boolean).join(", ");
     if (r.data_base64) this.#put(r, "code", block("code", decoder().decode(bytes(r.data_base64))));
@@ -137,7 +141,7 @@ export class Story {
     const data = bytes(r.data_base64);
     let at = card.streams.get(stream);
     if (!at) card.streams.set(stream, (at = { offset: 0, text: decoder() }));
-    if (offset > at.offset) this.#put(r, stream, h("span.muted", {}, `${size(offset - at.offset)} before this ${at.offset ? "were not kept" : "are not on this page"}`));
+    if (offset > at.offset) this.#put(r, stream, h("span.muted", {}, `${size(offset - at.offset)} before this ${card.begun || at.offset ? "were not kept" : "are not on this page"}`));
     if (!card.open || card.open.stream !== stream || card.open.part !== card.body.lastChild) {
       const block = new Block(stream === "stderr" ? "stderr" : "text");
       card.open = { stream, block, part: this.#put(r, stream, block.element) };
@@ -190,7 +194,7 @@ export class Story {
       return seq;
     });
     const load = async () => diff(await request("console/diff", { query: { sandbox: this.sandbox, record: r.seq, file: n, before, after }, signal: this.signal }));
-    return () => (before || after ? folded(h("span.line.wrap", {}, line()), load, r.kind === "files" && n < openDiffs) : h("div.line.wrap", {}, line()));
+    return () => (before || after ? folded(h("span.line.wrap", {}, line()), load, r.kind === "files" && n < openDiffs && this.#opened++ < pageDiffs) : h("div.line.wrap", {}, line()));
   }
 }
 

@@ -14,7 +14,7 @@ const maxRecords = 25_000;
 /** @param {HTMLElement} root @param {Visit} visit */
 export async function timeline(root, { query, session, signal }) {
   const { sandbox = "", call } = query;
-  const [state, proof, trouble] = [h("div.line.wrap"), h("p.line.wrap.muted", { id: "proof" }), h("div")];
+  const [state, proof, trouble] = [h("div.line.wrap"), h("p.muted", { id: "proof" }), h("div")];
   fill(root, h("div.title", {}, heading("Sandbox ", h("code", {}, sandbox)), state));
 
   const story = new Story(sandbox, signal);
@@ -58,7 +58,7 @@ export async function timeline(root, { query, session, signal }) {
       h("a.button", { id: "earlier", href: link("sandbox", { sandbox, before: records[0].seq }) }, "Show earlier records"),
       h("a.button", { href: link("sandbox", { sandbox }) }, "Go to the start")),
     story.element, trouble, h("div.indent", {}, end, following)));
-  const card = story.cards.get(call)?.element;
+  const card = (query.before === "end" ? [...story.cards.values()].at(-1) : story.cards.get(call))?.element;
   card?.focus({ preventScroll: true });
   if (card && card.getBoundingClientRect().top > innerHeight / 2) card.scrollIntoView();
 
@@ -67,7 +67,7 @@ export async function timeline(root, { query, session, signal }) {
   /** @param {import("./chain.js").Chain} chain */
   const showProof = (chain) => {
     const { tone, label, detail } = verdict(forged || first.forged ? { ...chain, state: "broken" } : chain);
-    fill(proof, h("span.badge." + tone, {}, label), detail, !forged && !first.forged && " Each record shown here matches its signature.");
+    fill(proof, h("span.badge." + tone, {}, label), " ", detail, !forged && !first.forged && " Each record shown here matches its signature.");
   };
   showProof(await check);
   onChain(signal, showProof);
