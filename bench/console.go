@@ -150,7 +150,7 @@ func largeConsole(b *bench) error {
 		{"a rare tenant", 100, 2, page("tenant=rare", 50)},
 		{"a rare status", 100, 2, page("status=timeout", 50)},
 		{"a tenant and a status that never meet", 20, 0, page("tenant=rare&status=ok", 0)},
-		{"unfinished calls, of which there are none", 3, 0, page("status=unfinished", 0)},
+		{"unfinished calls, after the first search", 100, 2, page("status=unfinished", 0)},
 		{"a timeline", 100, 2, func(ui *auditUI) error {
 			answer, err := ui.get("timeline?sandbox=" + ui.sandbox + "&call=" + ui.call)
 			if err == nil && len(answer.Records) < 4 {

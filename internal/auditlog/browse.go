@@ -24,15 +24,20 @@ type Cursor struct {
 // Browse calls fn for at most limit calls, newest first, or if f.Kind is set for
 // records of that kind, each as a Call's Start. It returns where to go on, or nil
 // at the end. Unlike Calls it may stop early, even before it has found anything.
-func (r *Reader) Browse(f Filter, at Cursor, limit int, fn func(Call)) (next *Cursor, err error) {
+func (l *Lister) Browse(r *Reader, f Filter, at Cursor, limit int, fn func(Call)) (next *Cursor, err error) {
 	err = r.c.read(func() error {
+		var among string
+		if f.Status == Unfinished {
+			if among, err = l.unfinished(r.c); err != nil {
+				return err
+			}
+		}
 		for range windowsPerPage {
 			window, last, err := r.window(f, at)
 			if err != nil {
 				return err
 			}
-			q := window.browseQuery(at)
-			err = r.calls(q, limit+1, func(c Call) error {
+			err = r.calls(window.browseQuery(at, among), limit+1, func(c Call) error {
 				if limit--; limit < 0 {
 					return errEnough
 				}
@@ -62,7 +67,7 @@ func (r *Reader) window(f Filter, at Cursor) (_ Filter, last bool, err error) {
 	if !at.Time.IsZero() && (f.Until.IsZero() || end.Before(f.Until)) {
 		f.Until = end
 	}
-	if f.Status != "" && f.Status != Unfinished { // its index holds nothing but results
+	if f.Status != "" { // those calls are found without passing over other records
 		return f, true, nil
 	}
 	var micros int64
@@ -84,9 +89,13 @@ func (f Filter) floorQuery() (string, []any) {
 	return "SELECT r.time" + q.from() + " ORDER BY r.time DESC LIMIT 1 OFFSET ?", append(q.args, windowEntries)
 }
 
-func (f Filter) browseQuery(at Cursor) *query {
+// browseQuery takes the numbers of the unfinished calls, if f asks for those.
+func (f Filter) browseQuery(at Cursor, unfinished string) *query {
 	q := f.timeQuery()
-	if f.Kind == "" {
+	if f.Status == Unfinished {
+		q.index = noIndex
+		q.and(amongSeqs, unfinished)
+	} else if f.Kind == "" {
 		q = f.callQuery()
 	}
 	if at.Seq != 0 {

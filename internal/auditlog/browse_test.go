@@ -3,6 +3,7 @@ package auditlog
 import (
 	"cmp"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -25,6 +26,7 @@ func TestBrowseMissesNothing(t *testing.T) {
 	check(t, w.Close())
 	r := must(OpenReader(dir))
 	defer r.Close()
+	var lister Lister
 
 	rapid.Check(t, func(t *rapid.T) {
 		windowEntries, windowsPerPage = rapid.IntRange(1, 30).Draw(t, "window"), rapid.IntRange(1, 3).Draw(t, "windows")
@@ -48,7 +50,7 @@ func TestBrowseMissesNothing(t *testing.T) {
 		}
 		for at, limit := new(Cursor), rapid.IntRange(1, 9).Draw(t, "page"); at != nil; {
 			had := len(got)
-			if at = must(r.Browse(f, *at, limit, func(c Call) { got = append(got, c.Last()) })); len(got)-had > limit {
+			if at = must(lister.Browse(r, f, *at, limit, func(c Call) { got = append(got, c.Last()) })); len(got)-had > limit {
 				t.Fatalf("a page has %d rows", len(got)-had)
 			}
 		}
@@ -56,6 +58,29 @@ func TestBrowseMissesNothing(t *testing.T) {
 			t.Fatalf("got %d rows, want %d", len(got), len(want))
 		}
 	})
+}
+
+func TestAListerKeepsUpWithUnfinishedCalls(t *testing.T) {
+	var lister Lister
+	after := func(dir, want string, entries ...Entry) {
+		t.Helper()
+		w := NewWriter(dir)
+		check(t, errors.Join(w.Append(entries...).Wait(), w.Close()))
+		var got []string
+		must(reading(dir, func(r *Reader) (*Cursor, error) {
+			return lister.Browse(r, Filter{Status: Unfinished}, Cursor{}, 9, func(c Call) { got = append(got, c.Start.Call) })
+		}))
+		if strings.Join(got, "") != want {
+			t.Errorf("got %q, want %s", got, want)
+		}
+	}
+	dir := newDir(t)
+	after(dir, "")
+	after(dir, "call1.", run(0)[0], run(1)[0], run(1)[1], run(0)[2])
+	after(dir, "call2.call1.", run(2)[0])
+	after(dir, "call2.", append(run(3), run(1)[2])...)
+	another := newDir(t)
+	after(another, "call9.", slices.Concat(run(9)[:1], run(4), run(5), run(6), run(7))...)
 }
 
 func listings() (all []Filter) {
@@ -83,7 +108,10 @@ func TestQueryPlansNeitherScanNorSortTheLog(t *testing.T) {
 			err := rows.Scan(&id, &parent, &cost, &step)
 			// The outer query of a listing sorts the one page that its list holds.
 			sorts := strings.Contains(step, "B-TREE FOR ORDER BY") && (parent != 0 || !strings.Contains(query, "IN (SELECT"))
-			if steps = append(steps, step); sorts || strings.HasPrefix(step, "SCAN") {
+			// The list of unfinished calls is no part of the log, and may be scanned and sorted.
+			listed := strings.Contains(query, amongSeqs)
+			scans := strings.HasPrefix(step, "SCAN") && !strings.Contains(step, "json_each") && !strings.Contains(step, "subquery")
+			if steps = append(steps, step); sorts && !listed || scans {
 				t.Errorf("%s\nhas the step %s", query, step)
 			}
 			return err
@@ -105,12 +133,15 @@ func TestQueryPlansNeitherScanNorSortTheLog(t *testing.T) {
 			index = "by_tenant (tenant=? AND " + bounds
 		}
 		floor, args := f.floorQuery()
-		if plan(floor, args, "COVERING INDEX "+index); f.Status != "" && f.Status != Unfinished {
+		if plan(floor, args, "COVERING INDEX "+index); f.Status == Unfinished {
+			index = "json_each"
+		} else if f.Status != "" {
 			index = "COVERING INDEX by_status (status=? AND " + bounds
 		}
-		q := f.browseQuery(at)
+		q := f.browseQuery(at, "[1]")
 		plan(q.newest(), append(q.args, 50), index)
 	}
+	plan(stillUnfinished, []any{"[1]", 1}, "PRIMARY KEY (rowid>?)")
 	plan(timelineQuery, []any{"sb0", 1}, "by_sandbox (sandbox=? AND rowid>?)")
 	plan(backQuery, []any{"sb0", 1}, "by_sandbox (sandbox=? AND rowid<?)")
 	plan(startQuery, []any{"call0."}, "by_call (call=? AND kind=?)")
@@ -140,20 +171,24 @@ func TestAPagesWorkDoesNotGrowWithTheLog(t *testing.T) {
 				return nil
 			}))
 		}
+		var lister Lister
+		_, err := lister.unfinished(r.c)
+		count("the first pass", err)
+		delete(pages, "the first pass") // the one thing that does grow
 		for _, f := range listings() {
 			for _, at := range []int{0, 1500} {
 				var cursor Cursor
 				if at > 0 {
 					cursor = Cursor{time.UnixMicro(int64(at)), int64(at)}
 				}
-				_, err := r.Browse(f, cursor, 10, func(Call) {})
+				_, err := lister.Browse(r, f, cursor, 10, func(Call) {})
 				count(fmt.Sprintf("%+v from %d", f, at), err)
 			}
 		}
 		n := 0
 		count("a timeline", r.Timeline("one", int64(size/2), func(*Record) bool { n++; return n < 200 }))
 		count("going back", r.Back("one", 0, func(int64, string) bool { n--; return n > 0 }))
-		_, err := r.Matches("acme", "c000")
+		_, err = r.Matches("acme", "c000")
 		count("a search", err)
 		return pages
 	}

@@ -95,6 +95,9 @@ type query struct {
 	args  []any
 }
 
+// noIndex is for a query that names its records by number.
+const noIndex = "-"
+
 func (q *query) and(term string, args ...any) {
 	q.terms = append(q.terms, term)
 	q.args = append(q.args, args...)
@@ -102,7 +105,9 @@ func (q *query) and(term string, args ...any) {
 
 func (q *query) from() string {
 	from := " FROM records r"
-	if q.index != "" {
+	if q.index == noIndex {
+		from += " NOT INDEXED"
+	} else if q.index != "" {
 		from += " INDEXED BY " + q.index
 	}
 	return from + " WHERE " + strings.Join(append(q.terms, "1"), " AND ")
@@ -135,10 +140,11 @@ func (f Filter) query() *query {
 }
 
 const (
-	allButData  = "r.seq, r.time, r.kind, r.tenant, r.sandbox, r.call, r.status, r.prev, r.sig, r.body"
-	columns     = allButData + ", r.data"
-	selectBrief = "SELECT " + allButData + ", NULL"
-	resultOf    = "SELECT 1 FROM records e INDEXED BY by_call WHERE e.call = r.call AND e.call <> '' AND e.kind = '" + KindResult + "'"
+	allButData   = "r.seq, r.time, r.kind, r.tenant, r.sandbox, r.call, r.status, r.prev, r.sig, r.body"
+	columns      = allButData + ", r.data"
+	selectBrief  = "SELECT " + allButData + ", NULL"
+	resultOf     = "SELECT 1 FROM records e INDEXED BY by_call WHERE e.call = r.call AND e.call <> '' AND e.kind = '" + KindResult + "'"
+	isUnfinished = "r.kind = '" + KindCall + "' AND NOT EXISTS (" + resultOf + ")"
 )
 
 func (c *conn) records(query string, args []any, fn func(*Record) error) error {
@@ -253,16 +259,13 @@ func (f Filter) timeQuery() *query {
 }
 
 func (f Filter) callQuery() *query {
-	const (
-		ended      = "r.kind = '" + KindResult + "'"
-		unfinished = "r.kind = '" + KindCall + "' AND NOT EXISTS (" + resultOf + ")"
-	)
+	const ended = "r.kind = '" + KindResult + "'"
 	q := f.timeQuery()
 	switch f.Status {
 	case "":
-		q.and("(" + ended + " OR " + unfinished + ")")
+		q.and("(" + ended + " OR " + isUnfinished + ")")
 	case Unfinished:
-		q.and(unfinished)
+		q.and(isUnfinished)
 	default:
 		q.and("r.status = ? AND r.status <> ''", f.Status)
 		if f.Sandbox == "" && f.Call == "" {

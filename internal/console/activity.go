@@ -56,7 +56,7 @@ func (c *Console) activity(log *auditlog.Reader, r *Request) (any, error) {
 	if log == nil {
 		return page, nil
 	}
-	next, err := log.Browse(f, at, int(min(cmp.Or(limit, pageRows), pageRows)), func(call auditlog.Call) {
+	next, err := c.lister.Browse(log, f, at, int(min(cmp.Or(limit, pageRows), pageRows)), func(call auditlog.Call) {
 		page.Rows = append(page.Rows, newRow(call))
 	})
 	if next != nil {

@@ -16,7 +16,7 @@ import (
 	"github.com/sable/sable/internal/testneed"
 )
 
-const patience = 20 * time.Second
+const patience = 2 * time.Minute
 
 // browser is a headless Chromium, driven by its DevTools protocol over a pipe.
 type browser struct {

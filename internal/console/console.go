@@ -20,6 +20,7 @@ type Console struct {
 	logOnly bool
 	dir     string
 	monitor *auditlog.Monitor
+	lister  auditlog.Lister
 }
 
 // New returns a console, which the caller must Close. With logOnly it offers no live sandboxes.

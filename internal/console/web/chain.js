@@ -1,5 +1,5 @@
 import { poll, request } from "./api.js";
-import { facts, fill, h, heading, problem, sentence } from "./dom.js";
+import { facts, fill, h, heading, sentence } from "./dom.js";
 import { count, moment } from "./format.js";
 
 /** @import {Visit} from "./api.js" */
@@ -17,17 +17,18 @@ export async function checkChain(signal, method = "GET") {
 export const onChain = (signal, show) => addEventListener("chain", (event) => show(/** @type {CustomEvent} */ (event).detail), { signal });
 
 /** Says no more than was checked. @param {Chain} chain @returns {{tone: string, label: string, detail: string}} */
-export function verdict({ state, whole = "", current, progress = 0, reason }) {
+export function verdict({ state, whole = "", current, progress, reason }) {
+  const share = progress ? `, ${Math.min(Math.floor(progress * 100), 99)}%` : "";
   const read = `The whole log was last read at ${whole && moment(whole)} UTC`;
   switch (state) {
     case "empty":
       return { tone: "", label: "No log", detail: "Nothing has been recorded." };
     case "checking":
-      return { tone: "info", label: `Checking chain, ${Math.floor(progress * 100)}%`, detail: "The log is being read for the first time. There is no verdict until that ends." };
+      return { tone: "info", label: "Checking chain" + share, detail: "The log is being read for the first time. There is no verdict until that ends." };
     case "verified":
       return current
         ? { tone: "good", label: "Chain verifies", detail: `${read}, and the records since then have been checked too.` }
-        : { tone: "info", label: "Checking chain", detail: `${read}, and verified. The newest records may not have been checked yet.` };
+        : { tone: "info", label: "Checking chain" + share, detail: `${read}, and verified. The newest records may not have been checked yet.` };
     case "broken":
       return { tone: "bad", label: "Chain is broken", detail: reason ? sentence(reason) : "The log was changed. Tell the server's operator." };
     default:
@@ -52,7 +53,7 @@ export function chainBadge(signal) {
 
 /** @param {HTMLElement} root @param {Visit} visit */
 export async function chainView(root, { session, signal }) {
-  const [summary, figures] = [h("div", { role: "status" }), h("div")];
+  const [summary, figures] = [h("div", { role: "status" }), h("div.stack.loose")];
   fill(root,
     heading("The audit chain"),
     h("div.panel.padded.stack", {}, summary, figures,
@@ -66,10 +67,10 @@ export async function chainView(root, { session, signal }) {
   onChain(signal, (chain) => {
     const { tone, label, detail } = verdict(chain);
     const { report, progress } = chain;
-    if (shown !== label) fill(summary, tone === "bad" ? problem(label) : h("p.notice." + tone, {}, label + "."));
+    if (shown !== label) fill(summary, h("p.notice." + tone, {}, label + "."));
     shown = label;
     fill(figures, h("p", {}, detail), facts([
-      ["Records", report && count(report.records, "record") + (report.records ? `, ${report.first} to ${report.last}` : "")],
+      ["Covers", report && count(report.records, "record") + (report.records ? `, ${report.first} to ${report.last}` : "")],
       ["Pruned", report?.pruned ? count(report.pruned, "record") : ""],
       ["Reading", progress !== undefined && h("progress", { value: progress, "aria-label": "Records read" })],
     ]));

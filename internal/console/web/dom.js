@@ -44,7 +44,8 @@ export function fill(element, ...children) {
 export const badge = (text, tone = "") => h("span.badge." + tone, {}, text);
 
 /** @param {unknown} error */
-export const problem = (error) => h("p.notice.bad", { role: "alert" }, sentence(error instanceof Error ? error.message : String(error)));
+export const problem = (error) => h("p.notice.bad", { role: "alert" },
+  sentence(error instanceof Error ? error.message : String(error)).split("`").map((text, n) => (n % 2 ? h("code", {}, text) : text)));
 
 /** @param {string} text */
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");

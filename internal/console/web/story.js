@@ -216,11 +216,13 @@ function diff({ notes, hunks, whole }) {
 /** @param {unknown} value */
 export const isEmpty = (value) => !value || (typeof value === "object" && Object.values(value).every(isEmpty));
 
-/** Any JSON value as text. @param {unknown} value @returns {Child} */
+/** Any JSON value as text, with a line for each item that has parts of its own. @param {unknown} value @returns {Child} */
 export function anything(value) {
   const plain = (/** @type {unknown} */ v) => typeof v !== "object" || v === null;
-  const text = plain(value) ? String(value) : Array.isArray(value) && value.every(plain) ? value.join(", ") : "";
-  return text && text.length < 500 ? text : block("text", text || JSON.stringify(value, null, 2));
+  const inLine = (/** @type {unknown} */ v) => (plain(v) ? String(v) : Array.isArray(v) && v.every(plain) ? v.join(", ") : JSON.stringify(v));
+  const text = plain(value) || (Array.isArray(value) && value.every(plain)) ? inLine(value)
+    : Object.entries(Object(value)).map(([name, v]) => (Array.isArray(value) ? "" : name + ": ") + inLine(v)).join("\n");
+  return text.length < 100 && !text.includes("\n") ? text : block("text", text);
 }
 
 /** @param {Entry} r @returns {Child} */

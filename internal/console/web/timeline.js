@@ -93,14 +93,14 @@ export async function timeline(root, { query, session, signal }) {
 function policy(first) {
   if (first.forged) return problem(`record ${first.seq}, this sandbox's first, does not match its signature`);
   if (first.kind !== "opened") return h("p.muted", {}, "The log does not hold this sandbox's start. It may have been pruned.");
-  const { isolation: wall = {}, limits = {}, mounts, hide, network = {}, env_names: env, ...rest } = first.body;
+  const { isolation: wall = {}, limits, mounts, hide, network = {}, env_names: env, ...rest } = first.body;
   const lines = (/** @type {any[]} */ list, /** @type {(item: any) => any} */ show) => Array.isArray(list) && list.map((item) => h("div", {}, show(item)));
   return facts([
     ["Opened (UTC)", moment(first.time)],
     ["Tenant", first.tenant],
-    ["Wall", `${wall.backend}, ${wall.level} isolation`],
+    ["Wall", [wall.backend, wall.level && wall.level + " isolation"].filter(Boolean).join(", ")],
     ["Image", wall.image],
-    ["Limits", `${size(limits.memory_bytes)} memory, ${size(limits.disk_bytes)} disk, ${limits.cpus} CPU, ${limits.pids} pids, ${duration(limits.timeout_ns / 1e6)}`],
+    ["Limits", limits && `${size(limits.memory_bytes)} memory, ${size(limits.disk_bytes)} disk, ${limits.cpus} CPU, ${limits.pids} pids, ${duration(limits.timeout_ns / 1e6)}`],
     ["Allowed hosts", network.allow_hosts?.join(", ") || "none"],
     ["Added hosts", network.add_hosts?.join(", ")],
     ["Secrets", network.secrets?.join(", ")],
