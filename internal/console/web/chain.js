@@ -27,7 +27,7 @@ export function verdict({ state, whole = "", current, progress, reason }) {
       return { tone: "info", label: "Checking chain" + share, detail: "The log is being read for the first time. There is no verdict until that ends." };
     case "verified":
       return current
-        ? { tone: "good", label: "Chain verifies", detail: `${read}, and the records since then have been checked too.` }
+        ? { tone: "good", label: "Chain verifies", detail: `${read}, and newer records since.` }
         : { tone: "info", label: "Checking chain" + share, detail: `${read}, and verified. The newest records may not have been checked yet.` };
     case "broken":
       return { tone: "bad", label: "Chain is broken", detail: reason ? sentence(reason) : "The log was changed. Tell the server's operator." };
