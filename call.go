@@ -84,7 +84,7 @@ func (s *Sandbox) begin(ctx context.Context, request *wire.Call, info *CallInfo,
 	}
 	info.Dir, info.EnvNames = options.Dir, slices.Compact(slices.Sorted(slices.Values(append(names(options.Env), info.EnvNames...))))
 	info.Timeout, info.CPUTime = cmp.Or(options.Timeout, info.Timeout), cmp.Or(options.CPUTime, s.spec.Limits.CPUTime)
-	request.Env, request.Dir = environ(env, s.env, options.Env), wire.Text(s.toGuest(options.Dir))
+	request.Env, request.Dir = s.layers.environ(env, s.env, options.Env), wire.Text(s.toGuest(options.Dir))
 	request.Timeout, request.CPUTime = info.Timeout, info.CPUTime
 	request.Stdin = request.Stdin || options.Stdin != nil
 	if err := checkArguments(request); err != nil {

@@ -59,6 +59,9 @@ func Run(ctx context.Context, backend Backend, spec Spec, code Code) (*Result, e
 	if err := code.check(); err != nil {
 		return nil, err
 	}
+	if err := spec.addScriptDeps(&code); err != nil {
+		return nil, err
+	}
 	box, err := Open(ctx, backend, spec)
 	if err != nil {
 		return nil, err
@@ -198,6 +201,8 @@ func (s *Sandbox) interpreter(language Language, args []string) []wire.Text {
 	program := languages[language].program
 	if language == Python && s.plan.Python != nil {
 		program = s.plan.Python.Path
+	} else if language == Python {
+		program = cmp.Or(s.layers.python(), program)
 	}
 	return wire.Texts(append([]string{program}, args...))
 }

@@ -73,6 +73,8 @@ func (c *call) diagnose(r *Result, stopped wire.Reason) (cause, remedy string) {
 	case unused >= 0 && (says("Connection refused") || says("ECONNREFUSED")):
 		lookup := c.network.entries[unused]
 		return fmt.Sprintf("A connection was refused, and %s is only %s", lookup.Host, lookup.Reason), "do not retry another port, and ask the operator for --allow-host HOST:PORT"
+	case c.wantsScriptDeps(r):
+		return "The dependencies in the script's inline metadata were not installed", "work without them, or ask the operator for --script-deps or --pip"
 	case len(c.misses) > 0:
 		return c.explainMisses()
 	case c.files.uncollected:

@@ -50,16 +50,19 @@ type outlet struct {
 	calls map[string]*connectionList // of the calls that are running, by ID
 }
 
-// newOutlet checks the spec's network, and adds to plan what a back end needs of it.
-func newOutlet(spec *Spec, plan *wall.Plan) (*outlet, error) {
+// newOutlet checks the spec's network, and adds to plan what a back end needs of it. adjust may be nil.
+func newOutlet(spec *Spec, plan *wall.Plan, adjust func(*egress.Config)) (*outlet, error) {
 	n := spec.Network
 	o := &outlet{calls: map[string]*connectionList{}}
-	var err error
-	o.gateway, err = egress.New(egress.Config{
+	config := egress.Config{
 		Allow: n.AllowHosts, Pins: n.AddHosts, Secrets: n.Secrets,
 		MaxConnections: n.MaxConnections, MaxBytes: n.MaxTraffic, Record: o.decided,
-	})
-	if err != nil {
+	}
+	if adjust != nil {
+		adjust(&config)
+	}
+	var err error
+	if o.gateway, err = egress.New(config); err != nil {
 		return nil, err
 	}
 	if err := o.checkEnv(spec.Env); err != nil {

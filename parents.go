@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/driver"
-	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -61,7 +60,6 @@ func (ps *parents) start(ctx context.Context, plan wall.Plan) error {
 func (ps *parents) serving(plan *wall.Plan) wall.Parent {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	sameFolder := func(a, b mounts.Mount) bool { return a.Request == b.Request && a.ID == b.ID }
 	if ps.current == nil || gone(ps.current) || !ps.current.Serves(plan) ||
 		!slices.EqualFunc(plan.Mounts, ps.plan.Mounts, sameFolder) || !reflect.DeepEqual(plan.Python, ps.plan.Python) {
 		return nil

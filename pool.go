@@ -44,6 +44,7 @@ type Pool struct {
 	// These are fixed by the first sandbox.
 	hasPython bool
 	model     Spec // spec, with its defaults
+	wall      Isolation
 
 	mu    sync.Mutex
 	ready []*offer // oldest first
@@ -63,7 +64,8 @@ const (
 )
 
 // NewPool returns once it has made a sandbox from spec, so that a fault in spec
-// or options shows here. ctx bounds only that. The caller must Close the pool.
+// or options shows here. ctx bounds only that. spec's Recorder is told only
+// of the installing of packages. The caller must Close the pool.
 func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOptions) (*Pool, error) {
 	if options.Size < 0 || options.Size > maxPoolSize {
 		return nil, fault.Invalidf("a pool of %d is out of range; give from 0 to %d", options.Size, maxPoolSize)
@@ -76,7 +78,7 @@ func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOption
 			return nil, err
 		}
 	}
-	options.Preload, spec.Recorder = slices.Clone(options.Preload), nil
+	options.Preload = slices.Clone(options.Preload)
 	p := &Pool{
 		backend: wall.Pooled(backend, nil), spec: spec, options: options,
 		making: make(chan struct{}, runtime.GOMAXPROCS(0)),
@@ -130,6 +132,7 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.wall = box.isolation
 	var unforked error
 	if forker, ok := box.backend.(wall.Forker); ok && !p.options.NoFork {
 		err := p.parents.begin(ctx, forker, box, p.options.Preload)
@@ -155,6 +158,9 @@ func (p *Pool) make(ctx context.Context) (*Sandbox, error) {
 	plan, err := spec.plan()
 	if err != nil {
 		return nil, err
+	}
+	if !p.likelyLayers(&spec, &plan) { // installing is left to a caller, who hears how it goes
+		return nil, fault.Unavailablef("the pool's layer of packages has been removed; try again")
 	}
 	return p.launch(ctx, p.parents.renew(p.ctx, &plan), spec, plan)
 }
@@ -255,6 +261,9 @@ func (p *Pool) discard(box *Sandbox) {
 
 // take gives a checked spec its sandbox.
 func (p *Pool) take(ctx context.Context, spec Spec, plan wall.Plan) (*Sandbox, error) {
+	if !p.likelyLayers(&spec, &plan) {
+		return launch(ctx, p.backend, spec, plan)
+	}
 	own := sameWall(spec, p.model)
 	if own {
 		for box := p.next(); box != nil; box = p.next() {

@@ -77,6 +77,9 @@ type Policy struct {
 	Network   Network   `json:"network"`
 	Strict    bool      `json:"strict"`
 	Review    string    `json:"review,omitempty"` // "overlay" or "copy", if the workspace is under review
+
+	Packages Packages `json:"packages,omitzero"` // only Pip, without hashes, and NPM
+	Layers   []string `json:"layers,omitempty"`  // the IDs of those that hold them
 }
 
 // CallInfo is what a call was asked to do.
@@ -137,6 +140,7 @@ func (s *Sandbox) Policy() *Policy {
 		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.outlet.policy, Strict: s.spec.Strict,
 	}
 	p.Review = s.draft.Kind()
+	s.layers.describe(p)
 	n := &p.Network
 	n.AllowHosts, n.AddHosts, n.Secrets = slices.Clone(n.AllowHosts), slices.Clone(n.AddHosts), slices.Clone(n.Secrets)
 	if s.plan.Python != nil {

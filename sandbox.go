@@ -35,6 +35,7 @@ type Sandbox struct {
 	outlet  *outlet
 	copies  *mirror.Mirror
 	draft   *review.Draft
+	layers  layers
 
 	lastCall    atomic.Uint64
 	quiet       atomic.Bool // the last call left no process
@@ -88,9 +89,9 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 	return s, nil
 }
 
-// launch makes a sandbox of which nothing is recorded yet, and which has no way out.
-func launch(ctx context.Context, backend Backend, spec Spec, plan wall.Plan) (*Sandbox, error) {
-	outlet, err := newOutlet(&spec, &plan)
+// boot makes a sandbox of which nothing is recorded yet, and which has no way out.
+func boot(ctx context.Context, backend Backend, spec Spec, plan wall.Plan, f fittings) (*Sandbox, error) {
+	outlet, err := newOutlet(&spec, &plan, f.gateway)
 	if err != nil {
 		return nil, err
 	}
@@ -100,11 +101,15 @@ func launch(ctx context.Context, backend Backend, spec Spec, plan wall.Plan) (*S
 	}
 	s := &Sandbox{walled: w, spec: spec, plan: plan, outlet: outlet, idle: make(chan struct{}), ended: make(chan struct{})}
 	s.close, outlet.box = sync.OnceValue(s.shutDown), s
+	layerCopies := s.fit(f)
 	s.setEnv()
 	if s.session, err = wire.HostSession(w.instance.Stream()); err != nil {
 		return nil, errors.Join(err, w.instance.Destroy())
 	}
 	if err = s.hello(ctx); err == nil {
+		err = s.copyLayers(ctx, layerCopies)
+	}
+	if err == nil {
 		err = s.copyIn(ctx)
 	}
 	if err != nil {
@@ -293,6 +298,7 @@ func (s *Sandbox) lose(cause error) {
 			s.cause = fault.Lostf("the sandbox was lost: %w%s; open a new one", cause, detail)
 		}
 		s.destroyErr = s.instance.Destroy()
+		s.layers.release()
 		s.session.Close()
 		close(s.ended)
 	})

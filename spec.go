@@ -27,6 +27,9 @@ type Spec struct {
 	Env     map[string]string
 	Network Network
 
+	// Packages are installed on their first use, and cached.
+	Packages Packages
+
 	// Workspace is a host folder to mount read-write at /workspace. Without
 	// one, /workspace is empty scratch.
 	Workspace string

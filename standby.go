@@ -32,7 +32,7 @@ func (s *Sandbox) standBy(ctx context.Context, preload []string) error {
 
 func (s *Sandbox) pythonAhead(args []string, env map[string]string) *wire.Call {
 	return &wire.Call{
-		Argv: s.interpreter(Python, args), Env: environ(env), Dir: wire.Text(s.toGuest("")), Library: string(Python),
+		Argv: s.interpreter(Python, args), Env: s.layers.environ(env), Dir: wire.Text(s.toGuest("")), Library: string(Python),
 	}
 }
 

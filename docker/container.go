@@ -56,7 +56,7 @@ func (l *layout) weaken(guard, heldBy, detail string, bounded bool) {
 // confine describes all of the container but its limits, scratch space and host folders.
 func (l *layout) confine() {
 	l.info = wall.Info{
-		Level: string(l.daemon.levelOf(l.runtime)), Env: l.image.Config.Env, Workspace: wall.Workspace, Home: wall.Home,
+		Level: string(l.daemon.levelOf(l.runtime)), Env: l.image.Config.Env, ImageID: l.image.ID, Workspace: wall.Workspace, Home: wall.Home,
 		Duties: wire.Duties{Runtime: wall.Runtime},
 	}
 	l.survey, l.handOver = wire.Survey{Version: wire.Version}, map[string][]archived{}

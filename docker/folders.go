@@ -57,13 +57,13 @@ func (l *layout) chooseBinds() binds {
 	shifted := l.daemon.has("rootless") || l.daemon.has("userns")
 	for _, writable := range []bool{true, false} {
 		for _, m := range candidates {
-			if b.as == stranger && m.Writable == writable && !shifted && m.ID.UID != 0 {
+			if b.as == stranger && m.Writable == writable && !shifted && m.ID.UID != 0 && !m.Sealed {
 				b.as = user{m.ID.UID, cmp.Or(m.ID.GID, stranger.gid)}
 			}
 		}
 	}
 	for _, m := range candidates {
-		if m.ID.UID == b.as.uid && !shifted || !m.Writable && public(&m) {
+		if m.Sealed || m.ID.UID == b.as.uid && !shifted || !m.Writable && public(&m) {
 			b.guests = append(b.guests, m.Guest)
 			maps.Copy(b.stamps, stamps[m.Guest])
 		}

@@ -99,10 +99,18 @@ func (f *facts) python() string {
 	if f.has("module:pip") && len(f.hosts()) > 0 {
 		install = "`%pip install` works if the package index is an allowed host."
 	}
-	return sentences(f.version("Python"), f.among("Its packages", "module:", modules), install)
+	return sentences(f.version("Python"), f.among("Its packages", "module:", modules), added(f.policy.Packages.Pip), install)
 }
 
-func (f *facts) node() string { return f.version("Node.js") }
+func (f *facts) node() string { return sentences(f.version("Node.js"), added(f.policy.Packages.NPM)) }
+
+// added names the packages that the operator asked for.
+func added(packages []string) string {
+	if len(packages) == 0 {
+		return ""
+	}
+	return "Installed for this work: " + inert.Line(strings.Join(packages, ", "), 600) + "."
+}
 
 func (f *facts) shell() string {
 	python := ""

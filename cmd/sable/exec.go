@@ -23,6 +23,9 @@ func newExec() *cobra.Command {
 			if len(argv) == 0 {
 				return errors.New("there is no command to run; write it after --, as in `sable exec -- ls -l`")
 			}
+			if err := refuseScriptDeps(cmd.Flags()); err != nil {
+				return err
+			}
 			if tty && shot.json {
 				return errors.New("a terminal's output cannot go into --json; leave out one of -t and --json")
 			}

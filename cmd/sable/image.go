@@ -23,16 +23,16 @@ import (
 func newImage() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "image",
-		Short: "Manage the images of back ends that have no daemon",
+		Short: "Manage the images of back ends that have no daemon, and cached packages",
 		Args:  noSuchCommand,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	var asJSON bool
 	list := imageCommand(&cobra.Command{
 		Use:   "ls",
-		Short: "List the stored images",
+		Short: "List the stored images, and the layers of packages",
 	}, cobra.ExactArgs(0), func(_ context.Context, store *image.Store, _ []string) error { return listImages(store, asJSON) })
-	list.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	list.Flags().BoolVar(&asJSON, "json", false, "print a JSON array of the images")
 
 	cmd.AddCommand(list, imageCommand(&cobra.Command{
 		Use:     "pull REF",
@@ -45,8 +45,9 @@ func newImage() *cobra.Command {
   docker save my-app:1 | sable image import - my-app:1`,
 	}, cobra.ExactArgs(2), importImage), imageCommand(&cobra.Command{
 		Use:   "rm NAME...",
-		Short: "Remove images, and the layers that no other needs",
+		Short: "Remove images, or layers of packages by their IDs",
 	}, cobra.MinimumNArgs(1), removeImages))
+	cmd.AddCommand(newLayers(), newRefresh())
 	return cmd
 }
 
@@ -117,14 +118,17 @@ func listImages(store *image.Store, asJSON bool) error {
 		fmt.Fprintf(table, "%s\t%.12s\t%s\t%s\n", inert.Text(img.Name), strings.TrimPrefix(img.Digest, "sha256:"),
 			units.BytesSize(float64(img.Size)), img.Added.Local().Format("2006-01-02 15:04"))
 	}
-	return table.Flush()
+	if err := table.Flush(); err != nil {
+		return err
+	}
+	return listLayersToo()
 }
 
 // removeImages goes on past a name that it cannot remove.
 func removeImages(ctx context.Context, store *image.Store, names []string) error {
 	var errs []error
 	for _, name := range names {
-		errs = append(errs, store.Remove(ctx, name))
+		errs = append(errs, removeImageOrLayer(ctx, store, name))
 	}
 	return errors.Join(errs...)
 }

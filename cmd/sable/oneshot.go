@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/config"
 )
 
 const exitHelp = `The exit status is the program's own; 124 out of wall or CPU time; 137 out of
@@ -30,6 +31,7 @@ type oneShot struct {
 	collect []string
 	dir     string
 	sandbox string // on a server, to use in place of a fresh one
+	script  *sable.Code
 }
 
 type callFunc func(context.Context, *sable.Sandbox, sable.Options) (*sable.Result, error)
@@ -58,6 +60,11 @@ func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error 
 	backend, spec, done, err := o.resolve(cmd)
 	if err != nil {
 		return err
+	}
+	if o.script != nil {
+		if err := config.AddScriptDeps(&spec, *o.script); err != nil {
+			return errors.Join(err, done())
+		}
 	}
 	options := sable.Options{Stdin: stdin, Collect: o.collect, Dir: o.dir}
 	stderr := &lineEnd{w: os.Stderr}
@@ -108,7 +115,7 @@ func (o *oneShot) report(result *sable.Result, stderr *lineEnd) error {
 	}
 	// Streamed output is never cut. Only the hint knows of limits that no counter records, such as open files.
 	limited := slices.ContainsFunc(result.LimitsHit, func(l sable.Limit) bool { return l != sable.LimitOutput }) || strings.Contains(result.Hint, " limit of ")
-	if limited || wasDenied(result) || wasMissed(result) || strings.Contains(result.Hint, "--allow-host") {
+	if limited || wasDenied(result) || wasMissed(result) || strings.Contains(result.Hint, "--allow-host") || strings.Contains(result.Hint, "--script-deps") {
 		stderr.finish()
 		say(result.Hint)
 	}

@@ -31,7 +31,7 @@ func newRun() *cobra.Command {
 			if cmd.Flags().Changed("sandbox") {
 				return shot.runRemote(cmd, code, stdin)
 			}
-			code.Rich = shot.json
+			code.Rich, shot.script = shot.json, &code
 			return shot.run(cmd, stdin, func(ctx context.Context, box *sable.Sandbox, options sable.Options) (*sable.Result, error) {
 				code.Options = options
 				return box.RunScript(ctx, code)

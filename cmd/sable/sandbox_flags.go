@@ -29,6 +29,8 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&spec.Image, "image", "", "an OCI `image`, a hosted back end's template, or host for this system's /usr (default host, where the back end can)")
 	flags.StringVar(&spec.Python, "python", "", "`path` of a venv, conda, uv or pyenv interpreter to use, read-only")
 
+	f.packages.register(flags, &spec.Packages)
+
 	flags.VarP(sizeValue(&limits.Memory), "memory", "m", "memory, with no swap (default 512m)")
 	flags.Var(value[float64]{&limits.CPUs, "number", parseCPUs}, "cpus", "CPUs (default 1)")
 	flags.Var(countValue(&limits.Pids), "pids-limit", "processes and threads (default 128)")

@@ -15,6 +15,7 @@ import (
 type templateFlags struct {
 	config   string
 	template string
+	packages packageFlags
 }
 
 func (f *templateFlags) register(flags *pflag.FlagSet) {
@@ -37,6 +38,9 @@ func (f *templateFlags) applyTemplate(flags *pflag.FlagSet, chosen backendFlags,
 		return sable.Backend{}, err
 	}
 	inherit(spec, t, flags)
+	if err := f.packages.inherit(spec, t, flags); err != nil {
+		return sable.Backend{}, err
+	}
 	switch {
 	case !flags.Changed("backend") && !flags.Changed("runtime"):
 		backend, err := templateBackend(t)

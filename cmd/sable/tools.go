@@ -55,6 +55,9 @@ func noArguments(cmd *cobra.Command, args []string) error {
 
 // withTools describes the tools that the flags give, which also proves that their sandbox can start.
 func withTools(cmd *cobra.Command, flags *sandboxFlags, use func(context.Context, []tools.Definition, func() *tools.Set) error) error {
+	if err := refuseScriptDeps(cmd.Flags()); err != nil {
+		return err
+	}
 	ctx := interruptible(cmd.Context())
 	backend, spec, done, err := flags.resolve(cmd)
 	if err != nil {

@@ -62,6 +62,8 @@ type Setup struct {
 	// Flags and HostEnv are refused by all but a private server.
 	Flags   []string          `json:"flags,omitempty" hidden:"true"`
 	HostEnv map[string]string `json:"host_env,omitempty" hidden:"true"`
+	// Script is the code that the sandbox is made for, if the server knows it.
+	Script *Source `json:"-"`
 }
 
 // Input is a call's standard input. It has Stdin or StdinBase64.

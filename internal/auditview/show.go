@@ -126,6 +126,9 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 		p.optional("hidden", policy.Hide...)
 	}
 	p.optional("python", policy.Python)
+	p.optional("pip packages", policy.Packages.Pip...)
+	p.optional("npm packages", policy.Packages.NPM...)
+	p.optional("layers", policy.Layers...)
 	p.optional("environment", policy.EnvNames...)
 	if n := policy.Network; len(n.AllowHosts) > 0 {
 		traffic := "unlimited"

@@ -63,6 +63,7 @@ func (s *sandboxes) add(ctx context.Context, name string, t *Template) error {
 
 // run passes the outcome to finish before the sandbox is destroyed, and waits for that only if too many are.
 func (s *sandboxes) run(ctx context.Context, run *api.Run, finish func(*sable.Result, error)) {
+	run.Script = &run.Source
 	box, err := s.service.Create(ctx, s.caller, &run.Setup)
 	if err != nil {
 		finish(nil, err)

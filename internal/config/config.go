@@ -35,6 +35,8 @@ type Template struct {
 	Preload []string
 	Fork    *bool // nil for true
 
+	Requirements []string // files, for AddPackages
+
 	where place
 }
 

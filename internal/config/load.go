@@ -128,6 +128,7 @@ func (c *Config) readTemplate(name string, n node) error {
 		"python":    parsed(&spec.Python, c.python),
 		"limits":    t.readLimits,
 		"env":       t.readEnv,
+		"packages":  c.readPackages(t),
 
 		"workspace":     parsed(&spec.Workspace, c.hostPath),
 		"volumes":       sequence(&spec.Mounts, c.volume),

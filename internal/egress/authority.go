@@ -92,3 +92,17 @@ func loadRoots(file string) (*x509.CertPool, error) {
 	}
 	return roots, nil
 }
+
+// withRoots adds PEM certificates to roots, which is nil for the system's.
+func withRoots(roots *x509.CertPool, certs []byte) *x509.CertPool {
+	if len(certs) == 0 {
+		return roots
+	}
+	if roots == nil {
+		if roots, _ = x509.SystemCertPool(); roots == nil {
+			roots = x509.NewCertPool()
+		}
+	}
+	roots.AppendCertsFromPEM(certs)
+	return roots
+}

@@ -46,6 +46,12 @@ type Config struct {
 	// and from many goroutines. If it fails, the connection is denied.
 	Record func(Decision) error
 
+	// These are for a package index that the operator has configured.
+
+	Private   []string // names that may lead into a private network or to this host, but never to link-local or metadata addresses
+	Roots     []byte   // PEM certificates that verify the secrets' hosts, beside the usual ones
+	MinMasked int      // a secret shorter than this is not masked in replies
+
 	// The rest stand for the host, and default to the real one.
 
 	// Getenv supplies the secrets' values, HTTPS_PROXY, NO_PROXY and SSL_CERT_FILE.
@@ -105,6 +111,7 @@ func New(cfg Config) (*Gateway, error) {
 		if g.roots, err = loadRoots(g.cfg.Getenv("SSL_CERT_FILE")); err != nil {
 			return nil, err
 		}
+		g.roots = withRoots(g.roots, cfg.Roots)
 	}
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	return g, nil

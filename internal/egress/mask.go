@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -19,6 +20,10 @@ func (m *masks) add(s string) {
 	if len(s) >= minMasked {
 		*m = append(*m, []byte(s))
 	}
+}
+
+func (m masks) atLeast(length int) masks {
+	return slices.DeleteFunc(m, func(mask []byte) bool { return len(mask) < length })
 }
 
 func (m masks) overwrite(b []byte) {

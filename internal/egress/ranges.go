@@ -15,6 +15,11 @@ type guarded struct {
 	kind   string
 }
 
+// private reports whether an organisation's own servers are found in the range.
+func (g guarded) private() bool {
+	return slices.Contains([]string{"a loopback address", "a private address", "a carrier-NAT address", "an address of the host"}, g.kind)
+}
+
 // guardedRanges lists the narrowest first.
 var guardedRanges = sync.OnceValue(func() []guarded {
 	var all []guarded

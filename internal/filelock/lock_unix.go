@@ -9,8 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func flock(f *os.File, wait bool) error {
-	how := unix.LOCK_EX
+func flock(f *os.File, exclusive, wait bool) error {
+	how := unix.LOCK_SH
+	if exclusive {
+		how = unix.LOCK_EX
+	}
 	if !wait {
 		how |= unix.LOCK_NB
 	}

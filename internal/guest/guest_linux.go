@@ -143,6 +143,8 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		}
 	case wire.OpStandby:
 		answer, err = g.standBy(request.Call)
+	case wire.OpIdentify:
+		answer, err = identify(request.Call)
 	case wire.OpCall:
 		answer, err = g.call(conn, request.Call)
 	case wire.OpStop, wire.OpSignal, wire.OpResize:

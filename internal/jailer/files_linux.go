@@ -69,6 +69,9 @@ func (in *Instance) source(m *mounts.Mount) (*jail.Source, error) {
 	if err != nil {
 		return nil, err
 	}
+	if m.Sealed {
+		return source, nil
+	}
 	return source, in.User.MapMount(in.Guest, fd, m)
 }
 

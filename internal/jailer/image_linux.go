@@ -48,6 +48,7 @@ func (in *Instance) storedImage(ctx context.Context) (entries []jail.Entry, err 
 		return nil, err
 	}
 	in.undo, in.Facts.Env = append(in.undo, held.Release), held.Env
+	in.Facts.ImageID = held.Digest
 	top, err := os.ReadDir(held.Root)
 	for ; err == nil && len(top) > 0; top = top[1:] {
 		name := top[0].Name()

@@ -106,7 +106,7 @@ func (n *nursery) nest(ctx context.Context, plan *wall.Plan, build func(context.
 		return nil, fault.Unavailablef("the pool has been closed")
 	}
 	in := newInstance(plan, n.Facts.Level)
-	in.nursery, in.Facts.Env = n, n.Facts.Env
+	in.nursery, in.Facts.Env, in.Facts.ImageID = n, n.Facts.Env, n.Facts.ImageID
 	if err := in.build(ctx, build); err != nil {
 		return nil, err
 	}

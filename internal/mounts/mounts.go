@@ -44,6 +44,8 @@ type Mount struct {
 	// Lower, if not nil, makes this an overlay on that folder, which is only read.
 	// Host then holds the upper layer as "files" and the work folder as "work".
 	Lower *Mount
+	// Sealed marks a folder of Sable's own that never changes, and all of which anyone may read.
+	Sealed bool
 }
 
 // Identity tells one file from another. It is zero on Windows.

@@ -27,6 +27,7 @@ func (s *Service) Run(ctx context.Context, c Caller, request *api.Run, out Outpu
 	if err != nil {
 		return nil, err
 	}
+	request.Script = &request.Source
 	b, paced, err := s.create(ctx, c, &request.Setup, true)
 	if err != nil {
 		return nil, err

@@ -224,6 +224,14 @@ func (s *Service) create(ctx context.Context, c Caller, setup *api.Setup, held b
 	if err != nil {
 		return nil, nil, err
 	}
+	if script := setup.Script; script != nil {
+		if err := config.AddScriptDeps(&plan.Spec, sable.Code{Source: script.Code, Language: script.Language}); err != nil {
+			if plan.Done != nil {
+				plan.Done()
+			}
+			return nil, nil, err
+		}
+	}
 	b := &Box{service: s, tenant: t, template: plan.Template, limits: plan.Limits, labels: setup.Labels}
 	if paced, err = s.open(ctx, b, plan); err != nil {
 		return nil, nil, err

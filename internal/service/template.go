@@ -53,6 +53,9 @@ func newTemplate(t *config.Template, options Options) (_ *template, err error) {
 	if b.Backend, err = options.Backend(t); err == nil {
 		b.Limits, err = t.Limits.Served()
 	}
+	if err == nil {
+		err = config.AddPackages(&b.Spec, sable.Packages{}, t.Requirements)
+	}
 	if err != nil {
 		return nil, t.Errorf("%w", err)
 	}
@@ -96,6 +99,11 @@ type badTemplate struct{ error }
 func (s *Service) try(t *template) error {
 	spec := t.Spec
 	spec.Limits = t.Limits.Limits
+	if len(spec.Packages.Pip)+len(spec.Packages.NPM) > 0 { // this start may install them
+		if spec.Progress = (logWriter{s.log.With("template", t.Template)}); s.journal != nil {
+			spec.Recorder = s.journal
+		}
+	}
 	box, err := s.openOnce(t, spec)
 	switch {
 	case err == nil:

@@ -124,6 +124,7 @@ type Instance interface {
 type Info struct {
 	Level    string
 	Env      []string // the image's, as KEY=VALUE
+	ImageID  string   // changes when the image's name comes to mean other files; empty if that is not known
 	Weakened []Weakness
 	Duties   wire.Duties
 	// Copies are the mounts that package sable is to copy in and back. See Copy.
@@ -164,6 +165,15 @@ func FirstOf(choices []Choice) Choice {
 		all.backends = append(all.backends, c.backends...)
 	}
 	return all
+}
+
+// Wrapped is c with each back end wrapped.
+func Wrapped(c Choice, wrap func(Backend) Backend) Choice {
+	c.backends = slices.Clone(c.backends)
+	for i, b := range c.backends {
+		c.backends[i] = wrap(b)
+	}
+	return c
 }
 
 // Pooled is c, with sandboxes that come from a pool of package sable's.

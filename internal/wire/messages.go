@@ -42,6 +42,9 @@ const (
 	// OpStandby comes before any call, and starts the Python that the first may use.
 	OpStandby Op = "standby" // OK(Standby)
 
+	// OpIdentify looks for the program of a Call, and does not run it.
+	OpIdentify Op = "identify" // OK(Program)
+
 	// These keep copies of host folders in step.
 	OpPush    Op = "push"    // the host sends (Entries, and for a file Data* (EOF|Failure))* EOF; OK([]Refused)
 	OpChanges Op = "changes" // Entries* OK(Listed)
@@ -144,6 +147,12 @@ type Hello struct {
 // Standby is an interpreter that waits for the first call.
 type Standby struct {
 	PID int // in the sandbox
+}
+
+// Program is one that the sandbox has. It is zero for one that is missing.
+type Program struct {
+	Path  Text
+	Stamp string // changes with the file, the distribution and the architecture
 }
 
 // Size is a terminal's.

@@ -58,6 +58,12 @@ class _Flags(TypedDict, total=False):
     isolation: str | None
     image: str | None
     python: HostPath | None
+    pip: Many | None
+    requirements: HostPath | Sequence[HostPath] | None
+    npm: Many | None
+    script_deps: bool | None
+    package_host: Many | None
+    package_hosts: Many | None
     workspace: HostPath | None
     review: bool | None
     volume: Many | None
@@ -87,7 +93,7 @@ class SandboxOptions(ServerOptions, CallOptions, _Limits, _Flags, total=False):
 
 
 # A flag that can be repeated also has a plural, as in a config file.
-_PLURALS = {"volumes": "volume", "add_hosts": "add_host", "secrets": "secret"}
+_PLURALS = {"volumes": "volume", "add_hosts": "add_host", "secrets": "secret", "package_hosts": "package_host"}
 
 
 def given(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
@@ -177,7 +183,7 @@ def _flag_value(name: str, value: Any) -> str:
         drive, rest = os.path.splitdrive(text)
         host, colon, guest = rest.partition(":")
         return _absolute(drive + host) + colon + guest
-    if name in ("workspace", "config") or (name == "python" and os.path.dirname(text)):
+    if name in ("workspace", "config", "requirements") or (name == "python" and os.path.dirname(text)):
         return _absolute(text)
     return text
 

@@ -1,0 +1,296 @@
+package sable
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/sable/sable/internal/egress"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/mirror"
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/packages"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+// Packages are libraries that the code can import though the image lacks them.
+//
+// The first [Open] that wants a set of them installs it, from the index that this
+// user's pip or npm is configured with, in a sandbox that reaches nothing else.
+// That makes a layer in SABLE_HOME, which later sandboxes get read-only, with no
+// need of a network.
+type Packages struct {
+	// Pip holds requirements such as "pandas>=2". Each may also be the whole text
+	// of a requirements file that refers to no other file.
+	Pip []string `json:"pip,omitempty"`
+	// Constraints limit versions as pip's do, and install nothing.
+	Constraints []string `json:"constraints,omitempty"`
+	// NPM holds packages such as "lodash" and "zod@3".
+	NPM []string `json:"npm,omitempty"`
+	// ScriptDeps has [Run] add to Pip what a Python script declares in its inline
+	// metadata (PEP 723). So whoever wrote the code chooses what is installed.
+	ScriptDeps bool `json:"script_deps,omitempty"`
+	// AllowHosts holds rules, as in [Network], for more hosts that the installer
+	// may reach, such as one on which the index keeps its files. The code gets none of them.
+	AllowHosts []string `json:"allow_hosts,omitempty"`
+}
+
+// addScriptDeps honours Packages.ScriptDeps.
+func (spec *Spec) addScriptDeps(code *Code) error {
+	writable := []string{spec.Workspace}
+	for _, m := range spec.Mounts {
+		if m.Writable {
+			writable = append(writable, m.Host)
+		}
+	}
+	set, err := packages.Set(spec.Packages).WithScript(packages.Script{Source: code.Source, File: code.File, Language: string(code.Language)}, writable)
+	spec.Packages = Packages(set)
+	return err
+}
+
+// layer is one that a sandbox wants.
+//
+// Which layer fits depends on what the image's name and the interpreter's path
+// stand for today, and only a running sandbox can tell that on every back end. So
+// one is started with the likeliest layer, and is asked before any code runs.
+type layer struct {
+	key     packages.Key
+	id      string          // of the one that fits, once that is known
+	program string          // the interpreter's path, likewise
+	held    *packages.Layer // the one that the sandbox has, if any
+}
+
+type layers []*layer
+
+// fittings are what packages add to a start. The zero value adds nothing.
+type fittings struct {
+	layers  layers
+	gateway func(*egress.Config) // an installer's
+	output  *mounts.Mount        // where an installer's workspace is copied to
+}
+
+func (spec *Spec) layers(plan *wall.Plan) (all layers, err error) {
+	wants, err := packages.Set(spec.Packages).Wants()
+	if err != nil || len(wants) == 0 {
+		return nil, err
+	}
+	if _, err := egress.New(egress.Config{Allow: spec.Packages.AllowHosts}); err != nil {
+		return nil, err
+	}
+	for _, want := range wants {
+		dir, l := want.Kind.Guest(), &layer{key: packages.Key{Want: want}}
+		if slices.ContainsFunc(plan.Mounts, func(m mounts.Mount) bool { return !m.Sealed && mounts.Within(m.Guest, dir) }) {
+			return nil, fault.Invalidf("cannot mount at %s, because the %s packages go there; choose another guest path", dir, want.Kind)
+		}
+		if want.Kind == packages.Pip && plan.Python != nil {
+			l.key.Python = plan.Python.Path
+		}
+		all = append(all, l)
+	}
+	return all, nil
+}
+
+// launch makes a sandbox of which nothing is recorded yet, and which has no way
+// out. It installs the packages that no layer has yet.
+func launch(ctx context.Context, backend Backend, spec Spec, plan wall.Plan) (*Sandbox, error) {
+	all, err := spec.layers(&plan)
+	if err != nil {
+		return nil, err
+	} else if len(all) == 0 {
+		return boot(ctx, backend, spec, plan, fittings{})
+	}
+	for round := range 3 {
+		s, err := boot(ctx, wall.Wrapped(backend, all.wrap), spec, plan, fittings{layers: all})
+		if err != nil {
+			all.release()
+			return nil, err
+		}
+		var missing layers
+		for _, l := range all {
+			if l.id, l.program, err = s.identify(ctx, l.key); err != nil {
+				return nil, errors.Join(err, s.discard())
+			} else if l.held == nil || l.held.ID != l.id || round == 0 && packages.IsRefreshing(ctx) {
+				missing = append(missing, l)
+			}
+		}
+		// A parent has mounted its pool's layers once and for all.
+		if _, forked := s.backend.(wall.Parent); forked && (len(missing) > 0 || !slices.EqualFunc(s.plan.Mounts, plan.Mounts, sameFolder)) {
+			return nil, errors.Join(fault.Invalidf("the pool's packages have changed"), s.discard())
+		}
+		if len(missing) == 0 {
+			for _, l := range all {
+				l.held.Use()
+			}
+			return s, nil
+		}
+		if err := s.discard(); err != nil {
+			return nil, err
+		}
+		for _, l := range missing {
+			if err := install(ctx, s, l); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return nil, fault.Unavailablef("the image or the layer of packages changed each time that a sandbox was started with it; name the image by its digest, or try again")
+}
+
+// identify returns the ID of the layer that fits the sandbox, and the path of its interpreter.
+func (s *Sandbox) identify(ctx context.Context, key packages.Key) (id, program string, err error) {
+	name := cmp.Or(key.Python, languages[Python].program)
+	if key.Kind == packages.NPM {
+		name = languages[JavaScript].program
+	}
+	// The caller's variables have no say, or one tenant could choose what another's layer is built with.
+	call := &wire.Call{Argv: []wire.Text{wire.Text(name)}, Env: environ(baseEnv(&Spec{}, &s.plan, &s.info))}
+	var found wire.Program
+	if err := s.ask(ctx, &wire.Request{Op: wire.OpIdentify, Call: call}, &found); err != nil {
+		return "", "", err
+	} else if found.Path == "" {
+		return "", "", fault.Invalidf("the image %s has no %s, so it cannot use packages from %s; choose an --image that has it", key.Image, name, key.Kind)
+	}
+	return key.ID(s.info.ImageID + " " + found.Stamp), string(found.Path), nil
+}
+
+// layered is a back end whose sandboxes get layers.
+type layered struct {
+	wall.Backend
+	layers layers
+}
+
+func (all layers) wrap(b wall.Backend) wall.Backend { return layered{b, all} }
+
+func (b layered) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+	if can := b.Capabilities(); !can.Network || !can.Paths {
+		return nil, fault.Unsupportedf("the %s back end cannot have packages, since it has no network to install them over and no paths of its own to show them at; "+
+			"install them in a venv and name its interpreter with --python, or choose another --backend", b.Name())
+	}
+	if err := b.layers.acquire(b.Name(), plan.Image); err != nil {
+		return nil, err
+	}
+	plan.Mounts = b.layers.among(plan.Mounts)
+	return b.Backend.Start(ctx, plan)
+}
+
+// acquire takes hold of those that exist.
+func (all layers) acquire(backend, image string) error {
+	store, err := packages.Open()
+	if err != nil {
+		return err
+	}
+	all.release()
+	for _, l := range all {
+		l.key.Image = image
+		l.held = store.Acquire(l.key, l.id, backend)
+	}
+	return nil
+}
+
+func (all layers) release() {
+	for _, l := range all {
+		if l.held != nil {
+			l.held.Release()
+		}
+	}
+}
+
+func sealed(m mounts.Mount) bool { return m.Sealed }
+
+func sameFolder(a, b mounts.Mount) bool { return a.Request == b.Request && a.ID == b.ID }
+
+// among returns list with these layers as its only ones.
+func (all layers) among(list []mounts.Mount) []mounts.Mount {
+	list = slices.DeleteFunc(slices.Clone(list), sealed)
+	for _, l := range all {
+		if l.held != nil {
+			list = append(list, l.held.Mount)
+		}
+	}
+	slices.SortFunc(list, func(a, b mounts.Mount) int { return cmp.Compare(a.Guest, b.Guest) })
+	return list
+}
+
+// fit takes in what the back end was started with. It returns the layers that the back end wants copied.
+func (s *Sandbox) fit(f fittings) (copies []mounts.Mount) {
+	if f.output != nil {
+		s.info.Copies = append(slices.Clip(s.info.Copies), *f.output)
+	}
+	if b, ok := s.backend.(layered); ok {
+		s.backend, s.layers, s.plan.Mounts = b.Backend, f.layers, f.layers.among(s.plan.Mounts)
+		copies = slices.DeleteFunc(slices.Clone(s.info.Copies), func(m mounts.Mount) bool { return !m.Sealed })
+		s.info.Copies = slices.DeleteFunc(slices.Clone(s.info.Copies), sealed)
+	}
+	return copies
+}
+
+// copyLayers copies them once. Unlike other copies they are not compared at each
+// call: the host's side never changes, and nothing comes back from the sandbox's.
+func (s *Sandbox) copyLayers(ctx context.Context, copies []mounts.Mount) error {
+	once, err := mirror.Open(ctx, copyLink{s}, mirror.Config{Copies: copies})
+	once.Close()
+	return err
+}
+
+// environ is the function of that name, and puts the layers on the search paths whatever the caller has set those to.
+func (all layers) environ(envs ...map[string]string) []wire.Text {
+	paths := map[string]string{}
+	for _, l := range all {
+		for name, dir := range l.key.Kind.Paths() {
+			rest := ""
+			for _, env := range append(slices.Clip(envs), paths) {
+				if value, set := env[name]; set {
+					rest = value
+				}
+			}
+			if paths[name] = dir; rest != "" {
+				paths[name] += ":" + rest
+			}
+		}
+	}
+	return environ(append(slices.Clip(envs), paths)...)
+}
+
+// python returns the interpreter that the layers are for, or "". By name, it would be reached through a script.
+func (all layers) python() string {
+	if len(all) > 0 && all[0].key.Kind == packages.Pip {
+		return all[0].program
+	}
+	return ""
+}
+
+// describe adds the layers to a policy, in which they are not mounts.
+func (all layers) describe(p *Policy) {
+	for _, l := range all {
+		p.Layers = append(p.Layers, l.id)
+		p.Mounts = slices.DeleteFunc(p.Mounts, func(m Mount) bool { return m.Guest == l.key.Kind.Guest() })
+		if l.key.Kind == packages.Pip {
+			p.Packages.Pip = l.key.Names()
+		} else {
+			p.Packages.NPM = l.key.Names()
+		}
+	}
+}
+
+// likelyLayers adds to plan those that a sandbox of spec would get from the pool's
+// back end, so that a refresh shows as a change of mounts. It reports whether all exist.
+func (p *Pool) likelyLayers(spec *Spec, plan *wall.Plan) bool {
+	all, err := spec.layers(plan)
+	if len(all) == 0 {
+		return err == nil
+	}
+	if all.acquire(p.wall.Backend, p.wall.Image) != nil {
+		return false
+	}
+	defer all.release()
+	plan.Mounts = all.among(plan.Mounts)
+	return !slices.ContainsFunc(all, func(l *layer) bool { return l.held == nil })
+}
+
+// wantsScriptDeps reports whether a call failed for want of what its script declares.
+func (c *call) wantsScriptDeps(r *Result) bool {
+	return r.Error != nil && r.Error.Name == "ModuleNotFoundError" && c.info.Kind == "script" &&
+		!c.box.spec.Packages.ScriptDeps && strings.Contains(c.info.Source, packages.MetadataStart)
+}
