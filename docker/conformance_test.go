@@ -21,7 +21,7 @@ func TestConformanceRunsc(t *testing.T) { conform(t, Options{Runtime: "runsc"}) 
 // The container is the same on a remote daemon. The stream and the folders are not.
 func TestConformanceRemote(t *testing.T) {
 	conform(t, Options{Host: remote(t)}, "mounts", "lifecycle", "files/transfers", "commands/much_stdin", "background/dial",
-		"limits/growth_of_a_workspace_is_stopped", "limits/growth_too_deep_to_measure_is_stopped", "scripts/in_a_workspace_imports_its_neighbours")
+		"limits/growth_of_a_workspace_is_stopped", "limits/growth_too_deep_to_measure_is_stopped", "scripts/in_a_workspace_imports_its_neighbours", "packages")
 }
 
 func TestConformanceOfAPool(t *testing.T) {

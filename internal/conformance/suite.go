@@ -61,6 +61,7 @@ var groups = map[string]group{
 	"containment": containmentCases,
 	"lifecycle":   lifecycleCases,
 	"network":     networkCases,
+	"packages":    packageCases,
 	"pools":       poolCases,
 	"clients":     clientCases(),
 }
