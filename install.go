@@ -96,7 +96,7 @@ func fillLayer(ctx context.Context, model *Sandbox, l *layer, dir string) (err e
 		return cmp.Or(err, fault.Invalidf("a sandbox with no mounts has another interpreter than %s, so the packages would not fit it; "+
 			"mount nothing over the interpreter, or if the image has just changed, try again", l.program))
 	}
-	return box.runInstaller(ctx, l.key.Want, index.Job(l.key.Want, l.program, box.env, box.outlet.gateway.Guest().CA))
+	return box.runInstaller(ctx, l.key.Want, index.Job(l.key, l.program, box.env, box.outlet.gateway.Guest().CA))
 }
 
 // installerSpec has model's wall, and none of its mounts, variables, secrets or allowed hosts.
@@ -125,10 +125,14 @@ func bootInstaller(ctx context.Context, backend wall.Backend, spec Spec, f fitti
 }
 
 func (s *Sandbox) runInstaller(ctx context.Context, want packages.Want, job packages.Job) error {
-	for _, name := range slices.Sorted(maps.Keys(job.Files)) {
-		if err := s.WriteFile(ctx, packages.JobDir+"/"+name, job.Files[name]); err != nil {
-			return err
+	write := func(dir string, files map[string][]byte) (err error) {
+		for _, name := range slices.Sorted(maps.Keys(files)) {
+			err = cmp.Or(err, s.WriteFile(ctx, dir+"/"+name, files[name]))
 		}
+		return err
+	}
+	if err := write(packages.JobDir, job.Files); err != nil {
+		return err
 	}
 	said := packages.NewTranscript(s.plan.Progress)
 	r, err := s.Exec(ctx, Command{Argv: job.Argv, Options: Options{Dir: packages.JobDir, Env: job.Env, Stdout: said.Stdout(), Stderr: said.Stderr()}})
@@ -137,8 +141,13 @@ func (s *Sandbox) runInstaller(ctx context.Context, want packages.Want, job pack
 	}
 	missed := slices.IndexFunc(r.Files, func(f FileChange) bool { return f.Flag == flagNotCopied || f.Flag == flagConflict })
 	if r.Status == StatusOK && missed < 0 {
-		return nil
+		return write(wall.Workspace, job.Last)
 	}
+	return s.explainInstaller(want, r, said, missed)
+}
+
+// explainInstaller gives the installer's own message, and a remedy. missed is the index of a file that did not reach the host.
+func (s *Sandbox) explainInstaller(want packages.Want, r *Result, said *packages.Transcript, missed int) error {
 	class, message, limits := fault.Invalidf, said.Failure(), s.spec.Limits
 	denied := slices.IndexFunc(r.Network, func(c Connection) bool { return !c.Allowed })
 	remedy := "correct the requirements, or the index that " + string(want.Kind) + " is configured with"

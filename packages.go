@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -77,14 +78,13 @@ func (spec *Spec) layers(plan *wall.Plan) (all layers, err error) {
 	if err != nil || len(wants) == 0 {
 		return nil, err
 	}
-	if _, err := egress.New(egress.Config{Allow: spec.Packages.AllowHosts}); err != nil {
+	gateway, err := egress.New(egress.Config{Allow: spec.Packages.AllowHosts}) // so that a bad rule shows whatever is cached
+	if err != nil {
 		return nil, err
 	}
+	gateway.Close()
 	for _, want := range wants {
-		dir, l := want.Kind.Guest(), &layer{key: packages.Key{Want: want}}
-		if slices.ContainsFunc(plan.Mounts, func(m mounts.Mount) bool { return !m.Sealed && mounts.Within(m.Guest, dir) }) {
-			return nil, fault.Invalidf("cannot mount at %s, because the %s packages go there; choose another guest path", dir, want.Kind)
-		}
+		l := &layer{key: packages.Key{Want: want}}
 		if want.Kind == packages.Pip && plan.Python != nil {
 			l.key.Python = plan.Python.Path
 		}
@@ -164,27 +164,35 @@ type layered struct {
 func (all layers) wrap(b wall.Backend) wall.Backend { return layered{b, all} }
 
 func (b layered) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
-	if can := b.Capabilities(); !can.Network || !can.Paths {
+	can := b.Capabilities()
+	if !can.Network || !can.Paths {
 		return nil, fault.Unsupportedf("the %s back end cannot have packages, since it has no network to install them over and no paths of its own to show them at; "+
 			"install them in a venv and name its interpreter with --python, or choose another --backend", b.Name())
 	}
-	if err := b.layers.acquire(b.Name(), plan.Image); err != nil {
+	if err := b.layers.acquire(Isolation{Backend: b.Name(), Level: Level(can.Level), Image: plan.Image}); err != nil {
 		return nil, err
+	}
+	for _, l := range b.layers {
+		if dir := l.key.Guest(); slices.ContainsFunc(plan.Mounts, func(m mounts.Mount) bool {
+			return !m.Sealed && (mounts.Within(m.Guest, dir) || mounts.Within(dir, m.Guest))
+		}) {
+			return nil, fault.Invalidf("cannot mount at %s, because the %s packages go there; choose another guest path", dir, l.key.Kind)
+		}
 	}
 	plan.Mounts = b.layers.among(plan.Mounts)
 	return b.Backend.Start(ctx, plan)
 }
 
-// acquire takes hold of those that exist.
-func (all layers) acquire(backend, image string) error {
+// acquire takes hold of those that exist for such a wall.
+func (all layers) acquire(at Isolation) error {
 	store, err := packages.Open()
 	if err != nil {
 		return err
 	}
 	all.release()
 	for _, l := range all {
-		l.key.Image = image
-		l.held = store.Acquire(l.key, l.id, backend)
+		l.key.Image, l.key.Aside = at.Image, at.Level == LevelHosted
+		l.held = store.Acquire(l.key, l.id, at.Backend)
 	}
 	return nil
 }
@@ -236,21 +244,17 @@ func (s *Sandbox) copyLayers(ctx context.Context, copies []mounts.Mount) error {
 
 // environ is the function of that name, and puts the layers on the search paths whatever the caller has set those to.
 func (all layers) environ(envs ...map[string]string) []wire.Text {
-	paths := map[string]string{}
-	for _, l := range all {
-		for name, dir := range l.key.Kind.Paths() {
-			rest := ""
-			for _, env := range append(slices.Clip(envs), paths) {
-				if value, set := env[name]; set {
-					rest = value
-				}
-			}
-			if paths[name] = dir; rest != "" {
-				paths[name] += ":" + rest
-			}
-		}
+	if len(all) == 0 {
+		return environ(envs...)
 	}
-	return environ(append(slices.Clip(envs), paths)...)
+	merged := map[string]string{}
+	for _, env := range envs {
+		maps.Copy(merged, env)
+	}
+	for _, l := range all {
+		l.key.Expose(merged)
+	}
+	return environ(merged)
 }
 
 // python returns the interpreter that the layers are for, or "". By name, it would be reached through a script.
@@ -265,7 +269,7 @@ func (all layers) python() string {
 func (all layers) describe(p *Policy) {
 	for _, l := range all {
 		p.Layers = append(p.Layers, l.id)
-		p.Mounts = slices.DeleteFunc(p.Mounts, func(m Mount) bool { return m.Guest == l.key.Kind.Guest() })
+		p.Mounts = slices.DeleteFunc(p.Mounts, func(m Mount) bool { return m.Guest == l.key.Guest() })
 		if l.key.Kind == packages.Pip {
 			p.Packages.Pip = l.key.Names()
 		} else {
@@ -281,7 +285,7 @@ func (p *Pool) likelyLayers(spec *Spec, plan *wall.Plan) bool {
 	if len(all) == 0 {
 		return err == nil
 	}
-	if all.acquire(p.wall.Backend, p.wall.Image) != nil {
+	if all.acquire(p.wall) != nil {
 		return false
 	}
 	defer all.release()

@@ -21,7 +21,7 @@ type Index struct {
 	Rules, Secrets []string
 
 	kind     Kind
-	named    []string          // the hosts that the user configured
+	named    []string          // those of its hosts that are not the public indexes'
 	settings map[string]string // for the installer; ${NAME} stands for a secret
 	values   map[string]string // the secrets, by name
 	proxy    string
@@ -62,9 +62,15 @@ func (x *Index) allow(setting, text string) (*url.URL, error) {
 		return nil, fault.Invalidf("%s's %s is not an http or https URL, and packages are installed in a sandbox that has none of this machine's files; "+
 			"serve them over HTTP, or change that setting", x.kind, setting)
 	}
-	x.Rules, x.named = append(x.Rules, address(u)), append(x.named, strings.TrimSuffix(strings.ToLower(u.Hostname()), "."))
-	if preset := map[string]string{"pypi.org": "@pypi", "pypi.python.org": "@pypi", "registry.yarnpkg.com": "@npm"}[u.Hostname()]; preset != "" {
-		x.Rules = append(x.Rules, preset) // its files are on another host
+	x.Rules = append(x.Rules, address(u))
+	switch host := strings.TrimSuffix(strings.ToLower(u.Hostname()), "."); host {
+	case "registry.npmjs.org":
+	case "registry.yarnpkg.com": // its files, like those of the next two, are on another host
+		x.Rules = append(x.Rules, "@npm")
+	case "pypi.org", "pypi.python.org":
+		x.Rules = append(x.Rules, "@pypi")
+	default:
+		x.named = append(x.named, host)
 	}
 	return u, nil
 }

@@ -78,6 +78,9 @@ func pipConfig() (map[string]string, error) {
 	return config, nil
 }
 
+// systemPipFile is a variable so that tests can leave the machine's alone.
+var systemPipFile = "/etc/pip.conf"
+
 // pipFiles lists them with the weakest first.
 func pipFiles() []string {
 	var system, user []string
@@ -91,7 +94,7 @@ func pipFiles() []string {
 		for _, dir := range filepath.SplitList(cmp.Or(os.Getenv("XDG_CONFIG_DIRS"), "/etc/xdg")) {
 			system = append(system, dir+"/pip/pip.conf")
 		}
-		system, user = append(system, "/etc/pip.conf"), []string{"~/.pip/pip.conf", cmp.Or(os.Getenv("XDG_CONFIG_HOME"), "~/.config") + "/pip/pip.conf"}
+		system, user = append(system, systemPipFile), []string{"~/.pip/pip.conf", cmp.Or(os.Getenv("XDG_CONFIG_HOME"), "~/.config") + "/pip/pip.conf"}
 	}
 	named := os.Getenv("PIP_CONFIG_FILE")
 	if strings.EqualFold(named, os.DevNull) {

@@ -15,6 +15,8 @@ var (
 	installScript []byte
 	//go:embed python/sitecustomize.py
 	siteHook []byte
+	//go:embed javascript/hook.cjs
+	nodeHook []byte
 )
 
 // JobDir is the working directory of an installer, in its sandbox's scratch space.
@@ -25,11 +27,12 @@ type Job struct {
 	Files map[string][]byte // to write in JobDir first
 	Argv  []string
 	Env   map[string]string
+	Last  map[string][]byte // to write in the workspace once it has succeeded
 }
 
-// Job returns the one that installs want from x. interpreter is Python's path.
+// Job returns the one that installs a layer from x. interpreter is Python's path.
 // env and ca are those of a sandbox whose gateway x has adjusted.
-func (x *Index) Job(want Want, interpreter string, env map[string]string, ca string) Job {
+func (x *Index) Job(want Key, interpreter string, env map[string]string, ca string) Job {
 	job := Job{Files: map[string][]byte{}, Env: map[string]string{}}
 	settings := map[string]string{}
 	for key, value := range x.settings {
@@ -55,11 +58,14 @@ func (x *Index) Job(want Want, interpreter string, env map[string]string, ca str
 	job.Files["requirements.txt"] = []byte(strings.Join(slices.Concat(want.Options, want.Requirements), "\n"))
 	job.Files["constraints.txt"] = []byte(strings.Join(want.Constraints, "\n"))
 	job.Files["install.py"], job.Files["hook.py"] = installScript, siteHook
-	job.Argv = []string{interpreter, "install.py", wall.Workspace, pythonDir}
+	job.Argv = []string{interpreter, "install.py", wall.Workspace, want.Guest()}
 	return job
 }
 
-func (job *Job) npm(want Want, settings map[string]string) {
+func (job *Job) npm(want Key, settings map[string]string) {
+	if want.Aside {
+		job.Last = map[string][]byte{"node_modules/" + nodeHookName: nodeHook}
+	}
 	var npmrc []byte
 	job.Argv = []string{
 		"npm", "install", "--prefix=" + wall.Workspace, "--userconfig=" + JobDir + "/npmrc", "--cache=" + JobDir + "/cache", "--loglevel=http", "--logs-max=0",

@@ -4,13 +4,8 @@
 package packages
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/inert"
@@ -33,24 +28,6 @@ const (
 	Pip Kind = "pip"
 	NPM Kind = "npm"
 )
-
-// Where the code finds each kind of layer. Node looks for node_modules in every
-// folder up to the root, which unlike NODE_PATH serves import as well as require.
-const (
-	pythonDir = "/python_modules"
-	nodeDir   = "/node_modules"
-)
-
-// Guest returns where the code finds a layer of this kind.
-func (k Kind) Guest() string { return map[Kind]string{Pip: pythonDir, NPM: nodeDir}[k] }
-
-// Paths returns the folders that a layer of this kind adds to search paths, by variable.
-func (k Kind) Paths() map[string]string {
-	if k == NPM {
-		return map[string]string{"PATH": nodeDir + "/.bin"}
-	}
-	return map[string]string{"PATH": pythonDir + "/site-packages/bin", "PYTHONPATH": pythonDir}
-}
 
 // Want is what goes into one layer, in a form that is the same however it was spelled and ordered.
 type Want struct {
@@ -86,10 +63,9 @@ func (s Set) Wants() (wants []Want, err error) {
 	return wants, nil
 }
 
-var npmSpec = sync.OnceValue(func() *regexp.Regexp {
-	const name = `(@\w[\w.~-]*/)?\w[\w.~-]*`
-	return regexp.MustCompile(`^` + name + `(@npm:` + name + `)?(@[\w^~<>=*][\w^~<>=*.|+ -]*)?$`)
-})
+const npmName = `(@\w[\w.~-]*/)?\w[\w.~-]*`
+
+var npmSpec = pattern(`^` + npmName + `(@npm:` + npmName + `)?(@[\w^~<>=*][\w^~<>=*.|+ -]*)?$`)
 
 func sorted(list []string) []string { return slices.Compact(slices.Sorted(slices.Values(list))) }
 
@@ -118,23 +94,4 @@ func (w Want) String() string {
 		names = append(names[:most], "…")
 	}
 	return inert.Line(strings.Join(names, ", "), 200)
-}
-
-// Key is all that is known of a layer before a sandbox has started.
-type Key struct {
-	Want
-	Image  string `json:"image"`
-	Python string `json:"python,omitempty"` // the host's interpreter, if one was named
-}
-
-// ID names the layer for an identity, which tells what the image's name and the
-// interpreter's path stood for in a running sandbox.
-func (k Key) ID(identity string) string { return digest([]any{k, identity})[:idLength] }
-
-const idLength = 32
-
-func digest(value any) string {
-	text, _ := json.Marshal(value) // strings always marshal
-	sum := sha256.Sum256(text)
-	return hex.EncodeToString(sum[:])
 }

@@ -139,14 +139,14 @@ func (s *Store) Acquire(key Key, id, backend string) *Layer {
 	}
 	slices.SortFunc(candidates, func(a, b build) int { return cmp.Or(foreign(a)-foreign(b), b.used.Compare(a.used)) })
 	for _, b := range candidates {
-		if layer := b.acquire(key.Kind); layer != nil {
+		if layer := b.acquire(key); layer != nil {
 			return layer
 		}
 	}
 	return nil
 }
 
-func (b build) acquire(kind Kind) *Layer {
+func (b build) acquire(key Key) *Layer {
 	lock, err := os.Open(filepath.Join(b.dir, lockFile))
 	if err != nil {
 		return nil
@@ -154,14 +154,14 @@ func (b build) acquire(kind Kind) *Layer {
 	if err = filelock.Share(lock); err == nil {
 		_, err = os.Stat(filepath.Join(b.dir, recordFile)) // it may have been removed meanwhile
 	}
-	top := kind.top(filepath.Join(b.dir, filesFolder))
+	top := key.Kind.top(filepath.Join(b.dir, filesFolder))
 	info, statErr := os.Lstat(top)
 	if err != nil || statErr != nil || !info.IsDir() {
 		lock.Close()
 		return nil
 	}
 	return &Layer{ID: b.id, dir: b.dir, lock: lock, Mount: mounts.Mount{
-		Request: mounts.Request{Host: top, Guest: kind.Guest()}, Dir: true, ID: mounts.IdentityOf(info), Sealed: true,
+		Request: mounts.Request{Host: top, Guest: key.Guest()}, Dir: true, ID: mounts.IdentityOf(info), Sealed: true,
 	}}
 }
 

@@ -1,0 +1,54 @@
+package native_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/egress/egresstest"
+	"github.com/sable/sable/internal/jailer"
+	"github.com/sable/sable/internal/packages/indextest"
+	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/native"
+)
+
+// rented says that it is someone else's machine, where layers are kept out of the root folder.
+type rented struct{ wall.Backend }
+
+func (b rented) Capabilities() wall.Capabilities {
+	can := b.Backend.Capabilities()
+	can.Level = string(sable.LevelHosted)
+	return can
+}
+
+func (b rented) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+	in, err := b.Backend.Start(ctx, plan)
+	if err == nil {
+		in.(*jailer.Instance).Facts.Level = string(sable.LevelHosted)
+	}
+	return in, err
+}
+
+func TestPackagesOfAScriptWhereTheRootIsClosed(t *testing.T) {
+	testneed.Program(t, "npm")
+	var index indextest.Index
+	index.Wheel("tiny", "1.0", map[string]string{"tiny.py": ""})
+	index.NPM("tiny", nil, map[string]string{"index.js": "module.exports = __dirname"})
+	for name, value := range indextest.Env(fmt.Sprint("http://localhost:", egresstest.NewSite(t, &index).Port), "") {
+		t.Setenv(name, value)
+	}
+	const source = `# /// script
+# dependencies = ["tiny"]
+# ///
+import subprocess, tiny
+print(tiny.__file__)
+subprocess.run(["node", "-e", "import('tiny').then(m => console.log(m.default, require('tiny')))"])`
+	spec := sable.Spec{Packages: sable.Packages{ScriptDeps: true, NPM: []string{"tiny"}}, Limits: sable.Limits{Timeout: 4 * time.Minute}}
+	r, err := sable.Run(t.Context(), wall.Wrapped(native.New(), func(b wall.Backend) wall.Backend { return rented{b} }), spec, sable.Code{Source: source})
+	if want := "/var/tmp/python_modules/site-packages/tiny.py\n/var/tmp/node_modules/tiny /var/tmp/node_modules/tiny\n"; err != nil || r.Stdout != want {
+		t.Errorf("got %+v, %v", r, err)
+	}
+}
