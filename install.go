@@ -172,5 +172,5 @@ func (s *Sandbox) explainInstaller(want packages.Want, r *Result, said *packages
 	case said.Unreachable():
 		class, remedy = fault.Unavailablef, "check that the index at "+strings.Join(s.outlet.policy.AllowHosts, ", ")+" is up, and that "+string(want.Kind)+" is configured with its CA"
 	}
-	return class("%s could not install %s:\n%s\nnothing was cached; %s", want.Kind, want, cmp.Or(message, "it ended with status "+strconv.Itoa(r.ExitCode)), remedy)
+	return class("%s could not install %s: %s\nnothing was cached; %s", want.Kind, want, cmp.Or(message, "it ended with status "+strconv.Itoa(r.ExitCode)), remedy)
 }

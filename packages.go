@@ -265,6 +265,10 @@ func (all layers) python() string {
 	return ""
 }
 
+// untrusted reports whether a layer must be kept from a pool's parent, which is
+// privileged. Python runs parts of one as it starts, and only a preload vouches for it.
+func (all layers) untrusted(preload []string) bool { return all.python() != "" && len(preload) == 0 }
+
 // describe adds the layers to a policy, in which they are not mounts.
 func (all layers) describe(p *Policy) {
 	for _, l := range all {

@@ -134,7 +134,7 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	}
 	p.wall = box.isolation
 	var unforked error
-	if forker, ok := box.backend.(wall.Forker); ok && !p.options.NoFork {
+	if forker, ok := box.backend.(wall.Forker); ok && !p.options.NoFork && !box.layers.untrusted(p.options.Preload) {
 		err := p.parents.begin(ctx, forker, box, p.options.Preload)
 		if p.hasPython = err == nil; p.hasPython {
 			p.discard(box)

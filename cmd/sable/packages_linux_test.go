@@ -111,6 +111,13 @@ func TestALayersLife(t *testing.T) {
 	s.wants(0, `Installed for this work: tiny\.`, `^$`, "tools", "--config", config, "--template", "short")
 	job := func(code string) string { text, _ := json.Marshal(code); return `"code": ` + string(text) + "}" }
 	s.wants(0, `"stdout":"True 1\\n"`, `^$`, "batch", "--pip", "tiny", "--preload", "tiny", batchFile(t, dir, "jobs", `{"id": 1, `+job(wasPreloaded)))
+	// Forks share a hash seed, and only a preload lets a layer into their parent.
+	seeds := batchFile(t, dir, "seeds", `{"id": 1, `+job("print(hash('a'))")+"\n"+`{"id": 2, `+job("print(hash('a'))"))
+	for preload, forked := range map[string]bool{"--preload=tiny": true, "--preload=": false} {
+		if r := jobResults(t, s.wants(0, ``, `^$`, "batch", "--pip", "tiny", preload, seeds).stdout); (r["1"].Stdout == r["2"].Stdout) != forked {
+			t.Errorf("with %s: %+v", preload, r)
+		}
+	}
 	s.wants(0, `"stdout":"1\\n"`, `^$`, "batch", "--script-deps", batchFile(t, dir, "jobs", `{"id": 1, `+job(declaresTiny)))
 	server := startDaemon(t, "--config", config)
 	server.post("/v1/run", "{"+job(wasPreloaded), `"stdout":"True 1\n"`)
