@@ -23,7 +23,7 @@ import (
 
 // An installer has these limits, or the sandbox's where those are higher.
 const (
-	installMemory = 2 << 30
+	installMemory = 3 << 30 // half of which is its disk
 	installPids   = 512
 	installFiles  = 1024
 	installTime   = 30 * time.Minute

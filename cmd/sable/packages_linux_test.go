@@ -1,6 +1,7 @@
 package main
 
 import (
+	"archive/tar"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -213,9 +214,45 @@ func TestAPythonWithNoPip(t *testing.T) {
 	}
 }
 
+func TestAnInterruptedInstallCachesNothing(t *testing.T) {
+	asked, over := make(chan struct{}), make(chan struct{})
+	s := newShop(t, func(*http.Request) bool {
+		asked <- struct{}{}
+		<-over
+		return false
+	})
+	defer close(over)
+	for _, signal := range []os.Signal{os.Kill, os.Interrupt} { // the second clears up after the first
+		cmd := exec.Command(testneed.CLI(), "run", "--add-host", "index.test:127.0.0.1", "--pip", "tiny", "-c", useTiny)
+		if err := cmd.Start(); err != nil {
+			t.Fatal(err)
+		}
+		ended := make(chan error, 1)
+		go func() { ended <- cmd.Wait() }()
+		select {
+		case <-asked:
+		case err := <-ended:
+			t.Fatalf("it ended before it asked the index: %v", err)
+		}
+		_ = cmd.Process.Signal(signal)
+		if <-ended; signal == os.Interrupt && cmd.ProcessState.ExitCode() != 130 || len(s.layers()) > 0 {
+			t.Errorf("after %v: %v, and the layers %v", signal, cmd.ProcessState, s.layers())
+		}
+	}
+	s.cachedNothing()
+}
+
 func TestPackagesAreRefusedWithTheCause(t *testing.T) {
 	s, dir := newShop(t, nil), t.TempDir()
+	var root strings.Builder
+	archive := tar.NewWriter(&root)
+	_, _ = archive.WriteHeader(&tar.Header{Name: "usr/bin/node", Mode: 0o755}), archive.Close()
+	if got := runCLI(root.String(), "image", "import", "-", "only-node"); got.status != 0 {
+		t.Fatal(got)
+	}
 	for line, cause := range map[string]string{
+		"run --backend native --image only-node --pip tiny -c 1": "only-node has no python3",
+		"run --backend native --image only-node --npm tiny -c 1": "apt-get install npm",
 		"run --pip a_b -c 1":                                   "not a requirement",
 		"run --pip= -c 1":                                      "empty",
 		"run --npm ./a -c 1":                                   "npm registry",
@@ -229,7 +266,7 @@ func TestPackagesAreRefusedWithTheCause(t *testing.T) {
 		"image refresh 0123456789ab":                           "no such layer",
 		"run -c 1 --config " + batchFile(t, dir, "c.yaml", "templates:\n  default:\n    packages:\n      pip: [a b]"): "line 4.*not a requirement",
 	} {
-		s.wants(125, `^$`, "^sable: .*"+cause+".*\n$", split(line)...)
+		s.wants(125, `^$`, "^(sable: installing.*\n)?sable: .*"+cause+".*\n$", split(line)...)
 	}
 	if s.cachedNothing(); len(s.Requests()) > 0 {
 		t.Error("the index was asked")

@@ -38,7 +38,10 @@ func (c *check) withIndex(x *index, spec sable.Spec) *box {
 var packageCases = group{
 	"pip": func(c *check) {
 		x := c.index()
-		x.Wheel("needed", "1.0", map[string]string{"needed.py": "word = 'cached'", "needed.pth": "import sys; sys.pth_was_read = True", "colorsys.py": "1/0"})
+		x.Wheel("needed", "1.0", map[string]string{
+			"needed.py": "word = 'cached'", "needed.pth": "import sys; sys.pth_was_read = True", "colorsys.py": "1/0",
+			"mpl_toolkits/ours.py": "", // Debian's Matplotlib claims this namespace as Python starts
+		})
 		x.Wheel(x.name, "1.0", map[string]string{
 			x.name + "/__init__.py": "from needed import word\ndef main(): print(word)", x.name + "/.env": "data",
 			"/entry_points.txt": "[console_scripts]\ntiny = " + x.name + ":main\n",
@@ -54,7 +57,7 @@ var packageCases = group{
 		b := c.withIndex(x, sable.Spec{Packages: sable.Packages{Pip: []string{strings.ToUpper(x.name)}}, Env: map[string]string{"PYTHONPATH": "/tmp"}})
 		// A layer comes after the standard library, and its byte code must still count after the copying.
 		const probe = `
-import colorsys, importlib, os, sys, urllib.request
+import colorsys, importlib, mpl_toolkits.ours, os, sys, urllib.request
 tiny = importlib.import_module(sys.argv[1])
 stamp = int.from_bytes(open(tiny.__cached__, 'rb').read()[8:12], 'little')
 print(tiny.word, open(tiny.__path__[0] + '/.env').read(), sys.pth_was_read, '/tmp' in sys.path, stamp == int(os.stat(tiny.__file__).st_mtime))

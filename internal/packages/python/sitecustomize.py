@@ -13,10 +13,11 @@ def add(packages: str) -> None:
     # A .pth file of the image's may have set up a namespace package already, as Matplotlib's does.
     for name, module in list(sys.modules.items()):
         known = getattr(module, "__dict__", {})
-        if "__path__" in known and not known.get("__file__"):
+        path = list(known.get("__path__", ()))
+        if path and path[0].startswith(tuple(system)):
             portion = os.path.join(packages, *name.split("."))
-            if os.path.isdir(portion):
-                known["__path__"] = [portion, *(entry for entry in known["__path__"] if entry != portion)]
+            if os.path.isdir(portion) and not os.path.exists(os.path.join(portion, "__init__.py")):
+                known["__path__"] = [portion, *(entry for entry in path if entry != portion)]
 
 
 def start(prefix: str, tag: str) -> None:
