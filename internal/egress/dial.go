@@ -65,7 +65,8 @@ func (g *Gateway) dial(ctx context.Context, t target) (net.Conn, error) {
 	for _, addr := range found {
 		addr = addr.Unmap().WithZone("")
 		guard, isGuarded := guardOf(addr, own)
-		if isGuarded && !g.policy.names(addr, t.port, guard.prefix.Bits()) && !(guard.private() && slices.Contains(g.cfg.Private, t.name)) {
+		expected := slices.Contains(g.cfg.Private, t.name) && guard.private()
+		if isGuarded && !expected && !g.policy.names(addr, t.port, guard.prefix.Bits()) {
 			refused = guard.kind
 			continue
 		}

@@ -26,7 +26,9 @@ def test_each_keyword_finds_one_layer(tmp_path):
         wheel.writestr("tiny-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n")
         wheel.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("tiny-1.dist-info/RECORD", "")
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as index:
+    with ThreadingHTTPServer(
+        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    ) as index:
         threading.Thread(target=index.serve_forever, args=[0.01], daemon=True).start()
         env = {name: os.environ[name] for name in ("PATH", "SABLE_HOME")}
         env.update(PIP_CONFIG_FILE=os.devnull, PIP_INDEX_URL=f"http://127.0.0.1:{index.server_port}/")

@@ -93,7 +93,12 @@ class SandboxOptions(ServerOptions, CallOptions, _Limits, _Flags, total=False):
 
 
 # A flag that can be repeated also has a plural, as in a config file.
-_PLURALS = {"volumes": "volume", "add_hosts": "add_host", "secrets": "secret", "package_hosts": "package_host"}
+_PLURALS = {
+    "volumes": "volume",
+    "add_hosts": "add_host",
+    "secrets": "secret",
+    "package_hosts": "package_host",
+}
 
 
 def given(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
