@@ -16,7 +16,10 @@ import (
 )
 
 // rented says that it is someone else's machine, where layers are kept out of the root folder.
-type rented struct{ wall.Backend }
+type rented struct {
+	wall.Backend
+	imageID string
+}
 
 func (b rented) Capabilities() wall.Capabilities {
 	can := b.Backend.Capabilities()
@@ -27,13 +30,19 @@ func (b rented) Capabilities() wall.Capabilities {
 func (b rented) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
 	in, err := b.Backend.Start(ctx, plan)
 	if err == nil {
-		in.(*jailer.Instance).Facts.Level = string(sable.LevelHosted)
+		facts := &in.(*jailer.Instance).Facts
+		facts.Level, facts.ImageID = string(sable.LevelHosted), b.imageID
 	}
 	return in, err
 }
 
+func rent(imageID string) sable.Backend {
+	return wall.Wrapped(native.New(), func(b wall.Backend) wall.Backend { return rented{b, imageID} })
+}
+
 func TestPackagesOfAScriptWhereTheRootIsClosed(t *testing.T) {
 	testneed.Program(t, "npm")
+	t.Setenv("SABLE_HOME", t.TempDir())
 	var index indextest.Index
 	index.Wheel("tiny", "1.0", map[string]string{"tiny.py": ""})
 	index.NPM("tiny", nil, map[string]string{"index.js": "module.exports = __dirname"})
@@ -47,8 +56,17 @@ import subprocess, tiny
 print(tiny.__file__)
 subprocess.run(["node", "-e", "import('tiny').then(m => console.log(m.default, require('tiny')))"])`
 	spec := sable.Spec{Packages: sable.Packages{ScriptDeps: true, NPM: []string{"tiny"}}, Limits: sable.Limits{Timeout: 4 * time.Minute}}
-	r, err := sable.Run(t.Context(), wall.Wrapped(native.New(), func(b wall.Backend) wall.Backend { return rented{b} }), spec, sable.Code{Source: source})
+	r, err := sable.Run(t.Context(), rent("first"), spec, sable.Code{Source: source})
 	if want := "/var/tmp/python_modules/site-packages/tiny.py\n/var/tmp/node_modules/tiny /var/tmp/node_modules/tiny\n"; err != nil || r.Stdout != want {
 		t.Errorf("got %+v, %v", r, err)
+	}
+
+	// The image's name comes to mean another image, and then the first again.
+	spec.Packages = sable.Packages{Pip: []string{"tiny"}}
+	for _, id := range []string{"second", "first"} {
+		r, err := sable.Run(t.Context(), rent(id), spec, sable.Code{Source: "import tiny"})
+		if err != nil || r.ExitCode != 0 || index.Downloads("tiny-") != 2 {
+			t.Errorf("on the %s image: %+v, %v, after %d downloads", id, r, err, index.Downloads("tiny-"))
+		}
 	}
 }

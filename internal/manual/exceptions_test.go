@@ -21,6 +21,7 @@ var exceptions = map[string][]string{
 	"a terminal":                       {" -it "},
 
 	"an account at a vendor": {"--backend e2b", "--backend daytona"},
+	"a package index":        {"--pip ", "--requirements ", "--npm ", "--script-deps "},
 }
 
 func excepted(text string) bool {

@@ -30,7 +30,7 @@ def test_each_keyword_finds_one_layer(tmp_path):
         ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)
     ) as index:
         threading.Thread(target=index.serve_forever, args=[0.01], daemon=True).start()
-        env = {name: os.environ[name] for name in ("PATH", "SABLE_HOME")}
+        env = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "SABLE_HOME") if name in os.environ}
         env.update(PIP_CONFIG_FILE=os.devnull, PIP_INDEX_URL=f"http://127.0.0.1:{index.server_port}/")
         ran = python(USES, env=env, cwd=tmp_path)
         index.shutdown()
