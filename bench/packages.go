@@ -46,7 +46,7 @@ func cachedPackages(b *bench) error {
 		backend, image string
 		rounds         int
 		missing        error
-	}{{"native", "host", 100, nil}, {"gvisor", "host", 20, need("runsc")}, {"docker", image, 20, noDocker}} {
+	}{{"native", "host", 50, nil}, {"gvisor", "host", 15, need("runsc")}, {"docker", image, 15, noDocker}} {
 		if wall.missing != nil {
 			fmt.Fprintf(os.Stderr, "packages on %s: %v\n", wall.backend, wall.missing)
 			continue

@@ -145,7 +145,7 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 	var rest map[string]json.RawMessage
 	_ = json.Unmarshal(r.Body, &rest)
 	for _, name := range slices.Sorted(maps.Keys(rest)) {
-		shown := slices.Contains([]string{"isolation", "limits", "mounts", "hide", "python", "env_names", "network"}, name)
+		shown := slices.Contains([]string{"isolation", "limits", "mounts", "hide", "python", "env_names", "network", "packages", "layers"}, name)
 		if value := string(rest[name]); !shown && !slices.Contains([]string{"null", "false", "[]", "{}"}, value) {
 			p.detail("%s: %s", name, value)
 		}
