@@ -35,8 +35,9 @@ func (s *Sandbox) copyIn(ctx context.Context) (err error) {
 		config.Hide = append(config.Hide, rebase(glob, wall.Workspace, s.info.Workspace))
 	}
 	for _, m := range s.info.Copies {
-		m.Guest = s.toGuest(m.Guest)
-		config.Copies = append(config.Copies, m)
+		if m.Guest = s.toGuest(m.Guest); !m.Sealed { // see copyLayers
+			config.Copies = append(config.Copies, m)
+		}
 	}
 	for _, m := range s.plan.Mounts {
 		config.Covered = append(config.Covered, s.toGuest(m.Guest))

@@ -205,13 +205,11 @@ func (all layers) release() {
 	}
 }
 
-func sealed(m mounts.Mount) bool { return m.Sealed }
-
 func sameFolder(a, b mounts.Mount) bool { return a.Request == b.Request && a.ID == b.ID }
 
 // among returns list with these layers as its only ones.
 func (all layers) among(list []mounts.Mount) []mounts.Mount {
-	list = slices.DeleteFunc(slices.Clone(list), sealed)
+	list = slices.DeleteFunc(slices.Clone(list), func(m mounts.Mount) bool { return m.Sealed })
 	for _, l := range all {
 		if l.held != nil {
 			list = append(list, l.held.Mount)
@@ -221,22 +219,21 @@ func (all layers) among(list []mounts.Mount) []mounts.Mount {
 	return list
 }
 
-// fit takes in what the back end was started with. It returns the layers that the back end wants copied.
-func (s *Sandbox) fit(f fittings) (copies []mounts.Mount) {
+// fit takes in what the back end was started with.
+func (s *Sandbox) fit(f fittings) {
 	if f.output != nil {
 		s.info.Copies = append(slices.Clip(s.info.Copies), *f.output)
 	}
 	if b, ok := s.backend.(layered); ok {
 		s.backend, s.layers, s.plan.Mounts = b.Backend, f.layers, f.layers.among(s.plan.Mounts)
-		copies = slices.DeleteFunc(slices.Clone(s.info.Copies), func(m mounts.Mount) bool { return !m.Sealed })
-		s.info.Copies = slices.DeleteFunc(slices.Clone(s.info.Copies), sealed)
 	}
-	return copies
 }
 
-// copyLayers copies them once. Unlike other copies they are not compared at each
-// call: the host's side never changes, and nothing comes back from the sandbox's.
-func (s *Sandbox) copyLayers(ctx context.Context, copies []mounts.Mount) error {
+// copyLayers copies those that the back end cannot mount. Once is enough: the host's
+// side never changes, and nothing comes back. The guest still tracks them as it does
+// every copy, or what the code wrote there would escape the disk limit.
+func (s *Sandbox) copyLayers(ctx context.Context) error {
+	copies := slices.DeleteFunc(slices.Clone(s.info.Copies), func(m mounts.Mount) bool { return !m.Sealed })
 	once, err := mirror.Open(ctx, copyLink{s}, mirror.Config{Copies: copies})
 	once.Close()
 	return err

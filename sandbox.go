@@ -101,13 +101,13 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan wall.Plan, f fit
 	}
 	s := &Sandbox{walled: w, spec: spec, plan: plan, outlet: outlet, idle: make(chan struct{}), ended: make(chan struct{})}
 	s.close, outlet.box = sync.OnceValue(s.shutDown), s
-	layerCopies := s.fit(f)
+	s.fit(f)
 	s.setEnv()
 	if s.session, err = wire.HostSession(w.instance.Stream()); err != nil {
 		return nil, errors.Join(err, w.instance.Destroy())
 	}
 	if err = s.hello(ctx); err == nil {
-		err = s.copyLayers(ctx, layerCopies)
+		err = s.copyLayers(ctx)
 	}
 	if err == nil {
 		err = s.copyIn(ctx)

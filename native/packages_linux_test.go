@@ -57,7 +57,7 @@ print(tiny.__file__)
 subprocess.run(["node", "-e", "import('tiny').then(m => console.log(m.default, require('tiny')))"])`
 	spec := sable.Spec{Packages: sable.Packages{ScriptDeps: true, NPM: []string{"tiny"}}, Limits: sable.Limits{Timeout: 4 * time.Minute}}
 	r, err := sable.Run(t.Context(), rent("first"), spec, sable.Code{Source: source})
-	if want := "/var/tmp/python_modules/site-packages/tiny.py\n/var/tmp/node_modules/tiny /var/tmp/node_modules/tiny\n"; err != nil || r.Stdout != want {
+	if want := "/tmp/python_modules/site-packages/tiny.py\n/tmp/node_modules/tiny /tmp/node_modules/tiny\n"; err != nil || r.Stdout != want {
 		t.Errorf("got %+v, %v", r, err)
 	}
 

@@ -182,11 +182,17 @@ func TestAFailedInstallSaysWhyAndCachesNothing(t *testing.T) {
 	s.Files = "http://" + host
 	t.Setenv("PIP_TRUSTED_HOST", "files.test")
 	s.Wheel("far", "1.0", map[string]string{"far.py": ""})
-	args := []string{"run", "--add-host", "files.test:127.0.0.1", "--pip", "far", "-c", "import far"}
+	args := []string{"run", "--add-host", "files.test:127.0.0.1", "--pip", "far", "-c", "import far; open('made', 'w')"}
 	if s.wants(125, `^$`, `403.*add --package-host `+host+`\n$`, args...); len(files.Requests()) > 0 {
 		t.Error("another host was reached")
 	}
-	s.wants(0, `^$`, `installed layer`, append(args, "--package-host", host)...)
+	// A first use starts twice, which a view for review must outlast.
+	dir := t.TempDir()
+	s.wants(0, `^$`, `installed layer`, append(args, "--package-host", host, "--workspace", dir, "--review")...)
+	s.wants(0, regexp.QuoteMeta(dir), ``, "changes", "ls")
+	if made, _ := os.ReadDir(dir); len(made) > 0 {
+		t.Error("the folder under review has changed")
+	}
 }
 
 func TestAPythonWithNoPip(t *testing.T) {

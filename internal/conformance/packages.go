@@ -10,6 +10,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/egress/egresstest"
 	"github.com/sable/sable/internal/packages/indextest"
+	"github.com/sable/sable/internal/wall"
 )
 
 // index is served over TLS, with a CA of its own.
@@ -46,11 +47,13 @@ var packageCases = group{
 			x.name + "/__init__.py": "from needed import word\ndef main(): print(word)", x.name + "/.env": "data",
 			"/entry_points.txt": "[console_scripts]\ntiny = " + x.name + ":main\n",
 		}, "needed")
-		first := c.withIndex(x, sable.Spec{Packages: sable.Packages{Pip: []string{x.name}}})
+		first := c.withIndex(x, sable.Spec{Packages: sable.Packages{Pip: []string{x.name}}, Limits: sable.Limits{Disk: 4 << 20}})
 		const spoil = "import os, needed\ntry: os.chmod(needed.__file__, 0o644); open(needed.__file__, 'w').write('1/0')\nexcept OSError: print('read-only')"
-		// The code can change a copy, which must then be its own alone.
-		if r := first.python(spoil).ok().changed(); !first.weakened("read_only") {
+		// The code can change a copy, which must then be its own alone, and within its disk limit.
+		if r := first.python(spoil).ok(); !first.weakened("read_only") {
 			r.prints("read-only\n")
+		} else {
+			first.bash(`cd "${PYTHONPATH%%:*}" && chmod u+w . && head -c 16M /dev/zero >hog`).hit(sable.LimitDisk)
 		}
 
 		asked := len(x.site.Requests())
@@ -71,13 +74,13 @@ except OSError: print('failed')`
 	"npm": func(c *check) {
 		x := c.index()
 		c.fresh().needs("npm")
-		x.NPM(x.name, map[string]any{"bin": map[string]string{"tiny": "cli.js"}, "scripts": map[string]string{"postinstall": "echo $HOME >built"}}, map[string]string{
+		x.NPM(x.name, map[string]any{"bin": map[string]string{"tiny": "cli.js"}, "scripts": map[string]string{"postinstall": "echo $USER >built"}}, map[string]string{
 			"index.js": "module.exports = require('fs').readFileSync(__dirname + '/built', 'utf8').trim()",
 			"cli.js":   "#!/usr/bin/env node\nconsole.log(require('.'))",
 		})
 		b := c.withIndex(x, sable.Spec{Packages: sable.Packages{NPM: []string{x.name}}})
 		source := fmt.Sprintf("import(%q).then(m => console.log(m.default, require(%[1]q), require('child_process').execSync('tiny') + ''))", x.name)
-		name := b.bash("printf %s $HOME").Stdout // so the install script ran in a sandbox
+		const name = wall.User // so the install script ran in a sandbox
 		b.script(sable.Code{Source: source, Language: sable.JavaScript}).prints(strings.Repeat(name+" ", 2) + name + "\n\n")
 	},
 }

@@ -6,8 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/sable/sable/internal/wall"
 )
 
 var (
@@ -47,8 +45,9 @@ func (x *Index) Job(want Key, interpreter string, env map[string]string, ca stri
 			job.Env[name] = JobDir + "/ca.pem"
 		}
 	}
+	workspace := env["SABLE_WORKSPACE"]
 	if want.Kind == NPM {
-		job.npm(want, settings)
+		job.npm(want, workspace, settings)
 		return job
 	}
 	if settings["PIP_CERT"] = job.Env["PIP_CERT"]; len(x.ca) == 0 && ca != "" {
@@ -58,17 +57,17 @@ func (x *Index) Job(want Key, interpreter string, env map[string]string, ca stri
 	job.Files["requirements.txt"] = []byte(strings.Join(slices.Concat(want.Options, want.Requirements), "\n"))
 	job.Files["constraints.txt"] = []byte(strings.Join(want.Constraints, "\n"))
 	job.Files["install.py"], job.Files["hook.py"] = installScript, siteHook
-	job.Argv = []string{interpreter, "install.py", wall.Workspace, want.Guest()}
+	job.Argv = []string{interpreter, "install.py", workspace, want.Guest()}
 	return job
 }
 
-func (job *Job) npm(want Key, settings map[string]string) {
+func (job *Job) npm(want Key, workspace string, settings map[string]string) {
 	if want.Aside {
 		job.Last = map[string][]byte{"node_modules/" + nodeHookName: nodeHook}
 	}
 	var npmrc []byte
 	job.Argv = []string{
-		"npm", "install", "--prefix=" + wall.Workspace, "--userconfig=" + JobDir + "/npmrc", "--cache=" + JobDir + "/cache", "--loglevel=http", "--logs-max=0",
+		"npm", "install", "--prefix=" + workspace, "--userconfig=" + JobDir + "/npmrc", "--cache=" + JobDir + "/cache", "--loglevel=http", "--logs-max=0",
 		"--no-audit", "--no-fund", "--no-progress", "--fetch-retries=1", "--fetch-retry-mintimeout=1000",
 		"--registry=" + settings["registry"], // an image's variable would win over the file
 	}

@@ -32,7 +32,7 @@ func digest(value any) string {
 func (k Key) Guest() string {
 	dir := map[Kind]string{Pip: "/python_modules", NPM: "/node_modules"}[k.Kind]
 	if k.Aside {
-		return "/var/tmp" + dir
+		return "/tmp" + dir
 	}
 	return dir
 }

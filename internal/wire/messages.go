@@ -7,7 +7,7 @@ import (
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 3
+const Version = 4
 
 // Op names an operation.
 type Op string
