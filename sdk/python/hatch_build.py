@@ -48,7 +48,8 @@ class Programs(BuildHookInterface):
         self.go(*build, "./cmd/sable-guest", GOOS="linux")
         # A remote daemon, a cluster or a hosted sandbox may have the other architecture.
         other = "arm64" if arch == "amd64" else "amd64"
-        self.go(*build[:-1], f"{build[-1]}sable-guest-{other}", "./cmd/sable-guest", GOOS="linux", GOARCH=other)
+        output = f"{build[-1]}sable-guest-{other}"
+        self.go(*build[:-1], output, "./cmd/sable-guest", GOOS="linux", GOARCH=other)
         # As scripts they are installed on the PATH as they are, so no Python starts before each `sable`.
         for program in Path(self.output.name).iterdir():
             build_data["shared_scripts"][str(program)] = program.name
