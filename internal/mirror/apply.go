@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/nolink"
 )
 
 // conflictMark and a few letters are added to the name of the sandbox's version of a file in conflict.
@@ -34,9 +35,9 @@ var (
 func (m *Mirror) apply(changes []*change, whole bool) {
 	for _, f := range m.folders {
 		for _, deleting := range []bool{true, false} {
-			way := cursor{root: f.root, step: descend}
+			way := nolink.Way{Root: f.root, Step: nolink.Descend}
 			if !deleting {
-				way.step = f.reach
+				way.Step = f.reach
 			}
 			for _, c := range changes {
 				if c.folder != f || c.deleted() != deleting || c.isFile() && c.data == nil {
@@ -53,14 +54,14 @@ func (m *Mirror) apply(changes []*change, whole bool) {
 					m.miss(string(c.Path), c.Change, err)
 				}
 			}
-			way.back(0)
+			_ = way.Back() // only a Leave can fail
 		}
 	}
 }
 
-func (f *folder) apply(way *cursor, c *change) error {
+func (f *folder) apply(way *nolink.Way, c *change) error {
 	name := path.Base(c.rel)
-	dir, err := way.parent(c.rel)
+	dir, err := way.To(path.Dir(c.rel))
 	var info fs.FileInfo
 	if err == nil {
 		info, err = dir.Lstat(name)
@@ -111,7 +112,7 @@ func (f *folder) asAgreed(rel string, info fs.FileInfo, content string) bool {
 // adoptable reports whether an entry that the host made may be taken for the
 // sandbox's. Where names ignore case, it could be a masked one spelled otherwise.
 func (f *folder) adoptable(dir *os.Root, rel string, info fs.FileInfo) bool {
-	entries, _ := list(dir)
+	entries, _ := nolink.List(dir)
 	if !slices.ContainsFunc(entries, func(e fs.FileInfo) bool { return e.Name() == path.Base(rel) }) {
 		return false
 	}
@@ -132,7 +133,7 @@ func (f *folder) remove(dir *os.Root, rel string, info fs.FileInfo) error {
 	return dir.Remove(path.Base(rel))
 }
 
-// reach is a cursor's step for writing. It makes a folder again if the host has
+// reach is a way's step for writing. It makes a folder again if the host has
 // removed it meanwhile.
 func (f *folder) reach(dir *os.Root, rel string) (*os.Root, error) {
 	name, agreed := path.Base(rel), f.agreed[rel]
@@ -148,7 +149,7 @@ func (f *folder) reach(dir *os.Root, rel string) (*os.Root, error) {
 	case !info.IsDir() || (agreed == nil || !os.SameFile(info, agreed.info)) && !f.adoptable(dir, rel, info):
 		return nil, errNoParent
 	}
-	return enter(dir, name, info)
+	return nolink.Enter(dir, name, info)
 }
 
 func (f *folder) makeFolder(dir *os.Root, c *change, info fs.FileInfo) (err error) {
@@ -160,7 +161,7 @@ func (f *folder) makeFolder(dir *os.Root, c *change, info fs.FileInfo) (err erro
 		delete(f.agreed, c.rel)
 		return errors.New("the host has something else of that name")
 	default:
-		if sub, err = enter(dir, path.Base(c.rel), info); err == nil {
+		if sub, err = nolink.Enter(dir, path.Base(c.rel), info); err == nil {
 			err = f.settle(sub, c.rel, c.Mode, false)
 		}
 	}
@@ -174,7 +175,7 @@ func (f *folder) mkdir(dir *os.Root, rel string, mode fs.FileMode) (*os.Root, er
 	if err := dir.Mkdir(path.Base(rel), 0o700); err != nil {
 		return nil, err
 	}
-	sub, err := descend(dir, rel)
+	sub, err := nolink.Descend(dir, rel)
 	if err != nil {
 		return nil, err
 	}

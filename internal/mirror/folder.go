@@ -2,7 +2,6 @@ package mirror
 
 import (
 	"crypto/sha256"
-	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -11,10 +10,10 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/nolink"
 )
 
 // folder is the host's side of one copy. An entry is known by its path from
@@ -48,8 +47,6 @@ func newRecord(info fs.FileInfo, content string) *record {
 	return &record{info: info, content: content, fresh: info.Mode().IsRegular() && time.Since(info.ModTime()).Abs() < step}
 }
 
-var errMoved = errors.New("it was replaced while it was opened")
-
 func openFolder(mount mounts.Mount, config *Config) (f *folder, err error) {
 	f = &folder{Mount: mount, hide: config.Hide, masks: map[string]mounts.Mask{}, covered: map[string]bool{}, agreed: map[string]*record{}}
 	for _, mask := range mount.Masks {
@@ -70,7 +67,7 @@ func openFolder(mount mounts.Mount, config *Config) (f *folder, err error) {
 	}
 	if info, err := f.root.Lstat(name); err != nil || !mount.ID.Is(info) {
 		f.root.Close()
-		return nil, errMoved
+		return nil, nolink.ErrMoved
 	}
 	return f, nil
 }
@@ -132,43 +129,13 @@ func (f *folder) judge(rel string, info fs.FileInfo) {
 	}
 }
 
-// A Root follows links that stay inside it, and one of those could lead into
-// .git. So each name is opened on its own, and must be what Lstat saw.
-
-// enter opens a folder that is directly in dir.
-func enter(dir *os.Root, name string, seen fs.FileInfo) (*os.Root, error) {
-	if !seen.IsDir() {
-		return nil, syscall.ENOTDIR
-	}
-	sub, err := dir.OpenRoot(name)
-	if err != nil {
-		return nil, err
-	}
-	if opened, err := sub.Stat("."); err != nil || !os.SameFile(seen, opened) {
-		sub.Close()
-		return nil, errMoved
-	}
-	return sub, nil
-}
-
 // openFile opens a regular file that is directly in dir.
 func openFile(dir *os.Root, name string) (*os.File, fs.FileInfo, error) {
 	seen, err := dir.Lstat(name)
 	if err != nil {
 		return nil, nil, err
-	} else if !seen.Mode().IsRegular() {
-		return nil, nil, errMoved
 	}
-	file, err := dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, nil, err
-	}
-	opened, err := file.Stat()
-	if err != nil || !os.SameFile(seen, opened) {
-		file.Close()
-		return nil, nil, errMoved
-	}
-	return file, opened, nil
+	return nolink.Open(dir, name, seen)
 }
 
 // contentOf returns what a record would hold for an entry that is directly in dir.
@@ -187,64 +154,4 @@ func contentOf(dir *os.Root, name string, info fs.FileInfo) (string, error) {
 	hash := sha256.New()
 	_, err = io.Copy(hash, file)
 	return string(hash.Sum(nil)), err
-}
-
-// cursor opens the folders of a series of entries, and keeps the last way open.
-type cursor struct {
-	root  *os.Root
-	step  func(dir *os.Root, rel string) (*os.Root, error) // opens rel, which is directly in dir
-	names []string
-	dirs  []*os.Root
-}
-
-// parent returns the folder that holds rel. It is good until the next call.
-func (c *cursor) parent(rel string) (*os.Root, error) {
-	names := strings.Split(rel, "/")
-	names = names[:len(names)-1]
-	same := 0
-	for same < min(len(names), len(c.names)) && names[same] == c.names[same] {
-		same++
-	}
-	c.back(same)
-	dir := c.root
-	if same > 0 {
-		dir = c.dirs[same-1]
-	}
-	for i := same; i < len(names); i++ {
-		sub, err := c.step(dir, strings.Join(names[:i+1], "/"))
-		if err != nil {
-			return nil, err
-		}
-		dir, c.names, c.dirs = sub, append(c.names, names[i]), append(c.dirs, sub)
-	}
-	return dir, nil
-}
-
-// back closes all but the first depth folders of the way.
-func (c *cursor) back(depth int) {
-	for _, dir := range c.dirs[depth:] {
-		dir.Close()
-	}
-	c.names, c.dirs = c.names[:depth], c.dirs[:depth]
-}
-
-// descend is a cursor's step that takes a folder as it is.
-func descend(dir *os.Root, rel string) (*os.Root, error) {
-	info, err := dir.Lstat(path.Base(rel))
-	if err != nil {
-		return nil, err
-	}
-	return enter(dir, path.Base(rel), info)
-}
-
-// list returns a folder's entries by name.
-func list(dir *os.Root) ([]fs.FileInfo, error) {
-	file, err := dir.Open(".")
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	entries, err := file.Readdir(-1)
-	slices.SortFunc(entries, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
-	return entries, err
 }

@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 
+	"github.com/sable/sable/internal/nolink"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -62,13 +63,13 @@ type pusher struct {
 }
 
 func (p *pusher) folder(f *folder) error {
-	way := cursor{root: f.root, step: descend}
-	defer way.back(0)
+	way := nolink.Way{Root: f.root, Step: nolink.Descend}
+	defer way.Back() //nolint:errcheck // only a Leave can fail
 	for _, u := range f.scan() {
 		s := sent{folder: f, rel: u.rel, entry: wire.Entry{Path: wire.Text(f.guestPath(u.rel)), Change: wire.Deleted}}
 		var file *os.File
 		if u.info != nil {
-			dir, err := way.parent(u.rel)
+			dir, err := way.To(path.Dir(u.rel))
 			if err == nil {
 				file, err = s.describe(dir, u.info)
 			}

@@ -6,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"github.com/sable/sable/internal/nolink"
 )
 
 // update is a change that the host has made.
@@ -59,11 +61,11 @@ func (s *scanner) visit(dir *os.Root, rel string, info fs.FileInfo) {
 	if !info.IsDir() || s.masks[rel].Hide {
 		return
 	}
-	sub, err := enter(dir, name, info)
+	sub, err := nolink.Enter(dir, name, info)
 	var entries []fs.FileInfo
 	if err == nil {
 		defer sub.Close()
-		entries, err = list(sub)
+		entries, err = nolink.List(sub)
 	}
 	if err != nil {
 		s.unread = append(s.unread, rel)

@@ -83,10 +83,10 @@ func Apply(ctx context.Context, id string, paths []string, record func(*Report) 
 		return nil, err
 	}
 	defer a.host.close()
-	if a.blobs.root, err = s.dir.OpenRoot(blobsDir); err != nil {
+	if a.blobs, err = s.openStored(blobsDir, 0o500); err != nil {
 		return nil, unreadable(id, err)
 	}
-	defer a.blobs.root.Close()
+	defer a.blobs.close()
 	if err := a.prepare(&chosen); err != nil {
 		return nil, err
 	}
@@ -110,8 +110,8 @@ func Apply(ctx context.Context, id string, paths []string, record func(*Report) 
 
 type applier struct {
 	*Set
-	host    *tree
-	blobs   way
+	host    *way
+	blobs   *way
 	masked  map[string]bool
 	refused map[*Change]error
 	touched map[string]bool // folders whose entries have changed
@@ -144,7 +144,7 @@ func (a *applier) prepare(chosen *choice) error {
 			}
 		}
 	}
-	if err := a.host.back(0); err != nil {
+	if err := a.host.Back(); err != nil {
 		return err
 	}
 	a.host.admit = func(info fs.FileInfo) error {
@@ -175,7 +175,6 @@ func (a *applier) prepare(chosen *choice) error {
 			a.refused[c] = errMovedAway
 		}
 	}
-	a.blobs.need = 0o500
 	return a.lendOn(a.host)
 }
 
@@ -322,11 +321,11 @@ func (a *applier) sync() error {
 		if !a.flush.due() {
 			break
 		}
-		if dir, err := a.host.to(rel); err == nil {
+		if dir, err := a.host.To(rel); err == nil {
 			_ = syncFolder(dir) // not every file system can
 		}
 	}
-	return cmp.Or(a.host.back(0), a.flush.finish(a.host.root))
+	return cmp.Or(a.host.Back(), a.flush.finish(a.host.Root))
 }
 
 // finish drops the changes that were applied.
@@ -342,7 +341,7 @@ func (a *applier) finish(wanted []*Change) error {
 	err := cmp.Or(remove(a.dir, loansFile), save(a.dir, changesFile, &a.manifest))
 	for _, c := range wanted {
 		if err == nil && done[c] {
-			err = cmp.Or(remove(a.blobs.root, c.blob("old")), remove(a.blobs.root, c.blob("new")))
+			err = cmp.Or(remove(a.blobs.Root, c.blob("old")), remove(a.blobs.Root, c.blob("new")))
 		}
 	}
 	return err

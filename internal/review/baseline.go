@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sable/sable/internal/mounts"
@@ -31,7 +32,7 @@ type node struct {
 
 // scanner takes the baseline.
 type scanner struct {
-	host    way
+	host    *way
 	owner   mounts.Identity
 	masks   map[string]mounts.Mask
 	covered []Name
@@ -44,16 +45,15 @@ var errDeep = errors.New("its folders nest too deeply")
 
 // scan fills in the children of n, and theirs unless they are fixed.
 func (s *scanner) scan(ctx context.Context, n *node, rel string) error {
-	entries, _, err := s.host.list(rel)
+	dir, entries, err := s.host.list(rel)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && rel != ".":
 		return nil
 	case err != nil:
 		return err
-	case len(s.host.levels) > maxDepth:
+	case strings.Count(rel, "/") >= maxDepth:
 		return errDeep
 	}
-	dir := s.host.here()
 	n.Children = make([]*node, 0, len(entries))
 	for _, info := range entries {
 		e, err := spot{dir: dir, name: info.Name(), info: info}.entry()

@@ -22,49 +22,48 @@ const (
 
 var errMany = errors.New("the code left too many entries to list")
 
-// tree is a way that owns its root.
-type tree struct{ way }
-
-func (t *tree) close() error {
-	defer t.root.Close()
-	return t.back(0)
-}
-
 // openView opens the view. Only when no code runs may it lend permissions.
-func (s *Set) openView(lend bool) (*tree, error) {
-	t := &tree{}
-	if info, err := s.dir.Lstat(filesDir); lend && err == nil && lacks(info, 0o500) {
+func (s *Set) openView(lend bool) (*way, error) {
+	var need fs.FileMode
+	if lend {
+		need = 0o500
+	}
+	if info, err := s.dir.Lstat(filesDir); err == nil && lacks(info, need) {
 		_ = s.dir.Chmod(filesDir, 0o700) // the folder's own mode is never applied
 	}
-	if lend {
-		t.need = 0o500
+	return s.openStored(filesDir, need)
+}
+
+// openStored opens a folder of the set's.
+func (s *Set) openStored(name string, need fs.FileMode) (*way, error) {
+	root, err := s.dir.OpenRoot(name)
+	if err != nil {
+		return nil, err
 	}
-	var err error
-	t.root, err = s.dir.OpenRoot(filesDir)
-	return t, err
+	return newWay(root, need), nil
 }
 
 // openHost opens the host's folder. Its path held no link when it was checked.
-func (s *Set) openHost() (*tree, error) {
+func (s *Set) openHost() (*way, error) {
 	dir := string(s.Workspace)
 	resolved, err := filepath.EvalSymlinks(dir)
 	if err == nil && resolved != dir {
 		err = errors.New("its path now leads through a link")
 	}
-	t := &tree{}
+	var root *os.Root
 	if err == nil {
-		t.root, err = os.OpenRoot(dir)
+		root, err = os.OpenRoot(dir)
 	}
 	if err != nil {
 		return nil, fault.Invalidf("cannot open the workspace %q: %w; put the folder back, or discard the changes", dir, bare(err))
 	}
-	return t, nil
+	return newWay(root, 0), nil
 }
 
 // comparer finds the difference between the baseline and the view.
 type comparer struct {
 	*Set
-	view, host *tree // host is nil if the folder is gone
+	view, host *way // host is nil if the folder is gone
 
 	listed, deleted int
 	inflated        int64
@@ -93,12 +92,12 @@ func (s *Set) compare(base *node) (err error) {
 // folder compares what a folder of the view holds with old's children. Unless it
 // is whole, it is an overlay's upper layer, and what it does not mention is unchanged.
 func (c *comparer) folder(rel string, old *node, whole bool) error {
-	entries, opaque, err := c.view.list(rel)
+	dir, entries, err := c.view.list(rel)
 	if err != nil {
 		return err
 	}
-	dir, before, deleted := c.view.here(), old.Children, c.deleted
-	whole = whole || opaque && c.View == Overlay && rel != "."
+	before, deleted := old.Children, c.deleted
+	whole = whole || c.View == Overlay && rel != "." && isOpaque(dir)
 	missing := func(until func(*node) bool) {
 		for ; len(before) > 0 && until(before[0]); before = before[1:] {
 			if whole {

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/sable/sable/internal/nolink"
 )
 
 // errUnmapped is what chown says to the root of a user namespace that lacks the id.
@@ -99,7 +101,7 @@ func (s *scanner) copyFile(to *os.Root, n *node, rel string) error {
 			source, err = at.open()
 		}
 		switch {
-		case errors.Is(err, fs.ErrPermission) || errors.Is(err, errMoved) || errors.Is(err, fs.ErrNotExist):
+		case errors.Is(err, fs.ErrPermission) || errors.Is(err, nolink.ErrMoved) || errors.Is(err, fs.ErrNotExist):
 			n.Fixed, n.Blank = true, true
 		case err != nil:
 			return err

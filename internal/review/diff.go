@@ -12,6 +12,7 @@ import (
 	"path"
 	"strings"
 
+	"github.com/sable/sable/internal/nolink"
 	"github.com/sable/sable/internal/patch"
 )
 
@@ -40,8 +41,7 @@ func (s *Set) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err e
 	}
 	defer d.host.close()
 	if d.sealed = s.Changes[0].Blob != 0; d.sealed {
-		d.stored = &tree{way{need: 0o500}}
-		d.stored.root, err = s.dir.OpenRoot(blobsDir)
+		d.stored, err = s.openStored(blobsDir, 0o500)
 	} else {
 		d.stored, err = s.openView(false)
 	}
@@ -66,7 +66,7 @@ func (s *Set) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err e
 type differ struct {
 	*Set
 	chosen       choice
-	host, stored *tree
+	host, stored *way
 	sealed       bool
 }
 
@@ -153,7 +153,7 @@ func (o opened) close() {
 }
 
 // side opens e. If it is a file, it must be at rel with the content that e names.
-func side(in *tree, rel Name, e *Entry) (opened, error) {
+func side(in *way, rel Name, e *Entry) (opened, error) {
 	switch {
 	case e.isLink():
 		return opened{Side: &patch.Side{Mode: fs.ModeSymlink, Content: io.NewSectionReader(strings.NewReader(string(e.Link)), 0, int64(len(e.Link)))}}, nil
@@ -170,7 +170,7 @@ func side(in *tree, rel Name, e *Entry) (opened, error) {
 	}
 	hash := sha256.New()
 	if _, err = io.CopyN(hash, file, e.Size); err == nil && e.SHA256 != "" && hex.EncodeToString(hash.Sum(nil)) != e.SHA256 {
-		err = errMoved
+		err = nolink.ErrMoved
 	}
 	if err != nil {
 		file.Close()

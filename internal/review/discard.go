@@ -63,8 +63,8 @@ func openDamaged(id string) (s *Set, lock *os.File, err error) {
 
 // lendOn lets a way through the host's folder write where the owner has made it
 // read-only, as the code did. Each loan is noted first, for tidy.
-func (s *Set) lendOn(host *tree) error {
-	if err := host.back(0); err != nil {
+func (s *Set) lendOn(host *way) error {
+	if err := host.Back(); err != nil {
 		return err
 	}
 	host.need, host.note = 0o700, func(all []loan) error { return save(s.dir, loansFile, all) }
@@ -73,7 +73,7 @@ func (s *Set) lendOn(host *tree) error {
 
 // tidy undoes what only an interrupted apply leaves in the host's folder: lent
 // permissions, and one entry under the temporary name.
-func (s *Set) tidy(host *tree) error {
+func (s *Set) tidy(host *way) error {
 	if !s.Applying {
 		return nil
 	}
@@ -90,11 +90,11 @@ func (s *Set) tidy(host *tree) error {
 		return err
 	}
 	for _, c := range s.Changes {
-		if dir, err := host.to(path.Dir(string(c.Path))); err == nil && c.New != nil {
+		if dir, err := host.To(path.Dir(string(c.Path))); err == nil && c.New != nil {
 			_ = dir.Remove(s.Temp) // most folders have none
 		}
 	}
-	err := host.back(0)
+	err := host.Back()
 	host.need, host.note = 0, nil
 	return err
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/nolink"
 	"github.com/sable/sable/internal/state"
 	"github.com/sable/sable/internal/wall"
 )
@@ -161,10 +162,10 @@ func (d *Draft) build(ctx context.Context, overlay bool) error {
 	defer host.Close()
 	info, err := host.Stat(".")
 	if err != nil || !owner.Is(info) {
-		return cmp.Or(err, errMoved)
+		return cmp.Or(err, nolink.ErrMoved)
 	}
-	scan := &scanner{host: way{root: host}, owner: owner, masks: map[string]mounts.Mask{}, covered: s.Covered}
-	defer scan.host.back(0) //nolint:errcheck // it lends nothing
+	scan := &scanner{host: newWay(host, 0), owner: owner, masks: map[string]mounts.Mask{}, covered: s.Covered}
+	defer scan.host.Back() //nolint:errcheck // it lends nothing
 	for _, mask := range d.mount.Masks {
 		scan.masks[mask.Path] = mask
 	}

@@ -98,7 +98,7 @@ func keepCopy(at spot, dir *os.Root, name string) error {
 }
 
 func syncFile(dir *os.Root, name string) error {
-	at, err := (&way{root: dir, need: 0o500}).find(Name(name))
+	at, err := newWay(dir, 0o500).find(Name(name))
 	if err != nil {
 		return err
 	}

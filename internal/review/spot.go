@@ -8,28 +8,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
-)
 
-var errMoved = errors.New("it was replaced while it was read")
+	"github.com/sable/sable/internal/nolink"
+)
 
 // open opens the regular file that info describes, and nothing that has taken its place.
 func (at spot) open() (*os.File, error) {
-	if at.info == nil || !at.info.Mode().IsRegular() {
-		return nil, errMoved
-	}
-	if at.lend && lacks(at.info, 0o400) && at.dir.Chmod(at.name, at.info.Mode()|0o400) == nil {
+	if at.lend && at.info != nil && at.info.Mode().IsRegular() && lacks(at.info, 0o400) && at.dir.Chmod(at.name, at.info.Mode()|0o400) == nil {
 		defer at.dir.Chmod(at.name, at.info.Mode()) //nolint:errcheck // it has just worked
 	}
-	file, err := at.dir.OpenFile(at.name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	if opened, err := file.Stat(); err != nil || !opened.Mode().IsRegular() || !os.SameFile(at.info, opened) {
-		file.Close()
-		return nil, errMoved
-	}
-	return file, nil
+	file, _, err := nolink.Open(at.dir, at.name, at.info)
+	return file, err
 }
 
 // sum copies the file to w, and returns its SHA-256.

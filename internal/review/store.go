@@ -20,6 +20,7 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/filelock"
+	"github.com/sable/sable/internal/nolink"
 	"github.com/sable/sable/internal/state"
 )
 
@@ -310,7 +311,7 @@ func (s *Set) erase() error {
 	if err := cmp.Or(remove(s.dir, headerFile), syncFolder(s.dir)); err != nil {
 		return err
 	}
-	entries, _, err := (&way{root: s.dir}).list(".")
+	entries, err := nolink.List(s.dir)
 	for _, e := range entries {
 		err = cmp.Or(err, remove(s.dir, e.Name()))
 	}

@@ -13,9 +13,12 @@ func markOpaque(dir *os.Root) error {
 	return withFolder(dir, func(f *os.File) error { return unix.Fsetxattr(int(f.Fd()), opaqueAttribute, []byte("y"), 0) })
 }
 
-func isOpaque(dir *os.File) bool {
-	value := make([]byte, 8)
-	n, err := unix.Fgetxattr(int(dir.Fd()), opaqueAttribute, value)
+func isOpaque(dir *os.Root) bool {
+	value, n := make([]byte, 8), 0
+	err := withFolder(dir, func(f *os.File) (err error) {
+		n, err = unix.Fgetxattr(int(f.Fd()), opaqueAttribute, value)
+		return err
+	})
 	return err == nil && string(value[:n]) == "y"
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 func markOpaque(*os.Root) error { return errors.ErrUnsupported }
-func isOpaque(*os.File) bool    { return false }
+func isOpaque(*os.Root) bool    { return false }
 
 const canSyncAll = false
 

@@ -1,21 +1,19 @@
 package review
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path"
-	"slices"
-	"strings"
+
+	"github.com/sable/sable/internal/nolink"
 )
 
 var errNotFolder = errors.New("a link or a file stands where its folder was")
 
-// way opens the folders of a tree, one name at a time and through no link. A
-// Root alone would follow a link that stays inside it, such as one into .git.
+// way opens the folders of a tree through no link, even those that their owner has closed.
 type way struct {
-	root *os.Root
+	nolink.Way
 	// need holds the permissions that a folder's owner is lent while the way is in it.
 	need fs.FileMode
 	// note, if not nil, is told of the loans before one is made.
@@ -23,14 +21,7 @@ type way struct {
 	// admit, if not nil, may refuse a folder.
 	admit func(fs.FileInfo) error
 
-	levels []level
-}
-
-type level struct {
-	name string
-	dir  *os.Root
-	lent bool
-	mode fs.FileMode
+	loans []loan
 }
 
 // loan is a folder that has more permissions than its Mode for now.
@@ -39,98 +30,65 @@ type loan struct {
 	Mode fs.FileMode `json:"mode"`
 }
 
-// to returns the folder rel, which is open until the way leaves it.
-func (w *way) to(rel string) (*os.Root, error) {
-	var names []string
-	if rel != "." {
-		names = strings.Split(rel, "/")
-	}
-	same := 0
-	for same < min(len(names), len(w.levels)) && names[same] == w.levels[same].name {
-		same++
-	}
-	if err := w.back(same); err != nil {
-		return nil, err
-	}
-	for _, name := range names[same:] {
-		if err := w.enter(name); err != nil {
-			return nil, err
-		}
-	}
-	return w.here(), nil
+func newWay(root *os.Root, need fs.FileMode) *way {
+	w := &way{need: need}
+	w.Way = nolink.Way{Root: root, Step: w.enter, Leave: w.leave}
+	return w
 }
 
-func (w *way) here() *os.Root {
-	if len(w.levels) == 0 {
-		return w.root
-	}
-	return w.levels[len(w.levels)-1].dir
+// close also closes the root.
+func (w *way) close() error {
+	defer w.Root.Close()
+	return w.Back()
 }
 
-func (w *way) enter(name string) error {
-	parent := w.here()
+func (w *way) enter(parent *os.Root, rel string) (*os.Root, error) {
+	name := path.Base(rel)
 	seen, err := parent.Lstat(name)
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case !seen.IsDir():
-		return errNotFolder
+		return nil, errNotFolder
 	case w.admit != nil:
 		if err := w.admit(seen); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	next := level{name: name, mode: seen.Mode(), lent: lacks(seen, w.need)}
-	if next.lent {
-		if w.note != nil {
-			err = w.note(loans(append(w.levels, next)))
-		}
-		if err != nil {
-			return err
-		}
-		if err := parent.Chmod(name, next.mode|w.need); err != nil {
-			return err
+	if !lacks(seen, w.need) {
+		return nolink.Enter(parent, name, seen)
+	}
+	loans := append(w.loans[:len(w.loans):len(w.loans)], loan{Name(rel), seen.Mode()})
+	if w.note != nil {
+		if err := w.note(loans); err != nil {
+			return nil, err
 		}
 	}
-	if next.dir, err = parent.OpenRoot(name); err == nil {
-		if opened, statErr := next.dir.Stat("."); statErr != nil || !os.SameFile(seen, opened) {
-			next.dir.Close()
-			err = cmp.Or(statErr, errMoved)
-		}
+	if err := parent.Chmod(name, seen.Mode()|w.need); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		w.levels = append(w.levels, next)
-	} else if next.lent {
-		_ = parent.Chmod(name, next.mode) // the first error says more
+	dir, err := nolink.Enter(parent, name, seen)
+	if err != nil {
+		_ = parent.Chmod(name, seen.Mode()) // the first error says more
+		return nil, err
 	}
-	return err
+	w.loans = loans
+	return dir, nil
+}
+
+func (w *way) leave(dir *os.Root, rel string) error {
+	last := len(w.loans) - 1
+	if last < 0 || w.loans[last].Path != Name(rel) {
+		return nil
+	}
+	mode := w.loans[last].Mode
+	w.loans = w.loans[:last]
+	return withFolder(dir, func(f *os.File) error { return f.Chmod(mode) })
 }
 
 // lacks reports whether this process owns an entry, and has denied itself some of need.
 func lacks(info fs.FileInfo, need fs.FileMode) bool {
 	return info.Mode()&need != need && os.Geteuid() > 0 && factsOf(info).uid == os.Geteuid()
-}
-
-func loans(levels []level) (all []loan) {
-	rel := ""
-	for _, l := range levels {
-		if rel = path.Join(rel, l.name); l.lent {
-			all = append(all, loan{Name(rel), l.mode})
-		}
-	}
-	return all
-}
-
-// back leaves all but the first depth folders of the way.
-func (w *way) back(depth int) (err error) {
-	for _, l := range slices.Backward(w.levels[depth:]) {
-		if l.lent {
-			err = cmp.Or(err, withFolder(l.dir, func(f *os.File) error { return f.Chmod(l.mode) }))
-		}
-		l.dir.Close()
-	}
-	w.levels = w.levels[:depth]
-	return err
 }
 
 // spot is a name in an open folder. info is nil if nothing has that name.
@@ -143,7 +101,7 @@ type spot struct {
 
 // find returns the spot of rel, which is good until the way moves.
 func (w *way) find(rel Name) (spot, error) {
-	dir, err := w.to(path.Dir(string(rel)))
+	dir, err := w.To(path.Dir(string(rel)))
 	if err != nil {
 		return spot{}, err
 	}
@@ -154,19 +112,12 @@ func (w *way) find(rel Name) (spot, error) {
 	return at, err
 }
 
-// list returns the entries of the folder rel by name, and whether an overlay has marked it opaque.
-func (w *way) list(rel string) (entries []fs.FileInfo, opaque bool, err error) {
-	dir, err := w.to(rel)
-	if err != nil {
-		return nil, false, err
+// list returns the folder rel, which is open until the way leaves it, and its entries by name.
+func (w *way) list(rel string) (dir *os.Root, entries []fs.FileInfo, err error) {
+	if dir, err = w.To(rel); err == nil {
+		entries, err = nolink.List(dir)
 	}
-	err = withFolder(dir, func(f *os.File) (err error) {
-		opaque = isOpaque(f)
-		entries, err = f.Readdir(-1)
-		return err
-	})
-	slices.SortFunc(entries, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
-	return entries, opaque, err
+	return dir, entries, err
 }
 
 func withFolder(dir *os.Root, use func(*os.File) error) error {

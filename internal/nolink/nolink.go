@@ -1,0 +1,126 @@
+// Package nolink opens what a folder holds without following a link.
+//
+// An os.Root follows links that stay inside it, and one of those could lead into
+// .git. So each name is opened on its own, and must be what Lstat saw.
+package nolink
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// ErrMoved means that an entry is no longer the one that was seen.
+var ErrMoved = errors.New("it was replaced while it was opened")
+
+// Enter opens the folder that was seen directly in dir.
+func Enter(dir *os.Root, name string, seen fs.FileInfo) (*os.Root, error) {
+	if !seen.IsDir() {
+		return nil, syscall.ENOTDIR
+	}
+	sub, err := dir.OpenRoot(name)
+	if err != nil {
+		return nil, err
+	}
+	if opened, err := sub.Stat("."); err != nil || !os.SameFile(seen, opened) {
+		sub.Close()
+		return nil, ErrMoved
+	}
+	return sub, nil
+}
+
+// Open opens the regular file that was seen directly in dir, and says how it is now.
+func Open(dir *os.Root, name string, seen fs.FileInfo) (*os.File, fs.FileInfo, error) {
+	if seen == nil || !seen.Mode().IsRegular() {
+		return nil, nil, ErrMoved
+	}
+	file, err := dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	opened, err := file.Stat()
+	if err != nil || !opened.Mode().IsRegular() || !os.SameFile(seen, opened) {
+		file.Close()
+		return nil, nil, ErrMoved
+	}
+	return file, opened, nil
+}
+
+// List returns a folder's entries by name.
+func List(dir *os.Root) ([]fs.FileInfo, error) {
+	file, err := dir.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	entries, err := file.Readdir(-1)
+	slices.SortFunc(entries, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, err
+}
+
+// Way opens a series of folders beneath Root, and keeps the last and its parents open.
+type Way struct {
+	Root *os.Root
+	// Step opens rel, which is directly in dir.
+	Step func(dir *os.Root, rel string) (*os.Root, error)
+	// Leave, if not nil, is called before a folder is closed.
+	Leave func(dir *os.Root, rel string) error
+
+	levels []level
+}
+
+type level struct {
+	rel string
+	dir *os.Root
+}
+
+// Descend is a Step that takes a folder as it is.
+func Descend(dir *os.Root, rel string) (*os.Root, error) {
+	info, err := dir.Lstat(path.Base(rel))
+	if err != nil {
+		return nil, err
+	}
+	return Enter(dir, path.Base(rel), info)
+}
+
+// To returns the folder at the clean path rel, which is open until the way leaves it.
+func (w *Way) To(rel string) (*os.Root, error) {
+	if rel == "." {
+		return w.Root, w.Back()
+	}
+	dir, depth, end := w.Root, 0, -1
+	for name := range strings.SplitSeq(rel, "/") {
+		end += 1 + len(name)
+		if depth == len(w.levels) || w.levels[depth].rel != rel[:end] {
+			if err := w.back(depth); err != nil {
+				return nil, err
+			}
+			sub, err := w.Step(dir, rel[:end])
+			if err != nil {
+				return nil, err
+			}
+			w.levels = append(w.levels, level{rel[:end], sub})
+		}
+		dir, depth = w.levels[depth].dir, depth+1
+	}
+	return dir, w.back(depth)
+}
+
+// Back leaves every folder but Root.
+func (w *Way) Back() error { return w.back(0) }
+
+func (w *Way) back(depth int) (err error) {
+	for _, l := range slices.Backward(w.levels[depth:]) {
+		if w.Leave != nil {
+			err = cmp.Or(err, w.Leave(l.dir, l.rel))
+		}
+		l.dir.Close()
+	}
+	w.levels = w.levels[:depth]
+	return err
+}
