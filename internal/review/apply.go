@@ -55,7 +55,7 @@ var (
 )
 
 func stillRunning(id string) error {
-	return fault.Invalidf("the sandbox %s is still running, so its changes are not final; end it first", id)
+	return fault.Invalidf("the sandbox %s is still running, so its changes are not final; end it first, which for `sable mcp` means closing the client's connection", id)
 }
 
 // Apply carries out the changes at and beneath paths, or all if there are none.
@@ -99,10 +99,13 @@ func Apply(ctx context.Context, id string, paths []string, record func(*Report) 
 		return nil, fault.Unavailablef("cannot note the start of the apply: %w; give SABLE_HOME some room", err)
 	}
 
-	a.run(ctx, wanted)
+	a.run(ctx, chosen.changes)
 	report := s.report(Applied, chosen.changes)
 	report.Refused = a.refused
-	if err := cmp.Or(a.sync(), record(report), a.finish(wanted)); err != nil {
+	if err = cmp.Or(a.sync(), record(report)); err == nil {
+		err = a.finish(wanted)
+	}
+	if err != nil {
 		return report, fmt.Errorf("the apply did not end cleanly: %w; nothing is lost, so mend that and run it again", err)
 	}
 	return report, nil
@@ -153,7 +156,6 @@ func (a *applier) prepare(chosen *choice) error {
 		}
 		return nil
 	}
-	stranded := map[string]bool{} // contents that will not reach their new place
 	for _, c := range chosen.changes {
 		_, unnameable := filepath.Localize(string(c.Path))
 		switch {
@@ -166,51 +168,16 @@ func (a *applier) prepare(chosen *choice) error {
 		case c.New.isDir() && !made[c.Path] && a.host.stateOf(c) == Pending:
 			a.Made = append(a.Made, c.Path)
 		}
-		if c.New.isFile() && c.New.Size > 0 && c.New.SHA256 != "" && (a.refused[c] != nil || a.host.stateOf(c) == Conflict) {
-			stranded[c.New.SHA256] = true
-		}
-	}
-	for _, c := range chosen.changes {
-		if c.New == nil && stranded[c.Old.SHA256] && a.host.stateOf(c) == Pending {
-			a.refused[c] = errMovedAway
-		}
 	}
 	return a.lendOn(a.host)
 }
 
-// run deletes from the inside out, creates from the outside in, and leaves the
-// modes of old folders for last, since one may close the way to the rest.
-func (a *applier) run(ctx context.Context, changes []*Change) {
-	step := func(c *Change, due bool, do func(*Change, spot) error) {
-		if !due || a.refused[c] != nil {
-			return
-		}
-		err := ErrInterrupted
-		if ctx.Err() == nil {
-			err = a.step(c, do)
-		}
-		if err != nil {
-			a.refused[c] = bare(err)
-		}
-	}
-	chmod := func(c *Change) bool { return c.Old.isDir() && c.New.isDir() }
-	for _, c := range slices.Backward(changes) {
-		step(c, c.clears(), a.clear)
-	}
-	for _, c := range changes {
-		step(c, c.New != nil && !chmod(c), a.place)
-	}
-	for _, c := range slices.Backward(changes) {
-		step(c, chmod(c), a.chmod)
-	}
-}
-
 func (a *applier) step(c *Change, do func(*Change, spot) error) error {
 	at, err := a.host.find(c.Path)
-	switch gone := errors.Is(err, fs.ErrNotExist); {
-	case c.New == nil && (gone || errors.Is(err, errNotFolder)):
+	switch {
+	case c.New == nil && absent(err):
 		return nil
-	case gone:
+	case errors.Is(err, fs.ErrNotExist):
 		return errNoFolder
 	case err != nil:
 		return err
@@ -283,7 +250,10 @@ func (a *applier) place(c *Change, at spot) (err error) {
 	case !at.unmoved(): // writing took time
 		return ErrConflict
 	}
-	return at.dir.Rename(a.Temp, at.name)
+	if err = at.dir.Rename(a.Temp, at.name); err == nil {
+		a.host.learn(string(c.Path))
+	}
+	return err
 }
 
 func (a *applier) write(c *Change, at spot) error {

@@ -57,7 +57,9 @@ func (s *Set) openHost() (*way, error) {
 	if err != nil {
 		return nil, fault.Invalidf("cannot open the workspace %q: %w; put the folder back, or discard the changes", dir, bare(err))
 	}
-	return newWay(root, 0), nil
+	host := newWay(root, 0)
+	host.names = map[string]map[string]bool{}
+	return host, nil
 }
 
 // comparer finds the difference between the baseline and the view.

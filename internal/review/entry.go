@@ -107,5 +107,8 @@ func (c *Change) clears() bool {
 	return c.Old != nil && (c.New == nil || c.Old.isDir() != c.New.isDir())
 }
 
+// replaces reports whether a rename puts the new entry in the old one's place.
+func (c *Change) replaces() bool { return c.Old != nil && !c.Old.isDir() && !c.clears() }
+
 // Reviewed reports whether c is in a patch and applied without being named.
 func (c *Change) Reviewed() bool { return c.Flag == "" || c.Flag == FlagOutward }

@@ -95,7 +95,7 @@ func (at spot) state(c *Change) State {
 // stateOf takes the way for the host's.
 func (w *way) stateOf(c *Change) State {
 	at, err := w.find(c.Path)
-	switch gone := errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNotFolder); {
+	switch gone := absent(err); {
 	case err == nil:
 		return at.state(c)
 	case gone && c.New == nil:

@@ -9,7 +9,15 @@ import (
 	"github.com/sable/sable/internal/nolink"
 )
 
-var errNotFolder = errors.New("a link or a file stands where its folder was")
+var (
+	errNotFolder = errors.New("a link or a file stands where its folder was")
+	errSpelling  = errors.New("the host has an entry whose name differs only in spelling")
+)
+
+// absent reports whether an error of find means that nothing has that very path.
+func absent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNotFolder) || errors.Is(err, errSpelling)
+}
 
 // way opens the folders of a tree through no link, even those that their owner has closed.
 type way struct {
@@ -20,6 +28,9 @@ type way struct {
 	note func([]loan) error
 	// admit, if not nil, may refuse a folder.
 	admit func(fs.FileInfo) error
+	// names, if not nil, remembers what each folder lists, and no other spelling
+	// is taken. Where names ignore case, a file's old name would pass for its new one.
+	names map[string]map[string]bool
 
 	loans []loan
 }
@@ -54,6 +65,9 @@ func (w *way) enter(parent *os.Root, rel string) (*os.Root, error) {
 		if err := w.admit(seen); err != nil {
 			return nil, err
 		}
+	}
+	if err := w.checkSpelling(parent, rel); err != nil {
+		return nil, err
 	}
 	if !lacks(seen, w.need) {
 		return nolink.Enter(parent, name, seen)
@@ -108,8 +122,46 @@ func (w *way) find(rel Name) (spot, error) {
 	at := spot{dir: dir, name: path.Base(string(rel)), lend: w.need != 0}
 	if at.info, err = dir.Lstat(at.name); errors.Is(err, fs.ErrNotExist) {
 		return at, nil
+	} else if err == nil {
+		err = w.checkSpelling(dir, string(rel))
 	}
-	return at, err
+	if err != nil {
+		return spot{}, err
+	}
+	return at, nil
+}
+
+// checkSpelling is for an entry that was found directly in dir.
+func (w *way) checkSpelling(dir *os.Root, rel string) error {
+	if w.names == nil {
+		return nil
+	}
+	parent := path.Dir(rel)
+	if w.names[parent] == nil {
+		listed := map[string]bool{}
+		err := withFolder(dir, func(f *os.File) error {
+			names, err := f.Readdirnames(-1)
+			for _, name := range names {
+				listed[name] = true
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		w.names[parent] = listed
+	}
+	if !w.names[parent][path.Base(rel)] {
+		return errSpelling
+	}
+	return nil
+}
+
+// learn notes an entry that has just been made.
+func (w *way) learn(rel string) {
+	if listed := w.names[path.Dir(rel)]; listed != nil {
+		listed[path.Base(rel)] = true
+	}
 }
 
 // list returns the folder rel, which is open until the way leaves it, and its entries by name.
