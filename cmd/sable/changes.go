@@ -20,7 +20,7 @@ func newChanges() *cobra.Command {
 		Use:   "changes",
 		Short: "Review, apply or discard what code did under --review",
 		Long: `With --workspace DIR --review, the code's changes wait here and DIR is untouched.
-They go by the sandbox's id, of which the start is enough.`,
+They go by the sandbox's id, of which the first four characters may be enough.`,
 		Args: noSuchCommand,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}

@@ -77,6 +77,7 @@ func TestReviewFromRunToAudit(t *testing.T) {
 	got = changes(t, 1, "apply", id)
 	hasAll(t, got.stdout+got.stderr, "^applied 3 changes", "refused: modified mine: it changed on the host", `refused: created \.git/`, "flagged outward_link", "3 changes still pending")
 	changes(t, 125, "discard", id, "mine")
+	hasAll(t, changes(t, 125, "discard", id, id[:2]).stderr, "too short")
 	changes(t, 0, "discard", id)
 	if got := host("cat mine edit; test ! -e .git") + changes(t, 0, "ls", "--json").stdout; got != "host\nnew\n[]\n" {
 		t.Errorf("got %q", got)

@@ -135,13 +135,19 @@ func sweep(path string) {
 	}
 }
 
+// shortestID keeps a path such as "db" from passing for an id, whose changes discard would drop.
+const shortestID = 4
+
 // Resolve returns the id of the set of the sandbox whose id starts with prefix.
 func Resolve(prefix string) (string, error) {
+	if len(prefix) < shortestID {
+		return "", fault.Invalidf("%q is too short for a sandbox's id; give at least %d characters of one that `sable changes ls` lists", prefix, shortestID)
+	}
 	ids, err := IDs()
 	if err != nil {
 		return "", err
 	}
-	matches := func(id string) bool { return prefix != "" && strings.HasPrefix(id, prefix) }
+	matches := func(id string) bool { return strings.HasPrefix(id, prefix) }
 	found := slices.DeleteFunc(ids, func(id string) bool {
 		if matches(id) {
 			return false
