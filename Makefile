@@ -17,13 +17,15 @@ build:
 test: build
 	SABLE_GUEST='$(CURDIR)/bin/sable-guest' $(GO) run ./internal/testneed/summary $(GO) test -json -count=1 -timeout=20m $(TESTFLAGS) $(PACKAGES)
 
-# The native suite on cgroup v2, in an emulated machine, as each kind of user, and the systemd unit. It needs root; see rigs/README.md.
+# The native suite on cgroup v2, in an emulated machine, as each kind of user, the systemd unit, and a review where names ignore case.
+# It needs root; see rigs/README.md.
 SITUATIONS ?= root session delegated bare
 test-v2: build
 	install -D -t bin/v2 bin/sable bin/sable-guest packaging/systemd/*
-	CGO_ENABLED=0 $(GO) test -c -o bin/v2/native.test ./native
+	CGO_ENABLED=0 $(GO) test -c -o bin/v2/ ./native ./internal/review
 	rigs/vm --share bin/v2 --timeout 3600 sh -efc 'for s in $(SITUATIONS); do echo "as $$s:"; \
 		SABLE_GUEST=/share/sable-guest situation $$s env CI=$(CI) ./native.test $$0; \
+		[ $$s != root ] || SABLE_GUEST=/share/sable-guest situation root ./review.test -test.v -test.run=IgnoreCase; \
 		[ $$s != delegated ] || check-unit; done' '$(TESTFLAGS)'
 
 bench: build
