@@ -92,6 +92,11 @@ func TestFaults(t *testing.T) {
 				c.Spec.Image = standin.Bare
 				_ = c.Fails(sable.ErrUnavailable, "Permission denied", "/tmp from which programs run")
 			},
+			"shell_would_greet_a_new_user": func(c *hostedtest.Case) {
+				testneed.Program(c, "zsh")
+				c.Spec.Image = standin.Zsh
+				c.Open()
+			},
 			"mount_at_a_path_of_its_own": func(c *hostedtest.Case) {
 				c.Spec.Mounts = []sable.Mount{{Host: "testdata", Guest: "/mnt/deep/data"}}
 				c.Prints(c.Open(), "ls /mnt/deep/data", "sdk.py\n")

@@ -27,7 +27,8 @@ const (
 // Start types the line into a new terminal's shell, which may be any.
 func (s *sandbox) Start(ctx context.Context, line string) (io.ReadWriteCloser, error) {
 	const purpose = "open a terminal"
-	body := map[string]any{"id": terminalID, "cwd": "/", "cols": 500, "rows": 24, "envs": map[string]string{"TERM": "dumb"}}
+	// With 15 rows or more, zsh offers a new user a menu, which would take the line's first key.
+	body := map[string]any{"id": terminalID, "cwd": "/", "cols": 500, "rows": 10, "envs": map[string]string{"TERM": "dumb"}}
 	// With a conflict, an earlier try got through.
 	if err := s.Do(ctx, s.call(purpose, http.MethodPost, s.toolbox+"/process/pty", body), nil); err != nil && hosted.Status(err) != http.StatusConflict {
 		return nil, err

@@ -44,7 +44,10 @@ func Main() {
 	os.Stdout.Close()
 
 	var routes http.ServeMux
-	all := &terminals{byID: map[string]*terminal{}}
+	all := &terminals{shell: "bash", byID: map[string]*terminal{}}
+	if snapshots[os.Args[1]].zsh {
+		all.shell = "zsh"
+	}
 	routes.HandleFunc("POST /files/bulk-upload", upload)
 	routes.HandleFunc("POST /process/execute", execute)
 	routes.HandleFunc("POST /process/pty", all.create)

@@ -22,13 +22,15 @@ const (
 	Unprivileged = "unprivileged" // a user who has no sudo, and so no cgroups
 	Locked       = "locked"       // root, with neither namespaces nor cgroups
 	Least        = "least"        // a user with no sudo, no namespaces, no cgroups and no Landlock
+	Zsh          = "zsh"          // as Unprivileged, with the shell that Daytona prefers and no settings for it
 	Bare         = "bare"         // no program can be run from its /tmp
 )
 
-type snapshot struct{ root, sudo, locked, noLandlock, noExec bool }
+type snapshot struct{ root, sudo, locked, noLandlock, noExec, zsh bool }
 
 var snapshots = map[string]snapshot{
-	Usual: {sudo: true}, Root: {root: true}, Unprivileged: {}, Locked: {root: true, locked: true}, Least: {locked: true, noLandlock: true}, Bare: {noExec: true},
+	Usual: {sudo: true}, Root: {root: true}, Unprivileged: {}, Locked: {root: true, locked: true}, Least: {locked: true, noLandlock: true},
+	Zsh: {zsh: true}, Bare: {noExec: true},
 }
 
 const user = "daytona"

@@ -21,6 +21,8 @@ const (
 )
 
 type terminals struct {
+	shell string
+
 	mu   sync.Mutex
 	byID map[string]*terminal
 }
@@ -51,7 +53,7 @@ func (all *terminals) create(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusConflict, "the terminal exists")
 		return
 	}
-	cmd := exec.Command("bash", "-i", "-l")
+	cmd := exec.Command(all.shell, "-i", "-l")
 	cmd.Dir, cmd.Env = request.Cwd, os.Environ()
 	for name, value := range request.Envs {
 		cmd.Env = append(cmd.Env, name+"="+value)
