@@ -63,7 +63,14 @@ func (a *account) Create(ctx context.Context, order *hosted.Order) (hosted.Machi
 	}
 	call := a.call("create a sandbox", http.MethodPost, a.url+"/sandbox", body)
 	call.Once = true
-	return a.fetch(ctx, call)
+	machine, err := a.fetch(ctx, call)
+	// Daytona keeps a sandbox that it could not start. Ready will say why, and it can then be deleted.
+	if refusal, ok := errors.AsType[*hosted.Failure](err); ok && refusal.Status == http.StatusBadRequest && strings.Contains(refusal.Message, "failed to start") {
+		if failed, _ := a.Find(ctx, order); failed != nil {
+			return failed, nil
+		}
+	}
+	return machine, err
 }
 
 func (a *account) Find(ctx context.Context, order *hosted.Order) (hosted.Machine, error) {
@@ -114,7 +121,8 @@ func (s *sandbox) Ready(ctx context.Context) error {
 
 // blockNetwork asks again for what Create did. That only notes the wish: it is
 // carried out a moment later, and an account on a low tier keeps Daytona's own
-// list of hosts. This route refuses such an account, and waits for the firewall.
+// list of hosts. This route refuses such an account. It too may answer before the
+// firewall has changed, which matters only to code that has no namespaces.
 func (s *sandbox) blockNetwork(ctx context.Context) error {
 	var now description
 	err := s.Do(ctx, s.about("turn the sandbox's network off", http.MethodPost, "/network-settings", map[string]bool{"networkBlockAll": true}), &now)

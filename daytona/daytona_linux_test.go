@@ -84,6 +84,11 @@ func TestFaults(t *testing.T) {
 				c.Rewrite(`"state":"started"`, `"state":"error","errorReason":"no runner is free"`)
 				c.RefusedBeforeAnyCode("could not start", "no runner is free")
 			},
+			"start_fails_before_the_answer": func(c *hostedtest.Case) {
+				c.Next(hostedtest.Create, hostedtest.AfterTheFact(hostedtest.Refuse(http.StatusBadRequest, "Sandbox failed to start: the snapshot is corrupt")))
+				c.Rewrite(`"state":"\w+"`, `"state":"error","errorReason":"the snapshot is corrupt"`)
+				c.RefusedBeforeAnyCode("could not start", "the snapshot is corrupt")
+			},
 			"rate_limit_names_its_header": func(c *hostedtest.Case) {
 				c.Next(hostedtest.Create, hostedtest.Refuse(http.StatusTooManyRequests, "throttled", "Retry-After-sandbox-create", "0"))
 				c.Open()

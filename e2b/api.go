@@ -43,13 +43,28 @@ func (a *account) call(purpose, method, path string, body any) *hosted.Call {
 func seconds(order *hosted.Order) int { return int(order.Lifetime / time.Second) }
 
 func (a *account) Create(ctx context.Context, order *hosted.Order) (hosted.Machine, error) {
-	call := a.call("create a sandbox", http.MethodPost, "/v2/sandboxes", map[string]any{
+	body := map[string]any{
 		"templateID": order.Image, "timeout": seconds(order), "autoPause": false, "metadata": map[string]string{nameKey: order.Name},
 		"allow_internet_access": false, "network": map[string]bool{"allowPublicTraffic": false},
-	})
+	}
+	const purpose = "create a sandbox"
+	call := a.call(purpose, http.MethodPost, "/v2/sandboxes", body)
 	call.Header.Set("Idempotency-Key", order.Name)
 	call.Once = true
+	machine, err := a.fetch(ctx, call, order)
+	if !noSuchRoute(err) {
+		return machine, err
+	}
+	body["secure"] = true // which /v2 takes for granted
+	call = a.call(purpose, http.MethodPost, "/sandboxes", body)
+	call.Once = true
 	return a.fetch(ctx, call, order)
+}
+
+// noSuchRoute knows a server from before create and connect moved to /v2, as one built from E2B's source may be.
+func noSuchRoute(err error) bool {
+	refusal, ok := errors.AsType[*hosted.Failure](err)
+	return ok && (refusal.Status == http.StatusNotFound || refusal.Status == http.StatusMethodNotAllowed) && !refusal.AboutImage()
 }
 
 // Find checks the metadata itself, since a server that ignored the filter would list others' sandboxes.
@@ -63,9 +78,15 @@ func (a *account) Find(ctx context.Context, order *hosted.Order) (hosted.Machine
 		return nil, err
 	}
 	for _, found := range listed {
-		if found.Metadata[nameKey] == order.Name {
-			return a.fetch(ctx, a.call(purpose, http.MethodPost, "/v2/sandboxes/"+url.PathEscape(found.ID)+"/connect", map[string]int{"timeout": seconds(order)}), order)
+		if found.Metadata[nameKey] != order.Name {
+			continue
 		}
+		connect, body := "/sandboxes/"+url.PathEscape(found.ID)+"/connect", map[string]int{"timeout": seconds(order)}
+		machine, err := a.fetch(ctx, a.call(purpose, http.MethodPost, "/v2"+connect, body), order)
+		if noSuchRoute(err) {
+			return a.fetch(ctx, a.call(purpose, http.MethodPost, connect, body), order)
+		}
+		return machine, err
 	}
 	return nil, nil
 }

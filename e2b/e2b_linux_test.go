@@ -1,8 +1,10 @@
 package e2b
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -68,7 +70,7 @@ func TestFaults(t *testing.T) {
 			return s.call(http.MethodDelete, "/sandboxes/"+s.find(name)[0].SandboxID, nil)
 		},
 		Requests: map[hostedtest.Kind]string{
-			hostedtest.Create: "POST /v2/sandboxes", hostedtest.Find: "GET /v2/sandboxes", hostedtest.Renew: "POST .*/timeout",
+			hostedtest.Create: "POST (/v2)?/sandboxes", hostedtest.Find: "GET /v2/sandboxes", hostedtest.Renew: "POST .*/timeout",
 			hostedtest.Upload: "POST /files", hostedtest.Stream: "POST /process.Process/(Start|Connect)", hostedtest.Delete: "DELETE .*",
 		},
 		Cases: map[string]func(*hostedtest.Case){
@@ -77,6 +79,23 @@ func TestFaults(t *testing.T) {
 			"network_has_exceptions":   refusedIf(`}\s*$`, `,"network":{"allowOut":["example.test"]}}`, "did not turn the sandbox's network off"),
 			"lifetime_is_ignored":      refusedIf(`"endAt"`, `"other"`, "no lifetime"),
 			"sandbox_has_no_token":     refusedIf(`"envdAccessToken"`, `"other"`, "no access token"),
+			"server_has_only_the_first_routes": func(c *hostedtest.Case) {
+				c.Always(func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
+					switch {
+					case r.Method == http.MethodPost && strings.HasPrefix(r.URL.Path, "/v2/"):
+						hostedtest.Refuse(http.StatusNotFound, `{"code":404,"message":"validation error: method not allowed"}`)(w, r, pass)
+					case r.URL.Path == "/sandboxes": // its answer is lost, so that connect is used too
+						body, _ := io.ReadAll(r.Body)
+						if r.Body = io.NopCloser(bytes.NewReader(body)); !bytes.Contains(body, []byte(`"secure":true`)) {
+							c.Errorf("%s asks for no access token", body)
+						}
+						hostedtest.AfterTheFact(hostedtest.Refuse(http.StatusBadGateway, ""))(w, r, pass)
+					default:
+						pass.ServeHTTP(w, r)
+					}
+				})
+				c.Open()
+			},
 			"mount_that_cannot_be_placed": func(c *hostedtest.Case) {
 				c.Spec.Mounts = []sable.Mount{{Host: c.TempDir(), Guest: "/data"}}
 				_ = c.Fails(sable.ErrInvalid, "/data", "beneath /workspace")

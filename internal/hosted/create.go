@@ -21,7 +21,7 @@ const (
 func (b *Backend) create(ctx context.Context, order *Order) (machine Machine, err error) {
 	var unsure error
 	err = Retry(ctx, func() error {
-		if Status(err) == http.StatusServiceUnavailable { // which a gateway may say after the fact
+		if status := Status(err); status != 0 && status != http.StatusTooManyRequests { // a gateway may refuse after the fact
 			if machine, unsure = b.Vendor.Find(ctx, order); machine != nil || unsure != nil {
 				return nil //nolint:nilerr // unsure takes it out of the loop
 			}
@@ -36,11 +36,17 @@ func (b *Backend) create(ctx context.Context, order *Order) (machine Machine, er
 	if unsure != nil {
 		return b.search(ctx, order, unsure)
 	}
-	if f, ok := errors.AsType[*Failure](err); ok && !f.overQuota() && (f.Status == http.StatusBadRequest || f.Status == http.StatusNotFound) {
-		return nil, fault.Invalidf("%s could not create a sandbox from %q (%d: %s); check --image, which names one of the account's own there, and %s",
-			f.client.Vendor, order.Image, f.Status, f.Message, f.client.URLVariable)
+	f, refused := errors.AsType[*Failure](err)
+	switch {
+	case !refused || f.overQuota() || f.Status != http.StatusBadRequest && f.Status != http.StatusNotFound:
+		return machine, err
+	case f.AboutImage():
+		return nil, fault.Invalidf("%s could not create a sandbox from %q (%d: %s); check --image, which names one of the account's own there",
+			f.client.Vendor, order.Image, f.Status, f.Message)
 	}
-	return machine, err
+	// Daytona answers so when it has no machine free, or no such region.
+	return nil, fault.Unavailablef("%s could not create a sandbox (%d: %s); check %s, the region and the vendor's status page",
+		f.client.Vendor, f.Status, f.Message, f.client.URLVariable)
 }
 
 // search looks once more even after ctx has ended, so that what it finds can be deleted.

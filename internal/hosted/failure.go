@@ -82,18 +82,30 @@ func (f *Failure) overQuota() bool {
 		f.Status/100 == 4 && (strings.Contains(message, "limit exceeded") || strings.Contains(message, "quota") || strings.Contains(message, "credits"))
 }
 
+// advice is "true" or "false" if the vendor says whether to try again, which overrules the status.
+func (f *Failure) advice() string { return strings.ToLower(f.header.Get("Should-Retry")) }
+
+// AboutImage reports whether a request to create was refused for its template or snapshot.
+func (f *Failure) AboutImage() bool {
+	message := strings.ToLower(f.Message)
+	return strings.Contains(message, "template") || strings.Contains(message, "snapshot")
+}
+
 // unsure reports whether the request may have been carried out all the same.
+// E2B answers 409 and 422 about an earlier one with the same Idempotency-Key.
 func (f *Failure) unsure() bool {
 	if f.Status == 0 {
 		return !f.unsent
 	}
-	return f.Status == http.StatusRequestTimeout || f.Status == http.StatusConflict || f.Status >= 500 && f.Status != http.StatusServiceUnavailable
+	doubtful := []int{http.StatusRequestTimeout, http.StatusConflict, http.StatusUnprocessableEntity}
+	return f.advice() != "true" && (slices.Contains(doubtful, f.Status) || f.Status >= 500 && f.Status != http.StatusServiceUnavailable)
 }
 
-// delay says whether to try again, and when. A 429 that names no time is a quota, which waiting does not mend.
+// delay says whether to try again, and when. A bare 429 is a quota, which waiting does not mend.
 func (f *Failure) delay(attempt int) (wait time.Duration, again bool) {
 	passing := []int{0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
-	if attempt >= retries || !slices.Contains(passing, f.Status) || f.Is(ErrEnded) || f.header.Get("Should-Retry") == "false" {
+	invited := f.advice() == "true"
+	if attempt >= retries || !invited && !slices.Contains(passing, f.Status) || f.Is(ErrEnded) || f.advice() == "false" {
 		return 0, false
 	}
 	for name, values := range f.header {
@@ -106,5 +118,5 @@ func (f *Failure) delay(attempt int) (wait time.Duration, again bool) {
 		return wait, wait <= longestWait
 	}
 	wait = firstBackOff << attempt
-	return wait/2 + rand.N(wait/2), f.Status != http.StatusTooManyRequests
+	return wait/2 + rand.N(wait/2), invited || f.Status != http.StatusTooManyRequests
 }

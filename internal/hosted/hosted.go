@@ -27,7 +27,7 @@ var UsualTimes = Times{Lifetime: Lifetime, Renewal: 30 * time.Second, Outage: 45
 
 // Vendor is an account at a service. Its methods send their requests through a Client.
 type Vendor interface {
-	// Create sends one request, with Call.Once, for a sandbox that has the lifetime and no network.
+	// Create asks, with Call.Once, for a sandbox that has the lifetime and no network.
 	Create(ctx context.Context, order *Order) (Machine, error)
 	// Find returns the sandbox that was made for an order, or nil.
 	Find(ctx context.Context, order *Order) (Machine, error)

@@ -25,7 +25,7 @@ var busy = Refuse(http.StatusServiceUnavailable, "busy", "Retry-After", "0")
 // madeOnce is the case in which the sandbox is made, and the answer does not say so.
 func madeOnce(fault Fault) func(*Case) {
 	return func(c *Case) {
-		c.Next(Create, afterTheFact(fault))
+		c.Next(Create, AfterTheFact(fault))
 		c.Open()
 		c.asks(map[Kind]int{Create: 1})
 	}
@@ -68,7 +68,7 @@ var cases = map[string]func(*Case){
 	},
 
 	"lifetime_is_there_from_the_start": func(c *Case) {
-		c.Next(Create, afterTheFact(func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
+		c.Next(Create, AfterTheFact(func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
 			if end, found := c.service.End(c.name()); !found || end.IsZero() || time.Until(end) > hosted.Lifetime {
 				c.Errorf("before Sable has heard of it, the sandbox exists: %v, and ends at %v", found, end)
 			}
@@ -112,8 +112,15 @@ var cases = map[string]func(*Case){
 	"create_is_done_and_gets_a_503":    madeOnce(busy),
 	"create_is_done_and_gets_a_504":    madeOnce(Refuse(http.StatusGatewayTimeout, "timed out")),
 	"create_is_done_and_gets_nonsense": madeOnce(Refuse(http.StatusOK, "<html>")),
+	"create_has_an_unknown_outcome":    madeOnce(Refuse(http.StatusUnprocessableEntity, "the outcome is unknown", "Should-Retry", "false")),
+	"create_is_done_and_invites_retry": madeOnce(Refuse(http.StatusInternalServerError, "oops", "Should-Retry", "true")),
+	"create_is_repeated_on_invitation": func(c *Case) {
+		c.Next(Create, Refuse(http.StatusInternalServerError, "oops", "Should-Retry", "true"), Refuse(http.StatusTooManyRequests, "slow down", "Should-Retry", "true"))
+		c.Open()
+		c.asks(map[Kind]int{Create: 3, Find: 1})
+	},
 	"create_is_slow_to_show": func(c *Case) {
-		c.Next(Create, afterTheFact(hangUp))
+		c.Next(Create, AfterTheFact(hangUp))
 		c.Next(Find, func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
 			r.URL.Path, r.URL.RawQuery = strings.ReplaceAll(r.URL.Path, "sable-", "other-"), strings.ReplaceAll(r.URL.RawQuery, "sable-", "other-")
 			pass.ServeHTTP(w, r)
@@ -130,7 +137,7 @@ var cases = map[string]func(*Case){
 	"create_is_cancelled_and_what_it_made_is_deleted": func(c *Case) {
 		ctx, cancel := context.WithCancel(c.Context())
 		defer cancel()
-		c.Next(Create, afterTheFact(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
+		c.Next(Create, AfterTheFact(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
 			cancel()
 			<-r.Context().Done()
 		}))
@@ -168,6 +175,7 @@ var cases = map[string]func(*Case){
 	"refusal_with_no_time_to_wait": notRepeated(Refuse(http.StatusTooManyRequests, `{"code":429,"message":"too many sandboxes"}`), "too many sandboxes", "quota"),
 	"refusal_with_a_long_wait":     notRepeated(Refuse(http.StatusTooManyRequests, "later", "Retry-After", "3600"), "429"),
 	"refusal_that_forbids_a_retry": notRepeated(Refuse(http.StatusServiceUnavailable, "closed", "Should-Retry", "false"), "closed", "status page"),
+	"refusal_for_want_of_machines": notRepeated(Refuse(http.StatusBadRequest, "No available runners"), "No available runners", "status page"),
 	"redirect_is_not_followed":     notRepeated(Refuse(http.StatusTemporaryRedirect, "", "Location", "/elsewhere"), "no redirect"),
 
 	"outage_at_the_start": func(c *Case) {
@@ -207,7 +215,7 @@ var cases = map[string]func(*Case){
 		c.must(c.service.Destroy(c.name()))
 	},
 	"delete_loses_its_answer": func(c *Case) {
-		c.Next(Delete, afterTheFact(hangUp))
+		c.Next(Delete, AfterTheFact(hangUp))
 		c.must(c.Open().Close())
 	},
 }

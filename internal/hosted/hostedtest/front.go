@@ -188,8 +188,8 @@ func Refuse(status int, message string, header ...string) Fault {
 
 func hangUp(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) }
 
-// afterTheFact has the service carry a request out, and a fault take the place of its answer.
-func afterTheFact(fault Fault) Fault {
+// AfterTheFact has the service carry a request out, and a fault take the place of its answer.
+func AfterTheFact(fault Fault) Fault {
 	return func(w http.ResponseWriter, r *http.Request, pass http.Handler) {
 		pass.ServeHTTP(httptest.NewRecorder(), r)
 		fault(w, r, pass)
