@@ -35,12 +35,19 @@ func TestOfficialSDKAcceptsTheStandIn(t *testing.T) {
 }
 
 // walls is the case that a snapshot has these guards weakened, and gives the code its PATH and none of the vendor's secrets.
+// The code reaches the daemon only if that is said, and then a strict start needs leave.
 func walls(snapshot string, want ...string) func(*hostedtest.Case) {
 	return func(c *hostedtest.Case) {
 		if c.Spec.Image = snapshot; snapshot == standin.Usual {
 			testneed.Program(c, "sudo")
 		}
+		c.Spec.Strict = true
+		daemon := ""
+		if slices.Contains(want, "processes by vendor") {
+			daemon, c.Spec.AcceptWeakened = "reached\n", []string{"processes"}
+		}
 		sandbox := c.Open()
+		c.Prints(sandbox, ": </dev/tcp/"+strings.Replace(standin.DaemonAddr, ":", "/", 1)+" && echo reached", daemon)
 		var got []string
 		for _, weak := range sandbox.Isolation().Weakened {
 			got = append(got, weak.Guard+" by "+weak.HeldBy)
@@ -109,8 +116,12 @@ func TestFaults(t *testing.T) {
 			"wall_with_sudo":    walls(standin.Usual),
 			"wall_as_root":      walls(standin.Root),
 			"wall_without_sudo": walls(standin.Unprivileged, "memory by watchdog", "pids by rlimit", "cpus by affinity"),
-			"wall_without_namespaces": walls(standin.Locked, "memory by watchdog", "pids by rlimit", "cpus by affinity", "disk by polling",
-				"files by landlock", "processes by vendor", "network by vendor", "egress by proxy"),
+			"wall_without_namespaces": walls(standin.Locked, "processes by vendor", "memory by watchdog", "pids by rlimit", "cpus by affinity",
+				"disk by polling", "files by landlock", "network by vendor", "egress by proxy"),
+			"strict_refuses_a_daemon_within_reach": func(c *hostedtest.Case) {
+				c.Spec.Image, c.Spec.Strict = standin.Locked, true
+				_ = c.Fails(sable.ErrUnavailable, "--strict", "the vendor's daemon")
+			},
 		},
 	})
 }

@@ -112,7 +112,7 @@ func TestFaults(t *testing.T) {
 				}
 			},
 			"servers_own_way_out_is_closed": func(c *hostedtest.Case) {
-				c.Spec.Image = "open"
+				c.Spec.Image, c.Spec.Strict = "open", true // its relay is no daemon, so strict accepts it
 				c.Prints(c.Open(), "python3 -c '"+fetch+"' "+address, "refused\n")
 				if len(site.Requests()) != 1 {
 					c.Errorf("the site had %d requests, and one was the control", len(site.Requests()))

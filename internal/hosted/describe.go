@@ -23,6 +23,9 @@ func describe(plan *wall.Plan, report *outpost.Report) wall.Info {
 	d := &description{plan: plan, report: report, Info: wall.Info{
 		Level: string(sable.LevelHosted), Env: report.Env, Workspace: report.Workspace, Home: report.Home, Duties: wire.Duties{Runtime: report.Runtime},
 	}}
+	if report.NoNamespaces != "" {
+		d.daemon() // first, since the command line warns of only one
+	}
 	d.limits()
 	d.files()
 	if report.NoNamespaces != "" {
@@ -31,9 +34,18 @@ func describe(plan *wall.Plan, report *outpost.Report) wall.Info {
 	return d.Info
 }
 
-// weaken counts every guard as bounded: the vendor's sandbox is the wall, and its size is beyond the code's reach.
+// weaken counts a guard as bounded: the vendor's sandbox is the wall, and its size is beyond the code's reach.
 func (d *description) weaken(guard, heldBy, detail string) {
 	d.Weakened = append(d.Weakened, wall.Weakness{Guard: guard, HeldBy: heldBy, Detail: detail, Bounded: true})
+}
+
+// daemon is not bounded, unless there is none: it would run the code's commands as a user who can undo all that the guest holds.
+func (d *description) daemon() {
+	detail := "the remote sandbox allows no namespaces, so the code can see its other processes"
+	if !d.report.NoDaemon {
+		detail += " and reach the vendor's daemon, which may run commands outside the limits and the audit log"
+	}
+	d.Weakened = append(d.Weakened, wall.Weakness{Guard: "processes", HeldBy: "vendor", Detail: detail, Bounded: d.report.NoDaemon})
 }
 
 func (d *description) limits() {
@@ -95,7 +107,6 @@ func (d *description) withoutNamespaces() {
 	} else {
 		d.weaken("files", "vendor", detail+", and can write wherever its user can")
 	}
-	d.weaken("processes", "vendor", "the code can see the remote sandbox's other processes and reach the vendor's daemon there, which may run commands outside the limits")
 	d.weaken("network", "vendor", "the code has the remote sandbox's network, which the vendor says is turned off")
 	if d.Duties.SharedLoopback = true; r.Resolver {
 		d.Env = append(d.Env, "RES_OPTIONS=use-vc")

@@ -56,6 +56,7 @@ func (s *site) inPlace() error {
 		config.UID, config.GID = s.uid, s.gid
 	}
 	r.Landlock, r.Neighbours, r.Resolver = config.ABI > 0, processesOf(s.uid), s.mayResolve()
+	r.NoDaemon = noDaemon()
 	return s.start("process", &syscall.SysProcAttr{Setsid: true}, config)
 }
 
@@ -101,6 +102,24 @@ func processesOf(uid int) (pids []int) {
 		}
 	}
 	return pids
+}
+
+// noDaemon is false if it cannot tell. The relay's address, 127.0.0.53, is left
+// out: a server of Sable's has its own there, and that runs no command.
+func noDaemon() bool {
+	const relay, tcpListens, unixListens = "3500007F:", "0A", "00010000"
+	for _, table := range []string{"tcp", "tcp6", "unix"} {
+		sockets, err := os.ReadFile("/proc/net/" + table)
+		if err != nil && (table != "tcp6" || !errors.Is(err, fs.ErrNotExist)) {
+			return false
+		}
+		for line := range strings.Lines(string(sockets)) {
+			if f := strings.Fields(line); len(f) > 3 && (f[3] == unixListens || f[3] == tcpListens && !strings.HasPrefix(f[1], relay)) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 // mayResolve reports whether the guest can listen where resolv.conf sends the code.

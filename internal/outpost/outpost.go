@@ -48,6 +48,8 @@ type Report struct {
 
 	// The rest is for a sandbox with no namespaces.
 	Landlock bool
+	// NoDaemon says that nothing listens where the code could connect.
+	NoDaemon bool
 	// Resolver says that the code's lookups of names reach the relay, if they go over TCP.
 	Resolver   bool
 	Neighbours []int    // the other processes of the code's user

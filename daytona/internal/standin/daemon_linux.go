@@ -23,6 +23,9 @@ const (
 // Token is in the environment of all that the daemon starts, as a vendor's secret may be.
 const Token = "canary-of-the-vendor"
 
+// DaemonAddr is where Daytona's daemon also serves the inside of its sandbox, with no key.
+const DaemonAddr = "127.0.0.1:2280"
+
 // Main must be called first by a program that has a Server. It returns unless this process is a sandbox's daemon.
 func Main() {
 	if os.Args[0] != daemonName {
@@ -32,6 +35,10 @@ func Main() {
 	listener, err := net.FileListener(socket)
 	if err = errors.Join(err, socket.Close()); err == nil {
 		err = snapshots[os.Args[1]].enter(os.Args[2], slices.Contains(os.Args, withCgroups))
+	}
+	var inside net.Listener
+	if err == nil {
+		inside, err = net.Listen("tcp", DaemonAddr)
 	}
 	if err != nil {
 		fmt.Print(err)
@@ -53,6 +60,7 @@ func Main() {
 	routes.HandleFunc("POST /process/pty", all.create)
 	routes.HandleFunc("GET /process/pty/{id}/connect", all.connect)
 	go func() { _ = http.Serve(listener, &routes) }()
+	go func() { _ = http.Serve(inside, &routes) }()
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	os.Exit(0)
 }
