@@ -61,7 +61,11 @@ func (s snapshot) enter(root string, cgroups bool) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Mkdir(root, 0o755), unix.Mount(root, root, "", unix.MS_BIND, ""), os.Chdir(root)); err != nil {
+	// Only /var/tmp, where large scratch goes, is on the disk: folders there cost much of a start.
+	if err := errors.Join(os.Mkdir(root, 0o755), unix.Mount("tmpfs", root, "tmpfs", 0, "mode=755"), os.Chdir(root)); err != nil {
+		return err
+	}
+	if err := errors.Join(os.Mkdir(root+"-disk", os.ModeSticky|0o777), bind(root+"-disk", "var/tmp", 0)); err != nil {
 		return err
 	}
 	if err := errors.Join(s.lay(cgroups), unix.Sethostname([]byte("sandbox")), raiseLoopback()); err != nil {
@@ -88,7 +92,7 @@ func (s snapshot) lay(cgroups bool) error {
 	for _, dir := range []string{"etc/pam.d", "proc", "dev/pts", "run", "root", "var", "home/" + user} {
 		try(os.MkdirAll(dir, 0o755))
 	}
-	for _, dir := range []string{"tmp", "var/tmp", "dev/shm"} {
+	for _, dir := range []string{"tmp", "dev/shm"} {
 		try(os.Mkdir(dir, os.ModeSticky|0o777))
 	}
 	for name, content := range s.etc() {
