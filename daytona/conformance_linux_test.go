@@ -74,5 +74,5 @@ func TestConformanceWithoutNamespaces(t *testing.T) {
 // Here the workspace is not at /workspace, and the code has the user of the vendor's daemon.
 func TestConformanceWithTheLeast(t *testing.T) {
 	conformInPart(t, standin.Least, "limits/pids", "limits/disk_covers_all_scratch", "containment/guest_is_out_of_reach", "containment/no_privileges",
-		"mounts/workspace_changes_reach_the_host", "mounts/read_only_and_writable", "files/net_difference", "clients/curl", "packages")
+		"mounts/workspace_changes_reach_the_host", "mounts/read_only_and_writable", "files/net_difference", "clients/curl", "packages", "review")
 }
