@@ -1,0 +1,25 @@
+# Nothing may enter or leave a sandbox's pod. Sable reaches it through the kubelet.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: sable-deny-all
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: sable-sandbox
+  policyTypes: [Ingress, Egress]
+---
+# Each pod tries to reach Sable's listener before it runs code. That proves
+# something only if the pod's own policy is all that stands in the way.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: sable-listener
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: sable-listener
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - podSelector: {}
