@@ -145,7 +145,9 @@ print(any(b"SABLE_" + b"HOME" in text for text in texts))
 		c.declared(c.can.Network, "Network")
 		const up = "import fcntl, socket, struct\nfor _, name in socket.if_nameindex():\n" +
 			"    if fcntl.ioctl(socket.socket(), 0x8913, struct.pack('40s', name.encode()))[16] & 1: print(name)"
-		c.used().python(up).prints("lo\n")
+		b := c.used()
+		c.declared(!c.can.PodInterface || !b.weakened("network"), "that the code has only loopback")
+		b.python(up).prints("lo\n")
 	},
 	"only_scratch_is_writable": func(c *check) {
 		c.declared(c.can.Paths, "Paths")

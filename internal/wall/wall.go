@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/wire"
@@ -74,6 +75,9 @@ type Capabilities struct {
 	// FixedLayout admits that, in a remote sandbox that allows no namespaces, a mount
 	// can have only a guest path that the code's user could make.
 	FixedLayout bool
+	// PodInterface admits that, where Weakened names the network, the code has an
+	// interface besides loopback, on which a policy drops its traffic.
+	PodInterface bool
 	// DefaultImage, if not empty, takes the place of the package's.
 	DefaultImage string
 }
@@ -131,6 +135,10 @@ type Info struct {
 	Copies []mounts.Mount
 	// Workspace and Home are where the code finds those folders.
 	Workspace, Home string
+	// Elsewhere says that another machine makes it, so a pool may make many at once.
+	Elsewhere bool
+	// ShelfLife, if not 0, is how long it may wait in a pool.
+	ShelfLife time.Duration
 }
 
 // Weakness is a guard held by a weaker means than the kernel's, or not at all.
