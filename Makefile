@@ -7,7 +7,7 @@ ONLY ?=
 # A factor for their counts.
 SCALE ?= 1
 
-.PHONY: build test test-v2 bench lint cross dist clean
+.PHONY: build test test-v2 test-k8s bench lint cross dist clean
 
 # The guest must be static to run in any image, and is always built for Linux.
 build:
@@ -27,6 +27,12 @@ test-v2: build
 		SABLE_GUEST=/share/sable-guest situation $$s env CI=$(CI) ./native.test $$0; \
 		[ $$s != root ] || SABLE_GUEST=/share/sable-guest situation root ./review.test -test.v -test.run=IgnoreCase; \
 		[ $$s != delegated ] || check-unit; done' '$(TESTFLAGS)'
+
+# The kubernetes back end and the Helm chart, on a real cluster. It needs root; see rigs/README.md.
+# Its tests mostly wait for the kubelet, so many run at once.
+test-k8s: build
+	CGO_ENABLED=0 $(GO) test -c -o bin/kubernetes.test ./kubernetes
+	cd kubernetes && SABLE_GUEST='$(CURDIR)/bin/sable-guest' ../rigs/k8s ../bin/kubernetes.test -test.timeout=30m -test.parallel=10 $(TESTFLAGS)
 
 bench: build
 	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)' -scale '$(SCALE)' $(if $(filter 1,$(SCALE)),-chart docs/performance.svg)

@@ -59,6 +59,8 @@ type offer struct {
 
 const (
 	maxPoolSize = 4096
+	// makingElsewhere is how many sandboxes are made at once, if not by this machine's processors.
+	makingElsewhere = 16
 	// refillDelay keeps the making of the next sandbox off a short call's processors.
 	refillDelay = 10 * time.Millisecond
 )
@@ -89,6 +91,9 @@ func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOption
 		return nil, errors.Join(err, p.Close())
 	}
 	p.spec.Progress = io.Discard
+	if first.info.Elsewhere {
+		p.making = make(chan struct{}, makingElsewhere)
+	}
 	if options.Size == 0 {
 		p.discard(first)
 		return p, nil
@@ -214,8 +219,13 @@ func (p *Pool) offer(box *Sandbox) *offer {
 
 // await reports whether o was taken. If not, its sandbox is destroyed.
 func (p *Pool) await(o *offer) bool {
+	var stale <-chan time.Time
+	if life := o.box.info.ShelfLife; life > 0 {
+		stale = time.After(life)
+	}
 	select {
 	case <-o.taken:
+	case <-stale:
 	case <-o.box.ended:
 	case <-p.ctx.Done():
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/lease"
 	"github.com/sable/sable/internal/outpost"
+	"github.com/sable/sable/internal/pod"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -58,6 +59,8 @@ func run(args []string) error {
 		return serveConfined(args[1])
 	case outpost.Mode: // in a vendor's sandbox, where it starts native or process
 		return outpost.Run(os.Args[2:])
+	case pod.Mode: // in the containers of a Kubernetes pod
+		return pod.Run(args[1], args[2])
 	case "sweep": // on the host, with the folder of leases
 		lease.Janitor(args[1])
 		return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/sable/sable/docker"
 	"github.com/sable/sable/e2b"
 	"github.com/sable/sable/gvisor"
+	"github.com/sable/sable/kubernetes"
 	"github.com/sable/sable/native"
 	"github.com/sable/sable/process"
 )
@@ -19,24 +20,29 @@ import (
 type backendFlags struct {
 	name    string
 	runtime string
+	cluster kubernetes.Options // a template's
 }
 
-var backendNames = []string{"native", "gvisor", "docker", "process", "e2b", "daytona"}
+var backendNames = []string{"native", "gvisor", "docker", "kubernetes", "process", "e2b", "daytona"}
 
-// billed are those that cost money, so that nothing uses them unless they are named.
-var billed = []string{"e2b", "daytona"}
+// billed are those that cost money or act on a shared cluster, so that nothing uses them unless they are named.
+var billed = []string{"kubernetes", "e2b", "daytona"}
 
 func (f *backendFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "backend", "auto", "the `wall`: auto, "+strings.Join(backendNames, ", "))
-	flags.StringVar(&f.runtime, "runtime", "", "the `runtime` for the docker back end, such as runsc; it implies that back end")
+	flags.StringVar(&f.runtime, "runtime", "", "the `runtime` for the docker back end, such as runsc, which it implies; or the RuntimeClass for kubernetes")
 }
 
 func (f *backendFlags) resolve() (sable.Backend, error) {
+	if f.name == "kubernetes" {
+		f.cluster.RuntimeClass = f.runtime
+		return kubernetes.New(f.cluster), nil
+	}
 	containers := docker.New(docker.Options{Runtime: f.runtime})
 	if f.name == "docker" || f.name == "auto" && f.runtime != "" {
 		return containers, nil
 	} else if f.runtime != "" {
-		return sable.Backend{}, fmt.Errorf("--runtime is for the docker back end, not %s; leave one of them out", f.name)
+		return sable.Backend{}, fmt.Errorf("--runtime is for the docker and kubernetes back ends, not %s; leave one of them out", f.name)
 	}
 	switch f.name {
 	case "auto":

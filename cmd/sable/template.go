@@ -48,14 +48,17 @@ func (f *templateFlags) applyTemplate(flags *pflag.FlagSet, chosen backendFlags,
 			err = t.Errorf("%w", err)
 		}
 		return backend, err
-	case chosen.name == "docker":
+	case t.Backend == "kubernetes" && (chosen.name == t.Backend || !flags.Changed("backend")):
+		chosen.name, chosen.runtime = t.Backend, cmp.Or(chosen.runtime, t.Runtime)
+	case chosen.name == "docker" && t.Backend != "kubernetes":
 		chosen.runtime = cmp.Or(chosen.runtime, t.Runtime)
 	}
+	chosen.cluster = t.ClusterOptions()
 	return chosen.resolve()
 }
 
 func templateBackend(t *config.Template) (sable.Backend, error) {
-	return (&backendFlags{name: cmp.Or(t.Backend, "auto"), runtime: t.Runtime}).resolve()
+	return (&backendFlags{name: cmp.Or(t.Backend, "auto"), runtime: t.Runtime, cluster: t.ClusterOptions()}).resolve()
 }
 
 // inherit lets a flag replace the template's value, or its whole list. Only

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/kubernetes"
 )
 
 // Default names the template that every config has.
@@ -28,7 +29,8 @@ type Template struct {
 	Name    string
 	Backend string
 	Runtime string
-	Spec    sable.Spec // without Limits or Strict
+	Cluster kubernetes.Options // without RuntimeClass or Lifetime
+	Spec    sable.Spec         // without Limits or Strict
 	Limits  Limits
 	Strict  *bool // nil for the command's default
 	Pool    *int  // nil for the template's default

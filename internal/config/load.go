@@ -130,6 +130,8 @@ func (c *Config) readTemplate(name string, n node) error {
 		"env":       t.readEnv,
 		"packages":  c.readPackages(t),
 
+		"kubernetes": c.readCluster(&t.Cluster),
+
 		"workspace":     parsed(&spec.Workspace, c.hostPath),
 		"volumes":       sequence(&spec.Mounts, c.volume),
 		"hide":          texts(&spec.Hide, func(glob string) error { return mounts.CheckGlobs("hide", []string{glob}) }),

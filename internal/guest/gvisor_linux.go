@@ -33,7 +33,7 @@ func (w *memoryWatch) measureGVisor(all []procInfo) (used int64, victim int) {
 		return used, 0
 	}
 	// The guest may have grown, and the kernel frees a dead process's pages a moment late.
-	self, _ := readStat(1)
+	self, _ := readStat(unix.Getpid())
 	reach, largest := w.disk.inMemory(), int64(0)
 	for _, info := range all {
 		if reach += info.rss; info.rss > largest {

@@ -59,6 +59,9 @@ func run(m *testing.M) (int, error) {
 	if os.Getenv("SABLE_TEST_IMAGE") == "" { // no daemon was named for tests, so keep them from the user's own
 		os.Setenv("DOCKER_HOST", "unix://"+filepath.Join(dir, "no-daemon"))
 	}
+	if os.Getenv("SABLE_TEST_KUBE_IMAGE") == "" { // nor from the user's own cluster
+		os.Setenv("KUBECONFIG", filepath.Join(dir, "no-cluster"))
+	}
 	programs = filepath.Dir(os.Getenv("SABLE_GUEST"))
 	return m.Run(), nil
 }

@@ -1,0 +1,177 @@
+// Package kube is a client for the little of the Kubernetes API that Sable uses.
+// It stands in for client-go, whose start-up every `sable run` would pay for.
+package kube
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/sable/sable/internal/inert"
+)
+
+const (
+	// patience bounds a request that is not a stream.
+	patience  = 30 * time.Second
+	maxAnswer = 64 << 20
+)
+
+// Client speaks to one API server. It is safe for concurrent use.
+type Client struct {
+	Server    string
+	Namespace string   // the context's, or the service account's
+	Files     []string // those that hold its settings and credentials
+
+	transport *http.Transport
+	login     *login
+}
+
+func newClient(cluster, user entry) (*Client, error) {
+	server, err := cluster.server()
+	if err != nil {
+		return nil, err
+	}
+	secure, ca, err := cluster.trust()
+	if err != nil {
+		return nil, err
+	}
+	server.User = nil // Server is shown in errors
+	c := &Client{Server: server.String(), Namespace: "default", login: &login{entry: user, cluster: map[string]any{
+		"server": server.String(), "certificate-authority-data": ca,
+		"tls-server-name": secure.ServerName, "insecure-skip-tls-verify": secure.InsecureSkipVerify,
+	}}}
+	c.Files = []string{user.path(user.User.KeyFile), user.path(user.User.TokenFile)}
+	if user.User.Exec != nil {
+		c.Files = append(c.Files, c.login.pluginPath())
+	}
+	c.Files = slices.DeleteFunc(c.Files, func(file string) bool { return file == "" })
+	if server.Scheme == "http" { // as for kubectl, credentials never go out in the clear
+		c.login = &login{}
+	}
+	secure.GetClientCertificate = c.login.certificate
+	c.transport = &http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, ForceAttemptHTTP2: true,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout: patience, ResponseHeaderTimeout: 2 * patience, IdleConnTimeout: time.Minute, ReadBufferSize: 64 << 10,
+		HTTP2: &http.HTTP2Config{SendPingTimeout: patience}, // or a watch would wait for ever on a server that has vanished
+	}
+	if cluster.Cluster.Proxy != "" {
+		proxy, err := url.Parse(cluster.Cluster.Proxy)
+		if err != nil {
+			return nil, errors.New("its proxy-url is not a URL")
+		}
+		c.transport.Proxy = http.ProxyURL(proxy)
+	}
+	return c, nil
+}
+
+// Refusal is the server's answer to a request that it did not carry out.
+type Refusal struct {
+	Code    int
+	Message string
+}
+
+func (r *Refusal) Error() string { return inert.Line(r.Message, 600) }
+
+// Code returns the HTTP status of a Refusal, or 0 for any other error.
+func Code(err error) int {
+	if refusal, ok := errors.AsType[*Refusal](err); ok {
+		return refusal.Code
+	}
+	return 0
+}
+
+type unsent struct{ error }
+
+func (u unsent) Unwrap() error { return u.error }
+
+// Harmless reports whether a request that failed is known to have changed nothing.
+func Harmless(err error) bool {
+	_, early := errors.AsType[unsent](err)
+	return early || Code(err)/100 == 4
+}
+
+// send waits out a busy server, and fetches credentials afresh once if they are refused.
+func (c *Client) send(ctx context.Context, method, path string, header http.Header, body []byte) (*http.Response, error) {
+	for try := 0; ; try++ {
+		response, err := c.sendOnce(ctx, method, path, header, body)
+		if err != nil || response.StatusCode < http.StatusMultipleChoices {
+			return response, err
+		}
+		refusal := &Refusal{}
+		text, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10))
+		response.Body.Close()
+		if json.Unmarshal(text, refusal) != nil {
+			refusal.Message = string(bytes.TrimSpace(text))
+		}
+		refusal.Code, refusal.Message = response.StatusCode, cmp.Or(refusal.Message, response.Status)
+		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
+		switch {
+		case refusal.Code == http.StatusUnauthorized && try == 0:
+			c.login.expire()
+		case seconds <= 0 || try == 5:
+			return nil, refusal
+		default:
+			select {
+			case <-time.After(time.Duration(seconds) * time.Second):
+			case <-ctx.Done():
+				return nil, refusal
+			}
+		}
+	}
+}
+
+func (c *Client) sendOnce(ctx context.Context, method, path string, header http.Header, body []byte) (*http.Response, error) {
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	request, err := http.NewRequestWithContext(ctx, method, c.Server+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, unsent{err}
+	}
+	if header != nil {
+		request.Header = header.Clone()
+	}
+	request.Header.Set("User-Agent", "sable")
+	request.Header.Set("Content-Type", "application/json")
+	if err := c.login.sign(request); err != nil {
+		return nil, unsent{fmt.Errorf("getting credentials: %w", err)}
+	}
+	response, err := c.transport.RoundTrip(request)
+	if err != nil && !connected.Load() {
+		err = unsent{err}
+	}
+	return response, err
+}
+
+// do sends in and decodes the answer into out. Either may be nil.
+func (c *Client) do(ctx context.Context, method, path string, in, out any) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var body []byte
+	if in != nil {
+		if body, err = json.Marshal(in); err != nil {
+			return unsent{err}
+		}
+	}
+	response, err := c.send(ctx, method, path, nil, body)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if out == nil {
+		return nil
+	}
+	return json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(out)
+}

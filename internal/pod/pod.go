@@ -1,0 +1,78 @@
+// Package pod is what sable-guest does in the containers of a Kubernetes pod.
+// Package kubernetes is the other side.
+//
+// A node logs all that a container's own process prints, so the stream cannot be
+// the guest's standard output. It is that of a command which the host executes in
+// a second container, out of the code's sight, and which passes it on over a socket.
+package pod
+
+import (
+	"net/netip"
+
+	"github.com/sable/sable/internal/wire"
+)
+
+// Mode is sable-guest's first argument. The second is a role.
+const Mode = "pod"
+
+// The roles.
+const (
+	Prepare = "prepare" // the init container; its next argument is a Layout
+	Sandbox = "sandbox" // the code's container
+	Hold    = "hold"    // the second container, which lasts as long as a Carry in it
+	// Carry passes the stream on. Its input comes in chunks, each after its length
+	// in four bytes, since the API cannot end an input alone. An empty chunk does.
+	Carry = "carry"
+
+	nested = "nested" // the guest, in namespaces beneath Sandbox's
+)
+
+const (
+	// KitDir is the volume that all the containers share.
+	KitDir = "/.sable"
+	// Guest is the program, once Prepare has run.
+	Guest = KitDir + "/sable-guest"
+	// ListenerPort is where a listener waits for probes.
+	ListenerPort = 7412
+	// Patience is how many seconds a container waits for a host that may have died.
+	Patience = 120
+)
+
+// Layout is what Prepare makes, as the code's user.
+type Layout struct {
+	Version int
+	Entries []Entry // parents before children
+}
+
+// Entry is a folder or a file.
+type Entry struct {
+	Path    string
+	Mode    uint32
+	Dir     bool   `json:",omitempty"`
+	Content string `json:",omitempty"`
+}
+
+// Request is the host's first frame. A Report answers it.
+type Request struct {
+	Version int
+	// Listen makes the pod a listener, which runs no code. The host then sends lists
+	// of addresses, as heartbeats too, and is told whether any of them has connected.
+	Listen bool
+	Routes []netip.Prefix
+	Mounts []string // those that the host asked for
+}
+
+// Report is what the guest has found, before any code runs. The host then sends
+// a list of addresses to probe, and is told whether the guest reached any.
+type Report struct {
+	// NoNamespace says why the code has the pod's network, or is empty.
+	NoNamespace string
+	Nested      bool // the guest has made a namespace, and so is not PID 1
+	GVisor      bool
+	Env         []string // the image's
+	// Foreign are the writable folders that the host did not ask for, such as the image's VOLUMEs.
+	Foreign  []wire.Text
+	Counters wire.Counters
+	// NoMemoryLimit and NoCPULimit say that the cgroup is in sight and lacks one.
+	NoMemoryLimit, NoCPULimit bool
+}

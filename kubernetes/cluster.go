@@ -1,0 +1,130 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/kube"
+	"github.com/sable/sable/internal/mounts"
+)
+
+// cluster is a client for one namespace.
+type cluster struct {
+	*kube.Client
+	options *Options
+
+	mu    sync.Mutex
+	swept time.Time
+}
+
+func (b *backend) connect() (*cluster, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.cluster == nil {
+		client, err := kube.Connect(b.options.Kubeconfig, b.options.Context)
+		if err != nil {
+			return nil, err
+		}
+		client.Namespace = cmp.Or(b.options.Namespace, client.Namespace)
+		b.cluster = &cluster{Client: client, options: &b.options}
+	}
+	return b.cluster, nil
+}
+
+// failure words an error from the API server.
+func (c *cluster) failure(action string, err error) error {
+	class, remedy := fault.Unavailablef, "check that `kubectl get pods` works"
+	switch code := kube.Code(err); {
+	case err == nil || errors.Is(err, context.Canceled):
+		return err
+	case code == http.StatusUnauthorized:
+		remedy = "renew the kubeconfig's credentials"
+	case code == http.StatusForbidden && strings.Contains(err.Error(), " cannot "):
+		remedy = "grant the permissions that docs/kubernetes.md lists"
+	case code == http.StatusForbidden:
+		remedy = "see the namespace's quotas, limit ranges and admission policies"
+	case code == http.StatusNotFound && strings.HasPrefix(err.Error(), "namespaces "):
+		remedy = "create the namespace, or name another"
+	case code == http.StatusUnprocessableEntity || code == http.StatusBadRequest:
+		class, remedy = fault.Invalidf, "correct the template or the flags"
+	}
+	return class("the cluster at %s could not %s in the namespace %s: %w; %s", c.Server, action, c.Namespace, err, remedy)
+}
+
+// checkMounts keeps from the code the files that would give it the cluster. With
+// a kubeconfig that it could write, it could also name a plugin for the host to run.
+func (c *cluster) checkMounts(shown []mounts.Mount) error {
+	for _, file := range c.Files {
+		real, err := filepath.EvalSymlinks(file)
+		if err != nil || !filepath.IsAbs(real) {
+			continue
+		}
+		for _, m := range shown {
+			rel, err := filepath.Rel(m.Host, real)
+			hidden := slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return mask.Hide && mounts.Within(filepath.ToSlash(rel), mask.Path) })
+			if err == nil && filepath.IsLocal(rel) && !hidden {
+				return fault.Invalidf("%s would show the code %s, with which Sable signs in to the cluster; move it, or name it with --hide", m.Host, file)
+			}
+		}
+	}
+	return nil
+}
+
+// class is a RuntimeClass, or with no name the nodes' default.
+type class struct {
+	name  string
+	level sable.Level
+}
+
+// levels are those that a handler can give, in rising order.
+var levels = []sable.Level{sable.LevelContainer, sable.LevelUserKernel, sable.LevelVM}
+
+// levelOf goes by the handler, since a class can have any name.
+func levelOf(handler string) sable.Level {
+	switch first, _, _ := strings.Cut(handler, "-"); first {
+	case "runsc", "gvisor":
+		return sable.LevelUserKernel
+	case "kata":
+		return sable.LevelVM
+	}
+	return sable.LevelContainer
+}
+
+// chooseClass returns the named class, or else the cheapest that meets the floor.
+func (c *cluster) chooseClass(ctx context.Context, floor sable.Level) (class, error) {
+	named, least := c.options.RuntimeClass, slices.Index(levels, floor)
+	if named == "" && least <= 0 {
+		return class{level: sable.LevelContainer}, nil
+	}
+	offered, err := c.RuntimeClasses(ctx)
+	if err != nil {
+		return class{}, c.failure("list the RuntimeClasses for pods", err)
+	}
+	var names []string
+	rank := func(offer kube.RuntimeClass) int { return slices.Index(levels, levelOf(offer.Handler)) }
+	slices.SortStableFunc(offered, func(a, b kube.RuntimeClass) int { return cmp.Compare(rank(a), rank(b)) })
+	for _, offer := range offered {
+		found := class{offer.Metadata.Name, levelOf(offer.Handler)}
+		switch names = append(names, found.name); {
+		case (named == "" || named == found.name) && rank(offer) >= least:
+			return found, nil
+		case named == found.name:
+			return class{}, fault.Unsupportedf("the RuntimeClass %s has the handler %s, which gives %s isolation, not %s; choose another --runtime, or change --isolation",
+				named, inert.Line(offer.Handler, 80), found.level, floor)
+		}
+	}
+	if named != "" {
+		return class{}, fault.Unavailablef("the cluster at %s has no RuntimeClass named %q; create it, or use one of [%s]", c.Server, named, inert.Line(strings.Join(names, ", "), 300))
+	}
+	return class{}, fault.Unavailablef("the cluster at %s has no RuntimeClass that gives %s isolation; add one whose handler is runsc for user-kernel or kata for vm, or lower --isolation", c.Server, floor)
+}

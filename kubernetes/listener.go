@@ -1,0 +1,178 @@
+package kubernetes
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/pod"
+	"github.com/sable/sable/internal/wire"
+)
+
+// A NetworkPolicy does nothing unless the cluster's network plugin enforces it,
+// so each pod whose code has the pod's network first tries to reach a listener.
+// That is a pod too: with no policy every pod can reach every other, while this
+// process may be out of their reach, or on a node, which policies do not shield.
+
+const (
+	heartbeatEvery = 15 * time.Second
+	// answerTime bounds a listener's answer.
+	answerTime = 30 * time.Second
+)
+
+// listeners are shared by a back end's sandboxes, and each ends with the last that uses it.
+type listeners struct {
+	mu      sync.Mutex
+	current map[listenerKind]*listener
+}
+
+// listenerKind keeps one sandbox's bad image or class from failing another's start.
+type listenerKind struct {
+	image string
+	class class
+}
+
+type listener struct {
+	users  int // guarded by listeners.mu
+	cancel context.CancelFunc
+	broken atomic.Bool
+
+	ready chan struct{}
+	pod   *remote // these two are valid once ready is closed
+	err   error
+
+	asking sync.Mutex
+}
+
+// acquire starts a listener if there is none, and does not wait for it.
+func (ls *listeners) acquire(c *cluster, kind listenerKind) *listener {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	l := ls.current[kind]
+	if l == nil || l.broken.Load() {
+		ctx, cancel := context.WithCancel(context.Background())
+		l = &listener{cancel: cancel, ready: make(chan struct{})}
+		if ls.current == nil {
+			ls.current = map[listenerKind]*listener{}
+		}
+		ls.current[kind] = l
+		go l.keep(ctx, c, kind)
+	}
+	l.users++
+	return l
+}
+
+// release takes nil too.
+func (ls *listeners) release(l *listener) error {
+	if l == nil {
+		return nil
+	}
+	ls.mu.Lock()
+	l.users--
+	last := l.users == 0
+	if last {
+		l.broken.Store(true)
+	}
+	ls.mu.Unlock()
+	if !last {
+		return nil
+	}
+	l.cancel()
+	if <-l.ready; l.err != nil {
+		return nil //nolint:nilerr // then there is no pod
+	}
+	return l.pod.discard()
+}
+
+func (l *listener) keep(ctx context.Context, c *cluster, kind listenerKind) {
+	d := newDesign(listenerName+"-"+strings.ToLower(rand.Text()[:16]), listenerName, kind.image, kind.class)
+	d.cpus, d.cpuRequest, d.memory, d.memRequest = 1, leastCPU, 2*helperMemory, helperRequest
+	starting, cancel := context.WithTimeoutCause(ctx, c.options.StartTimeout, errSlow)
+	l.pod, l.err = c.launch(starting, d, io.Discard, &pod.Request{Version: wire.Version, Listen: true}, &pod.Report{})
+	if cancel(); l.err != nil {
+		l.broken.Store(true)
+	}
+	close(l.ready)
+	for sleep(ctx, heartbeatEvery); !l.broken.Load(); sleep(ctx, heartbeatEvery) {
+		_, _ = l.heard(nil) // a failure marks it
+	}
+}
+
+// heard reports whether any of the addresses has connected since it was last asked about.
+func (l *listener) heard(from []netip.Addr) (came bool, err error) {
+	l.asking.Lock()
+	defer l.asking.Unlock()
+	ctx, cancel := context.WithTimeout(context.Background(), answerTime)
+	defer cancel()
+	if err = l.pod.exchange(ctx, from, &came); err != nil {
+		l.broken.Store(true)
+		return false, fault.Unavailablef("the pod's network could not be checked, because the listener %s did not answer: %v; try again", l.pod.name, err)
+	}
+	return came, nil
+}
+
+func (l *listener) await(ctx context.Context) error {
+	select {
+	case <-l.ready:
+		if l.err != nil {
+			return fmt.Errorf("starting the listener that checks the pod's network: %w", l.err)
+		}
+		return nil
+	case <-ctx.Done():
+		if errors.Is(context.Cause(ctx), errSlow) {
+			return fault.Unavailablef("the listener that checks the pod's network did not start in time; see that the namespace has room for one more pod, or raise start_timeout")
+		}
+		return ctx.Err()
+	}
+}
+
+// liveListener leaves the instance with one that has just answered, and has forgotten the pod's addresses.
+func (in *instance) liveListener(ctx context.Context, own []netip.Addr) (err error) {
+	for range 2 { // one that others have been using may have been evicted
+		if in.listener == nil {
+			in.listen()
+		}
+		if err := in.listener.await(ctx); err != nil {
+			return err
+		}
+		if _, err = in.listener.heard(own); err == nil {
+			break
+		}
+		_ = in.listeners.release(in.listener) // it goes on trying
+		in.listener = nil
+	}
+	return err
+}
+
+// probe refuses a pod that can reach the listener. Either end's word is enough.
+func (in *instance) probe(ctx context.Context) error {
+	own, err := in.addresses()
+	if err == nil {
+		err = in.liveListener(ctx, own)
+	}
+	if err != nil {
+		return err
+	}
+	targets, err := in.listener.pod.addresses()
+	if err != nil {
+		return err
+	}
+	var reached bool
+	if err := in.ask(ctx, targets, &reached); err != nil {
+		return err
+	}
+	came, err := in.listener.heard(own)
+	if reached || came {
+		return fault.Unavailablef("the pod reached Sable's listener, so the code would have the cluster's network; apply Sable's NetworkPolicy to the namespace %s, "+
+			"and check that the cluster's network plugin enforces policies, or use a RuntimeClass for gVisor", in.cluster.Namespace)
+	}
+	return err
+}
