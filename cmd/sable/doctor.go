@@ -15,6 +15,7 @@ import (
 
 func newDoctor() *cobra.Command {
 	var chosen backendFlags
+	var template templateFlags
 	var asJSON bool
 	spec := sable.Spec{Progress: os.Stderr}
 	cmd := &cobra.Command{
@@ -22,7 +23,8 @@ func newDoctor() *cobra.Command {
 		Short: "Show which back ends work here, and prove their guards",
 		Long: `Try each local back end, or the one named with --backend, and say how to fix one
 that does not work. Then prove each guard with a bounded probe against canaries and a
-loopback listener of this command's own.
+loopback listener of this command's own. With --backend kubernetes, the template says
+where the pods run.
 
 The exit status is 1 if a claimed guard does not hold, or if no back end works.`,
 		Args: noSuchCommand,
@@ -33,6 +35,9 @@ The exit status is 1 if a claimed guard does not hold, or if no back end works.`
 				names = []string{chosen.name}
 			} else if chosen.runtime != "" {
 				names = []string{"docker"}
+			}
+			if err := template.applyCluster(&chosen, &spec); err != nil {
+				return err
 			}
 			var reports []doctor.Report
 			for _, chosen.name = range names {
@@ -50,6 +55,7 @@ The exit status is 1 if a claimed guard does not hold, or if no back end works.`
 		},
 	}
 	chosen.register(cmd.Flags())
+	template.register(cmd.Flags())
 	cmd.Flags().StringVar(&spec.Image, "image", "", "the `image` to probe with; it needs python3 (default each back end's own)")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print the findings as JSON")
 	return cmd

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -55,6 +56,30 @@ func (f *templateFlags) applyTemplate(flags *pflag.FlagSet, chosen backendFlags,
 	}
 	chosen.cluster = t.ClusterOptions()
 	return chosen.resolve()
+}
+
+// applyCluster takes from the template only what decides a pod, and only for that back end.
+func (f *templateFlags) applyCluster(chosen *backendFlags, spec *sable.Spec) error {
+	if chosen.name != "kubernetes" {
+		if f.config+f.template != "" {
+			return errors.New("here a template only says where pods run; give --backend kubernetes, or leave --config and --template out")
+		}
+		return nil
+	}
+	cfg, err := config.Load(f.config)
+	if err != nil {
+		return err
+	}
+	t, err := cfg.Template(f.template)
+	if err != nil {
+		return err
+	}
+	if chosen.cluster = t.ClusterOptions(); t.Backend == chosen.name {
+		fill(&chosen.runtime, t.Runtime)
+		fill(&spec.Image, t.Spec.Image)
+		fill(&spec.Isolation, t.Spec.Isolation)
+	}
+	return nil
 }
 
 func templateBackend(t *config.Template) (sable.Backend, error) {

@@ -1,0 +1,107 @@
+//go:build linux
+
+package kubernetes
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/kube"
+)
+
+// These are for what a real cluster would take hours, or other nodes, to show.
+
+func faked(t *testing.T, handler http.HandlerFunc) Options {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	file := filepath.Join(t.TempDir(), "kubeconfig")
+	text := "current-context: a\ncontexts: [{name: a, context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: '" + server.URL + "'}}]"
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Options{Kubeconfig: file}
+}
+
+func TestASweepRemovesOnlyWhatNobodyCanOwn(t *testing.T) {
+	deleted := make(chan string, 16)
+	o := faked(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodDelete {
+			deleted <- path.Base(r.URL.Path)
+			return
+		}
+		item := func(name string, age time.Duration, deadline int) string {
+			return fmt.Sprintf(`{"metadata": {"name": %q, "creationTimestamp": %q}, "spec": {"activeDeadlineSeconds": %d}}`, name, time.Now().Add(-age).Format(time.RFC3339), deadline)
+		}
+		fmt.Fprintf(w, `{"items": [%s, %s, %s]}`, item("anothers", 20*time.Hour, 86400), item("expired", 26*time.Hour, 86400), item("no-deadline", 999*time.Hour, 0))
+	})
+	c := must((&backend{options: o}).connect())
+	defer drop(must(c.claim("live")))
+	dead := must(c.claim("dead"))
+	dead.Close()
+	o.Namespace = "other"
+	elsewhere := must(must((&backend{options: o}).connect()).claim("elsewhere"))
+	elsewhere.Close()
+	defer drop(elsewhere)
+
+	c.sweep(t.Context())
+	close(deleted)
+	var names []string
+	for name := range deleted {
+		names = append(names, name)
+	}
+	same(t, "deleted", strings.Join(names, " "), "dead expired")
+	if _, err := os.Stat(dead.Name()); err == nil {
+		t.Error("the dead owner's claim was left")
+	}
+}
+
+func TestAMountMayNotShowTheKubeconfig(t *testing.T) {
+	o := faked(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
+	spec := sable.Spec{Workspace: filepath.Dir(o.Kubeconfig)}
+	refused(t, o, spec, sable.ErrInvalid, o.Kubeconfig, "--hide")
+	spec.Hide = []string{"kubeconfig"}
+	refused(t, o, spec, sable.ErrUnavailable, "renew")
+}
+
+func TestAClassThatAdmissionTookAwayIsNoticed(t *testing.T) {
+	o := faked(t, func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"items": [{"metadata": {"name": "strong"}, "handler": "kata-qemu"}]}`)
+	})
+	refused(t, o, sable.Spec{Isolation: sable.LevelVM}, sable.ErrUnavailable, `from strong to ""`)
+}
+
+func TestLevels(t *testing.T) {
+	for level, handlers := range map[sable.Level][]string{
+		sable.LevelContainer: {"runc", "crun", "nvidia", "katana", "not-runsc", ""}, sable.LevelUserKernel: {"runsc", "gvisor", "runsc-kvm"}, sable.LevelVM: {"kata", "kata-fc"},
+	} {
+		if i := slices.IndexFunc(handlers, func(handler string) bool { return levelOf(handler) != level }); i >= 0 {
+			t.Errorf("%q does not give %s", handlers[i], level)
+		}
+	}
+}
+
+func TestPostmortems(t *testing.T) {
+	for status, want := range map[string]string{
+		`"phase": "Failed", "reason": "Evicted", "message": "The node was low on resource: memory."`:   "false the node n ended its pod as Evicted: The node was low on resource: memory",
+		`"containerStatuses": [{"name": "sandbox", "state": {"terminated": {"reason": "OOMKilled"}}}]`: "true ",
+		`"containerStatuses": [{"name": "sandbox", "state": {"terminated": {"exitCode": 137}}}]`:       "false its container ended with status 137",
+		`"conditions": [{"type": "Ready", "status": "False"}]`:                                         "false the cluster has lost the node n",
+	} {
+		p := &remote{state: &kube.Pod{}, stream: &stream{}}
+		if err := json.Unmarshal([]byte(`{"spec": {"nodeName": "n"}, "status": {`+status+`}}`), p.state); err != nil {
+			t.Fatal(err)
+		}
+		last := p.Postmortem()
+		same(t, status, fmt.Sprint(last.OOM, " ", last.Log), want)
+	}
+}

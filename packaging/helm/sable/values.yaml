@@ -1,0 +1,53 @@
+# The image that the Dockerfile builds. It runs the server, and supplies each sandbox's guest.
+image: ""
+# Secrets of the release's namespace. Sandboxes take theirs from a template's pull_secrets.
+imagePullSecrets: []
+
+sandboxes:
+  # The server may create, enter and delete any pod there, so keep nothing else in it.
+  # It defaults to the release's name, followed by -sandboxes.
+  namespace: ""
+  # A namespace that the chart creates enforces the restricted Pod Security Standard.
+  createNamespace: true
+  networkPolicy: true
+  # The hard limits of a ResourceQuota for them all, such as {pods: 200, requests.memory: 64Gi}.
+  quota: {}
+
+# The server's config file. The chart gives each template its backend, namespace and guest_image.
+config:
+  templates:
+    default:
+      image: python:3.12-slim
+      # Unless a RuntimeClass or a seccomp profile lets the code have a network namespace,
+      # only the NetworkPolicy holds it. Take this away to refuse such pods.
+      accept_weakened: [network]
+  server:
+    max_sandboxes: 256
+    max_memory: 128g
+
+# More flags for `sable serve`.
+args: []
+# Names that clients call the server by, besides those of its Service.
+hostnames: []
+# A kubernetes.io/tls Secret. Without one, keys cross the cluster's network in the clear.
+tlsSecret: ""
+# The server's environment, which holds the values of templates' secrets.
+env: []
+envFrom: []
+drainSeconds: 30
+
+service:
+  type: ClusterIP
+  port: 7411
+
+# The volume for keys and the audit log. It outlives the release.
+persistence:
+  size: 10Gi
+  storageClass: ""
+  existingClaim: ""
+
+resources:
+  requests: {cpu: 250m, memory: 256Mi}
+  limits: {memory: 1Gi}
+nodeSelector: {}
+tolerations: []
