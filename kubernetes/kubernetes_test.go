@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -143,7 +144,7 @@ func TestEviction(t *testing.T) {
 	backend, spec := New(o), sable.Spec{Image: shellImage}
 	box := open(t, backend, spec)
 	sleeper := must(box.Start(t.Context(), sable.Command{Argv: []string{"sleep", "900"}}))
-	for _, pod := range pods(t, o, "") { // the listener too
+	for _, pod := range slices.Backward(pods(t, o, "")) { // the listener first
 		evict(t, o, pod)
 	}
 	_, err := sleeper.Wait(t.Context())
@@ -163,30 +164,37 @@ func TestTheClusterKeepsTheDeadline(t *testing.T) {
 
 // inject has the rig do something to the whole cluster, so its tests are not parallel.
 func inject(t *testing.T, fault string) {
-	if err := os.WriteFile(os.Getenv("SABLE_TEST_KUBE_FAULTS"), []byte(fault+"\n"), 0); err != nil {
+	fifo := os.Getenv("SABLE_TEST_KUBE_FAULTS")
+	if err := os.WriteFile(fifo, []byte(fault+"\n"), 0); err != nil {
 		t.Fatal(err)
 	}
+	eventually(t, "the rig has done it", func() bool {
+		last, _ := os.ReadFile(fifo + ".last")
+		return string(last) == fault+"\n"
+	})
 }
 
 func TestALostNode(t *testing.T) {
 	o := isolated(t, true)
 	o.SeccompProfile = "namespaces.json"
 	box := open(t, New(o), sable.Spec{Image: shellImage})
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	running, ended := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(ended)
+		_, _ = box.Exec(ctx, sable.Command{Argv: []string{"sh", "-c", "echo; sleep 900"}, Options: sable.Options{
+			Timeout: time.Hour, Stdout: onWrite(func(string) { close(running) }),
+		}})
+	}()
+	<-running
 	inject(t, "freeze-kubelet")
 	defer inject(t, "thaw-kubelet")
-	starting := make(chan struct{})
-	go func() {
-		defer close(starting)
-		o := o
-		o.StartTimeout = 10 * time.Second
-		refused(t, o, sable.Spec{Image: shellImage}, sable.ErrUnavailable, "the node localhost", "may be lost")
-	}()
-	var err error
-	for result := (&sable.Result{}); err == nil && !result.SandboxLost; { // until the kubelet has stopped
-		result, err = box.Exec(t.Context(), sable.Command{Argv: []string{"true"}, Options: sable.Options{Timeout: time.Second}})
-	}
+	cancel()
+	o.StartTimeout = 10 * time.Second
+	refused(t, o, sable.Spec{Image: shellImage}, sable.ErrUnavailable, "the node localhost", "may be lost")
+	<-ended
 	fails(t, box.Err(), sable.ErrLost, "the node localhost", "lost")
-	<-starting
 }
 
 func TestAPoolOutlastsTheAPIServer(t *testing.T) {

@@ -21,7 +21,7 @@ func tidy(message string) string {
 // unschedulable returns the scheduler's reason, or "".
 func unschedulable(state *kube.Pod) string {
 	if c := state.Condition("PodScheduled"); c.Status == "False" {
-		why, _, _ := strings.Cut(c.Message, " preemption:")
+		why, _, _ := strings.Cut(c.Message, ". ") // what follows is on preemption and claims
 		return tidy(cmp.Or(why, c.Reason))
 	}
 	return ""
