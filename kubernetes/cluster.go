@@ -64,20 +64,28 @@ func (c *cluster) failure(action string, err error) error {
 // checkMounts keeps from the code the files that would give it the cluster. With
 // a kubeconfig that it could write, it could also name a plugin for the host to run.
 func (c *cluster) checkMounts(shown []mounts.Mount) error {
-	for _, file := range c.Files {
-		real, err := filepath.EvalSymlinks(file)
-		if err != nil || !filepath.IsAbs(real) {
-			continue
+	for _, m := range shown {
+		if m.Writable && shows(&m, c.Plugin) {
+			return fault.Invalidf("the code could change %s, which Sable runs to sign in to the cluster; mount %s read-only, or move that program", c.Plugin, m.Host)
 		}
-		for _, m := range shown {
-			rel, err := filepath.Rel(m.Host, real)
-			hidden := slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return mask.Hide && mounts.Within(filepath.ToSlash(rel), mask.Path) })
-			if err == nil && filepath.IsLocal(rel) && !hidden {
+		for _, file := range c.Files {
+			if shows(&m, file) {
 				return fault.Invalidf("%s would show the code %s, with which Sable signs in to the cluster; move it, or name it with --hide", m.Host, file)
 			}
 		}
 	}
 	return nil
+}
+
+// shows reports whether a mount has a file, or the link by which it is named, and does not hide it.
+func shows(m *mounts.Mount, file string) bool {
+	real, _ := filepath.EvalSymlinks(file)
+	dir, _ := filepath.EvalSymlinks(filepath.Dir(file))
+	return slices.ContainsFunc([]string{real, filepath.Join(dir, filepath.Base(file))}, func(path string) bool {
+		rel, err := filepath.Rel(m.Host, path)
+		return err == nil && filepath.IsLocal(rel) &&
+			!slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return mask.Hide && mounts.Within(filepath.ToSlash(rel), mask.Path) })
+	})
 }
 
 // class is a RuntimeClass, or with no name the nodes' default.

@@ -44,7 +44,21 @@ func TestThePod(t *testing.T) {
 
 func TestAPodThatReachesTheListenerRunsNothing(t *testing.T) {
 	t.Parallel()
-	refused(t, isolated(t, false), sable.Spec{Image: shellImage}, sable.ErrUnavailable, "reached Sable's listener", "NetworkPolicy")
+	o := isolated(t, false)
+	addPolicy(t, o, "unenforced", "") // the rig enforces only Sable's own
+	refused(t, o, sable.Spec{Image: shellImage}, sable.ErrUnavailable, "reached Sable's listener", "NetworkPolicy")
+}
+
+func TestAPolicyThatAllowsMoreIsRefused(t *testing.T) {
+	t.Parallel()
+	o := isolated(t, true)
+	addPolicy(t, o, "dns", "{ports: [{port: 53}]}")
+	refused(t, o, sable.Spec{Image: shellImage}, sable.ErrUnavailable, "the NetworkPolicy dns")
+}
+
+func addPolicy(t *testing.T, o Options, name, egress string) {
+	command(t, "{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: "+name+"}, spec: {podSelector: {}, policyTypes: [Egress], egress: ["+egress+"]}}",
+		"kubectl", "create", "--validate=false", "--namespace", o.Namespace, "-f", "-")
 }
 
 func TestANamespaceNeedsNoPolicy(t *testing.T) {

@@ -173,6 +173,8 @@ func (in *instance) probe(ctx context.Context) error {
 	if reached || came {
 		return fault.Unavailablef("the pod reached Sable's listener, so the code would have the cluster's network; apply Sable's NetworkPolicy to the namespace %s, "+
 			"and check that the cluster's network plugin enforces policies, or use a RuntimeClass for gVisor", in.cluster.Namespace)
+	} else if err != nil {
+		return err
 	}
-	return err
+	return in.cluster.checkPolicies(ctx, in.now().Metadata.Labels)
 }

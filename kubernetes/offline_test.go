@@ -17,6 +17,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/kube"
+	"github.com/sable/sable/internal/mounts"
 )
 
 // These are for what a real cluster would take hours, or other nodes, to show.
@@ -78,6 +79,38 @@ func TestAClassThatAdmissionTookAwayIsNoticed(t *testing.T) {
 		fmt.Fprint(w, `{"items": [{"metadata": {"name": "strong"}, "handler": "kata-qemu"}]}`)
 	})
 	refused(t, o, sable.Spec{Isolation: sable.LevelVM}, sable.ErrUnavailable, `from strong to ""`)
+}
+
+func TestAWritableMountMayNotHoldThePlugin(t *testing.T) {
+	dir := must(filepath.EvalSymlinks(t.TempDir()))
+	c := &cluster{Client: &kube.Client{Plugin: filepath.Join(dir, "login")}}
+	if err := os.Symlink("/bin/true", c.Plugin); err != nil {
+		t.Fatal(err)
+	}
+	shown := []mounts.Mount{{Request: mounts.Request{Host: dir}}}
+	same(t, "read-only", c.checkMounts(shown), nil)
+	shown[0].Writable = true
+	fails(t, c.checkMounts(shown), sable.ErrInvalid, c.Plugin)
+}
+
+func TestPolicies(t *testing.T) {
+	policy := func(selector, kind, egress string) string {
+		return fmt.Sprintf(`{"spec": {"podSelector": {%s}, "policyTypes": [%q], "egress": [%s]}}`, selector, kind, egress)
+	}
+	when := func(operator, values string) string {
+		return fmt.Sprintf(`"matchExpressions": [{"key": "a", "operator": %q, "values": [%s]}]`, operator, values)
+	}
+	deny := policy(`"matchLabels": {"a": "1"}`, "Egress", "")
+	for policies, accepted := range map[string]bool{
+		"": false, deny: true, policy("", "Ingress", ""): false, policy(`"matchLabels": {"b": ""}`, "Egress", ""): false,
+		deny + "," + policy(when("In", `"1"`), "Egress", "{}"):        false,
+		deny + "," + policy(when("NotIn", `"1"`), "Egress", "{}"):     true,
+		deny + "," + policy(when("Exists", ""), "Egress", "{}"):       false,
+		deny + "," + policy(when("DoesNotExist", ""), "Egress", "{}"): true,
+	} {
+		o := faked(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"items": [`+policies+`]}`) })
+		same(t, policies, must((&backend{options: o}).connect()).checkPolicies(t.Context(), map[string]string{"a": "1"}) == nil, accepted)
+	}
 }
 
 func TestLevels(t *testing.T) {

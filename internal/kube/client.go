@@ -14,6 +14,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"os/exec"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -33,6 +34,7 @@ type Client struct {
 	Server    string
 	Namespace string   // the context's, or the service account's
 	Files     []string // those that hold its settings and credentials
+	Plugin    string   // the program that it runs for credentials, if any
 
 	transport *http.Transport
 	login     *login
@@ -54,7 +56,7 @@ func newClient(cluster, user entry) (*Client, error) {
 	}}}
 	c.Files = []string{user.path(user.User.KeyFile), user.path(user.User.TokenFile)}
 	if user.User.Exec != nil {
-		c.Files = append(c.Files, c.login.pluginPath())
+		c.Plugin, _ = exec.LookPath(c.login.pluginPath()) // one that is missing fails when it is run
 	}
 	c.Files = slices.DeleteFunc(c.Files, func(file string) bool { return file == "" })
 	if server.Scheme == "http" { // as for kubectl, credentials never go out in the clear

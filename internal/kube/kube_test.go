@@ -171,9 +171,9 @@ func TestFollowCatchesUpAfterABreak(t *testing.T) {
 	c := connect(t, t.TempDir(), "{}", func(w http.ResponseWriter, r *http.Request) {
 		switch step.Add(1) {
 		case 1:
-			io.WriteString(w, `{"type": "MODIFIED", "object": {"status": {"phase": "Pending"}}} {"type": "ERROR", "object": {"status": "Failure", "code": 410}}`)
+			fmt.Fprint(w, `{"type": "MODIFIED", "object": {"status": {"phase": "Pending"}}} {"type": "ERROR", "object": {"status": "Failure", "code": 410}}`)
 		case 2:
-			io.WriteString(w, `{"status": {"phase": "Running"}}`)
+			fmt.Fprint(w, `{"status": {"phase": "Running"}}`)
 		case 3:
 			w.WriteHeader(http.StatusForbidden)
 		default:

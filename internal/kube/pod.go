@@ -13,6 +13,7 @@ import (
 type Pod struct {
 	Metadata struct {
 		Name, ResourceVersion                string
+		Labels                               map[string]string
 		CreationTimestamp, DeletionTimestamp time.Time
 	}
 	Spec struct {

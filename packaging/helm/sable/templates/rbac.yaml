@@ -14,6 +14,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+  # To see that they deny all.
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
   # To say why a pod did not start.
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
