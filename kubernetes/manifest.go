@@ -13,6 +13,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/pod"
 	"github.com/sable/sable/internal/relay/link"
+	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -91,7 +92,7 @@ func (d *design) containers(guestImage string) (first object, rest []object) {
 	if d.class.level == sable.LevelUserKernel { // gVisor has one cgroup for all, with the sum of their limits
 		supplying, carrying = d.cpus, leastCPU
 	}
-	layout, _ := json.Marshal(pod.Layout{Version: wire.Version, Entries: d.entries}) // its types cannot fail
+	layout, _ := json.Marshal(pod.Layout{Version: wire.Version, Release: version.Stamp, Entries: d.entries}) // its types cannot fail
 	command := []string{"sable-guest", pod.Mode, pod.Prepare, string(layout)}
 	if guestImage == "" {
 		command = append([]string{"sh", "-c", receiveGuest}, command...)

@@ -41,6 +41,7 @@ const (
 // Layout is what Prepare makes, as the code's user.
 type Layout struct {
 	Version int
+	Release string
 	Entries []Entry // parents before children
 }
 

@@ -10,13 +10,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/internal/wire"
 )
 
 func prepare(text string) error {
 	var layout Layout
-	if err := json.Unmarshal([]byte(text), &layout); err != nil || layout.Version != wire.Version {
-		return wire.ErrVersion
+	if err := json.Unmarshal([]byte(text), &layout); err != nil || layout.Version != wire.Version || layout.Release != version.Stamp {
+		return errors.New("it is from another version of Sable")
 	}
 	if err := install(); err != nil {
 		return err
