@@ -88,9 +88,9 @@ func container(name, image string, uid int, mounts []object, resources object, c
 }
 
 func (d *design) containers(guestImage string) (first object, rest []object) {
-	supplying, carrying := 1.0, 1.0
+	supplying, running, carrying := 1.0, d.cpus, 1.0
 	if d.class.level == sable.LevelUserKernel { // gVisor has one cgroup for all, with the sum of their limits
-		supplying, carrying = d.cpus, leastCPU
+		supplying, running, carrying = d.cpus, 0.8*d.cpus, 0.2*d.cpus
 	}
 	layout, _ := json.Marshal(pod.Layout{Version: wire.Version, Release: version.Stamp, Entries: d.entries}) // its types cannot fail
 	command := []string{"sable-guest", pod.Mode, pod.Prepare, string(layout)}
@@ -100,7 +100,7 @@ func (d *design) containers(guestImage string) (first object, rest []object) {
 	first = container(supplier, cmp.Or(guestImage, d.image), d.uid, d.staged, resources(supplying, leastCPU, helperMemory, helperRequest), command...)
 	first["stdin"], first["stdinOnce"] = guestImage == "", guestImage == ""
 
-	code := container(sandbox, d.image, d.uid, d.shown, resources(d.cpus, d.cpuRequest, d.memory, d.memRequest), pod.Guest, pod.Mode, pod.Sandbox)
+	code := container(sandbox, d.image, d.uid, d.shown, resources(running, min(d.cpuRequest, running), d.memory, d.memRequest), pod.Guest, pod.Mode, pod.Sandbox)
 	code["terminationMessagePath"] = terminationLog
 	return first, []object{code, container(carrier, cmp.Or(guestImage, d.image), d.uid+1, []object{kitMount},
 		resources(carrying, leastCPU, helperMemory, helperRequest), pod.Guest, pod.Mode, pod.Hold)}
