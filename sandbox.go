@@ -107,6 +107,7 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan wall.Plan, f fit
 		return nil, errors.Join(err, w.instance.Destroy())
 	}
 	if err = s.hello(ctx); err == nil {
+		go s.keepAlive() // the guest may work on a copy for longer than it bears silence
 		err = s.copyLayers(ctx)
 	}
 	if err == nil {
@@ -115,7 +116,6 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan wall.Plan, f fit
 	if err != nil {
 		return nil, errors.Join(err, s.discard())
 	}
-	go s.keepAlive()
 	return s, nil
 }
 
