@@ -22,6 +22,8 @@ var exceptions = map[string][]string{
 
 	"an account at a vendor": {"--backend e2b", "--backend daytona"},
 	"a package index":        {"--pip ", "--requirements ", "--npm ", "--script-deps "},
+
+	"a cluster": {"--backend kubernetes", "kubectl ", "helm "},
 }
 
 func excepted(text string) bool {
