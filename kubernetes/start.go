@@ -87,7 +87,8 @@ func (in *instance) weaken(guard, heldBy, detail string, bounded bool) {
 func (in *instance) describe(plan *wall.Plan, d *design, report *pod.Report) {
 	in.info = wall.Info{
 		Level: string(d.class.level), Env: report.Env, Workspace: wall.Workspace, Home: wall.Home, Elsewhere: true, ShelfLife: shelfLife,
-		Duties: wire.Duties{Runtime: wall.Runtime, Counters: report.Counters, WatchMemory: true, LimitPids: true, WatchPids: true},
+		ImageID: in.now().Container(sandbox).ImageID,
+		Duties:  wire.Duties{Runtime: wall.Runtime, Counters: report.Counters, WatchMemory: true, LimitPids: true, WatchPids: true},
 	}
 	if report.NoNamespace != "" {
 		in.weaken("network", "policy", "the pod allows no network namespace ("+inert.Line(report.NoNamespace, 100)+

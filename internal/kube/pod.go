@@ -33,8 +33,8 @@ type Condition struct{ Type, Status, Reason, Message string }
 
 // Container is the status of one.
 type Container struct {
-	Name, Image string
-	State       struct{ Waiting, Running, Terminated *State }
+	Name, Image, ImageID string
+	State                struct{ Waiting, Running, Terminated *State }
 }
 
 // State is what a container is doing, or how it ended.
