@@ -2,7 +2,6 @@ package service
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/sable/sable/internal/api"
@@ -16,18 +15,31 @@ const usagePatience = time.Second
 func (s *Service) Usage(ctx context.Context, c Caller, sandboxes []api.Sandbox) []*Sample {
 	ctx, cancel := context.WithTimeout(ctx, usagePatience)
 	defer cancel()
-	latest := make([]*Sample, len(sandboxes))
-	var all sync.WaitGroup
-	for i := range sandboxes {
-		if b, err := s.Sandbox(c, sandboxes[i].ID); err == nil {
-			all.Go(func() {
+	type answer struct {
+		n      int
+		sample *Sample
+	}
+	answers := make(chan answer, len(sandboxes))
+	for n, described := range sandboxes {
+		go func() {
+			a := answer{n: n}
+			if b, err := s.Sandbox(c, described.ID); err == nil {
 				if samples, err := b.Samples(ctx); err == nil {
-					latest[i] = &samples[len(samples)-1]
+					a.sample = &samples[len(samples)-1]
 				}
-			})
+			}
+			answers <- a
+		}()
+	}
+	latest := make([]*Sample, len(sandboxes))
+	for range sandboxes {
+		select {
+		case a := <-answers:
+			latest[a.n] = a.sample
+		case <-ctx.Done(): // a sample can outlast it, behind an earlier one that the guest has not answered
+			return latest
 		}
 	}
-	all.Wait()
 	return latest
 }
 
