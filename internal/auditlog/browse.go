@@ -109,7 +109,7 @@ const ofSandbox = " FROM records r INDEXED BY by_sandbox WHERE r.sandbox = ?"
 
 const (
 	timelineQuery = "SELECT " + columns + ofSandbox + " AND r.seq >= ? ORDER BY r.seq"
-	backQuery     = "SELECT r.seq, r.kind" + ofSandbox + " AND r.seq < ? ORDER BY r.seq DESC"
+	backQuery     = "SELECT r.seq, r.kind, octet_length(r.body) + coalesce(octet_length(r.data), 0)" + ofSandbox + " AND r.seq < ? ORDER BY r.seq DESC"
 	startQuery    = "SELECT coalesce(min(seq), 0) FROM records INDEXED BY by_call WHERE call = ? AND call <> '' AND kind = '" + KindCall + "'"
 )
 
@@ -129,15 +129,17 @@ func (r *Reader) Timeline(sandbox string, from int64, fn func(*Record) bool) err
 }
 
 // Back is Timeline in reverse, for the records before that Seq, or for 0 from the last.
-func (r *Reader) Back(sandbox string, before int64, fn func(seq int64, kind string) bool) error {
+// It gives the size of a record's body and data, which it does not read.
+func (r *Reader) Back(sandbox string, before int64, fn func(seq int64, kind string, size int) bool) error {
 	if before == 0 {
 		before = math.MaxInt64
 	}
 	err := r.c.each(backQuery, []any{sandbox, before}, func(rows *sql.Rows) error {
 		var seq int64
 		var kind string
-		err := rows.Scan(&seq, &kind)
-		if err == nil && !fn(seq, kind) {
+		var size int
+		err := rows.Scan(&seq, &kind, &size)
+		if err == nil && !fn(seq, kind, size) {
 			return errEnough
 		}
 		return err

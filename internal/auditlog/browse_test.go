@@ -187,7 +187,7 @@ func TestAPagesWorkDoesNotGrowWithTheLog(t *testing.T) {
 		}
 		n := 0
 		count("a timeline", r.Timeline("one", int64(size/2), func(*Record) bool { n++; return n < 200 }))
-		count("going back", r.Back("one", 0, func(int64, string) bool { n--; return n > 0 }))
+		count("going back", r.Back("one", 0, func(int64, string, int) bool { n--; return n > 0 }))
 		_, err = r.Matches("acme", "c000")
 		count("a search", err)
 		return pages

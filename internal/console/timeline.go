@@ -107,7 +107,11 @@ func (s *story) start(r *Request) (from int64, err error) {
 		return r.number("from")
 	}
 	// The two sides of a change stay on the same side of the start as its record.
-	err = s.log.Back(s.first.Sandbox, before, func(seq int64, kind string) bool {
+	room := pageBytes
+	err = s.log.Back(s.first.Sandbox, before, func(seq int64, kind string, size int) bool {
+		if room -= size; room < 0 && from != 0 { // a page from here would end too soon
+			back = min(back, 0)
+		}
 		if back--; back < 0 && (kind != auditbody.KindContent || back < -maxSides) {
 			return false
 		}
