@@ -97,6 +97,21 @@ func TestRoutes(t *testing.T) {
 		same(t, page.More, true)
 	})
 
+	t.Run("the last page reaches the end of large records", func(t *testing.T) {
+		var entries []auditlog.Entry
+		for range 8 {
+			e := entry("acme", "large", "large-1", "stream", "{}")
+			e.Data = make([]byte, pageBytes/4)
+			entries = append(entries, e)
+		}
+		s.record(t, append(entries, entry("acme", "large", "", "closed", "{}"))...)
+		acme := s.user(t, "acme")
+		last := get[timeline](acme, "/console/timeline?sandbox=large&before=end")
+		same(t, last.Records[len(last.Records)-1].Kind, "closed")
+		earlier := get[timeline](acme, fmt.Sprint("/console/timeline?sandbox=large&before=", last.Records[0].Seq))
+		same(t, earlier.Records[len(earlier.Records)-1].Seq >= last.Records[0].Seq-1, true)
+	})
+
 	t.Run("bad input", func(t *testing.T) {
 		acme := s.user(t, "acme")
 		s.record(t, calls("acme", "input", 1)...)
@@ -118,7 +133,9 @@ func TestAuditUIServesOnlyTheLogAndOnlyToItsKey(t *testing.T) {
 	u := &user{t, url, key}
 	guarded(u)
 	stored := &user{t, url, h.sable("key", "create", "--admin")}
-	same(t, stored.do("GET /console/activity").status, http.StatusUnauthorized)
+	if got := stored.do("GET /console/activity"); got.status != http.StatusUnauthorized || !strings.Contains(got.body, "`sable audit ui` printed") {
+		t.Errorf("a stored key got %+v", got)
+	}
 	for _, route := range []string{"POST /v1/run", "POST /v1/sandboxes", "POST /mcp", "POST /sandboxes"} {
 		same(t, u.do(route, "X-API-Key", key).status, http.StatusNotFound)
 	}

@@ -84,7 +84,7 @@ func (s *Server) authenticate(x *exchange, cancel context.CancelCauseFunc) (stop
 // checkKey is authenticate for a key that has been found.
 func (s *Server) checkKey(x *exchange, key string, cancel context.CancelCauseFunc) (stop func() bool, err error) {
 	if x.caller, err = s.Authenticate(key); errors.Is(err, keys.ErrUnknown) {
-		return nil, errBadKey()
+		return nil, s.errBadKey()
 	} else if err != nil {
 		s.Logger.Error("a key could not be checked", "error", err)
 		return nil, api.Unavailable.Errorf("the server cannot read its keys; its log has more")
@@ -93,7 +93,7 @@ func (s *Server) checkKey(x *exchange, key string, cancel context.CancelCauseFun
 	return time.AfterFunc(recheckEvery, func() {
 		for {
 			if _, err := s.Authenticate(key); errors.Is(err, keys.ErrUnknown) {
-				cancel(errBadKey())
+				cancel(s.errBadKey())
 			}
 			select {
 			case <-ctx.Done():
@@ -104,6 +104,9 @@ func (s *Server) checkKey(x *exchange, key string, cancel context.CancelCauseFun
 	}).Stop, nil
 }
 
-func errBadKey() error {
+func (s *Server) errBadKey() error {
+	if s.LogOnly {
+		return api.Unauthorized.Errorf("the key is wrong, or from an earlier start; open the address that `sable audit ui` printed last")
+	}
 	return api.Unauthorized.Errorf("the key is wrong or was revoked; get one from `sable key create`")
 }
