@@ -146,9 +146,11 @@ type reply struct {
 }
 
 // do sends "METHOD /path". Headers come as name and value.
-func (u *user) do(route string, headers ...string) reply {
+func (u *user) do(route string, headers ...string) reply { return u.send(route, "", headers...) }
+
+func (u *user) send(route, body string, headers ...string) reply {
 	method, path, _ := strings.Cut(route, " ")
-	request := must(http.NewRequest(method, u.url+path, nil))
+	request := must(http.NewRequest(method, u.url+path, strings.NewReader(body)))
 	request.Header.Set("Authorization", "Bearer "+u.key)
 	for ; len(headers) > 0; headers = headers[2:] {
 		request.Header.Set(headers[0], headers[1])

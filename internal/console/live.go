@@ -10,7 +10,8 @@ import (
 
 type liveSandbox struct {
 	api.Sandbox
-	Usage *usage `json:"usage"` // nil if the guest did not answer in time
+	Paused bool   `json:"paused"`
+	Usage  *usage `json:"usage"` // nil if the guest did not answer in time
 }
 
 // usage is the guest's word.
@@ -43,6 +44,9 @@ func (c *Console) live(ctx context.Context, r *Request) (any, error) {
 	list = list[:min(pageRows, len(list))]
 	for i, sample := range c.service.Usage(ctx, r.Caller, list) {
 		s := liveSandbox{Sandbox: list[i]}
+		if box, err := c.service.Sandbox(r.Caller, s.ID); err == nil {
+			s.Paused = box.Paused()
+		}
 		if limits, err := (config.Limits{}).With(s.Limits); err == nil && sample != nil {
 			s.Usage = &usage{
 				Load: sample.Load, CPUMS: sample.CPU.Milliseconds(),

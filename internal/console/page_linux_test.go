@@ -29,13 +29,15 @@ func TestInChromium(t *testing.T) {
 	d := &desk{browser: startBrowser(t), port: upstream.Listener.Addr().(*net.TCPAddr).Port}
 	d.site = serve(t, fmt.Sprintf(`
 templates: {default: {}, data: {allow_hosts: ["data.example:%d"], add_hosts: ["data.example:127.0.0.1"]}, named: {env: {FROM: named}}}
-tenants: {acme: {templates: [default, data]}, trier: {templates: [default, named]}}`, d.port))
+tenants: {acme: {templates: [default, data]}, trier: {templates: [default, named]}, crowd: {max_sandboxes: 60}}`, d.port))
 	t.Run("sign-in", d.signsIn)
 	t.Run("timeline", d.tellsTheStory)
 	t.Run("hostile output", d.keepsOutputInert)
 	t.Run("unknown records", d.showsUnknownRecords)
 	t.Run("filters and paging", d.filtersAndPages)
 	t.Run("live", d.watchesAndKills)
+	t.Run("live paging", d.pagesLive)
+	t.Run("pause and kill", d.killsAPausedSandboxFromItsTimeline)
 	t.Run("try", d.triesCode)
 	t.Run("audit ui and a broken chain", d.auditUI)
 }
@@ -151,6 +153,7 @@ func (d *desk) showsUnknownRecords(t *testing.T) {
 	d.record(t,
 		entry("future", "later", "", "opened", `{"isolation": {"backend": "new"}, "packages": {"pip": ["<s>six</s>"]}, "mounts": 7}`),
 		later,
+		entry("future", "later", "", "transfer", `{"op": "move", "path": "/from", "to": "/<b>"}`),
 		entry("future", "later", "c1", "call", `{"kind": "command", "argv": ["true"]}`),
 		entry("future", "later", "c1", "installed", `["a list"]`),
 		entry("future", "later", "c1", "files", `{"files": "of another shape"}`),
@@ -158,7 +161,7 @@ func (d *desk) showsUnknownRecords(t *testing.T) {
 		entry("future", "later", "", "closed", `{"error": "<b>gone</b>"}`))
 	p := d.signIn(d.user(t, "future"), "#/sandbox?sandbox=later")
 	p.use("summary")
-	p.sees("main", "<s>six</s>", "applied<b>", "<i>merged</i>", `<img src=x>\u202e`, "<u>its data</u>", "constructor", "Sandbox lost: <b>gone</b>")
+	p.sees("main", "<s>six</s>", "applied<b>", "<i>merged</i>", `<img src=x>\u202e`, "<u>its data</u>", "/from to /<b>", "constructor", "Sandbox lost: <b>gone</b>")
 	p.sees(".card", "installed", "a list", "of another shape", "unfinished")
 	same(t, p.eval("$$('main :is(b, i, s, u, img)').length"), "0")
 	p.shoot("unknown")

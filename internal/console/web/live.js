@@ -81,8 +81,10 @@ export async function live(root, { query, session, signal }) {
     try {
       const { sandboxes, total } = await request("console/live", { query: { skip }, signal });
       if (turn !== asked) return;
+      if (skip > 0 && skip >= total) return location.replace(link("live", { skip: Math.max(Math.ceil(total / pageRows) - 1, 0) * pageRows }));
       for (const s of sandboxes) {
-        const values = [duration(Math.max(Math.round((Date.now() - Date.parse(s.created_at)) / 1000), 1) * 1000), ...meters(s.usage)];
+        const age = duration(Math.max(Math.round((Date.now() - Date.parse(s.created_at)) / 1000), 1) * 1000);
+        const values = [[age, s.paused && [" ", badge("paused", "info")]], ...meters(s.usage)];
         (rows.get(s.id) ?? addRow(s)).cells.forEach((cell, n) => fill(cell, values[n]));
       }
       for (const [id, { row }] of rows) {

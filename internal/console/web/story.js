@@ -71,7 +71,9 @@ export class Story {
     const { body } = r;
     switch (r.kind) {
       case "opened":
-        return this.#item(r, h("div.event", {}, "Sandbox opened"));
+      case "paused":
+      case "resumed":
+        return this.#item(r, h("div.event", {}, "Sandbox " + r.kind));
       case "closed":
         this.closed = true;
         return this.#item(r, h("div.event", {}, body.error ? "Sandbox lost: " + body.error : "Sandbox closed"), body.error ? "bad" : "");
@@ -178,7 +180,7 @@ export class Story {
   #transfer(r) {
     const t = r.body;
     const line = () => [
-      h("code", { title: t.sha256 && "sha256 " + t.sha256 }, t.op === "dial" ? "port " + t.port : t.path),
+      h("code", { title: t.sha256 && "sha256 " + t.sha256 }, t.op === "dial" ? "port " + t.port : t.path, t.to && " to " + t.to),
       h("span.muted", {}, t.sha256 && size(t.size ?? 0), t.not_kept && ", contents not kept: " + t.not_kept),
       t.error && [badge("failed", "bad"), t.error],
     ];

@@ -73,12 +73,14 @@ export async function timeline(root, { query, session, signal }) {
   onChain(signal, showProof);
 
   const [usage, kill] = [h("div.line.wrap"), killButton(sandbox, () => extend().then(showUsage))];
+  /** Returns whether the sandbox may still live. */
   async function showUsage() {
-    const answer = session.log_only ? null : await request("console/live", { query: { sandbox }, signal }).catch(() => null);
-    const alive = answer?.sandboxes[0];
-    fill(usage, alive && meters(alive.usage, true));
+    const answer = session.log_only ? { sandboxes: [] } : await request("console/live", { query: { sandbox }, signal }).catch(() => null);
+    if (!answer) return true;
+    const [alive] = answer.sandboxes;
+    fill(usage, alive && [alive.paused ? badge("paused", "info") : badge("live", "good"), meters(alive.usage, true)]);
     if (!alive) fill(state, story.closed && badge("closed"));
-    else if (!state.contains(kill)) fill(state, badge("live", "good"), usage, kill);
+    else if (!state.contains(kill)) fill(state, usage, kill);
     return Boolean(alive);
   }
   let alive = await showUsage();
