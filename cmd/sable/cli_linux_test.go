@@ -94,6 +94,8 @@ func TestALimitIsOneLineOrAResult(t *testing.T) {
 func TestBadInputGetsOneLineWithARemedy(t *testing.T) {
 	for line, cause := range map[string]string{
 		"frobnicate":                        "frobnicate",
+		"version now":                       "now",
+		"completion csh":                    "csh",
 		"run":                               "no code",
 		"run --nope -c 1":                   "--nope",
 		"run /no/such.py":                   "/no/such.py",

@@ -2,12 +2,29 @@ package main
 
 import (
 	"maps"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sable/sable/internal/config"
 )
+
+// addCompletion must come after every other command.
+func addCompletion(root *cobra.Command) {
+	switch {
+	case len(os.Args) < 2:
+	case strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd):
+		completeValues(root)
+	case os.Args[1] == "completion":
+		// For an unknown shell, cobra would succeed and print its help into the user's script.
+		root.InitDefaultCompletionCmd()
+		if cmd, _, err := root.Find(os.Args[1:2]); err == nil {
+			cmd.Args, cmd.RunE = noSuchCommand, root.RunE
+		}
+	}
+}
 
 // completeValues teaches the shell's completion the values of flags, on cmd and all beneath it.
 func completeValues(cmd *cobra.Command) {

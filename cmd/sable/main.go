@@ -59,9 +59,7 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newImage())
 	root.AddCommand(newDoctor())
 	root.AddCommand(newVersion())
-	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) {
-		completeValues(root)
-	}
+	addCompletion(root)
 	return root
 }
 
