@@ -73,10 +73,13 @@ func TestAWrongGuestIsRefused(t *testing.T) {
 		"from another version of Sable; install both programs from one build": bytes.ReplaceAll(guest, []byte(version.Stamp), []byte(other)),
 		"linked dynamically, so it cannot run in every image; build it with":  dynamic,
 		"not a 64-bit Linux program; build it with":                           []byte("#!/bin/sh\n"),
+		"does not exist; correct or unset it":                                 nil,
 	} {
 		file := filepath.Join(t.TempDir(), "sable-guest")
 		if err := os.WriteFile(file, program, 0o755); err != nil {
 			t.Fatal(err)
+		} else if program == nil {
+			file += "-gone"
 		}
 		out, err := shell(".", `SABLE_GUEST=$2 "$1" run -c 'print(6 * 7)' || echo "status $?"`, testneed.CLI(), file)
 		if err != nil || !strings.Contains(out, want) || !strings.HasSuffix(out, "status 125\n") {

@@ -24,7 +24,7 @@ jobs:
         with:
           node-version: 20
       - run: git config --global --add safe.directory "$PWD"
-      - run: .ci/run lint cross v2
+      - run: .ci/run lint cross engineless v2 vm
 
   # The rigs for Docker and Kubernetes need cgroup v1, which GitHub's runners lack. This runs every
   # stage on the runner whose label is in the variable CGROUP_V1_RUNNER, and never for a pull request.

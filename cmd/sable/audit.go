@@ -54,13 +54,6 @@ func printAuditJSON(v any) error {
 	return err
 }
 
-func auditNoArgs(cmd *cobra.Command, args []string) error {
-	if len(args) > 0 {
-		return fmt.Errorf("%q was not expected; see `%s --help`", args[0], cmd.CommandPath())
-	}
-	return nil
-}
-
 func newAuditList() *cobra.Command {
 	var filter auditFilter
 	var asJSON, all bool
@@ -70,7 +63,7 @@ func newAuditList() *cobra.Command {
 		Aliases: []string{"list"},
 		Short:   "List calls, newest first",
 		Example: "  sable audit ls --status error --since 2h",
-		Args:    auditNoArgs,
+		Args:    noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			var rows []auditview.Row
 			err := readAuditLog(func(log *auditlog.Reader) error {
@@ -145,7 +138,7 @@ func newAuditExport() *cobra.Command {
 		Short:   "Print records as signed JSON Lines",
 		Long:    "Print records as signed JSON Lines, which `sable audit verify FILE` checks.",
 		Example: "  sable audit export --tenant acme --since 2026-01-01 > acme.jsonl",
-		Args:    auditNoArgs,
+		Args:    noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			return readAuditLog(func(log *auditlog.Reader) error {
 				f, err := filter.resolve(log)

@@ -18,7 +18,7 @@ func newAuditPrune() *cobra.Command {
 		Use:     "prune",
 		Short:   "Remove the oldest records, leaving a log that still verifies",
 		Example: "  sable audit prune --older-than 90d --max-size 2g",
-		Args:    auditNoArgs,
+		Args:    noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			if keep.Before.IsZero() && keep.MaxBytes == 0 {
 				return errors.New("nothing says what to keep; give --older-than, --max-size or both")

@@ -22,7 +22,7 @@ func newAuditUI() *cobra.Command {
 		Short: "Browse the log in a web page",
 		Long: `Serve the console for this user's audit log, and print its address. The address holds
 a key that is made for this run, without which the page shows nothing. Ctrl-C ends it.`,
-		Args: auditNoArgs,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			host, _, _ := net.SplitHostPort(flags.listen)
 			if address, _ := netip.ParseAddr(host); !address.IsLoopback() && host != "localhost" {

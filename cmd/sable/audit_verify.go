@@ -36,7 +36,7 @@ or reordered. Only a checkpoint kept elsewhere shows that the log was rolled bac
 
 The exit status is 0 if it verifies, 1 if it does not, and 125 if it could not be checked.`,
 		Example: "  sable audit checkpoint >> /mnt/safe/checkpoints\n  sable audit verify --checkpoint /mnt/safe/checkpoints",
-		Args:    func(cmd *cobra.Command, args []string) error { return auditNoArgs(cmd, args[min(len(args), 1):]) },
+		Args:    func(cmd *cobra.Command, args []string) error { return noArguments(cmd, args[min(len(args), 1):]) },
 		RunE: func(_ *cobra.Command, args []string) error {
 			trust, err := readTrust(key, checkpoints)
 			if err != nil {
@@ -161,7 +161,7 @@ func newAuditCheckpoint() *cobra.Command {
 	return &cobra.Command{
 		Use:   "checkpoint",
 		Short: "Print a signed line that fixes the log so far, to keep elsewhere",
-		Args:  auditNoArgs,
+		Args:  noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			return reportBroken(readAuditLog(func(log *auditlog.Reader) error {
 				checkpoint, err := log.Checkpoint()
@@ -178,7 +178,7 @@ func newAuditKey() *cobra.Command {
 	return &cobra.Command{
 		Use:   "key",
 		Short: "Print the public key that checks this log's signatures",
-		Args:  auditNoArgs,
+		Args:  noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			return readAuditLog(func(log *auditlog.Reader) error {
 				key, err := log.Key()

@@ -144,16 +144,6 @@ func TestBadInputGetsOneLineWithARemedy(t *testing.T) {
 	}
 }
 
-func TestAWrongGuestIsRefused(t *testing.T) {
-	for guest, cause := range map[string]string{"/no/guest": "does not exist", "/etc/passwd": "not a 64-bit", "/bin/sh": "dynamically"} {
-		t.Setenv("SABLE_GUEST", guest)
-		cmd := exec.Command(testneed.CLI(), "run", "--backend", "native", "-c", "1")
-		if out, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 125 || !bytes.Contains(out, []byte(cause)) {
-			t.Errorf("%s: got %s", guest, out)
-		}
-	}
-}
-
 func TestEndingSableLeavesNothing(t *testing.T) {
 	for name, c := range map[string]struct {
 		signal syscall.Signal

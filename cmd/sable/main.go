@@ -71,6 +71,14 @@ func noSuchCommand(cmd *cobra.Command, args []string) error {
 	return fmt.Errorf("%q is not a command; see `%s --help`", args[0], cmd.CommandPath())
 }
 
+// noArguments is the Args of a command that takes only flags.
+func noArguments(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%q was not expected; see `%s --help`", args[0], cmd.CommandPath())
+}
+
 // say prints one line of Sable's own on stderr.
 func say(message string) {
 	fmt.Fprintln(os.Stderr, "sable:", inert.Line(strings.ReplaceAll(message, "\n", "; "), 4000))

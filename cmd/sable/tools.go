@@ -46,13 +46,6 @@ which a short-lived sandbox is started to find.`,
 	return cmd
 }
 
-func noArguments(cmd *cobra.Command, args []string) error {
-	if len(args) == 0 {
-		return nil
-	}
-	return fmt.Errorf("`%s` takes only flags, and %q is not one; see `%[1]s --help`", cmd.CommandPath(), args[0])
-}
-
 // withTools describes the tools that the flags give, which also proves that their sandbox can start.
 func withTools(cmd *cobra.Command, flags *sandboxFlags, use func(context.Context, []tools.Definition, func() *tools.Set) error) error {
 	if err := refuseScriptDeps(cmd.Flags()); err != nil {

@@ -127,7 +127,7 @@ func TestEndingDuringACall(t *testing.T) {
 func TestRefusalsAtTheStart(t *testing.T) {
 	for want, args := range map[string][]string{
 		"/no/such":           {"mcp", "--workspace", "/no/such"},
-		"takes only flags":   {"mcp", "serve"},
+		"was not expected":   {"mcp", "serve"},
 		"--format anthropic": {"tools", "--format", "yaml"},
 	} {
 		out, err := exec.Command(testneed.CLI(), args...).Output()
