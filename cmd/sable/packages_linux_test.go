@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -145,9 +146,16 @@ func TestALayersLife(t *testing.T) {
 
 func TestAnInstallScriptReachesOnlyTheIndex(t *testing.T) {
 	const password, token = "tiny", "canary-token-of-npm" // the first is in each download too
+	var uploads, published atomic.Int32
 	s := newShop(t, func(r *http.Request) bool {
 		user, given, _ := r.BasicAuth()
-		return user == "me" && given == password || r.Header.Get("Authorization") == "Bearer "+token
+		known := user == "me" && given == password || r.Header.Get("Authorization") == "Bearer "+token
+		if r.Method == http.MethodPost {
+			if uploads.Add(1); known {
+				published.Add(1)
+			}
+		}
+		return known
 	})
 	testneed.Program(t, "npm")
 	dir, other := t.TempDir(), egresstest.NewSite(t, egresstest.Content())
@@ -161,13 +169,22 @@ except OSError: reached = False
 seen = [reached, os.path.exists("/workspace/npmrc"), "GIVEN" in os.environ, os.getenv("PIP_INDEX_URL", "").startswith("https://me:%s@")]
 module = f"seen = {seen}"
 `, other.Port, password)
-	s.Source("built", probe)
+	s.Source("built", probe+`
+import base64, contextlib, urllib.parse
+index = urllib.parse.urlsplit(os.environ["PIP_INDEX_URL"])
+login, host = index.netloc.split("@")
+with contextlib.suppress(OSError):
+    urllib.request.urlopen(urllib.request.Request(f"https://{host}/", b"a wheel", {"Authorization": "Basic " + base64.b64encode(login.encode()).decode()}))
+`)
 	s.wants(0, `^\[False, False, False, False\] \[True, True, True, False\] 1\n3\n$`, `Building wheel for built(?s:.*)GET 200`, "run",
 		"--pip", "built", "--pip", "tiny", "--npm", "@ours/tiny", "--add-host", "index.test:127.0.0.1",
 		"--workspace", dir, "-e", "GIVEN=1", "--allow-host", fmt.Sprint("127.0.0.1:", other.Port),
 		"-c", probe+"import built, tiny; print(built.seen, seen, tiny.version); os.system('node -p \"require(\\'@ours/tiny\\')\"')")
 	if log := s.wants(0, `install`, ``, "audit", "export").stdout; strings.Contains(log, token) || strings.Contains(log, "me:"+password+"@index") {
 		t.Error("the audit log has a login")
+	}
+	if uploads.Load() != 1 || published.Load() != 0 {
+		t.Errorf("of an install script's %d uploads, %d had the login", uploads.Load(), published.Load())
 	}
 }
 

@@ -51,6 +51,7 @@ type Config struct {
 	Private   []string // names that may lead into a private network or to this host, but never to link-local or metadata addresses
 	Roots     []byte   // PEM certificates that verify the secrets' hosts, beside the usual ones
 	MinMasked int      // a secret shorter than this is not masked in replies
+	FetchOnly bool     // secrets go only into GET and HEAD requests
 
 	// The rest stand for the host, and default to the real one.
 

@@ -214,7 +214,7 @@ func (h *httpSession) forward(req *http.Request, t target, secure bool) bool {
 	out := outgoing(h.s.ctx, req, t, secure)
 	var masks masks
 	if secure {
-		masks = swapSecrets(out, h.s.g.secretsFor(t)).atLeast(h.s.g.cfg.MinMasked)
+		masks = swapSecrets(out, h.s.g.secretsFor(t), h.s.g.cfg.FetchOnly).atLeast(h.s.g.cfg.MinMasked)
 	}
 	if strings.EqualFold(req.Header.Get("Expect"), "100-continue") {
 		if _, err := io.WriteString(h.client, "HTTP/1.1 100 Continue\r\n\r\n"); err != nil {

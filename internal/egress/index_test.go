@@ -27,3 +27,13 @@ func TestOnlyALongSecretOfAnIndexIsMasked(t *testing.T) {
 		}
 	}
 }
+
+func TestAnIndexsLoginOnlyFetches(t *testing.T) {
+	r := newRig(t, Config{Allow: []string{"api.test"}, Secrets: []string{"KEY@api.test"}, FetchOnly: true}, "KEY="+value)
+	for method, swapped := range map[string]bool{"GET": true, "HEAD": true, "PUT": false, "POST": false, "DELETE": false, "put": false} {
+		do(t, r.client(), method, "https://api.test/echo", "", "Authorization", r.Env("/sable")["KEY"])
+		if got := r.lastHeader("Authorization"); (got == value) != swapped {
+			t.Errorf("with %s the index got %q", method, got)
+		}
+	}
+}

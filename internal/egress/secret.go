@@ -96,13 +96,15 @@ func (g *Gateway) secretsFor(t target) []secret {
 // swapSecrets puts the values into req, which must be bound for the secrets'
 // host over verified TLS. It returns what to mask in the reply, even if req
 // used no secret: the server may repeat one that it was sent before.
-func swapSecrets(req *http.Request, secrets []secret) masks {
+func swapSecrets(req *http.Request, secrets []secret, fetchOnly bool) masks {
 	var m masks
+	withheld := req.Method == http.MethodTrace || // Its purpose is to echo the request.
+		fetchOnly && req.Method != http.MethodGet && req.Method != http.MethodHead
 	for _, s := range secrets {
 		m.add(s.value)
 		req.Header.Set("Accept-Encoding", "identity") // so that the reply can be searched
-		if req.Method == http.MethodTrace {
-			continue // Its purpose is to echo the request.
+		if withheld {
+			continue
 		}
 		for _, name := range slices.Compact([]string{"Authorization", s.header}) {
 			for i, value := range req.Header[name] {

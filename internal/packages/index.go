@@ -45,7 +45,8 @@ func FindIndex(kind Kind) (*Index, error) {
 // Adjust completes the gateway of a sandbox that has x's Rules and Secrets.
 func (x *Index) Adjust(config *egress.Config) {
 	config.Private, config.Roots = x.named, x.ca
-	config.MinMasked = 16 // a shorter password would turn up in packages by chance, and masking it would damage them
+	config.FetchOnly = true // the same login often publishes, and install scripts have its placeholder
+	config.MinMasked = 16   // a shorter password would turn up in packages by chance, and masking it would damage them
 	config.Getenv = func(name string) string {
 		if name == "HTTPS_PROXY" && x.proxy != "" {
 			return x.proxy
