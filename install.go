@@ -43,6 +43,7 @@ func install(ctx context.Context, model *Sandbox, l *layer) error {
 		Backend: model.isolation.Backend, Isolation: string(model.isolation.Level),
 		AllowHosts: spec.Packages.AllowHosts, AddHosts: spec.Network.AddHosts, Memory: spec.Limits.Memory, Disk: spec.Limits.Disk,
 	}}
+	record.Transient = packages.Set(spec.Packages).Scripted(l.key.Kind)
 	var begun time.Time
 	waiting := func() { fmt.Fprintf(progress, "sable: waiting for another installation of %s\n", l.key.Want) }
 	err = store.Install(ctx, record, waiting, func(dir string) error {

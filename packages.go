@@ -122,7 +122,9 @@ func launch(ctx context.Context, backend Backend, spec Spec, plan wall.Plan) (*S
 		}
 		if len(missing) == 0 {
 			for _, l := range all {
-				l.held.Use()
+				if l.held.Use(); !packages.Set(spec.Packages).Scripted(l.key.Kind) {
+					l.held.Keep()
+				}
 			}
 			return s, nil
 		}

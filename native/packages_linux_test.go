@@ -3,12 +3,14 @@ package native_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/egress/egresstest"
 	"github.com/sable/sable/internal/jailer"
+	"github.com/sable/sable/internal/packages"
 	"github.com/sable/sable/internal/packages/indextest"
 	"github.com/sable/sable/internal/testneed"
 	"github.com/sable/sable/internal/wall"
@@ -60,6 +62,7 @@ subprocess.run(["node", "-e", "import('tiny').then(m => console.log(m.default, r
 	if want := "/tmp/python_modules/site-packages/tiny.py\n/tmp/node_modules/tiny /tmp/node_modules/tiny\n"; err != nil || r.Stdout != want {
 		t.Errorf("got %+v, %v", r, err)
 	}
+	wantTransient(t, 1)
 
 	// The image's name comes to mean another image, and then the first again.
 	spec.Packages = sable.Packages{Pip: []string{"tiny"}}
@@ -68,5 +71,14 @@ subprocess.run(["node", "-e", "import('tiny').then(m => console.log(m.default, r
 		if err != nil || r.ExitCode != 0 || index.Downloads("tiny-") != 2 {
 			t.Errorf("on the %s image: %+v, %v, after %d downloads", id, r, err, index.Downloads("tiny-"))
 		}
+	}
+	wantTransient(t, 0)
+}
+
+func wantTransient(t *testing.T, want int) {
+	t.Helper()
+	store, err := packages.Existing()
+	if got := slices.DeleteFunc(store.List(), func(r packages.Record) bool { return !r.Transient }); err != nil || len(got) != want {
+		t.Errorf("the transient layers are %+v (%v), want %d", got, err, want)
 	}
 }

@@ -44,10 +44,16 @@ func (s Set) WithScript(script Script, writable []string) (Set, error) {
 	}
 	dependencies, err := dependenciesOf(script.Source)
 	if len(dependencies) > 0 {
-		s.Pip = slices.Concat(s.Pip, dependencies)
+		s.Pip = slices.Concat(s.Pip, []string{scriptHeading}, dependencies)
 	}
 	return s, err
 }
+
+// scriptHeading is a comment, so it is no part of a layer's key.
+const scriptHeading = "# declared by a script"
+
+// Scripted reports whether a script had a say in the layer of that kind.
+func (s Set) Scripted(kind Kind) bool { return kind == Pip && slices.Contains(s.Pip, scriptHeading) }
 
 func dependenciesOf(source string) ([]string, error) {
 	blocks := metadataBlocks(source)

@@ -33,7 +33,10 @@ func commit(dir string, r Record) (err error) {
 	if info, err := os.Lstat(r.Kind.top(files)); err != nil || !info.IsDir() {
 		return fault.Invalidf("%s reported success but left no folder of packages; check what %s does when it is installed", r.Kind, r.Want)
 	}
-	if r.Size, err = seal(files); err != nil {
+	if r.Size, r.Entries, err = seal(files); err == nil && r.Transient {
+		err = os.WriteFile(filepath.Join(dir, markFile), nil, 0o600)
+	}
+	if err != nil {
 		return storeError(err)
 	}
 	r.Installed, r.Added = installed(files), time.Now().UTC()
@@ -45,12 +48,12 @@ func commit(dir string, r Record) (err error) {
 	return storeError(os.Rename(draft, filepath.Join(dir, recordFile)))
 }
 
-// seal lets anyone read all the files, as mounts.Mount.Sealed promises, and returns their size.
-func seal(files string) (size int64, err error) {
+// seal lets anyone read all the files, as mounts.Mount.Sealed promises, and measures them.
+func seal(files string) (size, entries int64, err error) {
 	var flushing errgroup.Group
 	flushing.SetLimit(64) // a journal commits them together
 	err = filepath.WalkDir(files, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() && !entry.Type().IsRegular() {
+		if entries++; err != nil || !entry.IsDir() && !entry.Type().IsRegular() {
 			return err
 		}
 		info, err := entry.Info()
@@ -67,7 +70,7 @@ func seal(files string) (size int64, err error) {
 		flushing.Go(func() error { return settle(file, mode) })
 		return nil
 	})
-	return size, cmp.Or(flushing.Wait(), err)
+	return size, entries, cmp.Or(flushing.Wait(), err)
 }
 
 // settle gives a file or folder its mode, and flushes it.

@@ -153,7 +153,8 @@ func TestInlineMetadata(t *testing.T) {
 		strings.Replace(simple, "script", "other", 1):             nil,
 		"print(1)": nil,
 	} {
-		if got, err := (Set{ScriptDeps: true}).WithScript(Script{Source: source}, nil); err != nil || !reflect.DeepEqual(got.Pip, want) {
+		got, err := Set{ScriptDeps: true}.WithScript(Script{Source: source}, nil)
+		if err != nil || !reflect.DeepEqual(wantsOf(t, got), wantsOf(t, Set{Pip: want})) || got.Scripted(Pip) != (want != nil) {
 			t.Errorf("%q: got %q, %v", source, got.Pip, err)
 		}
 	}

@@ -25,6 +25,7 @@ import (
 //	KEY/lock              exclusive while a layer of that key is installed
 //	KEY/ID.N/files/       the Nth installation of a layer, of which the last counts
 //	KEY/ID.N/lock         shared by the sandboxes that have it
+//	KEY/ID.N/transient    there while only scripts have asked for it
 //	KEY/ID.N/record.json  written last and removed first; its time is that of the last use
 //
 // So a folder with no record is either being installed, or what a killed process left.
@@ -33,6 +34,7 @@ const (
 	recordFile  = "record.json"
 	lockFile    = "lock"
 	filesFolder = "files"
+	markFile    = "transient"
 )
 
 // Store is safe for concurrent use, by any number of processes.
@@ -60,8 +62,10 @@ type Record struct {
 	Origin
 	Installed []string  `json:"installed"` // as the layer itself has it, each NAME VERSION
 	Size      int64     `json:"size"`
+	Entries   int64     `json:"entries"` // files, folders and links
 	Added     time.Time `json:"added"`
 	Used      time.Time `json:"used,omitzero"`
+	Transient bool      `json:"transient"` // only scripts have asked for it, so it may have to make room
 }
 
 // Origin is what it takes to install a layer again.
@@ -115,7 +119,8 @@ func (b build) record() (r Record, err error) {
 	if err == nil {
 		err = json.Unmarshal(data, &r)
 	}
-	r.ID, r.Used = b.id, b.used
+	_, markErr := os.Lstat(filepath.Join(b.dir, markFile))
+	r.ID, r.Used, r.Transient = b.id, b.used, markErr == nil
 	return r, err
 }
 
@@ -168,6 +173,11 @@ func (b build) acquire(key Key) *Layer {
 // Use notes that a sandbox has the layer.
 func (l *Layer) Use() {
 	_ = os.Chtimes(filepath.Join(l.dir, recordFile), time.Time{}, time.Now()) // it only guides guesses and people
+}
+
+// Keep has a transient layer stay until it is removed.
+func (l *Layer) Keep() {
+	_ = os.Remove(filepath.Join(l.dir, markFile)) // at worst it is installed again
 }
 
 // Release ends the lease. Calling it again is harmless.
@@ -224,6 +234,8 @@ func (s *Store) Install(ctx context.Context, r Record, waiting func(), fill func
 	}
 	if err != nil {
 		_ = os.RemoveAll(dir) // or the next sweep does
+	} else if r.Transient {
+		s.trim(r.ID)
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 var testKey = Key{Want: Want{Kind: Pip, Requirements: []string{"a"}}, Image: "host"}
@@ -150,6 +151,45 @@ func TestNoLinkOfAnInstallScriptIsFollowed(t *testing.T) {
 	if r := s.List()[0]; r.Size != 3 || len(r.Installed) > 0 {
 		t.Errorf("the record is %+v", r)
 	}
+}
+
+func TestTheLayersOfScriptsHaveABound(t *testing.T) {
+	s, count, size := newStore(t), maxTransient, maxTransientSize
+	t.Cleanup(func() { maxTransient, maxTransientSize = count, size })
+	clock := time.Unix(1e9, 0)
+	use := func(name string, transient bool) *Layer {
+		key := Key{Want: Want{Kind: Pip, Requirements: []string{name}}}
+		must(t, s.Install(t.Context(), Record{ID: key.ID(""), Key: key, Transient: transient}, nil, writes("")))
+		layer := s.Acquire(key, "", "")
+		holds(t, layer, "")
+		clock = clock.Add(time.Minute)
+		must(t, os.Chtimes(filepath.Join(layer.dir, recordFile), clock, clock))
+		return layer
+	}
+	left := func(want ...string) {
+		t.Helper()
+		var got []string
+		for _, r := range s.List() {
+			got = append(got, r.Requirements...)
+		}
+		if !reflect.DeepEqual(sorted(got), want) {
+			t.Errorf("the layers are %q, want %q", got, want)
+		}
+	}
+	maxTransient = 2
+	use("named", false).Release()
+	kept := use("kept", true)
+	kept.Keep()
+	kept.Release()
+	running := use("running", true)
+	for _, name := range []string{"a", "b", "a", "c"} {
+		use(name, true).Release()
+	}
+	left("a", "c", "kept", "named", "running")
+	running.Release()
+	maxTransientSize = entryCost // empty files count too
+	use("d", true).Release()
+	left("d", "kept", "named")
 }
 
 // What this release stores, every later one must find.
