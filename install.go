@@ -29,8 +29,7 @@ const (
 	installTime   = 30 * time.Minute
 )
 
-// installers has a place for each that may run at once, since no quota counts their memory.
-var installers = sync.OnceValue(func() chan struct{} { return make(chan struct{}, max(2, runtime.GOMAXPROCS(0))) })
+var installers = sync.OnceValue(func() *packages.Places { return packages.NewPlaces(runtime.GOMAXPROCS(0)) })
 
 // install makes the layer that fits model, which has been destroyed, unless another has by now.
 func install(ctx context.Context, model *Sandbox, l *layer) error {
@@ -45,14 +44,18 @@ func install(ctx context.Context, model *Sandbox, l *layer) error {
 	}}
 	record.Transient = packages.Set(spec.Packages).Scripted(l.key.Kind)
 	var begun time.Time
-	waiting := func() { fmt.Fprintf(progress, "sable: waiting for another installation of %s\n", l.key.Want) }
+	waiting := sync.OnceFunc(func() { fmt.Fprintf(progress, "sable: %s must wait for another installation\n", l.key.Want) })
+	leave, err := installers().Share(ctx, spec.Tenant, waiting)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	err = store.Install(ctx, record, waiting, func(dir string) error {
-		select {
-		case installers() <- struct{}{}:
-			defer func() { <-installers() }()
-		case <-ctx.Done():
-			return ctx.Err()
+		leave, err := installers().Take(ctx, waiting)
+		if err != nil {
+			return err
 		}
+		defer leave()
 		begun = time.Now()
 		fmt.Fprintf(progress, "sable: installing %s with %s, once for the image %s\n", l.key.Want, l.key.Kind, l.key.Image)
 		return fillLayer(ctx, model, l, dir)
