@@ -35,6 +35,11 @@ The exit status is 1 if a claimed guard does not hold, or if no back end works.`
 				names = []string{chosen.name}
 			} else if chosen.runtime != "" {
 				names = []string{"docker"}
+			} else if chosen.kernel != "" {
+				names = []string{"firecracker", "qemu"}
+			}
+			if _, err := chosen.resolve(); err != nil {
+				return err
 			}
 			if err := template.applyCluster(&chosen, &spec); err != nil {
 				return err

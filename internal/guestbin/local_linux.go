@@ -84,6 +84,15 @@ func inFirstNamespace() bool {
 	return unix.Stat("/proc/self/ns/user", &st) == nil && st.Ino == initialUserNamespace
 }
 
+// Content reads the program.
+func (p *Program) Content() (*io.SectionReader, error) {
+	info, err := p.file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	return io.NewSectionReader(p.file, 0, info.Size()), nil
+}
+
 // Command prepares a run of the guest, with nothing of this process's
 // environment. The program itself is descriptor 3, and more may be appended.
 // With one processor, a guest whose own system calls it supervises would deadlock.

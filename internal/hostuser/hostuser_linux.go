@@ -37,7 +37,7 @@ type User struct {
 
 // Acquire returns this process's user or, for root, one that no other live sandbox has.
 func Acquire() (*User, error) {
-	if !realRoot() {
+	if !RealRoot() {
 		return &User{UID: os.Geteuid(), GID: os.Getegid()}, nil
 	}
 	err := os.MkdirAll(state.RootRuntime, 0o700)
@@ -60,8 +60,8 @@ func Acquire() (*User, error) {
 	return nil, fault.Unavailablef("cannot reserve a user id for the sandbox: %v; make %s writable, or run as an ordinary user", err, state.RootRuntime)
 }
 
-// realRoot is false for the root of a user namespace that stands for an ordinary user.
-func realRoot() bool {
+// RealRoot is false for the root of a user namespace that stands for an ordinary user.
+func RealRoot() bool {
 	if os.Geteuid() != 0 {
 		return false
 	}

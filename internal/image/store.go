@@ -7,6 +7,7 @@
 //	layers/DIFFID/  a layer: its index, and its regular files by number
 //	roots/HASH/fs/  a root, whose files are hard links into layers
 //	roots/HASH/lock shared by every lease on that root
+//	roots/HASH/...  what others make of that root, such as a VM's disk
 //	tmp/            work in progress, and what a killed writer left
 //
 // Everything is made in tmp and renamed into place, layers before their root
@@ -95,6 +96,9 @@ type Lease struct {
 	Root string
 	lock *os.File
 }
+
+// Beside returns a path for a file that is made of Root, and is removed with it.
+func (l *Lease) Beside(name string) string { return filepath.Join(filepath.Dir(l.Root), name) }
 
 // Release ends the lease. Calling it again is harmless.
 func (l *Lease) Release() { _ = l.lock.Close() }

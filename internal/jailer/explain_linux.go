@@ -1,6 +1,7 @@
 package jailer
 
 import (
+	"errors"
 	"os"
 	"strings"
 
@@ -21,7 +22,14 @@ var obstacles = []struct {
 }
 
 // explain adds the likely cause and the remedy to a failure to build the wall.
-func explain(err error) error { return explainWith(err, os.ReadFile, os.Geteuid() == 0) }
+func explain(err error) error { return obstructed{explainWith(err, os.ReadFile, os.Geteuid() == 0)} }
+
+// ErrNamespaces matches a failure to build a wall of namespaces.
+var ErrNamespaces = errors.New("namespaces cannot be used")
+
+type obstructed struct{ error }
+
+func (o obstructed) Unwrap() []error { return []error{ErrNamespaces, o.error} }
 
 func explainWith(err error, read func(string) ([]byte, error), root bool) error {
 	for _, o := range obstacles {

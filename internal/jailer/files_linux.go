@@ -34,11 +34,7 @@ func (in *Instance) describeOwnFiles(ctx context.Context, config *jail.Config) e
 func (in *Instance) DescribeMounts(config *jail.Config, all []mounts.Mount) error {
 	if python := in.Plan.Python; python != nil {
 		all = slices.Concat(all, python.Mounts)
-		for _, link := range slices.Sorted(maps.Keys(python.Links)) {
-			if !slices.ContainsFunc(all, func(m mounts.Mount) bool { return mounts.Within(link, m.Guest) }) {
-				config.Mounts = append(config.Mounts, jail.Entry{Path: wire.Text(link), Link: wire.Text(python.Links[link])})
-			}
-		}
+		config.Mounts = append(config.Mounts, PythonLinks(python, all)...)
 	}
 	for _, m := range all {
 		e := jail.Entry{Path: wire.Text(m.Guest), Writable: m.Writable, Pins: wire.Texts(m.Pins)}
@@ -56,6 +52,16 @@ func (in *Instance) DescribeMounts(config *jail.Config, all []mounts.Mount) erro
 	}
 	slices.SortStableFunc(config.Mounts, func(a, b jail.Entry) int { return cmp.Compare(a.Path, b.Path) })
 	return nil
+}
+
+// PythonLinks lists the links on the way to python that none of all the mounts shows.
+func PythonLinks(python *mounts.Python, all []mounts.Mount) (entries []jail.Entry) {
+	for _, link := range slices.Sorted(maps.Keys(python.Links)) {
+		if !slices.ContainsFunc(all, func(m mounts.Mount) bool { return mounts.Within(link, m.Guest) }) {
+			entries = append(entries, jail.Entry{Path: wire.Text(link), Link: wire.Text(python.Links[link])})
+		}
+	}
+	return entries
 }
 
 // source describes a host tree. A guest with a uid of its own could not reach

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/sable/sable/internal/hostimage"
+	"github.com/sable/sable/internal/image"
 	"github.com/sable/sable/internal/image/registry"
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/wall"
@@ -23,10 +24,16 @@ func (in *Instance) describeImage(ctx context.Context, config *jail.Config) (err
 	} else if config.Image, err = in.storedImage(ctx); err != nil {
 		return err
 	}
-	for name, content := range wall.EtcFiles(wall.UID, wall.UID) {
-		config.Image = append(config.Image, jail.Entry{Path: wire.Text("/etc/" + name), Content: content})
-	}
+	config.Image = append(config.Image, EtcFiles()...)
 	return nil
+}
+
+// EtcFiles lists the entries that go over any image's /etc.
+func EtcFiles() (entries []jail.Entry) {
+	for name, content := range wall.EtcFiles(wall.UID, wall.UID) {
+		entries = append(entries, jail.Entry{Path: wire.Text("/etc/" + name), Content: content})
+	}
+	return entries
 }
 
 // HostImage lists the entries of the host image.
@@ -41,11 +48,10 @@ func HostImage() (entries []jail.Entry) {
 	return entries
 }
 
-// storedImage shows each top entry of an OCI image's root.
-func (in *Instance) storedImage(ctx context.Context) (entries []jail.Entry, err error) {
-	held, err := registry.ForSandbox(ctx, in.Plan.Image, in.Plan.Progress)
-	if err != nil {
-		return nil, err
+// HoldImage keeps the plan's OCI image for as long as the sandbox lives, and lists each top entry of its root.
+func (in *Instance) HoldImage(ctx context.Context) (held *image.Lease, entries []jail.Entry, err error) {
+	if held, err = registry.ForSandbox(ctx, in.Plan.Image, in.Plan.Progress); err != nil {
+		return nil, nil, err
 	}
 	in.undo, in.Facts.Env = append(in.undo, held.Release), held.Env
 	in.Facts.ImageID = held.Digest
@@ -60,11 +66,19 @@ func (in *Instance) storedImage(ctx context.Context) (entries []jail.Entry, err 
 			source, err = os.Readlink(source)
 			entry.Link = wire.Text(source)
 		default:
-			if entry.Source = (&jail.Source{Path: wire.Text(source)}); in.User.Own {
-				_, err = in.detach(entry.Source, false)
-			}
+			entry.Source = &jail.Source{Path: wire.Text(source)}
 		}
 		entries = append(entries, entry)
+	}
+	return held, entries, err
+}
+
+func (in *Instance) storedImage(ctx context.Context) ([]jail.Entry, error) {
+	_, entries, err := in.HoldImage(ctx)
+	for _, entry := range entries {
+		if err == nil && entry.Source != nil && in.User.Own {
+			_, err = in.detach(entry.Source, false)
+		}
 	}
 	return entries, err
 }

@@ -81,8 +81,7 @@ func (in *Instance) build(ctx context.Context, steps func(context.Context, *Inst
 	if err == nil {
 		err = steps(ctx, in)
 	}
-	closeAll(in.passed)
-	if in.passed = nil; err != nil {
+	if in.ClosePassed(); err != nil {
 		return errors.Join(err, in.Destroy())
 	}
 	return nil
@@ -92,6 +91,12 @@ func (in *Instance) build(ctx context.Context, steps func(context.Context, *Inst
 func (in *Instance) Pass(f *os.File) int {
 	in.passed = append(in.passed, f)
 	return jail.FirstFD + len(in.passed) - 1
+}
+
+// ClosePassed lets go of what the guest was passed.
+func (in *Instance) ClosePassed() {
+	closeAll(in.passed)
+	in.passed = nil
 }
 
 // Limits returns the code's limits, and a ceiling that leaves the guest room beside it.

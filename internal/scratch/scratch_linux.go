@@ -43,7 +43,6 @@ func FolderIn(parent string, l *lease.Lease, id string, uid, gid int) (string, e
 // Disk returns a detached mount of a new ext4 file system of about the given
 // size. It needs root. Its sparse image has no name, so it goes with the mount.
 func Disk(ctx context.Context, size, inodes int64, uid, gid int) (int, error) {
-	const inodeSize, overhead = 256, 2 << 20
 	dir, err := state.Dir("scratch")
 	if err != nil {
 		return 0, err
@@ -53,16 +52,8 @@ func Disk(ctx context.Context, size, inodes int64, uid, gid int) (int, error) {
 		return 0, err
 	}
 	defer image.Close()
-	// ext4 holds back a fiftieth of its blocks, up to 16 MiB.
-	if err := image.Truncate(size + inodes*inodeSize + min(size/50, 16<<20) + overhead); err != nil {
+	if err := Format(ctx, image, "scratch", size, inodes, uid, gid); err != nil {
 		return 0, err
-	}
-	mkfs := exec.CommandContext(ctx, "/sbin/mkfs.ext4", "-q", "-F", "-m", "0", "-b", "4096", "-I", strconv.Itoa(inodeSize),
-		"-N", strconv.FormatInt(min(inodes, 1<<31), 10), "-O", "^has_journal,^resize_inode",
-		"-E", fmt.Sprintf("lazy_itable_init=1,nodiscard,root_owner=%d:%d", uid, gid), "/proc/self/fd/3")
-	mkfs.Env, mkfs.ExtraFiles = []string{}, []*os.File{image}
-	if out, err := mkfs.CombinedOutput(); err != nil {
-		return 0, fmt.Errorf("mkfs.ext4 failed: %w %s", err, strings.Join(strings.Fields(string(out)), " "))
 	}
 	loop, err := attachLoop(image)
 	if err != nil {
@@ -79,6 +70,23 @@ func Disk(ctx context.Context, size, inodes int64, uid, gid int) (int, error) {
 		return 0, fmt.Errorf("ext4 cannot be mounted: %w", err)
 	}
 	return unix.Fsmount(fs, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)
+}
+
+// Format makes the empty file image a sparse ext4 file system with about the given room, whose root belongs to uid.
+func Format(ctx context.Context, image *os.File, label string, size, inodes int64, uid, gid int) error {
+	const inodeSize, overhead = 256, 2 << 20
+	// ext4 holds back a fiftieth of its blocks, up to 16 MiB.
+	if err := image.Truncate(size + inodes*inodeSize + min(size/50, 16<<20) + overhead); err != nil {
+		return err
+	}
+	mkfs := exec.CommandContext(ctx, "/sbin/mkfs.ext4", "-q", "-F", "-L", label, "-m", "0", "-b", "4096", "-I", strconv.Itoa(inodeSize),
+		"-N", strconv.FormatInt(min(inodes, 1<<31), 10), "-O", "^has_journal,^resize_inode",
+		"-E", fmt.Sprintf("lazy_itable_init=1,nodiscard,root_owner=%d:%d", uid, gid), "/proc/self/fd/3")
+	mkfs.Env, mkfs.ExtraFiles = []string{}, []*os.File{image}
+	if out, err := mkfs.CombinedOutput(); err != nil {
+		return fmt.Errorf("mkfs.ext4 failed: %w %s", err, strings.Join(strings.Fields(string(out)), " "))
+	}
+	return nil
 }
 
 // attachLoop returns a loop device that lets go of the image with its last user.

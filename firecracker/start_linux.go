@@ -1,0 +1,107 @@
+package firecracker
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/hostuser"
+	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/vm"
+	"github.com/sable/sable/internal/vm/boot"
+	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/wire"
+)
+
+const (
+	releases = "https://github.com/firecracker-microvm/firecracker/releases"
+	// The names of sockets in its working directory.
+	apiSocket   = "api"
+	vsockSocket = "vsock"
+)
+
+func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+	program, err := vm.Program("firecracker", "install it and its jailer from "+releases, plan)
+	jailer, needs := "", []string{program}
+	if err == nil && hostuser.RealRoot() {
+		jailer, err = vm.Program("jailer", "root runs Firecracker only in its jailer, so install that from the same release at "+releases, plan)
+		needs = append(needs, jailer)
+	}
+	return vm.Start(ctx, plan, &vm.Monitor{
+		Name: "Firecracker", Kernel: b.options.Kernel, BootTimeout: b.options.BootTimeout,
+		Needs: needs, Way: boot.Vsock, Drivers: []string{"vmw_vsock_virtio_transport"},
+		KernelArgs: []string{"reboot=k", "i8042.noaux", "i8042.nomux", "i8042.dumbkbd"},
+		Describe: func(machine *vm.Machine, config *jail.Monitor) (vm.Connect, error) {
+			return describe(program, jailer, machine, config)
+		},
+	}, err)
+}
+
+func describe(program, jailer string, machine *vm.Machine, config *jail.Monitor) (vm.Connect, error) {
+	args := []string{program}
+	if config.Jailer = jailer != ""; config.Jailer {
+		// The jailer is given no cgroup, since it starts in the sandbox's.
+		owner := strconv.Itoa(config.Owner)
+		args = []string{jailer, "--id", machine.ID, "--exec-file", program, "--uid", owner, "--gid", owner, "--chroot-base-dir", jail.MonitorRoot, "--"}
+		config.Dir = wire.Text(path.Join(jail.MonitorRoot, path.Base(program), machine.ID, "root"))
+	}
+	config.Args = wire.Texts(append(args, "--api-sock", apiSocket, "--level", "Warning"))
+	// Firecracker takes the guest's connection to a port to the socket that is named for it.
+	config.Dial, config.Listen = &jail.Socket{Name: apiSocket}, &jail.Socket{Name: fmt.Sprintf("%s_%d", vsockSocket, boot.Port)}
+	api, err := share(machine, config.Dial)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := share(machine, config.Listen)
+	if err != nil {
+		return nil, err
+	}
+	return func(ended <-chan struct{}) (*os.File, error) {
+		defer api.Close()
+		defer listener.Close() // so the VM gets one connection
+		go func() {
+			<-ended
+			listener.Close()
+		}()
+		if err := configure(api, machine); err != nil {
+			return nil, err
+		}
+		return accept(listener)
+	}, nil
+}
+
+// share makes a socket for the supervisor to bind or connect, since only it sees the monitor's folder.
+func share(machine *vm.Machine, socket *jail.Socket) (*os.File, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	ours := os.NewFile(uintptr(fd), socket.Name)
+	machine.Keep(ours)
+	if fd, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0); err != nil {
+		return nil, os.NewSyscallError("fcntl", err)
+	}
+	socket.FD = machine.Pass(os.NewFile(uintptr(fd), socket.Name))
+	return ours, nil
+}
+
+func accept(listener *os.File) (*os.File, error) {
+	raw, err := listener.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var fd int
+	if waitErr := raw.Read(func(listening uintptr) bool {
+		fd, _, err = unix.Accept4(int(listening), unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
+		return err != unix.EAGAIN //nolint:errorlint // it is a bare errno
+	}); waitErr != nil {
+		return nil, waitErr
+	} else if err != nil {
+		return nil, os.NewSyscallError("accept", err)
+	}
+	return os.NewFile(uintptr(fd), "stream"), nil
+}

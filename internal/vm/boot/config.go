@@ -1,0 +1,54 @@
+// Package boot is sable-guest as a VM's init. It makes a small host of the VM,
+// and starts itself there behind the wall that the native back end builds.
+package boot
+
+import (
+	"strconv"
+	"time"
+)
+
+// The ways to the host, one of which is init's argument.
+const (
+	Serial = "serial" // the only port of a virtio-serial device
+	Vsock  = "vsock"  // a connection to Port on the host
+	Port   = 1024
+)
+
+// The labels of the disks.
+const (
+	ImageDisk   = "image"
+	PythonDisk  = "python"
+	ScratchDisk = "scratch"
+	CopiesDisk  = "copies"
+)
+
+const (
+	// Modules is the folder of the initial RAM disk whose files are loaded in order of name.
+	Modules = "/modules"
+	// OutOfMemory is on the console if the guest was killed for want of it.
+	OutOfMemory = "the VM ran out of memory"
+)
+
+// MountPoint is where the VM has the disk with a label.
+func MountPoint(label string) string { return "/disks/" + label }
+
+// CopyPath is where the VM has one of Config.Copies.
+func CopyPath(i int) string { return MountPoint(CopiesDisk) + "/" + strconv.Itoa(i) }
+
+// Config is the host's first frame, which follows init's wire.Hello. Init answers
+// with the code's jail.Cgroup, and the guest that it starts takes a jail.Config.
+type Config struct {
+	Now       time.Time
+	Memory    int64
+	CPUs      float64
+	Pids      int
+	OpenFiles int
+	Disks     []Disk
+	Copies    []bool // whether each is a folder
+}
+
+// Disk is an ext4 file system.
+type Disk struct {
+	Label    string
+	Writable bool
+}

@@ -1,0 +1,107 @@
+// Package disk turns what a sandbox may only read into cached disks for VMs.
+package disk
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/docker/go-units"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/hostimage"
+	"github.com/sable/sable/internal/image"
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/vm/boot"
+	"github.com/sable/sable/internal/vm/cache"
+	"github.com/sable/sable/internal/vm/ext4"
+)
+
+const (
+	// format starts the name of every disk, and changes with what one holds or how.
+	format = "disk-1"
+	// hostFolder has the disks that are made of the host's own files.
+	hostFolder = "disks"
+)
+
+// recipe describes one disk.
+type recipe struct {
+	what, label string
+	trees       []tree
+	watch       watch
+}
+
+// OfImage returns the path of a stored image's disk, which goes when the image does.
+func OfImage(ctx context.Context, held *image.Lease, progress io.Writer) (string, error) {
+	r := recipe{what: "the image " + held.Name, label: boot.ImageDisk, trees: []tree{{Path: "/", Source: held.Root}}}
+	return r.ensure(ctx, held.Beside(format), progress)
+}
+
+// OfHost returns the path of a disk with the host image as it is now. It has only what anyone may read.
+func OfHost(ctx context.Context, progress io.Writer) (string, error) {
+	r := recipe{what: "the host image", label: boot.ImageDisk, watch: watchFolders}
+	for _, e := range hostimage.Entries() {
+		if e.Source != "" {
+			r.trees = append(r.trees, tree{Path: e.Path, Source: e.Source, Public: true})
+		}
+	}
+	return r.ensureOfHost(ctx, format+"-host", progress)
+}
+
+// OfPython returns the path of a disk with an environment's folders as they are now, each at its guest path.
+func OfPython(ctx context.Context, python *mounts.Python, progress io.Writer) (string, error) {
+	r := recipe{what: "the environment of " + python.Path, label: boot.PythonDisk, watch: watchAll}
+	var folders []string
+	for _, m := range python.Mounts {
+		t := tree{Path: m.Guest, Source: m.Host, ID: m.ID}
+		for _, mask := range m.Masks {
+			if mask.Hide {
+				t.Hidden = append(t.Hidden, mask.Path)
+			}
+		}
+		r.trees, folders = append(r.trees, t), append(folders, m.Host)
+	}
+	return r.ensureOfHost(ctx, cache.Name(format+"-python", folders), progress)
+}
+
+// RemoveOfHost removes the disks of OfHost and OfPython. Running VMs keep theirs.
+func RemoveOfHost() error {
+	dir, err := cache.Folder(hostFolder)
+	if err != nil {
+		return err
+	}
+	return cache.Empty(dir)
+}
+
+func (r *recipe) ensureOfHost(ctx context.Context, name string, progress io.Writer) (string, error) {
+	dir, err := cache.Folder(hostFolder)
+	if err != nil {
+		return "", err
+	}
+	defer cache.Prune(dir)
+	return r.ensure(ctx, filepath.Join(dir, name), progress)
+}
+
+func (r *recipe) ensure(ctx context.Context, path string, progress io.Writer) (string, error) {
+	err := cache.Ensure(ctx, path, r.fresh, func(f *os.File) error {
+		s := newScanner(ctx, r)
+		defer s.close()
+		root, err := s.scan()
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(progress, "sable: making a disk of %s (%s), which later runs reuse\n", r.what, units.BytesSize(float64(s.bytes)))
+		size, err := ext4.Write(ctx, f, root, r.label)
+		if err != nil {
+			return err
+		}
+		return s.stamps.write(f, size)
+	})
+	if err != nil && ctx.Err() == nil && !errors.Is(err, fault.ErrInvalid) {
+		err = fault.Unavailablef("cannot make a disk of %s: %w; try again if it was changing, or else free some room in SABLE_HOME or choose a smaller --image", r.what, err)
+	}
+	return path, err
+}

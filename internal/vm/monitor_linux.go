@@ -1,0 +1,100 @@
+package vm
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/jailer"
+	"github.com/sable/sable/internal/wall"
+)
+
+// The names of files in the monitor's working directory.
+const (
+	KernelFile = "kernel"
+	InitrdFile = "initrd"
+)
+
+// Monitor describes the program that runs a VM.
+type Monitor struct {
+	Name   string
+	Kernel string // as the user named it, or empty
+	// BootTimeout, if not 0, replaces the default.
+	BootTimeout time.Duration
+	Emulated    bool
+	// Needs are the host's files and folders that it must see, besides the host image.
+	Needs []string
+	// Way is boot.Serial or boot.Vsock, and Drivers are the modules for it.
+	Way     string
+	Drivers []string
+	// KernelArgs are for the devices that it has and lacks.
+	KernelArgs []string
+	// Describe fills in how the monitor is started.
+	Describe func(*Machine, *jail.Monitor) (Connect, error)
+}
+
+// Connect starts the VM in a running monitor, and returns its stream. It must not wait past the monitor's end.
+type Connect func(ended <-chan struct{}) (*os.File, error)
+
+// Machine is what a monitor is to run.
+type Machine struct {
+	ID          string
+	MemoryMiB   int64
+	CPUs        int
+	CommandLine string
+	Disks       []Disk
+
+	in   *jailer.Instance
+	kept []io.Closer
+}
+
+// Disk is a file in the monitor's working directory.
+type Disk struct {
+	File     string
+	Writable bool
+}
+
+// Pass takes f, and returns its descriptor for a jail.Monitor.
+func (m *Machine) Pass(f *os.File) int { return m.in.Pass(f) }
+
+// Keep closes c with the sandbox.
+func (m *Machine) Keep(c io.Closer) { m.kept = append(m.kept, c) }
+
+// Program returns the real path of one on PATH. remedy says how to get it.
+func Program(name, remedy string, plan *wall.Plan) (string, error) {
+	path, err := exec.LookPath(name)
+	if err != nil {
+		return "", fault.Unavailablef("%s is not on PATH; %s", name, remedy)
+	}
+	if err := jailer.CheckOutOfReach(path, plan); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path)
+}
+
+func checkKVM() error {
+	const device, getAPIVersion, stableVersion = "/dev/kvm", 0xAE00, 12
+	fd, err := unix.Open(device, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err == nil {
+		defer unix.Close(fd)
+		var version int
+		if version, err = unix.IoctlRetInt(fd, getAPIVersion); err == nil && version != stableVersion {
+			err = errors.New("it is of an unknown version")
+		}
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrPermission):
+		return fault.Unavailablef("this user may not open %s; join its group with `sudo usermod -aG kvm $USER`, and log in again", device)
+	}
+	return fault.Unavailablef("this machine offers no KVM (%s: %v); turn on virtualisation in the firmware or, in a cloud, use a metal machine or one with nested virtualisation", device, err)
+}
