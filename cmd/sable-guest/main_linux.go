@@ -20,6 +20,7 @@ import (
 	"github.com/sable/sable/internal/lease"
 	"github.com/sable/sable/internal/outpost"
 	"github.com/sable/sable/internal/pod"
+	"github.com/sable/sable/internal/vm/boot"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -53,6 +54,10 @@ func run(args []string) error {
 		return superviseRunsc(args[1])
 	case "gvisor": // on gVisor's kernel
 		return serveGVisor()
+	case "monitor": // on the host, around a VM's monitor
+		return superviseMonitor(args[1])
+	case "vm": // as a VM's init, with the way to the host
+		return boot.Init(args[1])
 	case "process": // confines itself, then executes the next
 		return enterProcess()
 	case "confined":

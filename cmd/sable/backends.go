@@ -21,9 +21,12 @@ type backendFlags struct {
 	name    string
 	runtime string
 	cluster kubernetes.Options // a template's
+
+	kernel    string
+	emulation bool
 }
 
-var backendNames = []string{"native", "gvisor", "docker", "kubernetes", "process", "e2b", "daytona"}
+var backendNames = []string{"native", "gvisor", "docker", "firecracker", "qemu", "kubernetes", "process", "e2b", "daytona"}
 
 // billed are those that cost money or act on a shared cluster, so that nothing uses them unless they are named.
 var billed = []string{"kubernetes", "e2b", "daytona"}
@@ -31,9 +34,13 @@ var billed = []string{"kubernetes", "e2b", "daytona"}
 func (f *backendFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.name, "backend", "auto", "the `wall`: auto, "+strings.Join(backendNames, ", "))
 	flags.StringVar(&f.runtime, "runtime", "", "the `runtime` for the docker back end, such as runsc, which it implies; or the RuntimeClass for kubernetes")
+	f.registerVM(flags)
 }
 
 func (f *backendFlags) resolve() (sable.Backend, error) {
+	if backend, chosen, err := f.resolveVM(); chosen {
+		return backend, err
+	}
 	if f.name == "kubernetes" {
 		f.cluster.RuntimeClass = f.runtime
 		return kubernetes.New(f.cluster), nil
@@ -46,7 +53,7 @@ func (f *backendFlags) resolve() (sable.Backend, error) {
 	}
 	switch f.name {
 	case "auto":
-		return sable.Auto(native.New(), gvisor.New(), containers), nil
+		return sable.Auto(native.New(), gvisor.New(), containers, f.firecracker(), f.qemu()), nil
 	case "native":
 		return native.New(), nil
 	case "gvisor":

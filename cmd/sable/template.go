@@ -42,10 +42,12 @@ func (f *templateFlags) applyTemplate(flags *pflag.FlagSet, chosen backendFlags,
 	if err := f.packages.inherit(spec, t, flags); err != nil {
 		return sable.Backend{}, err
 	}
+	chosen.inheritVM(t, flags)
 	switch {
 	case !flags.Changed("backend") && !flags.Changed("runtime"):
-		backend, err := templateBackend(t)
-		if err != nil {
+		chosen.name, chosen.runtime = cmp.Or(t.Backend, "auto"), t.Runtime
+		backend, err := chosen.resolve()
+		if err != nil && !flags.Changed("kernel") && !flags.Changed("unsafe-emulation") {
 			err = t.Errorf("%w", err)
 		}
 		return backend, err
@@ -83,7 +85,7 @@ func (f *templateFlags) applyCluster(chosen *backendFlags, spec *sable.Spec) err
 }
 
 func templateBackend(t *config.Template) (sable.Backend, error) {
-	return (&backendFlags{name: cmp.Or(t.Backend, "auto"), runtime: t.Runtime, cluster: t.ClusterOptions()}).resolve()
+	return (&backendFlags{name: cmp.Or(t.Backend, "auto"), runtime: t.Runtime, cluster: t.ClusterOptions(), kernel: t.Kernel, emulation: t.UnsafeEmulation}).resolve()
 }
 
 // inherit lets a flag replace the template's value, or its whole list. Only
