@@ -45,7 +45,7 @@ func (f *templateFlags) applyTemplate(flags *pflag.FlagSet, chosen backendFlags,
 	chosen.inheritVM(t, flags)
 	switch {
 	case !flags.Changed("backend") && !flags.Changed("runtime"):
-		chosen.name, chosen.runtime = cmp.Or(t.Backend, "auto"), t.Runtime
+		chosen.name, chosen.runtime, chosen.cluster = cmp.Or(t.Backend, "auto"), t.Runtime, t.ClusterOptions()
 		backend, err := chosen.resolve()
 		if err != nil && !flags.Changed("kernel") && !flags.Changed("unsafe-emulation") {
 			err = t.Errorf("%w", err)

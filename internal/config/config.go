@@ -32,6 +32,10 @@ type Template struct {
 	Cluster kubernetes.Options // without RuntimeClass or Lifetime
 	Spec    sable.Spec         // without Limits or Strict
 	Limits  Limits
+
+	Kernel          string
+	UnsafeEmulation bool
+
 	Strict  *bool // nil for the command's default
 	Pool    *int  // nil for the template's default
 	Preload []string

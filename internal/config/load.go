@@ -132,6 +132,9 @@ func (c *Config) readTemplate(name string, n node) error {
 
 		"kubernetes": c.readCluster(&t.Cluster),
 
+		"kernel":           parsed(&t.Kernel, c.hostPath),
+		"unsafe_emulation": flag(&t.UnsafeEmulation),
+
 		"workspace":     parsed(&spec.Workspace, c.hostPath),
 		"volumes":       sequence(&spec.Mounts, c.volume),
 		"hide":          texts(&spec.Hide, func(glob string) error { return mounts.CheckGlobs("hide", []string{glob}) }),
