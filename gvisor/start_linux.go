@@ -5,7 +5,6 @@ import (
 	"math"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 
 	"github.com/sable/sable"
@@ -13,7 +12,6 @@ import (
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/jailer"
-	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -32,24 +30,12 @@ func (backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error
 	if err != nil {
 		return nil, fault.Unavailablef("runsc is not on PATH; install gVisor (https://gvisor.dev/docs/user_guide/install/), or choose another --backend")
 	}
-	if err := checkOutOfReach(path, plan); err != nil {
+	if err := jailer.CheckOutOfReach(path, plan); err != nil {
 		return nil, err
 	}
 	return jailer.Start(ctx, plan, string(sable.LevelUserKernel), func(ctx context.Context, in *jailer.Instance) error {
 		return build(ctx, in, path)
 	})
-}
-
-// checkOutOfReach refuses a runsc that the code could replace, since it runs outside the wall.
-func checkOutOfReach(path string, plan *wall.Plan) error {
-	dir, _ := filepath.EvalSymlinks(filepath.Dir(path))
-	file, _ := filepath.EvalSymlinks(path)
-	for _, m := range plan.Mounts {
-		if m.Writable && (mounts.Within(dir, m.Host) || mounts.Within(file, m.Host)) {
-			return fault.Invalidf("%s lies in the writable mount %s, where the code could replace it; move it, or mount the folder read-only", path, m.Host)
-		}
-	}
-	return nil
 }
 
 func build(ctx context.Context, in *jailer.Instance, path string) error {
