@@ -12,7 +12,7 @@ func superviseMonitor(descriptors string) error {
 	if err != nil {
 		return err
 	}
-	err = monitor.Start()
+	err = monitor.Prepare()
 	if err := errors.Join(conn.Answer(nil, err), err); err != nil {
 		return err
 	}

@@ -50,8 +50,8 @@ type Socket struct {
 	Name string
 }
 
-// Start starts the monitor. It must run on the main thread.
-func (m *Monitor) Start() (err error) {
+// Prepare makes the place in which the monitor is to run. It must run on the main thread.
+func (m *Monitor) Prepare() (err error) {
 	if m.Version != wire.Version {
 		return wire.ErrVersion
 	}
@@ -66,9 +66,11 @@ func (m *Monitor) Start() (err error) {
 	if err == nil && m.Listen != nil {
 		err = step("listening for the VM", m.listen())
 	}
-	if err != nil {
-		return err
-	}
+	return err
+}
+
+// start is apart from Prepare, so that the host cannot take its failure for a lack of namespaces.
+func (m *Monitor) start() (err error) {
 	console := os.NewFile(uintptr(m.Console), "console")
 	m.cmd = &exec.Cmd{Path: string(m.Args[0]), Env: []string{}, Stdout: console, Stderr: console, ExtraFiles: m.opened}
 	for _, arg := range m.Args {
@@ -81,7 +83,7 @@ func (m *Monitor) Start() (err error) {
 		err = m.cmd.Start()
 	}
 	if err != nil {
-		return fault.Unavailablef("cannot start the VM's monitor: %w", err)
+		return fmt.Errorf("cannot start the VM's monitor: %w", err)
 	}
 	for _, f := range append(m.opened, console) {
 		f.Close()
@@ -208,8 +210,11 @@ func (m *Monitor) listen() error {
 	return unix.Listen(m.Listen.FD, 1)
 }
 
-// Supervise returns when the monitor has ended, and ends it when the stream does.
+// Supervise runs the monitor, and ends it when the stream does. It must run on the main thread.
 func (m *Monitor) Supervise(stream io.Reader, conn *wire.Conn) error {
+	if err := m.start(); err != nil {
+		return err
+	}
 	go func() {
 		_, _ = io.Copy(io.Discard, stream)
 		_ = m.cmd.Process.Kill() // it may have ended
