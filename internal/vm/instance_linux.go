@@ -3,6 +3,7 @@ package vm
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"io"
 	"os"
@@ -87,9 +88,9 @@ func (v *instance) talk(connect Connect, l *layout) error {
 		return wire.ErrVersion
 	}
 	plan := v.Plan
-	if err := conn.SendJSON(wire.KindRequest, &boot.Config{
-		Now: time.Now(), Memory: plan.Memory, CPUs: plan.CPUs, Pids: plan.Pids, OpenFiles: plan.OpenFiles, Disks: l.disks, Copies: l.copies,
-	}); err != nil {
+	config := &boot.Config{Now: time.Now(), Memory: plan.Memory, CPUs: plan.CPUs, Pids: plan.Pids, OpenFiles: plan.OpenFiles, Disks: l.disks, Copies: l.copies}
+	_, _ = rand.Read(config.Seed[:]) // it cannot fail
+	if err := conn.SendJSON(wire.KindRequest, config); err != nil {
 		return err
 	}
 	if err := conn.Expect(wire.KindOK, &l.wall.Cgroup); err != nil {

@@ -39,6 +39,7 @@ func CopyPath(i int) string { return MountPoint(CopiesDisk) + "/" + strconv.Itoa
 // with the code's jail.Cgroup, and the guest that it starts takes a jail.Config.
 type Config struct {
 	Now       time.Time
+	Seed      [32]byte // for the kernel's generator
 	Memory    int64
 	CPUs      float64
 	Pids      int

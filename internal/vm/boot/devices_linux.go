@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/vm/ext4"
 	"github.com/sable/sable/internal/wall"
 )
 
@@ -80,14 +79,15 @@ func openPort() (*os.File, error) {
 
 // findDisk goes by label, since monitors and kernels order devices in their own ways.
 func findDisk(label string) (device string, found bool) {
+	const labelOffset, labelSize = 1024 + 0x78, 16 // in the superblock
 	devices, _ := filepath.Glob("/dev/vd?")
 	for _, device := range devices {
 		fd, err := unix.Open(device, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			continue
 		}
-		has := make([]byte, ext4.LabelSize)
-		_, _ = unix.Pread(fd, has, ext4.LabelOffset)
+		has := make([]byte, labelSize)
+		_, _ = unix.Pread(fd, has, labelOffset)
 		if unix.Close(fd); strings.TrimRight(string(has), "\x00") == label {
 			return device, true
 		}

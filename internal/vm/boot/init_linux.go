@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -88,6 +89,9 @@ func prepare(config *Config) (*jail.Cgroup, error) {
 	if err := unix.Settimeofday(&now); err != nil {
 		return nil, fmt.Errorf("setting the clock: %w", err)
 	}
+	if err := seed(config.Seed); err != nil {
+		return nil, fmt.Errorf("seeding the random numbers: %w", err)
+	}
 	if err := tune(config); err != nil {
 		return nil, err
 	}
@@ -95,6 +99,23 @@ func prepare(config *Config) (*jail.Cgroup, error) {
 		return nil, err
 	}
 	return limit(config)
+}
+
+// seed keeps a VM's random numbers from resting on the processor's generator alone, which it may lack.
+func seed(random [32]byte) error {
+	fd, err := unix.Open("/dev/urandom", unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	pool := struct {
+		bits, size int32
+		data       [32]byte
+	}{8 * 32, 32, random}
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.RNDADDENTROPY, uintptr(unsafe.Pointer(&pool))); errno != 0 {
+		return errno
+	}
+	return unix.IoctlSetInt(fd, unix.RNDRESEEDCRNG, 0)
 }
 
 // tune leaves the limits to the cgroup and the guest. The kernel's defaults follow the

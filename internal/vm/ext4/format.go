@@ -19,10 +19,7 @@ const (
 	leafExtents    = 340
 	extentBlocks   = 32768
 	maxLinks       = 65000
-
-	// LabelOffset and LabelSize say where a disk has its label.
-	LabelOffset = 1024 + 0x78
-	LabelSize   = 16
+	labelSize      = 16
 )
 
 var le = binary.LittleEndian
@@ -110,7 +107,7 @@ func (v *volume) superblock(s []byte) {
 		le.PutUint32(s[offset:], uint32(value))
 	}
 	_, _ = rand.Read(s[0x68:0x78]) // it cannot fail
-	copy(s[0x78:0x78+LabelSize], v.label)
+	copy(s[0x78:0x78+labelSize], v.label)
 }
 
 // kind returns the node's type as an inode and as a folder's entry spell it.
