@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sable/sable"
@@ -64,6 +65,11 @@ func Examine(ctx context.Context, name string, backend sable.Backend, base sable
 	defer bait.remove()
 	for _, p := range probes {
 		report.Guards = append(report.Guards, p.run(ctx, backend, base, bait))
+	}
+	for _, weak := range result.Isolation.Weakened { // those that no probe can try, such as emulation
+		if !slices.ContainsFunc(report.Guards, func(g Guard) bool { return g.Name == weak.Guard }) {
+			report.Guards = append(report.Guards, judge(weak.Guard, weak.HeldBy != "nothing", result))
+		}
 	}
 	return report, ctx.Err()
 }

@@ -51,6 +51,11 @@ func Print(w io.Writer, reports []Report) error {
 			}
 		}
 	}
+	for _, r := range working {
+		for _, g := range r.Guards[len(probes):] {
+			notes += fmt.Sprintf("\n%s, %s: %s", r.Backend, g.Name, g.Detail)
+		}
+	}
 	if notes != "\n" {
 		notes += "\n"
 	}
