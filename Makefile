@@ -7,7 +7,7 @@ ONLY ?=
 # A factor for their counts.
 SCALE ?= 1
 
-.PHONY: build test test-v2 test-k8s bench lint cross dist clean
+.PHONY: build test test-v2 test-k8s test-vm test-vm-nested bench lint cross dist clean
 
 # The guest must be static to run in any image, and is always built for Linux.
 build:
@@ -33,6 +33,17 @@ test-v2: build
 test-k8s: build
 	CGO_ENABLED=0 $(GO) test -c -o bin/kubernetes.test ./kubernetes
 	cd kubernetes && SABLE_GUEST='$(CURDIR)/bin/sable-guest' ../rigs/k8s ../bin/kubernetes.test -test.timeout=30m -test.parallel=10 $(TESTFLAGS)
+
+# The suite on qemu, and on firecracker if that is on the PATH. See docs/vm.md.
+KERNEL ?= $$(rigs/kernel)
+VM_PACKAGES = ./qemu $(if $(shell command -v firecracker),./firecracker)
+test-vm:
+	kernel="$(KERNEL)" && SABLE_TEST_KERNEL=$$(realpath "$$kernel") $(MAKE) test PACKAGES='-p=1 -timeout=2h $(VM_PACKAGES)'
+
+# The suite on the firecracker on the PATH, in an emulated machine, for a host whose own KVM does not work.
+test-vm-nested: build
+	CGO_ENABLED=0 $(GO) test -c -o bin/firecracker.test ./firecracker
+	rigs/kvm bin/firecracker.test $(TESTFLAGS)
 
 bench: build
 	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)' -scale '$(SCALE)' $(if $(filter 1,$(SCALE)),-chart docs/performance.svg)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"runtime"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,9 @@ func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, err
 	if err == nil && hostuser.RealRoot() {
 		jailer, err = vm.Program("jailer", "root runs Firecracker only in its jailer, so install that from the same release at "+releases, plan)
 		needs = append(needs, jailer)
+	}
+	if runtime.GOARCH == "arm64" { // where both read the layout of the processor's caches
+		needs = append(needs, "/sys/devices/system/cpu")
 	}
 	return vm.Start(ctx, plan, &vm.Monitor{
 		Name: "Firecracker", Kernel: b.options.Kernel, BootTimeout: b.options.BootTimeout,

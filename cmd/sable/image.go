@@ -18,6 +18,8 @@ import (
 	"github.com/sable/sable/internal/image"
 	"github.com/sable/sable/internal/image/registry"
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/vm"
+	"github.com/sable/sable/internal/wall"
 )
 
 func newImage() *cobra.Command {
@@ -45,7 +47,7 @@ func newImage() *cobra.Command {
   docker save my-app:1 | sable image import - my-app:1`,
 	}, cobra.ExactArgs(2), importImage), imageCommand(&cobra.Command{
 		Use:   "rm NAME...",
-		Short: "Remove images, or layers of packages by their IDs",
+		Short: "Remove images, layers of packages by their IDs, or with host the VMs' disks of it",
 	}, cobra.MinimumNArgs(1), removeImages))
 	cmd.AddCommand(newLayers(), newRefresh())
 	return cmd
@@ -128,7 +130,11 @@ func listImages(store *image.Store, asJSON bool) error {
 func removeImages(ctx context.Context, store *image.Store, names []string) error {
 	var errs []error
 	for _, name := range names {
-		errs = append(errs, removeImageOrLayer(ctx, store, name))
+		if name == wall.HostImage {
+			errs = append(errs, vm.RemoveHostDisks())
+		} else {
+			errs = append(errs, removeImageOrLayer(ctx, store, name))
+		}
 	}
 	return errors.Join(errs...)
 }

@@ -80,8 +80,8 @@ func Program(name, remedy string, plan *wall.Plan) (string, error) {
 	return filepath.EvalSymlinks(path)
 }
 
-func checkKVM() error {
-	const device, getAPIVersion, stableVersion = "/dev/kvm", 0xAE00, 12
+func checkKVM(device string) error {
+	const getAPIVersion, stableVersion = 0xAE00, 12
 	fd, err := unix.Open(device, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err == nil {
 		defer unix.Close(fd)

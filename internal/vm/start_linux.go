@@ -70,7 +70,7 @@ func survey(plan *wall.Plan, monitor *Monitor, found error) (string, error) {
 		}
 	}
 	if !monitor.Emulated {
-		problems = append(problems, checkKVM())
+		problems = append(problems, checkKVM("/dev/kvm"))
 	}
 	var missing []string
 	for _, problem := range problems {
@@ -114,6 +114,9 @@ func (v *instance) build(ctx context.Context, in *jailer.Instance) (err error) {
 	}
 	if v.unconfined != nil {
 		in.Weaken("monitor", "seccomp", "the monitor has no namespaces, so code that broke into it would reach what its user can: "+v.unconfined.Error(), false)
+	}
+	if g := in.Group; !g.Memory || !g.Pids || !g.CPU {
+		in.Weaken("monitor_limits", "vm", g.Why+", so the limits are held inside the VM, and outside it only by the VM's size", true)
 	}
 	return v.boot(ctx, connect, l)
 }

@@ -1,0 +1,36 @@
+package firecracker_test
+
+import (
+	"os/exec"
+	"testing"
+	"time"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/firecracker"
+	"github.com/sable/sable/internal/conformance"
+	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/vm/vmtest"
+)
+
+func TestMain(m *testing.M) { testneed.Main(m) }
+
+func with(kernel string, bootTimeout time.Duration) sable.Backend {
+	return firecracker.New(firecracker.Options{Kernel: kernel, BootTimeout: bootTimeout})
+}
+
+// No distribution packages Firecracker, so CI is not held to provide it.
+func needFirecracker(t *testing.T) {
+	if _, err := exec.LookPath("firecracker"); err != nil {
+		t.Skip("needs firecracker on the PATH")
+	}
+}
+
+func TestConformance(t *testing.T) {
+	needFirecracker(t)
+	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience)})
+}
+
+func TestMonitor(t *testing.T) {
+	needFirecracker(t)
+	vmtest.Run(t, vmtest.Target{New: with, Program: "firecracker", Flags: []string{"--backend", "firecracker"}})
+}

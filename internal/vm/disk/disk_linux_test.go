@@ -1,0 +1,83 @@
+package disk
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/testneed"
+)
+
+func shell(t *testing.T, dir, line string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command("sh", append([]string{"-ec", "umask 022; " + line, "sh"}, args...)...)
+	cmd.Dir = dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", line, err, out)
+	}
+	return string(out)
+}
+
+// made reports whether the disk had to be.
+func made(t *testing.T, r *recipe, path string) bool {
+	t.Helper()
+	var progress strings.Builder
+	if _, err := r.ensure(t.Context(), path, &progress); err != nil {
+		t.Fatal(err)
+	}
+	return progress.Len() > 0
+}
+
+func TestADiskHoldsNoSecret(t *testing.T) {
+	debugfs := testneed.Program(t, "/sbin/debugfs")
+	dir, path := t.TempDir(), filepath.Join(t.TempDir(), "disk")
+	shell(t, dir, `mkdir -p tree/closed tree/keys; echo secret | tee outside tree/private tree/closed/f tree/.env tree/keys/f; cd tree
+		echo plain > program; chmod 4755 program; chmod 600 private; chmod 700 closed; mkfifo pipe; ln -s ../outside link; ln -s .. up`)
+	made(t, &recipe{trees: []tree{{Path: "/a/b", Source: dir + "/tree", Public: true, Hidden: []string{".env", "keys"}}}}, path)
+	const want = "./.env -rw-r--r--\n./closed drwxr-xr-x\n./keys drwxr-xr-x\n./link lrwxrwxrwx\n./program -rwxr-xr-x\n./up lrwxrwxrwx\n"
+	if got := shell(t, t.TempDir(), `$1 -R 'rdump /a/b .' $2 2>/dev/null; cd b; find . -mindepth 1 -printf '%p %M\n' | LC_ALL=C sort`, debugfs, path); got != want {
+		t.Errorf("got\n%s", got)
+	}
+	if data, _ := os.ReadFile(path); bytes.Contains(data, []byte("secret")) || !bytes.Contains(data, []byte("plain")) {
+		t.Error("the disk has a secret, or lacks the program")
+	}
+}
+
+func TestADiskIsMadeAgainWhenItIsStale(t *testing.T) {
+	for _, c := range []struct {
+		change string
+		watch  watch
+		stale  bool
+	}{
+		{"true", watchAll, false},
+		{"echo more >> d/f", watchAll, true},
+		{"echo more >> d/f", watchFolders, false},
+		{"touch d/new; mv d/new d/f", watchFolders, true},
+		{"rm -r d", watchFolders, true},
+		{"rm -r d", watchNothing, false},
+		{"truncate -s -4096 $1", watchFolders, true},
+		{"truncate -s 3 $1", watchNothing, true},
+	} {
+		dir, path := t.TempDir(), filepath.Join(t.TempDir(), "disk")
+		shell(t, dir, "mkdir d; touch d/f; touch -d 2020-01-01 d")
+		r := &recipe{trees: []tree{{Path: "/", Source: dir}}, watch: c.watch}
+		made(t, r, path)
+		if shell(t, dir, c.change, path); made(t, r, path) != c.stale || made(t, r, path) {
+			t.Errorf("%+v does not hold", c)
+		}
+	}
+}
+
+func TestAReplacedSourceIsRefused(t *testing.T) {
+	r := &recipe{trees: []tree{{Path: "/", Source: t.TempDir(), ID: mounts.Identity{Ino: 1}}}}
+	if _, err := r.ensure(t.Context(), filepath.Join(t.TempDir(), "disk"), os.Stderr); !errors.Is(err, fault.ErrInvalid) {
+		t.Errorf("got %v", err)
+	}
+}
