@@ -17,8 +17,9 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
-// emulatedCPU is the least that current builds of NumPy run on. Wider vectors are slower to emulate.
-const emulatedCPU = "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt,+rdrand,-svm"
+// emulatedCPU is the least that current builds of NumPy run on. Wider vectors are slower to emulate,
+// and OpenBLAS takes QEMU's own model for an Opteron, whose instructions it lacks.
+const emulatedCPU = "Nehalem,+rdrand"
 
 func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
 	program, err := vm.Program("qemu-system-x86_64", "install QEMU (on Debian, `apt install qemu-system-x86`)", plan)
