@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -85,23 +86,32 @@ func (r *recipe) ensureOfHost(ctx context.Context, name string, progress io.Writ
 	return r.ensure(ctx, filepath.Join(dir, name), progress)
 }
 
-func (r *recipe) ensure(ctx context.Context, path string, progress io.Writer) (string, error) {
-	err := cache.Ensure(ctx, path, r.fresh, func(f *os.File) error {
-		s := newScanner(ctx, r)
-		defer s.close()
-		root, err := s.scan()
-		if err != nil {
-			return err
+// ensure starts again if the sources change under it, as they do while packages are upgraded.
+func (r *recipe) ensure(ctx context.Context, path string, progress io.Writer) (_ string, err error) {
+	const attempts = 3
+	for range attempts {
+		err = cache.Ensure(ctx, path, r.fresh, func(f *os.File) error { return r.build(ctx, f, progress) })
+		if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, ext4.ErrChanged) {
+			break
 		}
-		fmt.Fprintf(progress, "sable: making a disk of %s (%s), which later runs reuse\n", r.what, units.BytesSize(float64(s.bytes)))
-		size, err := ext4.Write(ctx, f, root, r.label)
-		if err != nil {
-			return err
-		}
-		return s.stamps.write(f, size)
-	})
+	}
 	if err != nil && ctx.Err() == nil && !errors.Is(err, fault.ErrInvalid) {
-		err = fault.Unavailablef("cannot make a disk of %s: %w; try again if it was changing, or else free some room in SABLE_HOME or choose a smaller --image", r.what, err)
+		err = fault.Unavailablef("cannot make a disk of %s: %v; try again if it was changing, or else free some room in SABLE_HOME or choose a smaller --image", r.what, err)
 	}
 	return path, err
+}
+
+func (r *recipe) build(ctx context.Context, f *os.File, progress io.Writer) error {
+	s := newScanner(ctx, r)
+	defer s.close()
+	root, err := s.scan()
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(progress, "sable: making a disk of %s (%s), which later runs reuse\n", r.what, units.BytesSize(float64(s.bytes)))
+	size, err := ext4.Write(ctx, f, root, r.label)
+	if err != nil {
+		return err
+	}
+	return s.stamps.write(f, size)
 }

@@ -81,3 +81,20 @@ func TestAReplacedSourceIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// changer runs between the scan and the copy.
+type changer func()
+
+func (c changer) Write(p []byte) (int, error) { c(); return len(p), nil }
+
+func TestSourcesThatChangeMeanwhile(t *testing.T) {
+	for change, settles := range map[string]bool{"rm -f f": true, ": > f": true, "echo new > g; mv g f": false} {
+		dir := t.TempDir()
+		shell(t, dir, "echo old > f")
+		r := &recipe{trees: []tree{{Path: "/", Source: dir}}}
+		_, err := r.ensure(t.Context(), filepath.Join(t.TempDir(), "disk"), changer(func() { shell(t, dir, change) }))
+		if settles && err != nil || !settles && !errors.Is(err, fault.ErrUnavailable) {
+			t.Errorf("%s: got %v", change, err)
+		}
+	}
+}

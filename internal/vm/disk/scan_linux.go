@@ -146,7 +146,7 @@ func (s *scanner) file(n *ext4.Node, root *os.Root, rel string, info fs.FileInfo
 		}
 		if now, err := f.Stat(); err != nil || !os.SameFile(info, now) {
 			f.Close()
-			return nil, fmt.Errorf("%s was replaced while it was copied", f.Name())
+			return nil, fmt.Errorf("%s %w", f.Name(), ext4.ErrChanged)
 		}
 		return f, nil
 	}

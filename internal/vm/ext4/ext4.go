@@ -16,6 +16,9 @@ import (
 	"time"
 )
 
+// ErrChanged is for a file that is no longer what its Node says.
+var ErrChanged = errors.New("changed while it was copied")
+
 // Node is a folder, a regular file or a symbolic link. Root owns them all. A
 // file that is in several folders is a hard link.
 type Node struct {
@@ -131,7 +134,7 @@ func (n *Node) write(f *os.File, first int64) error {
 		_, err = io.CopyN(f, source, n.Size)
 	}
 	if errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s shrank while it was copied", source.Name())
+		return fmt.Errorf("%s %w", source.Name(), ErrChanged)
 	}
 	return err
 }

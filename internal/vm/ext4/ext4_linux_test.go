@@ -131,7 +131,7 @@ func TestAFileWhoseExtentsNeedABlock(t *testing.T) {
 }
 
 func TestWhatCannotBeWritten(t *testing.T) {
-	for want, size := range map[string]int64{"shrank": 1, "larger than 42 GiB": 43 << 30} {
+	for want, size := range map[string]int64{"changed while": 1, "larger than 42 GiB": 43 << 30} {
 		f, err := os.Create(filepath.Join(t.TempDir(), "disk"))
 		must(t, err)
 		if _, err := Write(t.Context(), f, folder(Child{"a", file(os.DevNull, size)}), ""); err == nil || !strings.Contains(err.Error(), want) {
