@@ -53,7 +53,7 @@ func describe(program, jailer string, machine *vm.Machine, config *jail.Monitor)
 		args = []string{jailer, "--id", machine.ID, "--exec-file", program, "--uid", owner, "--gid", owner, "--chroot-base-dir", jail.MonitorRoot, "--"}
 		config.Dir = wire.Text(path.Join(jail.MonitorRoot, path.Base(program), machine.ID, "root"))
 	}
-	config.Args = wire.Texts(append(args, "--api-sock", apiSocket, "--level", "Warning"))
+	config.Args = wire.Texts(append(args, "--api-sock", apiSocket, "--level", "Error"))
 	// Firecracker takes the guest's connection to a port to the socket that is named for it.
 	config.Dial, config.Listen = &jail.Socket{Name: apiSocket}, &jail.Socket{Name: fmt.Sprintf("%s_%d", vsockSocket, boot.Port)}
 	api, err := share(machine, config.Dial)
