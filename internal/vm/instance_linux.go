@@ -60,14 +60,17 @@ func (v *instance) boot(ctx context.Context, connect Connect, l *layout) error {
 		return ctx.Err()
 	}
 	said := cmp.Or(v.Postmortem().Log, "nothing")
-	if late {
-		return fault.Unavailablef("the VM did not boot within %s, and its console ends with: %s; check that %s boots under %s on this machine, whose KVM may not work if it is itself a VM",
-			limit, said, v.kernelPath, v.monitor.Name)
-	}
-	if errors.Is(err, fault.ErrUnavailable) {
+	remedy := "check that " + v.kernelPath + " boots under " + v.monitor.Name + " on this machine"
+	switch {
+	case late:
+		if !v.monitor.Emulated {
+			remedy += ", whose KVM may not work if it is itself a VM"
+		}
+		return fault.Unavailablef("the VM did not boot within %s, and its console ends with: %s; %s", limit, said, remedy)
+	case errors.Is(err, fault.ErrUnavailable):
 		return err
 	}
-	return fault.Unavailablef("the VM ended while it booted, and its console ends with: %s; check that %s boots under %s on this machine", said, v.kernelPath, v.monitor.Name)
+	return fault.Unavailablef("the VM ended while it booted, and its console ends with: %s; %s", said, remedy)
 }
 
 // talk takes the VM from a running monitor to a guest that waits for its session.

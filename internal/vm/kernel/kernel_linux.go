@@ -135,7 +135,8 @@ func load(ctx context.Context, path string) (*unpacked, error) {
 	}
 	var release string
 	var major, minor int
-	for rest, found := image, true; err == nil && major == 0; {
+	for rest := image; err == nil && major == 0; {
+		var found bool
 		if _, rest, found = bytes.Cut(rest, []byte("Linux version ")); !found {
 			err = errors.New("it does not name its version")
 		}

@@ -85,8 +85,8 @@ func panicAtBoot(c *check) {
 
 // A stock kernel is given without its modules.
 func missingDrivers(c *check) {
-	if _, err := os.Stat(kernel.ModuleFolders(c.kernel)[0]); err != nil {
-		c.Skip("the kernel has no modules to leave out")
+	if !strings.HasPrefix(filepath.Base(c.kernel), "vmlinuz-6") {
+		c.Skip("the kernel is not a distribution's Linux 6, whose drivers are modules")
 	}
 	c.wantError(c.boot(c.patched("Linux version 6", "Linux version 9"), Patience), sable.ErrUnavailable, "CONFIG_VIRTIO_", "keep the kernel's modules")
 }
