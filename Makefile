@@ -36,9 +36,11 @@ test-k8s: build
 
 # The suite on qemu, and on firecracker if that is on the PATH. See docs/vm.md.
 KERNEL ?= $$(rigs/kernel)
+ROOT ?= $$(rigs/image)
 VM_PACKAGES = ./qemu $(if $(shell command -v firecracker),./firecracker)
 test-vm:
-	kernel="$(KERNEL)" && SABLE_TEST_KERNEL=$$(realpath "$$kernel") $(MAKE) test PACKAGES='-p=1 -timeout=2h $(VM_PACKAGES)'
+	kernel="$(KERNEL)" && root="$(ROOT)" && SABLE_TEST_KERNEL=$$(realpath "$$kernel") SABLE_TEST_ROOT=$${root:+$$(realpath "$$root")} \
+		$(MAKE) test PACKAGES='-p=1 -timeout=2h $(VM_PACKAGES)'
 
 # The suite on the firecracker on the PATH, in an emulated machine, for a host whose own KVM does not work.
 test-vm-nested: build

@@ -27,7 +27,7 @@ func needFirecracker(t *testing.T) {
 
 func TestConformance(t *testing.T) {
 	needFirecracker(t)
-	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience)})
+	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t)})
 }
 
 func TestMonitor(t *testing.T) {

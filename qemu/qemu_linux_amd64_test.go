@@ -3,7 +3,6 @@ package qemu_test
 import (
 	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -24,21 +23,8 @@ func with(kernel string, bootTimeout time.Duration) sable.Backend {
 	return qemu.New(qemu.Options{Kernel: kernel, BootTimeout: bootTimeout, UnsafeEmulation: emulated})
 }
 
-func backend(t *testing.T) sable.Backend { return with(vmtest.Kernel(t), vmtest.Patience) }
-
-func TestConformance(t *testing.T) { conformance.Run(t, conformance.Target{Backend: backend(t)}) }
-
-// Only the root disk differs from the host image's run.
-func TestConformanceOnAnImage(t *testing.T) {
-	target := conformance.Target{Backend: backend(t), Image: "sable-test", Only: []string{"scripts/one_shot", "containment/only_scratch_is_writable"}}
-	if os.Geteuid() != 0 {
-		t.Skip("only root can build the image")
-	}
-	out, err := exec.Command("sh", "-ec", `tarball=$(../rigs/image); "$0" image import "$tarball" "$1"`, testneed.CLI(), target.Image).CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
-	conformance.Run(t, target)
+func TestConformance(t *testing.T) {
+	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t)})
 }
 
 func TestMonitor(t *testing.T) {
@@ -50,7 +36,7 @@ func TestMonitor(t *testing.T) {
 }
 
 func TestABadQEMUIsExplained(t *testing.T) {
-	kernel, dir := vmtest.Kernel(t), t.TempDir()
+	kernel, image, dir := vmtest.Kernel(t), vmtest.Image(t), t.TempDir()
 	if err := errors.Join(os.Chmod(dir, 0o755), os.Chmod(filepath.Dir(dir), 0o755)); err != nil {
 		t.Fatal(err)
 	}
@@ -62,7 +48,7 @@ func TestABadQEMUIsExplained(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(dir, "qemu-system-x86_64"), []byte(program), 0o755); err != nil {
 			t.Fatal(err)
 		}
-		if _, err := sable.Open(t.Context(), with(kernel, 0), sable.Spec{}); !errors.Is(err, sable.ErrUnavailable) || !strings.Contains(err.Error(), want) {
+		if _, err := sable.Open(t.Context(), with(kernel, 0), sable.Spec{Image: image}); !errors.Is(err, sable.ErrUnavailable) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -18,7 +18,7 @@ import (
 func (c *check) boot(image []byte, limit time.Duration) error {
 	path := filepath.Join(c.TempDir(), "vmlinux")
 	c.must(os.WriteFile(path, image, 0o644))
-	sandbox, err := sable.Open(c.Context(), c.New(path, limit), sable.Spec{})
+	sandbox, err := sable.Open(c.Context(), c.New(path, limit), sable.Spec{Image: c.image})
 	if err == nil {
 		c.must(sandbox.Close())
 	}

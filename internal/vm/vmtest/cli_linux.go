@@ -13,7 +13,7 @@ import (
 )
 
 func (c *check) cli(command string, args ...string) []string {
-	return slices.Concat([]string{testneed.CLI(), command, "--kernel", c.kernel}, c.Flags, args)
+	return slices.Concat([]string{testneed.CLI(), command, "--kernel", c.kernel, "--image", c.image}, c.Flags, args)
 }
 
 // The limit on namespaces that it sets binds only the user namespace that it makes.
@@ -25,10 +25,10 @@ func noNamespacesIsWeak(c *check) {
 	run := func(args ...string) ([]byte, error) {
 		return exec.Command("unshare", append([]string{"-Ur", "sh", "-ec", forbid, "sh"}, c.cli("exec", args...)...)...).CombinedOutput()
 	}
-	c.open(sable.Spec{}) // so that the disk is there, and nothing says that it is being made
 	var r sable.Result
 	out, err := run("--json", "--timeout", Patience.String(), "echo", "hello")
-	if err != nil || json.Unmarshal(out, &r) != nil || r.Stdout != "hello\n" || !weakened(r.Isolation, "monitor") {
+	_, result, _ := strings.Cut(string(out), "{") // after any word of a disk being made
+	if err != nil || json.Unmarshal([]byte("{"+result), &r) != nil || r.Stdout != "hello\n" || !weakened(r.Isolation, "monitor") {
 		c.Errorf("got %v: %s", err, out)
 	}
 	if out, err = run("--strict", "true"); err == nil || !strings.Contains(string(out), "the monitor has no namespaces") {
@@ -42,7 +42,7 @@ func pythonEnvironment(c *check) {
 	sites, _ := filepath.Glob(venv + "/lib/python*/site-packages")
 	for _, text := range []string{"old", "new"} { // the second must not come from the cached disk
 		c.must(os.WriteFile(sites[0]+"/mine.py", []byte("print('"+text+"')"), 0o644))
-		sandbox := c.open(sable.Spec{Python: venv + "/bin/python"})
+		sandbox := c.open(sable.Spec{Image: "host", Python: venv + "/bin/python"})
 		r, err := sandbox.RunScript(c.Context(), sable.Code{Source: "import mine, os; print(os.access(mine.__file__, os.W_OK))"})
 		if c.must(err); r.Stdout != text+"\nFalse\n" {
 			c.Errorf("got %+v", r)

@@ -2,13 +2,18 @@
 package vmtest
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"os"
+	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/testneed"
 )
 
 // Patience is for a boot, or a call, on a busy machine that is itself emulated.
@@ -24,6 +29,25 @@ func Kernel(t *testing.T) string {
 	return path
 }
 
+var imported = sync.OnceValue(func() error {
+	if out, err := exec.Command(testneed.CLI(), "image", "import", os.Getenv("SABLE_TEST_ROOT"), "sable-test").CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, out)
+	}
+	return nil
+})
+
+// Image returns the name of the one to test with. A root tarball makes a smaller disk than most machines' /usr.
+func Image(t *testing.T) string {
+	t.Helper()
+	if os.Getenv("SABLE_TEST_ROOT") == "" {
+		return "host"
+	}
+	if err := imported(); err != nil {
+		t.Fatal(err)
+	}
+	return "sable-test"
+}
+
 // Target is a monitor under test.
 type Target struct {
 	New func(kernel string, bootTimeout time.Duration) sable.Backend
@@ -35,7 +59,7 @@ type Target struct {
 
 // Run runs every case.
 func Run(t *testing.T, target Target) {
-	kernel := Kernel(t)
+	kernel, image := Kernel(t), Image(t)
 	for name, run := range map[string]func(*check){
 		"hang_at_boot":             hangAtBoot,
 		"panic_at_boot":            panicAtBoot,
@@ -48,7 +72,7 @@ func Run(t *testing.T, target Target) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			run(&check{t, target, kernel})
+			run(&check{t, target, kernel, image})
 		})
 	}
 }
@@ -56,7 +80,7 @@ func Run(t *testing.T, target Target) {
 type check struct {
 	*testing.T
 	Target
-	kernel string
+	kernel, image string
 }
 
 func (c *check) must(err error) {
@@ -68,7 +92,7 @@ func (c *check) must(err error) {
 
 func (c *check) open(spec sable.Spec) *sable.Sandbox {
 	c.Helper()
-	spec.Limits.Timeout = Patience
+	spec.Image, spec.Limits.Timeout = cmp.Or(spec.Image, c.image), Patience
 	sandbox, err := sable.Open(c.Context(), c.New(c.kernel, Patience), spec)
 	c.must(err)
 	c.Cleanup(func() { c.must(sandbox.Close()) })
