@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/egress/egresstest"
@@ -48,7 +49,8 @@ var libraryCases = group{
 		dir := c.folder(map[string]string{"sales.csv": "month,total\n1,5\n2,8\n"})
 		b := c.open(sable.Spec{Workspace: dir}).needsModules("pandas", "matplotlib")
 		r := b.python("import pandas; frame = pandas.read_csv('sales.csv'); frame.plot().figure.savefig('chart.png'); print(frame.total.sum())")
-		c.equal("warnings", r.prints("13\n").changed("created /workspace/chart.png").Stderr, "")
+		const ifSlow = "Matplotlib is building the font cache; this may take a moment.\n" // after 5 s of it
+		c.equal("warnings", strings.TrimPrefix(r.prints("13\n").changed("created /workspace/chart.png").Stderr, ifSlow), "")
 		chart, err := os.ReadFile(filepath.Join(dir, "chart.png"))
 		c.must(err)
 		c.equal("the chart's start and size", []any{string(chart[:4]), int64(len(chart))}, []any{pngMagic, r.Files[0].Size})
