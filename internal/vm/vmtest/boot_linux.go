@@ -80,7 +80,7 @@ func hangAtBoot(c *check) {
 
 // The kernel looks for an init that is not there.
 func panicAtBoot(c *check) {
-	c.wantError(c.boot(c.patched("\x00/init\x00", "\x00/none\x00"), Patience), sable.ErrUnavailable, "ended while it booted", "Kernel panic - not syncing")
+	c.wantError(c.boot(c.patched("/init\x00", "/none\x00"), Patience), sable.ErrUnavailable, "ended while it booted", "Kernel panic - not syncing")
 }
 
 // A stock kernel is given without its modules.

@@ -18,12 +18,9 @@ func (c *check) cli(command string, args ...string) []string {
 
 // The limit on namespaces that it sets binds only the user namespace that it makes.
 func noNamespacesIsWeak(c *check) {
-	const forbid = `for kind in user mnt; do echo 0 > /proc/sys/user/max_${kind}_namespaces; done; exec setpriv --bounding-set -all "$@"`
-	if os.Geteuid() == 0 && c.Program == "firecracker" {
-		c.Skip("root's Firecracker runs only in its jailer")
-	}
+	const forbid = `echo 0 > /proc/sys/user/max_user_namespaces; exec setpriv --inh-caps -all --ambient-caps -all "$@"`
 	run := func(args ...string) ([]byte, error) {
-		return exec.Command("unshare", append([]string{"-Ur", "sh", "-ec", forbid, "sh"}, c.cli("exec", args...)...)...).CombinedOutput()
+		return exec.Command("unshare", append([]string{"--map-user=1000", "--map-group=1000", "--keep-caps", "sh", "-ec", forbid, "sh"}, c.cli("exec", args...)...)...).CombinedOutput()
 	}
 	var r sable.Result
 	out, err := run("--json", "--timeout", Patience.String(), "echo", "hello")

@@ -1,6 +1,7 @@
 package vmtest
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -8,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/sable/sable"
 )
@@ -99,16 +99,29 @@ func confinedUntilKilled(c *check) {
 	c.wantError(err, sable.ErrLost, "was lost")
 }
 
-// The host keeps the deadline when nothing in the VM runs any more.
+// onOutput is a writer that calls itself.
+type onOutput func()
+
+func (f onOutput) Write(p []byte) (int, error) {
+	f()
+	return len(p), nil
+}
+
+// The host ends a call when nothing in the VM runs any more.
 func frozenMonitor(c *check) {
 	sandbox := c.open(sable.Spec{})
 	proc, process := c.monitor(sandbox)
-	c.must(process.Signal(syscall.SIGSTOP))
-	r, err := sandbox.Exec(c.Context(), sable.Command{Argv: []string{"sleep", "900"}, Options: sable.Options{Timeout: 100 * time.Millisecond}})
-	if err != nil {
-		c.wantError(err, sable.ErrLost, "stopped answering")
-	} else if r.Status != sable.StatusTimeout || !r.SandboxLost {
-		c.Errorf("got %+v", r)
+	ctx, cancel := context.WithCancel(c.Context())
+	defer cancel()
+	freeze := onOutput(func() {
+		if err := process.Signal(syscall.SIGSTOP); err != nil {
+			c.Error(err)
+		}
+		cancel()
+	})
+	r, err := sandbox.Exec(ctx, sable.Command{Argv: []string{"sh", "-c", "echo; sleep 900"}, Options: sable.Options{Stdout: freeze}})
+	if r == nil || !r.SandboxLost {
+		c.Errorf("got %+v, %v", r, err)
 	}
 	if c.must(sandbox.Close()); read(proc, "comm") == c.Program+"\n" {
 		c.Error("the monitor lives on")
