@@ -36,8 +36,7 @@ type Client struct {
 	Files     []string // those that hold its settings and credentials
 	Plugin    string   // the program that it runs for credentials, if any
 
-	transport *http.Transport
-	login     *login
+	login *login
 }
 
 func newClient(cluster, user entry) (*Client, error) {
@@ -50,8 +49,21 @@ func newClient(cluster, user entry) (*Client, error) {
 		return nil, err
 	}
 	server.User = nil // Server is shown in errors
-	c := &Client{Server: server.String(), Namespace: "default", login: &login{entry: user, cluster: map[string]any{
-		"server": server.String(), "certificate-authority-data": ca,
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, ForceAttemptHTTP2: true,
+		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout: patience, ResponseHeaderTimeout: 2 * patience, IdleConnTimeout: time.Minute, ReadBufferSize: 64 << 10,
+		HTTP2: &http.HTTP2Config{SendPingTimeout: patience}, // or a watch would wait for ever on a server that has vanished
+	}
+	if cluster.Cluster.Proxy != "" {
+		proxy, err := url.Parse(cluster.Cluster.Proxy)
+		if err != nil || !slices.Contains([]string{"http", "https", "socks5"}, proxy.Scheme) {
+			return nil, errors.New("its proxy-url is not an http, https or socks5 URL")
+		}
+		transport.Proxy = http.ProxyURL(proxy)
+	}
+	c := &Client{Server: server.String(), Namespace: "default", login: &login{entry: user, model: transport, turn: make(chan struct{}, 1), cluster: map[string]any{
+		"server": server.String(), "certificate-authority-data": ca, "proxy-url": cluster.Cluster.Proxy, "config": cluster.pluginConfig(),
 		"tls-server-name": secure.ServerName, "insecure-skip-tls-verify": secure.InsecureSkipVerify,
 	}}}
 	c.Files = []string{user.path(user.User.KeyFile), user.path(user.User.TokenFile)}
@@ -60,21 +72,7 @@ func newClient(cluster, user entry) (*Client, error) {
 	}
 	c.Files = slices.DeleteFunc(c.Files, func(file string) bool { return file == "" })
 	if server.Scheme == "http" { // as for kubectl, credentials never go out in the clear
-		c.login = &login{}
-	}
-	secure.GetClientCertificate = c.login.certificate
-	c.transport = &http.Transport{
-		Proxy: http.ProxyFromEnvironment, TLSClientConfig: secure, ForceAttemptHTTP2: true,
-		DialContext:         (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSHandshakeTimeout: patience, ResponseHeaderTimeout: 2 * patience, IdleConnTimeout: time.Minute, ReadBufferSize: 64 << 10,
-		HTTP2: &http.HTTP2Config{SendPingTimeout: patience}, // or a watch would wait for ever on a server that has vanished
-	}
-	if cluster.Cluster.Proxy != "" {
-		proxy, err := url.Parse(cluster.Cluster.Proxy)
-		if err != nil {
-			return nil, errors.New("its proxy-url is not a URL")
-		}
-		c.transport.Proxy = http.ProxyURL(proxy)
+		c.login.entry = entry{}
 	}
 	return c, nil
 }
@@ -83,6 +81,8 @@ func newClient(cluster, user entry) (*Client, error) {
 type Refusal struct {
 	Code    int
 	Message string
+
+	late bool // an earlier try may have been carried out
 }
 
 func (r *Refusal) Error() string { return inert.Line(r.Message, 600) }
@@ -102,27 +102,32 @@ func (u unsent) Unwrap() error { return u.error }
 // Harmless reports whether a request that failed is known to have changed nothing.
 func Harmless(err error) bool {
 	_, early := errors.AsType[unsent](err)
-	return early || Code(err)/100 == 4
+	refusal, refused := errors.AsType[*Refusal](err)
+	return early || refused && refusal.Code/100 == 4 && !refusal.late
 }
 
 // send waits out a busy server, and fetches credentials afresh once if they are refused.
 func (c *Client) send(ctx context.Context, method, path string, header http.Header, body []byte) (*http.Response, error) {
-	for try := 0; ; try++ {
+	var last *Refusal
+	for try, late := 0, false; ; try++ {
 		response, err := c.sendOnce(ctx, method, path, header, body)
+		if late && Harmless(err) {
+			return nil, last
+		}
 		if err != nil || response.StatusCode < http.StatusMultipleChoices {
 			return response, err
 		}
-		refusal := &Refusal{}
+		refusal := &Refusal{late: late}
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10))
 		response.Body.Close()
 		if json.Unmarshal(text, refusal) != nil {
 			refusal.Message = string(bytes.TrimSpace(text))
 		}
 		refusal.Code, refusal.Message = response.StatusCode, cmp.Or(refusal.Message, response.Status)
+		last, late = refusal, late || refusal.Code >= http.StatusInternalServerError
 		seconds, _ := strconv.Atoi(response.Header.Get("Retry-After"))
 		switch {
 		case refusal.Code == http.StatusUnauthorized && try == 0:
-			c.login.expire()
 		case seconds <= 0 || try == 5:
 			return nil, refusal
 		default:
@@ -147,10 +152,15 @@ func (c *Client) sendOnce(ctx context.Context, method, path string, header http.
 	}
 	request.Header.Set("User-Agent", "sable")
 	request.Header.Set("Content-Type", "application/json")
-	if err := c.login.sign(request); err != nil {
+	with, err := c.login.credentials(ctx)
+	if err != nil {
 		return nil, unsent{fmt.Errorf("getting credentials: %w", err)}
 	}
-	response, err := c.transport.RoundTrip(request)
+	c.login.sign(request, with)
+	response, err := with.transport.RoundTrip(request)
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		with.refused.Store(true)
+	}
 	if err != nil && !connected.Load() {
 		err = unsent{err}
 	}

@@ -41,6 +41,10 @@ type clusterEntry struct {
 	CAFile     string `yaml:"certificate-authority"`
 	CAData     string `yaml:"certificate-authority-data"`
 	Proxy      string `yaml:"proxy-url"`
+	Extensions []struct {
+		Name      string
+		Extension any
+	}
 }
 
 type userEntry struct {
@@ -190,6 +194,16 @@ func (e *entry) trust() (config *tls.Config, ca []byte, err error) {
 		return nil, nil, errors.New("its certificate authority is not PEM")
 	}
 	return config, ca, nil
+}
+
+// pluginConfig is what a cluster has for its users' plugins, or nil.
+func (e *entry) pluginConfig() any {
+	for _, x := range e.Cluster.Extensions {
+		if x.Name == "client.authentication.k8s.io/exec" {
+			return x.Extension
+		}
+	}
+	return nil
 }
 
 func (e *entry) server() (*url.URL, error) {

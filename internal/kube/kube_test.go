@@ -4,7 +4,11 @@ package kube
 
 import (
 	"bytes"
+	"context"
+	"crypto/ed25519"
 	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/base64"
 	"encoding/pem"
 	"errors"
@@ -17,8 +21,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"golang.org/x/net/websocket"
 
@@ -37,7 +43,7 @@ func write(t *testing.T, dir, name, content string) string {
 // serve returns a server and its certificate.
 func serve(t *testing.T, handler http.HandlerFunc) (*httptest.Server, string) {
 	server := httptest.NewUnstartedServer(handler)
-	server.EnableHTTP2, server.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}}
+	server.EnableHTTP2, server.TLS = true, &tls.Config{NextProtos: []string{"h2", "http/1.1"}, ClientAuth: tls.RequestClientCert}
 	server.StartTLS()
 	t.Cleanup(server.Close)
 	return server, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw}))
@@ -48,7 +54,8 @@ func connect(t *testing.T, dir, user string, handler http.HandlerFunc) *Client {
 	t.Helper()
 	server, ca := serve(t, handler)
 	c, err := Connect(write(t, dir, "config", fmt.Sprintf("current-context: a\ncontexts: [{name: a, context: {cluster: c, user: u}}]\n"+
-		"clusters: [{name: c, cluster: {server: %q, certificate-authority-data: %s}}]\nusers: [{name: u, user: %s}]",
+		"clusters: [{name: c, cluster: {server: %q, certificate-authority-data: %s, "+
+		"extensions: [{name: other, extension: text}, {name: client.authentication.k8s.io/exec, extension: {audience: ours}}]}}]\nusers: [{name: u, user: %s}]",
 		server.URL, base64.StdEncoding.EncodeToString([]byte(ca)), user)), "")
 	if err != nil {
 		t.Fatal(err)
@@ -120,6 +127,7 @@ func TestBadKubeconfigs(t *testing.T) {
 		context:                             "names a cluster or a user that is not there",
 		context + "clusters: [{name: c}]":   "not an https URL",
 		context + cluster("proxy-url: ':'"): "proxy-url",
+		context + cluster("proxy-url: 'localhost:1'"):                                         "proxy-url",
 		context + cluster("certificate-authority: none"):                                      "no such file",
 		context + cluster("certificate-authority-data: YQ=="):                                 "not PEM",
 		context + cluster("certificate-authority-data: YQ==, insecure-skip-tls-verify: true"): "both",
@@ -137,7 +145,7 @@ func cluster(more string) string {
 
 func TestAnUnknownAuthorityIsRefused(t *testing.T) {
 	c := connect(t, t.TempDir(), "{token: t}", func(http.ResponseWriter, *http.Request) { t.Error("the token was sent") })
-	c.transport.TLSClientConfig.RootCAs = nil
+	c.login.model.TLSClientConfig.RootCAs = nil
 	if _, err := c.List(t.Context(), "", ""); !Harmless(err) || !strings.Contains(err.Error(), "certificate") {
 		t.Errorf("got %v", err)
 	}
@@ -163,6 +171,106 @@ echo '{"status": {"token": "'$1-$GIVEN-$(cat "$0.runs")'"}}'`)
 	c = connect(t, dir, "{exec: {command: ./absent, installHint: Install it.}}", echo)
 	if _, err := c.List(t.Context(), "", ""); !Harmless(err) || !strings.Contains(err.Error(), "Install it.") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPluginIsToldOfTheCluster(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir, "plugin", `#!/bin/sh
+case $KUBERNETES_EXEC_INFO in *'"config":{"audience":"ours"}'*'"server":"https://'*) ;; *) exit 1 ;; esac
+echo '{"status": {"token": "told", "expirationTimestamp": null}}'`)
+	echoed(t, connect(t, dir, "{exec: {command: ./plugin, args: null, env: null, provideClusterInfo: true}}", echo), "/api/v1/namespaces/default/pods Bearer told")
+}
+
+func TestManyRefusalsRunThePluginOnce(t *testing.T) {
+	const requests = 8
+	dir := t.TempDir()
+	write(t, dir, "plugin", `#!/bin/sh
+printf x >>"$0.runs"
+echo '{"status": {"token": "'$(cat "$0.runs")'"}}'`)
+	var stale, all sync.WaitGroup
+	stale.Add(requests)
+	c := connect(t, dir, "{exec: {command: ./plugin}}", func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer x" {
+			echo(w, r)
+			return
+		}
+		stale.Done()
+		stale.Wait()
+		w.WriteHeader(http.StatusUnauthorized)
+	})
+	for range requests {
+		all.Go(func() { echoed(t, c, "/api/v1/namespaces/default/pods Bearer xx") })
+	}
+	all.Wait()
+}
+
+func TestAPluginThatWaitsForAPersonHoldsNobodyUp(t *testing.T) {
+	dir := t.TempDir()
+	plugin := write(t, dir, "plugin", "#!/bin/sh\n: >\"$0.runs\"\nexec sleep 20")
+	c := connect(t, dir, "{exec: {command: ./plugin}}", echo)
+	first, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	ended := make(chan error, 1)
+	go func() { ended <- c.Delete(first, "pod", 0) }()
+	for ; len(ended) == 0; time.Sleep(time.Millisecond) {
+		if _, err := os.Stat(plugin + ".runs"); err == nil {
+			break
+		}
+	}
+	second, giveUp := context.WithCancel(t.Context())
+	giveUp()
+	if err := c.Delete(second, "pod", 0); !errors.Is(err, context.Canceled) {
+		t.Errorf("the request behind it got %v", err)
+	}
+	cancel()
+	if err := <-ended; !errors.Is(err, context.Canceled) {
+		t.Errorf("the request that ran it got %v", err)
+	}
+}
+
+// The server checks a connection's certificate at each request, and watches never let a connection fall idle.
+func TestARenewedCertificateIsUsed(t *testing.T) {
+	dir := t.TempDir()
+	var valid atomic.Value
+	issue := func(name string) {
+		key := ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))
+		template := &x509.Certificate{Subject: pkix.Name{CommonName: name}}
+		cert, certErr := x509.CreateCertificate(rand.NewChaCha8([32]byte{}), template, template, key.Public(), key)
+		private, keyErr := x509.MarshalPKCS8PrivateKey(key)
+		if err := errors.Join(certErr, keyErr); err != nil {
+			t.Fatal(err)
+		}
+		write(t, dir, "cert", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})))
+		write(t, dir, "key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+		valid.Store(name)
+	}
+	c := connect(t, dir, "{client-certificate: cert, client-key: key}", func(w http.ResponseWriter, r *http.Request) {
+		if r.ProtoMajor != 2 || r.TLS.PeerCertificates[0].Subject.CommonName != valid.Load() {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		echo(w, r)
+	})
+	for _, name := range []string{"old", "new"} {
+		issue(name)
+		echoed(t, c, "/api/v1/namespaces/default/pods ")
+	}
+}
+
+func TestAConflictAfterATimeOutMayBeOurOwnPod(t *testing.T) {
+	var tried atomic.Bool
+	c := connect(t, t.TempDir(), "{}", func(w http.ResponseWriter, _ *http.Request) {
+		if tried.Swap(true) {
+			w.WriteHeader(http.StatusConflict)
+			return
+		}
+		w.Header().Set("Retry-After", "1")
+		w.WriteHeader(http.StatusGatewayTimeout)
+	})
+	for _, want := range []bool{false, true} {
+		if _, err := c.Create(t.Context(), "pod"); Code(err) != http.StatusConflict || Harmless(err) != want {
+			t.Errorf("got %v, harmless: %t", err, Harmless(err))
+		}
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sable/sable/internal/inert"
@@ -33,26 +33,45 @@ type plugin struct {
 // login is who the client is.
 type login struct {
 	entry
-	cluster map[string]any // as a plugin is told of it
+	cluster map[string]any  // as a plugin is told of it
+	model   *http.Transport // of each credentials' own
 
-	mu      sync.Mutex
-	token   string
-	cert    tls.Certificate
-	expires time.Time // zero until they are first fetched
+	turn    chan struct{} // a lock that a request can give up waiting for
+	current *credentials
 }
 
-// sign adds the credentials to a request, or has them ready for its handshake.
-func (l *login) sign(r *http.Request) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if time.Now().After(l.expires) {
-		if err := l.fetch(r.Context()); err != nil {
-			return err
-		}
+// credentials are what one fetch gave.
+type credentials struct {
+	token   string
+	cert    string
+	expires time.Time
+	refused atomic.Bool
+	// transport changes with cert, since a connection keeps the one that it began with.
+	transport *http.Transport
+}
+
+// credentials fetches them if there are none that will do.
+func (l *login) credentials(ctx context.Context) (*credentials, error) {
+	select {
+	case l.turn <- struct{}{}:
+		defer func() { <-l.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
+	if l.current == nil || l.current.refused.Load() || time.Now().After(l.current.expires) {
+		fresh, err := l.fetch(ctx)
+		if err != nil {
+			return nil, err
+		}
+		l.current = fresh
+	}
+	return l.current, nil
+}
+
+func (l *login) sign(r *http.Request, with *credentials) {
 	u := &l.User
-	if l.token != "" {
-		r.Header.Set("Authorization", "Bearer "+l.token)
+	if with.token != "" {
+		r.Header.Set("Authorization", "Bearer "+with.token)
 	} else if u.Username != "" {
 		r.SetBasicAuth(u.Username, u.Password)
 	}
@@ -65,23 +84,9 @@ func (l *login) sign(r *http.Request) error {
 	for name, values := range u.AsExtra {
 		r.Header["Impersonate-Extra-"+url.QueryEscape(name)] = values
 	}
-	return nil
 }
 
-// expire is for credentials that the server has refused.
-func (l *login) expire() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.expires = time.Time{}
-}
-
-func (l *login) certificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return new(l.cert), nil
-}
-
-func (l *login) fetch(ctx context.Context) error {
+func (l *login) fetch(ctx context.Context) (*credentials, error) {
 	u := &l.User
 	token, expires := []byte(u.Token), time.Now().Add(time.Minute) // files are rotated
 	cert, certErr := l.content(u.CertData, u.CertFile)
@@ -93,19 +98,27 @@ func (l *login) fetch(ctx context.Context) error {
 		err = fmt.Errorf("the auth-provider %s is not supported; use an exec plugin, such as kubelogin", u.AuthProvider.Name)
 	case u.TokenFile != "":
 		token, err = l.content("", u.TokenFile)
-	case u.Exec != nil && u.Token == "" && cert == nil:
+	case u.Exec != nil && u.Token+u.Username == "" && cert == nil:
 		var got pluginStatus
 		got, err = l.runPlugin(ctx)
 		token, cert, key = []byte(got.Token), []byte(got.ClientCertificateData), []byte(got.ClientKeyData)
 		expires = cmp.Or(got.ExpirationTimestamp, time.Now().AddDate(1, 0, 0)).Add(-10 * time.Second)
 	}
+	var pair tls.Certificate
 	if err == nil && len(cert) > 0 {
-		l.cert, err = tls.X509KeyPair(cert, key)
+		pair, err = tls.X509KeyPair(cert, key)
 	}
-	if err == nil {
-		l.token, l.expires = string(bytes.TrimSpace(token)), expires
+	if err != nil {
+		return nil, err
 	}
-	return err
+	fresh := &credentials{token: string(bytes.TrimSpace(token)), cert: string(cert), expires: expires}
+	if l.current != nil && l.current.cert == fresh.cert {
+		fresh.transport = l.current.transport
+	} else { // the old one's streams go on, and its connections then idle out
+		fresh.transport = l.model.Clone()
+		fresh.transport.TLSClientConfig.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }
+	}
+	return fresh, nil
 }
 
 type pluginStatus struct {
@@ -123,12 +136,17 @@ func (l *login) pluginPath() string {
 
 // runPlugin gives the plugin no input, which is the code's.
 func (l *login) runPlugin(ctx context.Context) (pluginStatus, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience) // one may wait for a person to sign in
+	defer cancel()
 	p := l.User.Exec
 	spec := map[string]any{"interactive": false}
 	if p.ClusterInfo {
 		spec["cluster"] = l.cluster
 	}
-	info, _ := json.Marshal(map[string]any{"apiVersion": p.APIVersion, "kind": "ExecCredential", "spec": spec}) // its types cannot fail
+	info, err := json.Marshal(map[string]any{"apiVersion": p.APIVersion, "kind": "ExecCredential", "spec": spec})
+	if err != nil {
+		return pluginStatus{}, fmt.Errorf("the cluster's extension for the plugin %s is not JSON: %w", p.Command, err)
+	}
 	cmd := exec.CommandContext(ctx, l.pluginPath(), p.Args...)
 	cmd.Env, cmd.WaitDelay = append(os.Environ(), "KUBERNETES_EXEC_INFO="+string(info)), time.Second
 	for _, variable := range p.Env {
@@ -136,7 +154,9 @@ func (l *login) runPlugin(ctx context.Context) (pluginStatus, error) {
 	}
 	var answer struct{ Status pluginStatus }
 	out, err := cmd.Output()
-	if exit, ran := errors.AsType[*exec.ExitError](err); ran {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return answer.Status, ctx.Err()
+	} else if exit, ran := errors.AsType[*exec.ExitError](err); ran {
 		return answer.Status, fmt.Errorf("the plugin %s failed: %s", p.Command, cmp.Or(inert.LastLine(string(exit.Stderr), 300), exit.Error()))
 	} else if err != nil {
 		return answer.Status, fmt.Errorf("%w %s", err, strings.Join(strings.Fields(p.InstallHint), " "))
