@@ -56,7 +56,10 @@ config:
 	first := run("default", sable.LevelContainer)
 	run("strong", sable.LevelUserKernel)
 
-	for _, beyond := range []string{"create pods --subresource=exec --namespace=server", "get secrets --namespace=release-sandboxes", "delete networkpolicies --namespace=release-sandboxes"} {
+	for _, beyond := range []string{
+		"create pods --subresource=exec --namespace=server", "list pods --namespace=release-sandboxes",
+		"get secrets --namespace=release-sandboxes", "delete networkpolicies --namespace=release-sandboxes",
+	} {
 		out, _ := exec.Command("kubectl", strings.Fields("auth can-i --as=system:serviceaccount:server:release "+beyond)...).Output()
 		same(t, "may the server "+beyond, string(out), "no\n")
 	}

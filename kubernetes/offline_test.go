@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/kube"
@@ -33,17 +32,14 @@ func faked(t *testing.T, handler http.HandlerFunc) Options {
 	return Options{Kubeconfig: file}
 }
 
-func TestASweepRemovesOnlyWhatNobodyCanOwn(t *testing.T) {
+func TestASweepRemovesOnlyWhatItsHomeHasClaimed(t *testing.T) {
 	deleted := make(chan string, 16)
 	o := faked(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodDelete {
 			deleted <- path.Base(r.URL.Path)
 			return
 		}
-		item := func(name string, age time.Duration, deadline int) string {
-			return fmt.Sprintf(`{"metadata": {"name": %q, "creationTimestamp": %q}, "spec": {"activeDeadlineSeconds": %d}}`, name, time.Now().Add(-age).Format(time.RFC3339), deadline)
-		}
-		fmt.Fprintf(w, `{"items": [%s, %s, %s]}`, item("anothers", 20*time.Hour, 86400), item("expired", 26*time.Hour, 86400), item("no-deadline", 999*time.Hour, 0))
+		fmt.Fprint(w, `{"items": [{"metadata": {"name": "anothers", "creationTimestamp": "2000-01-01T00:00:00Z"}, "spec": {"activeDeadlineSeconds": 1}}]}`)
 	})
 	c := must((&backend{options: o}).connect())
 	defer drop(must(c.claim("live")))
@@ -60,7 +56,7 @@ func TestASweepRemovesOnlyWhatNobodyCanOwn(t *testing.T) {
 	for name := range deleted {
 		names = append(names, name)
 	}
-	same(t, "deleted", strings.Join(names, " "), "dead expired")
+	same(t, "deleted", strings.Join(names, " "), "dead")
 	if _, err := os.Stat(dead.Name()); err == nil {
 		t.Error("the dead owner's claim was left")
 	}

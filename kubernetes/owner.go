@@ -12,21 +12,19 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/filelock"
-	"github.com/sable/sable/internal/kube"
 	"github.com/sable/sable/internal/state"
 )
 
 // When Sable is killed, its guests lose their streams and end, but the API keeps
 // their pods. So the owner of a pod holds a claim, a locked file in SABLE_HOME,
-// and whoever finds a claim unlocked removes the pod that it names. A pod whose
-// claim is lost as well is removed only once its deadline has passed, when no
-// instance of Sable, on any machine, can still have it.
+// and whoever finds a claim unlocked removes the pod that it names. Nothing else
+// is ever removed: a pod whose claim is lost as well ends, and its record stays.
 
 const (
 	claimsFolder = "kubernetes"
 	sweepEvery   = time.Minute
-	// margin allows for this machine's clock.
-	margin = time.Hour
+	// unfinished is the age at which an empty claim's owner is taken to be dead.
+	unfinished = time.Hour
 )
 
 // claimPrefix starts the names of claims in this namespace: their format, and which it is.
@@ -94,7 +92,7 @@ func (c *cluster) sweep(ctx context.Context) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		pod, ours := strings.CutPrefix(entry.Name(), c.claimPrefix())
-		if info, err := entry.Info(); !ours || err != nil || info.Size() == 0 && time.Since(info.ModTime()) < margin {
+		if info, err := entry.Info(); !ours || err != nil || info.Size() == 0 && time.Since(info.ModTime()) < unfinished {
 			continue
 		}
 		claim, err := os.OpenFile(filepath.Join(dir, entry.Name()), os.O_RDWR, 0)
@@ -106,15 +104,4 @@ func (c *cluster) sweep(ctx context.Context) {
 		}
 		claim.Close()
 	}
-	stopped, _ := c.List(ctx, labelName+" in ("+sandboxName+","+listenerName+")", "status.phase!=Running")
-	for _, pod := range stopped {
-		if expired(&pod, time.Now()) {
-			_ = c.Delete(ctx, pod.Metadata.Name, 0)
-		}
-	}
-}
-
-func expired(pod *kube.Pod, now time.Time) bool {
-	deadline := time.Duration(pod.Spec.ActiveDeadlineSeconds) * time.Second
-	return deadline > 0 && now.Sub(pod.Metadata.CreationTimestamp) > deadline+margin
 }

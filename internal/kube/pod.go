@@ -12,13 +12,12 @@ import (
 // Pod has the fields that Sable reads.
 type Pod struct {
 	Metadata struct {
-		Name, ResourceVersion                string
-		Labels                               map[string]string
-		CreationTimestamp, DeletionTimestamp time.Time
+		Name, ResourceVersion string
+		Labels                map[string]string
+		DeletionTimestamp     time.Time
 	}
 	Spec struct {
 		NodeName, RuntimeClassName string
-		ActiveDeadlineSeconds      int64
 	}
 	Status struct {
 		Phase, Reason, Message                   string

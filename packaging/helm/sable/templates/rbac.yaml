@@ -12,7 +12,7 @@ metadata:
   name: {{ $unique }}
   namespace: {{ $namespace }}
 rules:
-  - {apiGroups: [""], resources: [pods], verbs: [create, get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, get, watch, delete]}
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   # To see that they deny all.
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
