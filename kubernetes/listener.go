@@ -176,5 +176,5 @@ func (in *instance) probe(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	return in.cluster.checkPolicies(ctx, in.now().Metadata.Labels)
+	return in.cluster.checkPolicies(ctx, in.now().Metadata.Labels, in.listener.pod.now().Metadata.Labels)
 }

@@ -97,15 +97,28 @@ func TestPolicies(t *testing.T) {
 		return fmt.Sprintf(`"matchExpressions": [{"key": "a", "operator": %q, "values": [%s]}]`, operator, values)
 	}
 	deny := policy(`"matchLabels": {"a": "1"}`, "Egress", "")
+	shield := func(rule string) string {
+		return `,{"spec": {"podSelector": {"matchLabels": {"a": "2"}}, "policyTypes": ["Ingress"], "ingress": [` + rule + `]}}`
+	}
+	port := func(fields string) string { return shield(`{"ports": [{` + fields + `}]}`) }
 	for policies, accepted := range map[string]bool{
 		"": false, deny: true, policy("", "Ingress", ""): false, policy(`"matchLabels": {"b": ""}`, "Egress", ""): false,
 		deny + "," + policy(when("In", `"1"`), "Egress", "{}"):        false,
 		deny + "," + policy(when("NotIn", `"1"`), "Egress", "{}"):     true,
 		deny + "," + policy(when("Exists", ""), "Egress", "{}"):       false,
 		deny + "," + policy(when("DoesNotExist", ""), "Egress", "{}"): true,
+
+		deny + shield(""): false,
+		deny + shield(`{"from": [{"podSelector": {}}]}`):              false,
+		deny + shield("{}") + shield(""):                              true,
+		deny + port(`"protocol": "TCP", "port": 7412`):                true,
+		deny + port(`"protocol": "UDP", "port": 7412`):                false,
+		deny + port(`"protocol": "TCP", "port": "http"`):              false,
+		deny + port(`"protocol": "TCP", "port": 80`):                  false,
+		deny + port(`"protocol": "TCP", "port": 80, "endPort": 8000`): true,
 	} {
 		o := faked(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"items": [`+policies+`]}`) })
-		same(t, policies, must((&backend{options: o}).connect()).checkPolicies(t.Context(), map[string]string{"a": "1"}) == nil, accepted)
+		same(t, policies, must((&backend{options: o}).connect()).checkPolicies(t.Context(), map[string]string{"a": "1"}, map[string]string{"a": "2"}) == nil, accepted)
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// NetworkPolicy has the fields that decide what a pod may send.
+// NetworkPolicy has the fields that decide what a pod may send and receive.
 type NetworkPolicy struct {
 	Metadata struct{ Name string }
 	Spec     struct {
@@ -20,7 +20,17 @@ type NetworkPolicy struct {
 		}
 		PolicyTypes []string
 		Egress      []struct{}
+		Ingress     []struct {
+			From  []struct{}
+			Ports []policyPort
+		}
 	}
+}
+
+type policyPort struct {
+	Protocol string
+	Port     any // a number, a name, or nil for all
+	EndPort  float64
 }
 
 // NetworkPolicies returns the namespace's.
@@ -30,8 +40,8 @@ func (c *Client) NetworkPolicies(ctx context.Context) ([]NetworkPolicy, error) {
 	return list.Items, err
 }
 
-// BindsEgress reports whether the policy applies to what a pod with these labels sends.
-func (p *NetworkPolicy) BindsEgress(labels map[string]string) bool {
+// Binds reports whether the policy applies to the Ingress or the Egress of a pod with these labels.
+func (p *NetworkPolicy) Binds(direction string, labels map[string]string) bool {
 	for key, want := range p.Spec.PodSelector.MatchLabels {
 		if value, has := labels[key]; !has || value != want {
 			return false
@@ -44,5 +54,19 @@ func (p *NetworkPolicy) BindsEgress(labels map[string]string) bool {
 			return false
 		}
 	}
-	return slices.Contains(p.Spec.PolicyTypes, "Egress")
+	return slices.Contains(p.Spec.PolicyTypes, direction)
+}
+
+// AdmitsAnyone reports whether the policy lets every sender reach a TCP port.
+func (p *NetworkPolicy) AdmitsAnyone(port float64) bool {
+	covers := func(ports policyPort) bool {
+		first, numbered := ports.Port.(float64)
+		return ports.Protocol == "TCP" && (ports.Port == nil || numbered && first <= port && port <= max(first, ports.EndPort))
+	}
+	for _, rule := range p.Spec.Ingress {
+		if len(rule.From) == 0 && (len(rule.Ports) == 0 || slices.ContainsFunc(rule.Ports, covers)) {
+			return true
+		}
+	}
+	return false
 }

@@ -10,7 +10,8 @@ spec:
   policyTypes: [Ingress, Egress]
 ---
 # Each pod tries to reach Sable's listener before it runs code. That proves
-# something only if the pod's own policy is all that stands in the way.
+# something only if the pod's own policy is all that stands in the way. So this
+# names no sender: a plugin that is late for a new pod is late in admitting it too.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -21,5 +22,5 @@ spec:
       app.kubernetes.io/name: sable-listener
   policyTypes: [Ingress, Egress]
   ingress:
-    - from:
-        - podSelector: {}
+    - ports:
+        - port: 7412
