@@ -65,8 +65,10 @@ func (c *cluster) failure(action string, err error) error {
 // a kubeconfig that it could write, it could also name a plugin for the host to run.
 func (c *cluster) checkMounts(shown []mounts.Mount) error {
 	for _, m := range shown {
-		if m.Writable && shows(&m, c.Plugin) {
-			return fault.Invalidf("the code could change %s, which Sable runs to sign in to the cluster; mount %s read-only, or move that program", c.Plugin, m.Host)
+		for _, file := range c.Trusted {
+			if m.Writable && shows(&m, file) {
+				return fault.Invalidf("the code could write %s, which Sable relies on to sign in to the cluster; mount %s read-only, or keep that file elsewhere", file, m.Host)
+			}
 		}
 		for _, file := range c.Files {
 			if shows(&m, file) {
@@ -79,13 +81,21 @@ func (c *cluster) checkMounts(shown []mounts.Mount) error {
 
 // shows reports whether a mount has a file, or the link by which it is named, and does not hide it.
 func shows(m *mounts.Mount, file string) bool {
-	real, _ := filepath.EvalSymlinks(file)
-	dir, _ := filepath.EvalSymlinks(filepath.Dir(file))
-	return slices.ContainsFunc([]string{real, filepath.Join(dir, filepath.Base(file))}, func(path string) bool {
+	return slices.ContainsFunc([]string{resolved(file), filepath.Join(resolved(filepath.Dir(file)), filepath.Base(file))}, func(path string) bool {
 		rel, err := filepath.Rel(m.Host, path)
 		return err == nil && filepath.IsLocal(rel) &&
 			!slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return mask.Hide && mounts.Within(filepath.ToSlash(rel), mask.Path) })
 	})
+}
+
+// resolved follows the links in as much of a path as exists.
+func resolved(path string) string {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	} else if dir := filepath.Dir(path); dir != path {
+		return filepath.Join(resolved(dir), filepath.Base(path))
+	}
+	return path
 }
 
 // class is a RuntimeClass, or with no name the nodes' default.

@@ -4,6 +4,7 @@ package kubernetes
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -77,16 +78,28 @@ func TestAClassThatAdmissionTookAwayIsNoticed(t *testing.T) {
 	refused(t, o, sable.Spec{Isolation: sable.LevelVM}, sable.ErrUnavailable, `from strong to ""`)
 }
 
-func TestAWritableMountMayNotHoldThePlugin(t *testing.T) {
-	dir := must(filepath.EvalSymlinks(t.TempDir()))
-	c := &cluster{Client: &kube.Client{Plugin: filepath.Join(dir, "login")}}
-	if err := os.Symlink("/bin/true", c.Plugin); err != nil {
+func TestAWritableMountMayNotHoldWhatSignsIn(t *testing.T) {
+	dir, config := must(filepath.EvalSymlinks(t.TempDir())), filepath.Join(t.TempDir(), "config")
+	if err := errors.Join(os.Symlink("/bin/true", dir+"/login"), os.WriteFile(dir+"/login.sh", nil, 0o600)); err != nil {
 		t.Fatal(err)
 	}
-	shown := []mounts.Mount{{Request: mounts.Request{Host: dir}}}
-	same(t, "read-only", c.checkMounts(shown), nil)
-	shown[0].Writable = true
-	fails(t, c.checkMounts(shown), sable.ErrInvalid, c.Plugin)
+	t.Chdir(dir)
+	for file, given := range map[string]struct{ user, before string }{
+		"login":        {user: "exec: {command: " + dir + "/login}"},
+		"login.sh":     {user: "exec: {command: sh, args: [login.sh]}"},
+		".kube/config": {before: ".kube/config"}, // which is not there yet
+	} {
+		text := "current-context: a\ncontexts: [{name: a, context: {cluster: c, user: u}}]\n" +
+			"clusters: [{name: c, cluster: {server: 'https://127.0.0.1:1'}}]\nusers: [{name: u, user: {" + given.user + "}}]"
+		if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		t.Setenv("KUBECONFIG", given.before+":"+config)
+		c, shown := must((&backend{}).connect()), []mounts.Mount{{Request: mounts.Request{Host: dir}}}
+		same(t, "read-only", c.checkMounts(shown), nil)
+		shown[0].Writable = true
+		fails(t, c.checkMounts(shown), sable.ErrInvalid, filepath.Join(dir, file)+",")
+	}
 }
 
 func TestPolicies(t *testing.T) {

@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"os/exec"
 	"slices"
 	"strconv"
 	"sync/atomic"
@@ -34,7 +33,7 @@ type Client struct {
 	Server    string
 	Namespace string   // the context's, or the service account's
 	Files     []string // those that hold its settings and credentials
-	Plugin    string   // the program that it runs for credentials, if any
+	Trusted   []string // those that are no secret, but decide what it runs or whom it believes; some may not exist yet
 
 	login *login
 }
@@ -67,10 +66,9 @@ func newClient(cluster, user entry) (*Client, error) {
 		"tls-server-name": secure.ServerName, "insecure-skip-tls-verify": secure.InsecureSkipVerify,
 	}}}
 	c.Files = []string{user.path(user.User.KeyFile), user.path(user.User.TokenFile)}
-	if user.User.Exec != nil {
-		c.Plugin, _ = exec.LookPath(c.login.pluginPath()) // one that is missing fails when it is run
-	}
-	c.Files = slices.DeleteFunc(c.Files, func(file string) bool { return file == "" })
+	c.Trusted = append(c.login.pluginFiles(), cluster.path(cluster.Cluster.CAFile))
+	unset := func(file string) bool { return file == "" }
+	c.Files, c.Trusted = slices.DeleteFunc(c.Files, unset), slices.DeleteFunc(c.Trusted, unset)
 	if server.Scheme == "http" { // as for kubectl, credentials never go out in the clear
 		c.login.entry = entry{}
 	}

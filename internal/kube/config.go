@@ -66,7 +66,7 @@ type userEntry struct {
 
 // kubeconfig is several files as one. The first to name a thing has it.
 type kubeconfig struct {
-	files                     []string
+	files, missing            []string
 	current                   string
 	clusters, users, contexts map[string]entry
 }
@@ -75,7 +75,7 @@ type kubeconfig struct {
 // KUBECONFIG or in ~/.kube/config, else by the service account of this pod.
 // context may be empty. Nothing is sent yet.
 func Connect(file, context string) (*Client, error) {
-	files := filepath.SplitList(os.Getenv("KUBECONFIG"))
+	files := slices.DeleteFunc(filepath.SplitList(os.Getenv("KUBECONFIG")), func(name string) bool { return name == "" })
 	named := file != "" || len(files) > 0
 	if file != "" {
 		files = []string{file}
@@ -84,7 +84,7 @@ func Connect(file, context string) (*Client, error) {
 	}
 	k := kubeconfig{clusters: map[string]entry{}, users: map[string]entry{}, contexts: map[string]entry{}}
 	for _, name := range files {
-		if err := k.read(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := k.read(name); err != nil {
 			return nil, fault.Unavailablef("cannot read the kubeconfig %s: %w; check it with `kubectl config view`", name, err)
 		}
 	}
@@ -112,8 +112,15 @@ func Connect(file, context string) (*Client, error) {
 }
 
 func (k *kubeconfig) read(name string) error {
-	data, err := os.ReadFile(name)
+	name, err := filepath.Abs(name)
 	if err != nil {
+		return err
+	}
+	data, err := os.ReadFile(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		k.missing = append(k.missing, name)
+		return nil
+	} else if err != nil {
 		return err
 	}
 	var file struct {
@@ -124,9 +131,6 @@ func (k *kubeconfig) read(name string) error {
 		if _, quotes := errors.AsType[*yaml.TypeError](err); quotes { // which may be of a secret
 			return errors.New("a value has the wrong type")
 		}
-		return err
-	}
-	if name, err = filepath.Abs(name); err != nil {
 		return err
 	}
 	k.files, k.current = append(k.files, name), cmp.Or(k.current, file.Current)
@@ -160,6 +164,7 @@ func (k *kubeconfig) client(name string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w; correct the context %q", err, name)
 	}
+	c.Trusted = append(c.Trusted, k.missing...)
 	c.Files, c.Namespace = append(c.Files, k.files...), cmp.Or(context.Context.Namespace, c.Namespace)
 	return c, nil
 }

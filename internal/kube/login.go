@@ -134,6 +134,21 @@ func (l *login) pluginPath() string {
 	return l.path(l.User.Exec.Command)
 }
 
+// pluginFiles returns the plugin, and those of its arguments that are files, such as an interpreter's script.
+func (l *login) pluginFiles() (files []string) {
+	if l.User.Exec == nil {
+		return nil
+	}
+	program, _ := exec.LookPath(l.pluginPath()) // one that is missing fails when it is run
+	for _, name := range append([]string{program}, l.User.Exec.Args...) {
+		if info, err := os.Stat(name); err == nil && info.Mode().IsRegular() {
+			file, _ := filepath.Abs(name)
+			files = append(files, file)
+		}
+	}
+	return files
+}
+
 // runPlugin gives the plugin no input, which is the code's.
 func (l *login) runPlugin(ctx context.Context) (pluginStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience) // one may wait for a person to sign in
