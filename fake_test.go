@@ -19,11 +19,13 @@ type fakeWall struct {
 	weakened []wall.Weakness
 	failure  error
 	oom      bool
+	copies   bool // the plan's mounts, as a wall on another machine does
 	// serve answers every request but hello. raw, if set, is the whole guest instead.
 	serve func(request *wire.Request, stream io.ReadWriteCloser)
 	raw   func(stream net.Conn)
 
 	started, destroyed atomic.Int32
+	heard              atomic.Uint64 // as a guest counts the host's signs of life
 }
 
 func newFake(name string, level Level) *fakeWall {
@@ -34,7 +36,7 @@ func (f *fakeWall) backend() Backend                { return wall.Only(f) }
 func (f *fakeWall) Name() string                    { return f.name }
 func (f *fakeWall) Capabilities() wall.Capabilities { return f.can }
 
-func (f *fakeWall) Start(context.Context, *wall.Plan) (wall.Instance, error) {
+func (f *fakeWall) Start(_ context.Context, plan *wall.Plan) (wall.Instance, error) {
 	if f.failure != nil {
 		return nil, f.failure
 	}
@@ -45,11 +47,11 @@ func (f *fakeWall) Start(context.Context, *wall.Plan) (wall.Instance, error) {
 	} else {
 		go f.guest(guest)
 	}
-	return &fakeInstance{f, host}, nil
+	return &fakeInstance{f, host, plan}, nil
 }
 
 func (f *fakeWall) guest(pipe net.Conn) {
-	session, _ := wire.GuestSession(pipe, new(atomic.Uint64))
+	session, _ := wire.GuestSession(pipe, &f.heard)
 	for {
 		stream, err := session.AcceptStream()
 		if err != nil {
@@ -74,6 +76,7 @@ func (f *fakeWall) guest(pipe net.Conn) {
 type fakeInstance struct {
 	*fakeWall
 	pipe net.Conn
+	plan *wall.Plan
 }
 
 func (f *fakeInstance) Stream() io.ReadWriteCloser { return f.pipe }
@@ -85,6 +88,9 @@ func (f *fakeInstance) Info() wall.Info {
 	info := wall.Info{Level: f.can.Level, Weakened: f.weakened, Workspace: wall.Workspace, Home: wall.Home}
 	if f.level != "" {
 		info.Level = string(f.level)
+	}
+	if f.copies {
+		info.Copy(f.plan.Mounts)
 	}
 	return info
 }
