@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -271,6 +272,48 @@ func TestAConflictAfterATimeOutMayBeOurOwnPod(t *testing.T) {
 		if _, err := c.Create(t.Context(), "pod"); Code(err) != http.StatusConflict || Harmless(err) != want {
 			t.Errorf("got %v, harmless: %t", err, Harmless(err))
 		}
+	}
+}
+
+func TestRequestsAndSocketsGoThroughAProxy(t *testing.T) {
+	server, ca := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Upgrade") == "" {
+			echo(w, r)
+			return
+		}
+		websocket.Server{Handler: func(ws *websocket.Conn) { _ = websocket.Message.Send(ws, []byte("\x01said")) }}.ServeHTTP(w, r)
+	})
+	var tunnels atomic.Int32
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		far, err := net.Dial("tcp", server.Listener.Addr().String())
+		if err != nil || r.Method != http.MethodConnect || r.Header.Get("Proxy-Authorization") == "" || r.Header.Get("Authorization") != "" {
+			t.Errorf("the proxy got %s %v: %v", r.Method, r.Header, err)
+			return
+		}
+		defer far.Close()
+		tunnels.Add(1)
+		near, _, _ := http.NewResponseController(w).Hijack()
+		defer near.Close()
+		fmt.Fprint(near, "HTTP/1.1 200 OK\r\n\r\n")
+		go io.Copy(far, near) //nolint:errcheck // any end will do
+		_, _ = io.Copy(near, far)
+	}))
+	defer proxy.Close()
+	dir := t.TempDir()
+	write(t, dir, "ca.pem", ca)
+	c, err := Connect(write(t, dir, "config", "current-context: a\ncontexts: [{name: a, context: {cluster: c, user: u}}]\nusers: [{name: u, user: {token: t}}]\n"+
+		"clusters: [{name: c, cluster: {server: '"+server.URL+"', certificate-authority: ca.pem, proxy-url: 'http://a:b@"+proxy.Listener.Addr().String()+"'}}]"), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	echoed(t, c, "/api/v1/namespaces/default/pods Bearer t")
+	socket, err := c.Exec(t.Context(), "pod", "container", "cat")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer socket.Close()
+	if said, _ := io.ReadAll(socket); string(said) != "said" || tunnels.Load() != 2 {
+		t.Errorf("got %q through %d tunnels", said, tunnels.Load())
 	}
 }
 

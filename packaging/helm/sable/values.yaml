@@ -8,6 +8,7 @@ sandboxes:
   # It defaults to the release's name, followed by -sandboxes.
   namespace: ""
   # A namespace that the chart creates enforces the restricted Pod Security Standard.
+  # Have your own enforce it too, or the right to create pods there is root on the nodes.
   createNamespace: true
   networkPolicy: true
   # The hard limits of a ResourceQuota for them all, such as {pods: 200, requests.memory: 64Gi}.
