@@ -55,6 +55,8 @@ class _Flags(TypedDict, total=False):
 
     backend: str | None
     runtime: str | None
+    kernel: HostPath | None
+    unsafe_emulation: bool | None
     isolation: str | None
     image: str | None
     python: HostPath | None
@@ -188,7 +190,8 @@ def _flag_value(name: str, value: Any) -> str:
         drive, rest = os.path.splitdrive(text)
         host, colon, guest = rest.partition(":")
         return _absolute(drive + host) + colon + guest
-    if name in ("workspace", "config", "requirements") or (name == "python" and os.path.dirname(text)):
+    paths = ("workspace", "config", "requirements", "kernel")
+    if name in paths or (name == "python" and os.path.dirname(text)):
         return _absolute(text)
     return text
 
