@@ -73,7 +73,11 @@ func installed(dir string) (string, error) {
 }
 
 // ModuleFolders returns those that may hold a folder of modules for the kernel at path, best first.
+// Only a boot folder vouches for what is beside it: any other might be in /tmp.
 func ModuleFolders(path string) []string {
+	if filepath.Base(filepath.Dir(path)) != "boot" {
+		return []string{"/lib/modules"}
+	}
 	above := filepath.Dir(filepath.Dir(path))
 	return []string{filepath.Join(above, "lib/modules"), filepath.Join(above, "usr/lib/modules"), "/lib/modules"}
 }

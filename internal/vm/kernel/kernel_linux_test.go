@@ -174,3 +174,14 @@ func TestModulesFollowWhatTheyNeed(t *testing.T) {
 		t.Errorf("with modules installed since: got %q", got)
 	}
 }
+
+// Above a kernel in a folder of /tmp, anyone could make lib/modules.
+func TestModulesAreTakenOnlyFromBesideABootFolder(t *testing.T) {
+	root := t.TempDir()
+	put(t, root+"/lib/modules/6.1.0-test/kernel/ext4.ko", []byte("planted"))
+	for folder, want := range map[string]int{"boot": 1, "mine": 0} {
+		if got := findModules(filepath.Join(root, folder, "vmlinux"), "6.1.0-test"); len(got) != want {
+			t.Errorf("for a kernel in %s: got %v", folder, got)
+		}
+	}
+}
