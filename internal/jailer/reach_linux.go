@@ -15,6 +15,8 @@ func CheckOutOfReach(path string, plan *wall.Plan) error {
 	for _, m := range plan.Mounts {
 		if m.Writable && (mounts.Within(dir, m.Host) || mounts.Within(file, m.Host)) {
 			return fault.Invalidf("%s lies in the writable mount %s, where the code could replace it; move it, or mount the folder read-only", path, m.Host)
+		} else if m.Writable && file != "" && mounts.Within(m.Host, file) {
+			return fault.Invalidf("the writable mount %s lies in %s, which is part of the wall; mount it read-only", m.Host, path)
 		}
 	}
 	return nil

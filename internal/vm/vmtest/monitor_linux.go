@@ -61,8 +61,11 @@ func confinedUntilKilled(c *check) {
 	proc, process := c.monitor(sandbox)
 	status := read(proc, "status")
 	want := []string{`Uid:(\t[1-9]\d*){4}`, `CapEff:\t0+`, `CapPrm:\t0+`, `NoNewPrivs:\t1`}
-	if strings.HasPrefix(c.Program, "qemu") { // Firecracker's filter depends on how it was built
+	// Firecracker's filter depends on how it was built.
+	if bare := weakened(sandbox.Isolation(), "monitor_filter"); !bare {
 		want = append(want, `Seccomp:\t2`)
+	} else if want = append(want, `Seccomp:\t0`); strings.HasPrefix(c.Program, "qemu") {
+		c.Error("QEMU's filter is said to be missing")
 	}
 	for _, line := range want {
 		if !regexp.MustCompile("\n" + line + "\n").MatchString(status) {
