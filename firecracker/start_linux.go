@@ -36,7 +36,7 @@ func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, err
 		needs = append(needs, "/sys/devices/system/cpu")
 	}
 	return vm.Start(ctx, plan, &vm.Monitor{
-		Name: "Firecracker", Kernel: b.options.Kernel, BootTimeout: b.options.BootTimeout,
+		Name: "Firecracker", Kernel: b.options.Kernel, BootTimeout: b.options.BootTimeout, Unfiltered: forGlibc(program),
 		Needs: needs, Way: boot.Vsock, Drivers: []string{"vmw_vsock_virtio_transport"},
 		KernelArgs: []string{"reboot=k", "i8042.noaux", "i8042.nomux", "i8042.dumbkbd"},
 		Describe: func(machine *vm.Machine, config *jail.Monitor) (vm.Connect, error) {

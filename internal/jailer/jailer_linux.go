@@ -153,9 +153,6 @@ func (in *Instance) Launch(ctx context.Context, mode string, attributes *syscall
 	return ctx.Err()
 }
 
-// PID is that of the guest that Launch started.
-func (in *Instance) PID() int { return in.cmd.Process.Pid }
-
 // explain blames namespaces only if the guest was to have some.
 func (in *Instance) explain(err error) error {
 	if in.cmd == nil || in.cmd.SysProcAttr.Cloneflags == 0 {

@@ -30,6 +30,8 @@ type Monitor struct {
 	// BootTimeout, if not 0, replaces the default.
 	BootTimeout time.Duration
 	Emulated    bool
+	// Unfiltered is for a build whose seccomp filter allows everything.
+	Unfiltered bool
 	// Needs are the host's files and folders that it must see, besides the host image.
 	Needs []string
 	// Way is boot.Serial or boot.Vsock, and Drivers are the modules for it.

@@ -118,13 +118,10 @@ func (v *instance) build(ctx context.Context, in *jailer.Instance) (err error) {
 	if g := in.Group; !g.Memory || !g.Pids || !g.CPU {
 		in.Weaken("monitor_limits", "vm", g.Why+", so the limits are held inside the VM, and outside it only by the VM's size", true)
 	}
-	if err := v.boot(ctx, connect, l); err != nil {
-		return err
+	if v.monitor.Unfiltered {
+		in.Weaken("monitor_filter", "nothing", "this build of "+v.monitor.Name+" has no seccomp rules, which a released one has", false)
 	}
-	if !hasOwnFilter(in.PID()) {
-		in.Weaken("monitor_filter", "nothing", v.monitor.Name+" has no seccomp filter of its own; a released build has one", false)
-	}
-	return nil
+	return v.boot(ctx, connect, l)
 }
 
 // size leaves the guest and its kernel room beside the code, within what the host has.

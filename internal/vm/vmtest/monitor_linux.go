@@ -60,13 +60,7 @@ func confinedUntilKilled(c *check) {
 
 	proc, process := c.monitor(sandbox)
 	status := read(proc, "status")
-	want := []string{`Uid:(\t[1-9]\d*){4}`, `CapEff:\t0+`, `CapPrm:\t0+`, `NoNewPrivs:\t1`}
-	// Firecracker's filter depends on how it was built.
-	if bare := weakened(sandbox.Isolation(), "monitor_filter"); !bare {
-		want = append(want, `Seccomp:\t2`)
-	} else if want = append(want, `Seccomp:\t0`); strings.HasPrefix(c.Program, "qemu") {
-		c.Error("QEMU's filter is said to be missing")
-	}
+	want := []string{`Uid:(\t[1-9]\d*){4}`, `CapEff:\t0+`, `CapPrm:\t0+`, `NoNewPrivs:\t1`, `Seccomp:\t2`}
 	for _, line := range want {
 		if !regexp.MustCompile("\n" + line + "\n").MatchString(status) {
 			c.Errorf("the monitor's status lacks %s:\n%s", line, status)
