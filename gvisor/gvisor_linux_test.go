@@ -99,6 +99,20 @@ func TestTheGuestsOwnFilesAreClosed(t *testing.T) {
 	}
 }
 
+func TestRunscsOwnErrorIsShown(t *testing.T) {
+	testneed.Program(t, "runsc")
+	runsc, _ := exec.LookPath("runsc")
+	dir := t.TempDir()
+	if err := os.WriteFile(filepath.Join(dir, "runsc"), []byte("#!/bin/sh\nexec "+runsc+" --platform=none \"$@\"\n"), 0o755); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("PATH", dir)
+	_, err := sable.Open(t.Context(), gvisor.New(), sable.Spec{})
+	if !errors.Is(err, sable.ErrUnavailable) || !strings.Contains(err.Error(), "platform") || strings.Contains(err.Error(), "membarrier") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestABadRunscIsExplained(t *testing.T) {
 	dir := t.TempDir()
 	failing, err := os.ReadFile("/usr/bin/false")

@@ -67,7 +67,7 @@ func build(ctx context.Context, in *jailer.Instance, path string) error {
 		}
 		in.Weaken("cpus", "affinity", in.Group.Why+", so gVisor is pinned to whole cores", true)
 	}
-	in.AlsoCheck = ", and that `runsc --rootless --network=none do true` works"
+	in.AlsoCheck, in.Harmless = ", and that `runsc --rootless --network=none do true` works", jail.RunscWarning
 	if err := in.SetUp(ctx, config); err != nil {
 		return err
 	}

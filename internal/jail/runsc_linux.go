@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/seccomp"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
@@ -143,8 +144,11 @@ func (r *Runsc) Run(stream *os.File) error {
 		}
 	}
 	cmd := &exec.Cmd{
-		Path: "/proc/self/fd/" + strconv.Itoa(r.Program), Args: r.Args, Env: []string{},
-		Stdin: stream, Stdout: stream, Stderr: os.Stderr,
+		Path: "/proc/1/fd/" + strconv.Itoa(r.Program), // this process's, since the child closes its own
+		Args: r.Args, Env: []string{}, Stdin: stream, Stdout: stream, Stderr: os.Stderr,
+	}
+	if err := spareGracePeriods(cmd); err != nil {
+		return fmt.Errorf("starting runsc: %w", err)
 	}
 	watched := []unix.PollFd{{Fd: int32(stream.Fd()), Events: unix.POLLRDHUP}}
 	if err := cmd.Start(); err != nil {
@@ -161,6 +165,24 @@ func (r *Runsc) Run(stream *os.File) error {
 		}
 	}()
 	return <-ended
+}
+
+// RunscWarning is in the line that older releases log because of spareGracePeriods.
+const RunscWarning = "MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED"
+
+// spareGracePeriods keeps runsc's processes from waiting for the kernel's RCU,
+// which costs a fifth of a cold run. Releases from August 2026 see to that themselves.
+func spareGracePeriods(runsc *exec.Cmd) error {
+	// A table of descriptors waits each time that it doubles, if threads share it.
+	// A child's is born large enough for the highest descriptor that it inherits.
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return err
+	}
+	runsc.ExtraFiles = append(make([]*os.File, 256), null) // for a table of 512
+	// Each process waits to register for a barrier that only the KVM platform uses, and that has another.
+	const registerPrivateExpedited = 1 << 4
+	return seccomp.Install(seccomp.DenyWhen([]seccomp.Cond{seccomp.Is(0, registerPrivateExpedited)}, unix.SYS_MEMBARRIER))
 }
 
 // EnterGVisor is the guest's first step on gVisor's kernel. It returns the

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -47,6 +48,8 @@ type Instance struct {
 	Group *cgroup.Group // set by Limit
 	// AlsoCheck ends the remedy for a guest that dies while it starts.
 	AlsoCheck string
+	// Harmless, if not empty, marks lines of the guest's log that explain no failure.
+	Harmless string
 
 	cmd     *exec.Cmd // nil in a nursery, which these two are for
 	nursery *nursery
@@ -197,7 +200,10 @@ func (in *Instance) Postmortem() wall.Postmortem {
 		}
 	}
 	log, _, _ := in.log.Bytes()
-	return wall.Postmortem{OOM: in.Group != nil && in.Group.GuestOOM(), Log: strings.TrimSpace(string(log))}
+	lines := slices.DeleteFunc(strings.Split(string(log), "\n"), func(line string) bool {
+		return in.Harmless != "" && strings.Contains(line, in.Harmless)
+	})
+	return wall.Postmortem{OOM: in.Group != nil && in.Group.GuestOOM(), Log: strings.TrimSpace(strings.Join(lines, "\n"))}
 }
 
 // kill ends the guest. The kernel ends every other process of its namespace
