@@ -86,6 +86,34 @@ func (g *guest) call(conn *wire.Conn, request *wire.Call) (wire.Listed, error) {
 	return listed, nil
 }
 
+// launch returns the call's process. Once its output is attached, c.order must be called.
+func (g *guest) launch(c *call) (*process, error) {
+	// A child that was stopped before its exec would be waited for without end.
+	g.freezer.mu.RLock()
+	defer g.freezer.mu.RUnlock()
+	if g.freezer.thawed != nil {
+		if c.standby != nil {
+			g.discard(c.standby)
+		}
+		return nil, fault.Invalidf("the sandbox is paused; resume it first")
+	}
+	if c.standby == nil {
+		return g.launcher.start(c.Call)
+	}
+	if !c.Stdin {
+		c.standby.stdin.Close()
+		c.standby.stdin = nil
+	}
+	return c.standby, nil
+}
+
+func (g *guest) discard(p *process) {
+	g.procs.killTree(p, nil)
+	<-p.exited
+	g.procs.forget(p)
+	p.closeAll()
+}
+
 // started tells the host that the call's time has begun, and listens to it from then on.
 func (g *guest) started(c *call, p *process, input *process) (done func()) {
 	g.monitor.watch(c, p)

@@ -1,8 +1,6 @@
 package guest
 
 import (
-	"bytes"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -57,9 +55,4 @@ func readCounter(fd int) []byte {
 		return nil
 	}
 	return preadSmall(fd)
-}
-
-func number(text []byte) int64 {
-	n, _ := strconv.ParseInt(string(bytes.TrimSpace(text)), 10, 64)
-	return n
 }

@@ -111,6 +111,20 @@ func (w *diskWatch) inMemory() (total int64) {
 	return total
 }
 
+// used returns the bytes in the scratch space.
+func (w *diskWatch) used() (total int64) {
+	for _, fd := range w.scratch {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil {
+			total += int64(fs.Blocks-fs.Bfree) * fs.Bsize
+		}
+	}
+	if w.uncappedSet != nil {
+		total += w.uncappedSet.Measure().Size(w.uncapped)
+	}
+	return total
+}
+
 // allow sets the ceilings for a call that is about to start.
 func (w *diskWatch) allow(files *snapshot.Tree) {
 	if !w.polled() {

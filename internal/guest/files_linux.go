@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
-	"slices"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -15,9 +14,6 @@ import (
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/wire"
 )
-
-// maxListing bounds the entries of one folder that are listed.
-const maxListing = 100_000
 
 // fileError names the operation and the path. Each such failure is the caller's to correct.
 func fileError(op, path string, err error) error {
@@ -140,37 +136,6 @@ func (c *cappedWriter) Write(p []byte) (int, error) {
 	return c.w.Write(p)
 }
 
-// sortedNames returns one more than maxListing if the folder has too many.
-func sortedNames(dir *os.File) ([]string, error) {
-	names, err := dir.Readdirnames(maxListing + 1)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	slices.Sort(names)
-	return names, nil
-}
-
-func listFiles(conn *wire.Conn, path string) (listed wire.Listed, err error) {
-	defer func() { err = fileError("list", path, err) }()
-	fd, err := openDir(path)
-	if err != nil {
-		return listed, err
-	}
-	dir := os.NewFile(uintptr(fd), path)
-	defer dir.Close()
-	names, err := sortedNames(dir)
-	if err != nil {
-		return listed, err
-	}
-	out := entrySender{conn: conn, truncated: len(names) > maxListing}
-	for _, name := range names[:min(len(names), maxListing)] {
-		if e, err := entryAt(fd, name, new(unix.Stat_t)); err == nil {
-			out.add(e)
-		}
-	}
-	return out.close(), nil
-}
-
 // removeFile removes a file, a link, or a folder with all that it holds.
 func removeFile(path string) (err error) {
 	defer func() { err = fileError("remove", path, err) }()
@@ -190,4 +155,42 @@ func removeFile(path string) (err error) {
 	}
 	defer root.Close()
 	return root.RemoveAll(name)
+}
+
+func makeDir(path string) (err error) {
+	defer func() { err = fileError("make the folder", path, err) }()
+	dir, name, err := resolve(path, resolveOptions{follow: true, mkdirs: true})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	var st unix.Stat_t
+	if err = unix.Mkdirat(dir, name, 0o755); err != nil && unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil {
+		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+			return unix.EEXIST
+		}
+		return errors.New("a file has that name")
+	}
+	return err
+}
+
+func moveFile(from, to string) (err error) {
+	defer func() { err = fileError("move", from+" to "+to, err) }()
+	oldDir, oldName, err := resolve(from, resolveOptions{})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(oldDir)
+	if err := unix.Fstatat(oldDir, oldName, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return err // before any parent is made
+	}
+	newDir, newName, err := resolve(to, resolveOptions{mkdirs: true})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(newDir)
+	if err = unix.Renameat(oldDir, oldName, newDir, newName); errors.Is(err, unix.EXDEV) {
+		return errors.New("they are on different mounts; use the command mv")
+	}
+	return err
 }

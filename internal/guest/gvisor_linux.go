@@ -15,6 +15,9 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
+// OnGVisor reports whether the kernel is gVisor's.
+func OnGVisor() bool { return onGVisor() }
+
 // onGVisor reports whether the kernel is gVisor's. Linux lets any process set a
 // limit to the value that it has; gVisor refuses for the limits that it ignores.
 var onGVisor = sync.OnceValue(func() bool { return queuesFixed() && isFixed(unix.RLIMIT_LOCKS) })

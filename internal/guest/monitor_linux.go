@@ -172,6 +172,20 @@ func (m *monitor) cpu(c *call) time.Duration {
 	return used
 }
 
+// usage sums over processes, since not every back end gives the code a cgroup.
+func (m *monitor) usage() wire.Usage {
+	u := wire.Usage{Memory: m.disk.inMemory(), Disk: m.disk.used()}
+	var reaped unix.Rusage
+	if unix.Getrusage(unix.RUSAGE_CHILDREN, &reaped) == nil {
+		u.CPU = time.Duration(reaped.Utime.Nano() + reaped.Stime.Nano())
+	}
+	for _, info := range m.procs.list() {
+		private, _ := footprint(info)
+		u.CPU, u.Memory = u.CPU+info.cpu, u.Memory+private
+	}
+	return u
+}
+
 func (m *monitor) notePids(c *call, all []procInfo) {
 	threads := threadsOf(all)
 	if c.process != nil && c.process.hasExited() {

@@ -27,9 +27,6 @@ type freezer struct {
 	clock  runclock.Clock
 }
 
-// isAwake is false also for one that waits in the kernel, as the parent of a stopped vfork does.
-func (info procInfo) isAwake() bool { return info.state == 'R' || info.state == 'S' }
-
 // parentsFirst lists the code. A shell must not see its job stopped, so parents stop first and go on last.
 func (ps *procs) parentsFirst() []procInfo { return descendants(ps.list(), ps.self) }
 

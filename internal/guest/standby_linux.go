@@ -101,34 +101,6 @@ func (s *standby) suits(call *wire.Call) bool {
 	return call.Driver && call.Argv[0] == s.program && (call.Dir == s.dir || call.Dir == wall.Home) && slices.Equal(env, s.env)
 }
 
-func (g *guest) discard(p *process) {
-	g.procs.killTree(p, nil)
-	<-p.exited
-	g.procs.forget(p)
-	p.closeAll()
-}
-
-// launch returns the call's process. Once its output is attached, c.order must be called.
-func (g *guest) launch(c *call) (*process, error) {
-	// A child that was stopped before its exec would be waited for without end.
-	g.freezer.mu.RLock()
-	defer g.freezer.mu.RUnlock()
-	if g.freezer.thawed != nil {
-		if c.standby != nil {
-			g.discard(c.standby)
-		}
-		return nil, fault.Invalidf("the sandbox is paused; resume it first")
-	}
-	if c.standby == nil {
-		return g.launcher.start(c.Call)
-	}
-	if !c.Stdin {
-		c.standby.stdin.Close()
-		c.standby.stdin = nil
-	}
-	return c.standby, nil
-}
-
 // order tells the standby, if the call has it, what to run.
 func (c *call) order() {
 	if c.standby == nil {

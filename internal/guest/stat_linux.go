@@ -15,14 +15,7 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
-const (
-	attributePrefix = "user."
-	// maxNesting bounds how deep a walk or a watch goes, and so the folders that it holds open.
-	maxNesting = 128
-)
-
-// pathOf names a descriptor, for a call that takes only a path.
-func pathOf(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+const attributePrefix = "user."
 
 // entryAt describes a name in a folder, and leaves its status in st.
 func entryAt(dir int, name string, st *unix.Stat_t) (wire.Entry, error) {
@@ -112,100 +105,4 @@ func statFile(path string) (e wire.Entry, err error) {
 		err = unix.ENOENT
 	}
 	return e, fileError("stat", path, err)
-}
-
-func walkFiles(conn *wire.Conn, path string, depth int) (wire.Listed, error) {
-	fd, err := openDir(path)
-	if err != nil {
-		return wire.Listed{}, fileError("list", path, err)
-	}
-	out := entrySender{conn: conn}
-	whole := walk(fd, path, "", depth, func(e wire.Entry, _ int) bool {
-		out.add(e)
-		return out.count <= maxListing
-	})
-	out.truncated = out.truncated || !whole
-	return out.close(), nil
-}
-
-// walk visits what the folder fd holds, and closes fd. The folder is prefix
-// within root. visit gets a descriptor of each folder that is about to be entered,
-// and else -1. walk reports whether it came to its end.
-func walk(fd int, root, prefix string, depth int, visit func(e wire.Entry, entering int) bool) bool {
-	dir := os.NewFile(uintptr(fd), "")
-	defer dir.Close()
-	names, _ := sortedNames(dir) // one that was removed meanwhile has none
-	if len(names) > maxListing || strings.Count(prefix, "/") > maxNesting {
-		return false
-	}
-	for _, name := range names {
-		e, err := detailAt(fd, name, root+"/"+prefix+name)
-		if err != nil {
-			continue
-		}
-		e.Path = wire.Text(prefix + name)
-		below := -1
-		if e.Mode.IsDir() && depth > 1 {
-			below = openBelow(fd, name)
-		}
-		switch goOn := visit(e, below); {
-		case !goOn && below >= 0:
-			unix.Close(below)
-			return false
-		case !goOn, below >= 0 && !walk(below, root, prefix+name+"/", depth-1, visit):
-			return false
-		}
-	}
-	return true
-}
-
-// openBelow returns -1 for a folder that is closed to file calls.
-func openBelow(dir int, name string) int {
-	fd, err := unix.Openat(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1
-	}
-	if refuseProcfs(fd) != nil {
-		unix.Close(fd)
-		return -1
-	}
-	return fd
-}
-
-func makeDir(path string) (err error) {
-	defer func() { err = fileError("make the folder", path, err) }()
-	dir, name, err := resolve(path, resolveOptions{follow: true, mkdirs: true})
-	if err != nil {
-		return err
-	}
-	defer unix.Close(dir)
-	var st unix.Stat_t
-	if err = unix.Mkdirat(dir, name, 0o755); err != nil && unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) == nil {
-		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
-			return unix.EEXIST
-		}
-		return errors.New("a file has that name")
-	}
-	return err
-}
-
-func moveFile(from, to string) (err error) {
-	defer func() { err = fileError("move", from+" to "+to, err) }()
-	oldDir, oldName, err := resolve(from, resolveOptions{})
-	if err != nil {
-		return err
-	}
-	defer unix.Close(oldDir)
-	if err := unix.Fstatat(oldDir, oldName, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return err // before any parent is made
-	}
-	newDir, newName, err := resolve(to, resolveOptions{mkdirs: true})
-	if err != nil {
-		return err
-	}
-	defer unix.Close(newDir)
-	if err = unix.Renameat(oldDir, oldName, newDir, newName); errors.Is(err, unix.EXDEV) {
-		return errors.New("they are on different mounts; use the command mv")
-	}
-	return err
 }

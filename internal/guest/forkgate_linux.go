@@ -18,13 +18,6 @@ type forkGate struct {
 	shut  bool // only the monitor's goroutine uses it
 }
 
-func threadsOf(all []procInfo) (threads int) {
-	for _, info := range all {
-		threads += info.threads
-	}
-	return threads
-}
-
 // admit returns the rlimit for a new command, which bounds it even if no poll
 // comes. The machine's tasks stand in for the user's, which a container hides.
 func (g *forkGate) admit() (uint64, error) {
