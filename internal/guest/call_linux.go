@@ -66,7 +66,7 @@ func (g *guest) call(conn *wire.Conn, request *wire.Call) (wire.Listed, error) {
 		run = g.runCell
 	}
 	exit, err := run(c)
-	if refused := (*refusal)(nil); errors.As(err, &refused) {
+	if refused, ok := errors.AsType[*refusal](err); ok {
 		c.send(wire.KindStarted, nil)
 		c.send(wire.KindStderr, []byte("sable: "+refused.message+"\n"))
 		exit, err = wire.Exit{Code: refused.code, PidsHit: refused.pids}, nil
@@ -107,6 +107,7 @@ func (g *guest) launch(c *call) (*process, error) {
 	return c.standby, nil
 }
 
+// discard ends a process that no call is waiting for, and all that it started.
 func (g *guest) discard(p *process) {
 	g.procs.killTree(p, nil)
 	<-p.exited

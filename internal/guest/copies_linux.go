@@ -32,7 +32,7 @@ type copies struct {
 }
 
 func newCopies(config *wire.Config, set *snapshot.Set) *copies {
-	c := &copies{set: set, roots: plain(config.Copied)}
+	c := &copies{set: set, roots: wire.Strings(config.Copied)}
 	if len(c.roots) > 0 {
 		c.last = set.Take(nil, 0)
 	}

@@ -15,16 +15,15 @@ import (
 // diskWatch notices a full scratch file system, and holds the disk limit on
 // folders that no file system caps.
 type diskWatch struct {
-	limit        int64
-	scratch      []int // file systems with a cap
-	inRAM        bool  // they are in memory, though the kernel names another type
-	summed       bool  // the limit is for all of them together
-	mounts       []string
-	mountSet     *snapshot.Set
-	uncapped     []string // scratch folders on the host's disk
-	uncappedSet  *snapshot.Set
-	polledFDs    []int
-	polledPrefix []string
+	limit       int64
+	scratch     []int // file systems with a cap
+	inRAM       bool  // they are in memory, though the kernel names another type
+	summed      bool  // the limit is for all of them together
+	mounts      []string
+	mountSet    *snapshot.Set
+	uncapped    []string // scratch folders on the host's disk
+	uncappedSet *snapshot.Set
+	polledFDs   []int // of mounts and uncapped
 
 	mu sync.Mutex
 	// A call may grow the mounts by limit, since their owner may fill them too.
@@ -39,16 +38,16 @@ type diskWatch struct {
 }
 
 func newDiskWatch(config *wire.Config, tracked *snapshot.Set) (w *diskWatch, err error) {
-	w = &diskWatch{limit: config.Disk, summed: config.SumScratch, inRAM: config.ScratchInMemory, mounts: plain(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
-	w.polledPrefix = slices.Concat(w.mounts, w.uncapped)
+	w = &diskWatch{limit: config.Disk, summed: config.SumScratch, inRAM: config.ScratchInMemory, mounts: wire.Strings(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
+	polled := slices.Concat(w.mounts, w.uncapped)
 	if len(w.uncapped) > 0 {
 		// The mounts are roots here only so that they are not counted as scratch.
-		if w.uncappedSet, err = snapshot.Open(w.polledPrefix); err != nil {
+		if w.uncappedSet, err = snapshot.Open(polled); err != nil {
 			return nil, err
 		}
 	}
 	if w.scratch, err = openAll(config.Scratch); err == nil {
-		w.polledFDs, err = openAll(w.polledPrefix)
+		w.polledFDs, err = openAll(polled)
 	}
 	w.free = make([]int64, len(w.polledFDs))
 	return w, err
@@ -64,6 +63,8 @@ func openAll(paths []string) (fds []int, err error) {
 	}
 	return fds, nil
 }
+
+func usedBytes(fs *unix.Statfs_t) int64 { return int64(fs.Blocks-fs.Bfree) * fs.Bsize }
 
 func (w *diskWatch) polled() bool { return len(w.polledFDs) > 0 || w.summed }
 
@@ -93,7 +94,7 @@ func (w *diskWatch) sum() int64 {
 	for _, fd := range w.scratch {
 		var fs unix.Statfs_t
 		if unix.Fstatfs(fd, &fs) == nil {
-			bytes, inodes = bytes+int64(fs.Blocks-fs.Bfree)*fs.Bsize, inodes+int64(fs.Files-fs.Ffree)
+			bytes, inodes = bytes+usedBytes(&fs), inodes+int64(fs.Files-fs.Ffree)
 		}
 	}
 	return max(bytes, inodes*min(block, w.limit/fewest))
@@ -105,7 +106,7 @@ func (w *diskWatch) inMemory() (total int64) {
 	for _, fd := range w.scratch {
 		var fs unix.Statfs_t
 		if unix.Fstatfs(fd, &fs) == nil && (w.inRAM || fs.Type == unix.TMPFS_MAGIC && !onGVisor()) {
-			total += int64(fs.Blocks-fs.Bfree) * fs.Bsize
+			total += usedBytes(&fs)
 		}
 	}
 	return total
@@ -116,7 +117,7 @@ func (w *diskWatch) used() (total int64) {
 	for _, fd := range w.scratch {
 		var fs unix.Statfs_t
 		if unix.Fstatfs(fd, &fs) == nil {
-			total += int64(fs.Blocks-fs.Bfree) * fs.Bsize
+			total += usedBytes(&fs)
 		}
 	}
 	if w.uncappedSet != nil {
@@ -196,14 +197,14 @@ func (w *diskWatch) over(all []procInfo, active bool) bool {
 	}
 	w.cpu = cpu
 	w.lost += w.shrinkage(true)
-	hidden := func(paths []string) (size int64) {
+	unlinked := func(paths []string) (size int64) {
 		for _, path := range paths {
 			size += unlinkedBytes(all, path+"/")
 		}
 		return size
 	}
 	tree := w.mountSet.Measure()
-	size := tree.Size(w.mounts) + hidden(w.mounts)
+	size := tree.Size(w.mounts) + unlinked(w.mounts)
 	if !busy {
 		w.mountCeiling, w.lost = size+w.limit, 0 // the code was asleep, so the growth is the owner's
 	}
@@ -211,7 +212,7 @@ func (w *diskWatch) over(all []procInfo, active bool) bool {
 	unmeasurable := tree.Partial && len(w.mounts) > 0
 	if w.uncappedSet != nil {
 		tree = w.uncappedSet.Measure()
-		w.room = min(w.room, w.scratchCeiling-tree.Size(w.uncapped)-hidden(w.uncapped))
+		w.room = min(w.room, w.scratchCeiling-tree.Size(w.uncapped)-unlinked(w.uncapped))
 		unmeasurable = unmeasurable || tree.Partial
 	}
 	w.nextWalk = time.Now().Add(max(time.Second, 20*time.Since(start)))

@@ -20,7 +20,7 @@ func fileError(op, path string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
 		err = inner.Err
 	}
 	return fault.Invalidf("cannot %s %s: %w", op, path, err)

@@ -9,6 +9,7 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
+// handle carries out the one operation that a stream is for.
 func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 	defer stream.Close()
 	conn := wire.NewConn(stream, wire.MaxHostFrame)
@@ -16,11 +17,11 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 	if err := conn.Expect(wire.KindRequest, &request); err != nil {
 		return
 	}
-	if g.ready.Load() == (request.Op == wire.OpHello) {
+	if g.ready.Load() == (request.Op == wire.OpHello) { // hello comes first, and once
 		_ = conn.Answer(nil, wire.ErrProtocol)
 		return
 	}
-	unbounded := conn
+	noTurn := conn
 	switch request.Op {
 	case wire.OpRead, wire.OpWrite, wire.OpList, wire.OpRemove,
 		wire.OpStat, wire.OpWalk, wire.OpMkdir, wire.OpMove, wire.OpWatch, wire.OpUsage:
@@ -45,7 +46,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		err = g.control(&request)
 	case wire.OpRead:
 		go func() { // the host hangs up when it wants no more
-			_, _, _ = unbounded.Recv()
+			_, _, _ = noTurn.Recv()
 			_ = stream.SetWriteDeadline(time.Unix(1, 0))
 		}()
 		if err = readFile(conn, path); err == nil {

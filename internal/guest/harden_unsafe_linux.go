@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// SpareThreads is how many threads an unprivileged guest makes ahead.
-	SpareThreads = 12
+	// spareThreads is how many threads an unprivileged guest makes ahead.
+	spareThreads = 12
 	lastSignal   = 64
 )
 
@@ -43,7 +43,7 @@ func harden(options *Options) error {
 		}
 	}
 	if !options.Privileged {
-		makeThreads(SpareThreads, options.Threads)
+		makeThreads(spareThreads, options.Threads)
 	}
 	if options.AsUser { // a new process must make its namespace before these rules bind it
 		options.Rules = append(seccomp.Sandbox(), options.Rules...)

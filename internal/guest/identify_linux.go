@@ -18,7 +18,7 @@ func identify(call *wire.Call) (wire.Program, error) {
 	if call == nil || len(call.Argv) != 1 {
 		return wire.Program{}, wire.ErrProtocol
 	}
-	found, err := lookPath(string(call.Argv[0]), plain(call.Env), unix.AT_FDCWD)
+	found, err := lookPath(string(call.Argv[0]), wire.Strings(call.Env), unix.AT_FDCWD)
 	file := found
 	if err == nil {
 		file, err = filepath.EvalSymlinks(found)

@@ -209,7 +209,7 @@ func awaitExec(call *wire.Call, failures io.Reader) error {
 }
 
 func (c *child) setCommand(call *wire.Call) (err error) {
-	argv, env := plain(call.Argv), plain(call.Env)
+	argv, env := wire.Strings(call.Argv), wire.Strings(call.Env)
 	file, err := lookPath(argv[0], env, c.dir)
 	if err != nil {
 		return err
@@ -248,12 +248,4 @@ func lookPath(name string, env []string, cwd int) (string, error) {
 		failure = unix.EACCES
 	}
 	return "", failure
-}
-
-func plain(texts []wire.Text) []string {
-	out := make([]string, len(texts))
-	for i, text := range texts {
-		out[i] = string(text)
-	}
-	return out
 }

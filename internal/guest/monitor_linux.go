@@ -79,7 +79,7 @@ func (m *monitor) read() counts {
 func (m *monitor) withoutGuest(cpu time.Duration) time.Duration {
 	var own unix.Rusage
 	if m.shared && unix.Getrusage(unix.RUSAGE_SELF, &own) == nil {
-		cpu -= time.Duration(own.Utime.Nano() + own.Stime.Nano())
+		cpu -= cpuOf(&own)
 	}
 	return cpu
 }
@@ -177,7 +177,7 @@ func (m *monitor) usage() wire.Usage {
 	u := wire.Usage{Memory: m.disk.inMemory(), Disk: m.disk.used()}
 	var reaped unix.Rusage
 	if unix.Getrusage(unix.RUSAGE_CHILDREN, &reaped) == nil {
-		u.CPU = time.Duration(reaped.Utime.Nano() + reaped.Stime.Nano())
+		u.CPU = cpuOf(&reaped)
 	}
 	for _, info := range m.procs.list() {
 		private, _ := footprint(info)

@@ -25,7 +25,7 @@ func BecomeParent(python *wire.Call, requests int) error {
 	if err := errors.Join(unix.Pipe2(input[:], unix.O_CLOEXEC), unix.Chdir(string(python.Dir))); err != nil {
 		return err
 	}
-	argv, env := plain(python.Argv), plain(python.Env)
+	argv, env := wire.Strings(python.Argv), wire.Strings(python.Env)
 	program, err := lookPath(argv[0], env, unix.AT_FDCWD)
 	if err != nil {
 		return refuse(&wire.Call{Argv: python.Argv, Driver: true}, err)
@@ -117,6 +117,6 @@ func (l *launcher) request(parent *Parent, p *process, call *wire.Call, rlimits 
 		}
 	}
 	filter := seccomp.Hex(append(seccomp.Deny(unix.SYS_SETNS), l.rules...))
-	p.tell(append([]string{strconv.Itoa(wall.UID), string(call.Dir), strings.Join(limits, " "), strings.Join(cores, " "), filter}, plain(call.Env)...))
+	p.tell(append([]string{strconv.Itoa(wall.UID), string(call.Dir), strings.Join(limits, " "), strings.Join(cores, " "), filter}, wire.Strings(call.Env)...))
 	return nil
 }

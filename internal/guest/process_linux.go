@@ -97,9 +97,10 @@ func (p *process) resize(size wire.Size) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(raw.Control(func(fd uintptr) {
+	closed := raw.Control(func(fd uintptr) {
 		err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, &unix.Winsize{Row: size.Rows, Col: size.Cols})
-	}), err)
+	})
+	return errors.Join(closed, err)
 }
 
 // endInput gives the process end-of-file.

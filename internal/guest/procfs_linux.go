@@ -32,10 +32,7 @@ func readStat(pid int) (procInfo, bool) {
 	if len(fields) < 22 {
 		return procInfo{}, false
 	}
-	field := func(number int) int64 { // as proc(5) numbers them
-		n, _ := strconv.ParseInt(string(fields[number-3]), 10, 64)
-		return n
-	}
+	field := func(i int) int64 { return number(fields[i-3]) } // as proc(5) numbers them
 	threads := max(int(field(20)), 1)
 	return procInfo{
 		pid: pid, parent: int(field(4)), threads: threads, state: fields[0][0],

@@ -164,7 +164,7 @@ func (ps *procs) collect(pid int) {
 		tree = p
 	}
 	if tree != nil {
-		tree.reapedCPU += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+		tree.reapedCPU += cpuOf(&usage)
 		tree.reapedRSS = max(tree.reapedRSS, usage.Maxrss<<10)
 		tree.reaped++
 	}
@@ -173,6 +173,10 @@ func (ps *procs) collect(pid int) {
 		p.status, p.ended = status, time.Now()
 		close(p.exited)
 	}
+}
+
+func cpuOf(usage *unix.Rusage) time.Duration {
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // none reports whether the code has no process at all. Every one descends from the guest.

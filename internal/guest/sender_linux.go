@@ -22,15 +22,20 @@ func (s *entrySender) add(e wire.Entry) {
 		return
 	}
 	if s.bytes+size > wire.MaxGuestFrame {
-		s.close()
+		s.flush()
 	}
 	s.batch, s.bytes = append(s.batch, e), s.bytes+size
 }
 
-func (s *entrySender) close() wire.Listed {
+func (s *entrySender) flush() {
 	if len(s.batch) > 0 {
 		_ = s.conn.SendJSON(wire.KindEntries, s.batch) // the operation's last frame will fail too
 	}
 	s.batch, s.bytes = s.batch[:0], 0
+}
+
+// close sends the last batch, and returns the operation's answer.
+func (s *entrySender) close() wire.Listed {
+	s.flush()
 	return wire.Listed{Truncated: s.truncated}
 }

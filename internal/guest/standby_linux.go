@@ -111,7 +111,7 @@ func (c *call) order() {
 		input = "1"
 	}
 	late := slices.DeleteFunc(slices.Clone(c.Env), func(v wire.Text) bool { return !isLate(v) })
-	c.standby.tell(slices.Concat([]string{input, string(c.Dir), strconv.Itoa(len(late))}, plain(late), plain(c.Argv[1:])))
+	c.standby.tell(slices.Concat([]string{input, string(c.Dir), strconv.Itoa(len(late))}, wire.Strings(late), wire.Strings(c.Argv[1:])))
 }
 
 // tell sends a standby a message. That fails only if it has died, which shows in what it does not answer.

@@ -29,7 +29,7 @@ type tracker struct {
 }
 
 func newTracker(config *wire.Config, procs *procs) (*tracker, error) {
-	set, err := snapshot.Open(plain(config.Tracked))
+	set, err := snapshot.Open(wire.Strings(config.Tracked))
 	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: len(config.PolledMounts) > 0, quiet: true}, err
 }
 

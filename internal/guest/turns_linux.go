@@ -10,7 +10,7 @@ import (
 // takes a thread, and the code may have used up the limit that it shares with the guest.
 type turns chan struct{}
 
-func newTurns() turns { return make(turns, SpareThreads/3) }
+func newTurns() turns { return make(turns, spareThreads/3) }
 
 func (t turns) take() { t <- struct{}{} }
 func (t turns) give() { <-t }

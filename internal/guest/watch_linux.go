@@ -64,8 +64,8 @@ func watchFiles(conn *wire.Conn, stream *yamux.Stream, turns turns, root string,
 	}()
 	for err = conn.Send(wire.KindStarted, nil); err == nil; {
 		err = w.relay(yielding{events, turns})
-		w.out.close()
-		w.out.count = 0
+		w.out.flush()
+		w.out.count = 0 // a watch has no end, so the bound is on each burst
 	}
 	return err
 }

@@ -29,8 +29,8 @@ type Failure struct {
 	Message string
 }
 
-// NewFailure puts err in a form that can be sent.
-func NewFailure(err error) *Failure {
+// newFailure puts err in a form that can be sent.
+func newFailure(err error) *Failure {
 	f := &Failure{Message: inert.Line(err.Error(), 1000)}
 	for name, class := range classes {
 		if errors.Is(err, class) {

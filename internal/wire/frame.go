@@ -84,7 +84,7 @@ func (c *Conn) SendJSON(kind Kind, v any) error {
 // Answer ends an operation with err if there is one, else with v.
 func (c *Conn) Answer(v any, err error) error {
 	if err != nil {
-		return c.SendJSON(KindFailure, NewFailure(err))
+		return c.SendJSON(KindFailure, newFailure(err))
 	}
 	return c.SendJSON(KindOK, v)
 }

@@ -38,3 +38,12 @@ func Texts(list []string) []Text {
 	}
 	return out
 }
+
+// Strings converts one back.
+func Strings(list []Text) []string {
+	out := make([]string, len(list))
+	for i, t := range list {
+		out[i] = string(t)
+	}
+	return out
+}
