@@ -17,14 +17,6 @@ const (
 	fioSetOwn   = 0x8901
 )
 
-func answer(errno unix.Errno, when conds, calls ...uint32) []seccomp.Rule {
-	rules := seccomp.DenyWhen(when, calls...)
-	for i := range rules {
-		rules[i].Errno = errno
-	}
-	return rules
-}
-
 // Rules deny the code what namespaces would hide, and Landlock does not.
 func (c *Config) Rules() []seccomp.Rule {
 	// Only a pair of stream or packet sockets has no way to name another peer.
@@ -59,9 +51,7 @@ func (c *Config) Rules() []seccomp.Rule {
 	}
 	return slices.Concat(rules,
 		// Ways to signal or slow a process that name no single id.
-		answer(unix.ENOSYS, nil, unix.SYS_PIDFD_SEND_SIGNAL),
-		seccomp.DenyWhen(conds{seccomp.Is(0, math.MaxUint32)}, unix.SYS_KILL),
-		seccomp.DenyWhen(conds{seccomp.Is(0, uint32(-os.Getpid()))}, unix.SYS_KILL),
+		seccomp.ShieldLeader(uint32(os.Getpid())),
 		seccomp.DenyWhen(conds{seccomp.Is(1, unix.F_SETOWN)}, unix.SYS_FCNTL),
 		seccomp.DenyWhen(conds{seccomp.Is(1, unix.F_SETOWN_EX)}, unix.SYS_FCNTL),
 		seccomp.DenyWhen(conds{seccomp.Between(1, fioSetOwn, unix.SIOCSPGRP)}, unix.SYS_IOCTL),
@@ -72,18 +62,16 @@ func (c *Config) Rules() []seccomp.Rule {
 // askRules have the guest judge each call that acts on another process by its id.
 func askRules(abi int, guest uint32) []seccomp.Rule {
 	rules := slices.Concat(
-		answer(seccomp.Ask, conds{seccomp.NotZero(0)},
-			unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_SETAFFINITY),
-		answer(seccomp.Ask, conds{seccomp.NotZero(1)}, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET))
+		seccomp.Answer(seccomp.Ask, conds{seccomp.NotZero(0)}, seccomp.Scheduling...),
+		seccomp.Answer(seccomp.Ask, conds{seccomp.NotZero(1)}, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET))
 	if abi >= abiScopes {
 		return rules
 	}
 	// The guest's main thread has this filter too, and Go's runtime signals its own
 	// threads while all goroutines are stopped. The code's other filter denies that id.
-	signals := []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO}
 	return slices.Concat(rules,
-		answer(seccomp.Ask, conds{seccomp.Between(0, 1, guest-1)}, signals...),
-		answer(seccomp.Ask, conds{seccomp.Between(0, guest+1, math.MaxUint32)}, signals...))
+		seccomp.Answer(seccomp.Ask, conds{seccomp.Between(0, 1, guest-1)}, seccomp.Signalling...),
+		seccomp.Answer(seccomp.Ask, conds{seccomp.Between(0, guest+1, math.MaxUint32)}, seccomp.Signalling...))
 }
 
 // targetArgument says which argument of a call in askRules is the process.

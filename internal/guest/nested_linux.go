@@ -2,7 +2,6 @@ package guest
 
 import (
 	"errors"
-	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -17,16 +16,14 @@ import (
 // What a guest must know when it runs inside a sandbox that is not of its own making.
 
 // BeneathInit returns the options for a guest that is the only child of PID 1,
-// and leads a session. It lacks PID 1's immunity, so the code is denied the
-// signals that name no single process.
+// and leads a session. The code may signal neither of the two.
 func BeneathInit() Options {
 	self := uint32(os.Getpid())
+	both := []seccomp.Cond{seccomp.Between(0, 1, self)}
 	options := Options{Sealed: true, Rules: slices.Concat(
-		seccomp.DenyWhen([]seccomp.Cond{seccomp.Between(0, 1, self)},
-			unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_PIDFD_OPEN),
-		seccomp.DenyWhen([]seccomp.Cond{seccomp.Is(0, math.MaxUint32)}, unix.SYS_KILL),
-		seccomp.DenyWhen([]seccomp.Cond{seccomp.Is(0, -self)}, unix.SYS_KILL),
-		[]seccomp.Rule{{Call: unix.SYS_PIDFD_SEND_SIGNAL, Errno: unix.ENOSYS}},
+		seccomp.DenyWhen(both, seccomp.Signalling...),
+		seccomp.DenyWhen(both, unix.SYS_PIDFD_OPEN),
+		seccomp.ShieldLeader(self),
 	)}
 	if onGVisor() { // it counts a user's threads across namespaces
 		options.rootThreads = -len(numbersIn("/proc/1/task"))

@@ -4,13 +4,7 @@
 // the general libraries cost more to initialise than the rest of the guest.
 package seccomp
 
-import (
-	"encoding/hex"
-	"fmt"
-	"unsafe"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 // Rule answers a system call with an errno when all of its conditions hold.
 type Rule struct {
@@ -67,18 +61,21 @@ func (c Cond) upper() Cond {
 func Deny(calls ...uint32) []Rule { return DenyWhen(nil, calls...) }
 
 // DenyWhen answers each call with EPERM when the conditions hold.
-func DenyWhen(when []Cond, calls ...uint32) []Rule {
+func DenyWhen(when []Cond, calls ...uint32) []Rule { return Answer(unix.EPERM, when, calls...) }
+
+// Answer is DenyWhen with another errno.
+func Answer(errno unix.Errno, when []Cond, calls ...uint32) []Rule {
 	rules := make([]Rule, len(calls))
 	for i, call := range calls {
-		rules[i] = Rule{Call: call, Errno: unix.EPERM, When: when}
+		rules[i] = Rule{Call: call, Errno: errno, When: when}
 	}
 	return rules
 }
 
-// Compile builds a filter that applies the first rule that matches, and allows
+// compile builds a filter that applies the first rule that matches, and allows
 // the rest. Another architecture's calls, and calls newer than the rules, get
 // ENOSYS, so that programs fall back as on an older kernel.
-func Compile(rules []Rule) []unix.SockFilter {
+func compile(rules []Rule) []unix.SockFilter {
 	load := func(offset uint32) unix.SockFilter {
 		return unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset}
 	}
@@ -118,33 +115,4 @@ func Compile(rules []Rule) []unix.SockFilter {
 		program = append(append(program, jump(unix.BPF_JEQ, rule.Call, 0, len(body))), body...)
 	}
 	return append(program, answer(unix.SECCOMP_RET_ALLOW))
-}
-
-// Program is a filter in the form that the kernel takes.
-func Program(rules []Rule) *unix.SockFprog {
-	filter := Compile(rules)
-	return &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-}
-
-// Hex spells a filter's instructions for another program to install.
-func Hex(rules []Rule) string {
-	filter := Compile(rules)
-	return hex.EncodeToString(unsafe.Slice((*byte)(unsafe.Pointer(&filter[0])), len(filter)*unix.SizeofSockFilter))
-}
-
-// Install binds every thread of this process, and all that it starts, to the
-// rules and to no_new_privs. The caller must be locked to its thread.
-func Install(rules []Rule) error {
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return fmt.Errorf("setting no_new_privs: %w", err)
-	}
-	thread, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-		unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(Program(rules))))
-	switch {
-	case errno != 0:
-		return fmt.Errorf("installing the seccomp filter: %w", errno)
-	case thread != 0:
-		return fmt.Errorf("installing the seccomp filter: thread %d has another", thread)
-	}
-	return nil
 }

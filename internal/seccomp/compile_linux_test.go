@@ -24,7 +24,7 @@ func newCall(number uint32, args ...uint64) (c call) {
 // machine runs the compiled filter in an independent interpreter, and returns the errno.
 func machine(t *testing.T, rules []Rule) func(call) unix.Errno {
 	var program []bpf.Instruction
-	for _, f := range Compile(rules) {
+	for _, f := range compile(rules) {
 		program = append(program, bpf.RawInstruction{Op: f.Code, Jt: f.Jt, Jf: f.Jf, K: f.K}.Disassemble())
 	}
 	vm, err := bpf.NewVM(program)
@@ -42,7 +42,8 @@ func machine(t *testing.T, rules []Rule) func(call) unix.Errno {
 }
 
 func TestTheFilterDoesWhatItsRulesSay(t *testing.T) {
-	rules := append(Sandbox(), Code(1, 9, 12)...)
+	withNoBit := DenyWhen([]Cond{AnyBit(1, 4), NoBit(2, 3)}, unix.SYS_READ)
+	rules := slices.Concat(withNoBit, Sandbox(), Code(1, 9, 12), ShieldLeader(7))
 	filter, random := machine(t, rules), rand.New(rand.NewPCG(1, 2))
 	for range 50_000 {
 		near := rules[random.IntN(len(rules))]
@@ -54,7 +55,7 @@ func TestTheFilterDoesWhatItsRulesSay(t *testing.T) {
 		if i := slices.IndexFunc(rules, func(r Rule) bool {
 			return r.Call == c[0] && !slices.ContainsFunc(r.When, func(cond Cond) bool {
 				word := c[cond.offset/4]
-				return cond.bits != 0 && word&cond.bits == 0 || cond.bits == 0 && (word < cond.low || word > cond.high)
+				return cond.bits != 0 && (word&cond.bits == 0) != cond.none || cond.bits == 0 && (word < cond.low || word > cond.high)
 			})
 		}); i >= 0 {
 			want = rules[i].Errno
@@ -66,7 +67,7 @@ func TestTheFilterDoesWhatItsRulesSay(t *testing.T) {
 }
 
 func TestWhatIsDenied(t *testing.T) {
-	filter := machine(t, Sandbox())
+	filter := machine(t, append(Sandbox(), ShieldLeader(7)...))
 	foreign := newCall(unix.SYS_READ)
 	foreign[offsetArch/4] = unix.AUDIT_ARCH_I386
 	for name, c := range map[string]struct {
@@ -80,6 +81,10 @@ func TestWhatIsDenied(t *testing.T) {
 		"AF_ALG":               {newCall(unix.SYS_SOCKET, unix.AF_ALG), unix.EAFNOSUPPORT},
 		"AF_VSOCK in disguise": {newCall(unix.SYS_SOCKET, 1<<32|unix.AF_VSOCK), unix.EAFNOSUPPORT},
 		"TIOCSTI in disguise":  {newCall(unix.SYS_IOCTL, 0, 1<<32|unix.TIOCSTI), unix.EPERM},
+		"kill -1":              {newCall(unix.SYS_KILL, 1<<64-1), unix.EPERM},
+		"the guest's group":    {newCall(unix.SYS_KILL, 1<<64-7), unix.EPERM},
+		"another group":        {newCall(unix.SYS_KILL, 1<<64-8), 0},
+		"a signal by pidfd":    {newCall(unix.SYS_PIDFD_SEND_SIGNAL), unix.ENOSYS},
 		"IPv6":                 {newCall(unix.SYS_SOCKET, unix.AF_INET6), 0},
 		"a thread":             {newCall(unix.SYS_CLONE, unix.CLONE_VM|unix.CLONE_THREAD), 0},
 	} {

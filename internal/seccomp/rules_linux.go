@@ -17,11 +17,16 @@ const (
 	creates = unix.O_CREAT | (unix.O_TMPFILE &^ unix.O_DIRECTORY)
 )
 
+// The calls that act on the process or thread which their first argument names.
+var (
+	Signalling = []uint32{unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO, unix.SYS_RT_TGSIGQUEUEINFO}
+	Scheduling = []uint32{unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_SETAFFINITY}
+)
+
 // Sandbox binds the guest and the code alike.
 func Sandbox() []Rule {
 	family := func(low, high uint32) []Rule {
-		when := []Cond{Between(0, low, high)}
-		return []Rule{{unix.SYS_SOCKET, unix.EAFNOSUPPORT, when}, {unix.SYS_SOCKETPAIR, unix.EAFNOSUPPORT, when}}
+		return Answer(unix.EAFNOSUPPORT, []Cond{Between(0, low, high)}, unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)
 	}
 	return slices.Concat(
 		// Mounts and namespaces.
@@ -50,7 +55,7 @@ func Sandbox() []Rule {
 		DenyWhen([]Cond{AnyBit(1, setID)}, unix.SYS_FCHMOD),
 		DenyWhen([]Cond{AnyBit(2, setID)}, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_MKNODAT),
 		DenyWhen([]Cond{AnyBit(2, creates), AnyBit(3, setID)}, unix.SYS_OPENAT),
-		[]Rule{{Call: unix.SYS_OPENAT2, Errno: unix.ENOSYS}},
+		Answer(unix.ENOSYS, nil, unix.SYS_OPENAT2),
 		archRules(),
 	)
 }
@@ -67,16 +72,26 @@ func Code(first, last, tag uint32) []Rule {
 	guest := func(arg int) []Cond { return []Cond{Between(arg, first, last)} }
 	return slices.Concat(
 		// A filter cannot read the flags that clone3 takes.
-		[]Rule{{Call: unix.SYS_CLONE3, Errno: unix.ENOSYS}},
-		DenyWhen(guest(0), unix.SYS_KILL, unix.SYS_TKILL, unix.SYS_TGKILL, unix.SYS_RT_SIGQUEUEINFO,
-			unix.SYS_RT_TGSIGQUEUEINFO, unix.SYS_PIDFD_OPEN, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV,
-			unix.SYS_SCHED_SETSCHEDULER, unix.SYS_SCHED_SETPARAM, unix.SYS_SCHED_SETATTR, unix.SYS_SCHED_SETAFFINITY),
+		Answer(unix.ENOSYS, nil, unix.SYS_CLONE3),
+		DenyWhen(guest(0), Signalling...),
+		DenyWhen(guest(0), unix.SYS_PIDFD_OPEN, unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV),
+		DenyWhen(guest(0), Scheduling...),
 		DenyWhen(guest(1), unix.SYS_PTRACE, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET),
 		DenyWhen([]Cond{Is(0, unix.PRIO_USER)}, unix.SYS_SETPRIORITY),
 		DenyWhen([]Cond{Is(0, ioprioUser)}, unix.SYS_IOPRIO_SET),
 		setsLimit(NotZero(0)),
 		FixLimit(tag),
 	)
+}
+
+// ShieldLeader is for a guest that leads its process group and lacks PID 1's
+// immunity. It denies the signals that could reach it without naming its id.
+func ShieldLeader(guest uint32) []Rule {
+	const everyone = ^uint32(0) // -1
+	return slices.Concat(
+		Answer(unix.ENOSYS, nil, unix.SYS_PIDFD_SEND_SIGNAL),
+		DenyWhen([]Cond{Is(0, everyone)}, unix.SYS_KILL),
+		DenyWhen([]Cond{Is(0, -guest)}, unix.SYS_KILL))
 }
 
 // FixLimit denies every change to an rlimit.
