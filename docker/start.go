@@ -55,7 +55,7 @@ func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 	bounded, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	// gVisor may hide behind a program of any name.
-	if err = in.start(bounded); err != nil && err.Error() == wire.ErrExposed.Error() {
+	if err = in.start(bounded); errors.Is(err, wire.ErrExposed) {
 		if in.level, err = sable.LevelUserKernel, in.discard(); err == nil {
 			err = in.start(bounded)
 		}

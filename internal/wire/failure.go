@@ -18,6 +18,8 @@ var ErrExposed = fault.Unavailablef("on gVisor the code could open the guest's s
 var classes = map[string]error{
 	"invalid":     fault.ErrInvalid,
 	"unavailable": fault.ErrUnavailable,
+	"version":     ErrVersion,
+	"exposed":     ErrExposed,
 	"not_exist":   fs.ErrNotExist,
 	"exist":       fs.ErrExist,
 	"permission":  fs.ErrPermission,

@@ -6,7 +6,7 @@ import (
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 4
+const Version = 5
 
 // Op names an operation.
 type Op string
