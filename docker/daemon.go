@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -71,12 +72,26 @@ func (c *daemonCache) get(ctx context.Context, host string) (*daemon, error) {
 // now is the time by the daemon's clock.
 func (d *daemon) now() time.Time { return d.info.SystemTime.Add(time.Since(d.asked)) }
 
-// has reports whether the daemon lists a security option, such as rootless.
-func (d *daemon) has(option string) bool {
+// hasSecurity reports whether the daemon lists a security option, such as rootless.
+func (d *daemon) hasSecurity(option string) bool {
 	return slices.ContainsFunc(d.info.SecurityOptions, func(listed string) bool {
 		name, _, _ := strings.Cut(listed, ",")
 		return name == "name="+option
 	})
+}
+
+// create waits for the daemon's answer even after a cancel, or the container
+// could come into being after it was removed.
+func (d *daemon) create(ctx context.Context, name string, container *engine.Container) error {
+	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	return cmp.Or(d.Create(patient, name, container), ctx.Err())
+}
+
+func (d *daemon) remove(name string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	return d.failure("remove the container "+name, d.Remove(ctx, name))
 }
 
 // failure words an error from the daemon, unless it has its remedy already.

@@ -2,156 +2,18 @@ package docker
 
 import (
 	"archive/tar"
-	"cmp"
-	"io/fs"
-	"maps"
 	"path"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
-	"unicode/utf8"
 
-	"github.com/sable/sable"
 	"github.com/sable/sable/internal/engine"
 	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
 
-const (
-	// maxMasks is the most masks and pins that are mounted for one folder. Past it a copy is quicker.
-	maxMasks = 500
-	// filesDir is where a container has the volume that holds its copies of single files.
-	filesDir = "/.sable-files"
-)
-
-// binds is the choice of mounts for the daemon to bind. The others are copied.
-type binds struct {
-	as     user     // who the code runs as
-	guests []string // their guest paths
-	// stamps holds the host paths that the daemon will follow by name within them.
-	// Another sandbox could swap one for a link meanwhile, and swap it back.
-	stamps map[string]stamp
-}
-
-// stamp changes when a file is replaced or renamed.
-type stamp struct {
-	id    wire.FileID
-	ctime int64
-}
-
-var noBinds = binds{as: stranger}
-
-func (l *layout) chooseBinds() binds {
-	if len(l.plan.Mounts) == 0 || !l.daemon.sharesFiles() {
-		return noBinds
-	}
-	b, stamps := binds{as: stranger, stamps: map[string]stamp{}}, map[string]map[string]stamp{}
-	candidates := slices.DeleteFunc(slices.Clone(l.plan.Mounts), func(m mounts.Mount) bool {
-		stamps[m.Guest] = l.examine(&m)
-		return stamps[m.Guest] == nil
-	})
-	// Nothing is chowned, so the code must be the owner of what it writes. With
-	// shifted ids it cannot be, and it is never root.
-	shifted := l.daemon.has("rootless") || l.daemon.has("userns")
-	for _, writable := range []bool{true, false} {
-		for _, m := range candidates {
-			if b.as == stranger && m.Writable == writable && !shifted && m.ID.UID != 0 && !m.Sealed {
-				b.as = user{m.ID.UID, cmp.Or(m.ID.GID, stranger.gid)}
-			}
-		}
-	}
-	for _, m := range candidates {
-		if m.Sealed || m.ID.UID == b.as.uid && !shifted || !m.Writable && public(&m) {
-			b.guests = append(b.guests, m.Guest)
-			maps.Copy(b.stamps, stamps[m.Guest])
-		}
-	}
-	return b
-}
-
-// examine returns the stamps for binding m. It returns nil if the daemon, which
-// mounts by name and follows links, cannot carry out all that is decided for m
-// without changing the host's folder.
-func (l *layout) examine(m *mounts.Mount) map[string]stamp {
-	beneath := func(guest string) bool { return strings.HasPrefix(guest, m.Guest+"/") }
-	if len(m.Masks)+len(m.Pins) > maxMasks || !utf8.ValidString(m.Host) || mounts.HasSubmounts(m.Host) || slices.ContainsFunc(imageVolumes(&l.image), beneath) {
-		return nil
-	}
-	points, inner := slices.Clone(m.Pins), []string{wall.Home}
-	for _, mask := range m.Masks {
-		points = append(points, mask.Path)
-	}
-	for _, other := range l.plan.Mounts {
-		inner = append(inner, other.Guest)
-	}
-	for _, guest := range inner {
-		if beneath(guest) {
-			points = append(points, guest[len(m.Guest)+1:])
-		}
-	}
-	stamps := map[string]stamp{}
-	if l.level != sable.LevelContainer { // another kernel numbers files in its own way, so the survey cannot vouch for m
-		own, ok := stampOf(m.Host)
-		if stamps[m.Host] = own; !ok || own.id != fileID(m) {
-			return nil
-		}
-	}
-	for _, rel := range points {
-		host := m.Host
-		for name := range strings.SplitSeq(rel, "/") {
-			host = filepath.Join(host, name)
-			if _, ok := stamps[host]; ok {
-				continue
-			}
-			var ok bool
-			if stamps[host], ok = stampOf(host); !ok || !utf8.ValidString(name) {
-				return nil
-			}
-		}
-	}
-	return stamps
-}
-
-func fileID(m *mounts.Mount) wire.FileID { return wire.FileID{Dev: m.ID.Dev, Ino: m.ID.Ino} }
-
-// verify reports whether the daemon bound what was checked (CVE-2021-30465).
-// seen is what the guest found at the guest paths.
-func (l *layout) verify(b binds, seen []wire.FileID) bool {
-	for _, m := range l.plan.Mounts {
-		if i := slices.Index(b.guests, m.Guest); i >= 0 && l.level == sable.LevelContainer && seen[i] != fileID(&m) {
-			return false
-		}
-	}
-	for host, before := range b.stamps {
-		if now, ok := stampOf(host); !ok || now != before {
-			return false
-		}
-	}
-	return true
-}
-
-// public reports whether anyone may read all that m shows.
-func public(m *mounts.Mount) bool {
-	return filepath.WalkDir(m.Host, func(file string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
-		}
-		rel := filepath.ToSlash(strings.TrimPrefix(file, m.Host+string(filepath.Separator)))
-		if slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return mask.Hide && mask.Path == rel }) {
-			if entry.IsDir() {
-				return fs.SkipDir
-			}
-			return nil
-		}
-		info, err := entry.Info()
-		if err == nil && info.Mode()>>6&0o5&^info.Mode() != 0 {
-			err = fs.ErrPermission
-		}
-		return err
-	}) == nil
-}
+// filesDir is where a container has the volume that holds its copies of single files.
+const filesDir = "/.sable-files"
 
 func (l *layout) bind(source, target string, writable bool) {
 	host := &l.container.HostConfig

@@ -2,8 +2,6 @@ package docker
 
 import (
 	"archive/tar"
-	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -18,7 +16,6 @@ import (
 	"sync"
 
 	"github.com/sable/sable/internal/engine"
-	"github.com/sable/sable/internal/guestbin"
 	"github.com/sable/sable/internal/wall"
 )
 
@@ -38,43 +35,6 @@ type kit struct {
 	etc    map[string]string
 	volume string
 	path   string // of its files, on the daemon's machine
-}
-
-// program is a guest, kept for the life of the process so that an upgrade on
-// disk does not give a running host a guest of another version.
-type program struct {
-	content []byte
-	sum     [sha256.Size]byte
-}
-
-var programs struct {
-	sync.Mutex
-	byArch map[string]*program
-}
-
-func guestFor(arch string) (*program, error) {
-	programs.Lock()
-	defer programs.Unlock()
-	if p := programs.byArch[arch]; p != nil {
-		return p, nil
-	}
-	f, err := guestbin.Open(arch)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	var content bytes.Buffer
-	if info, err := f.Stat(); err == nil {
-		content.Grow(int(info.Size()) + bytes.MinRead)
-	}
-	if _, err := content.ReadFrom(f); err != nil {
-		return nil, fmt.Errorf("reading the guest: %w", err)
-	}
-	if programs.byArch == nil {
-		programs.byArch = map[string]*program{}
-	}
-	programs.byArch[arch] = &program{content.Bytes(), sha256.Sum256(content.Bytes())}
-	return programs.byArch[arch], nil
 }
 
 // findKit returns the kit for a user. Its volume exists, but may be empty.
@@ -118,7 +78,7 @@ func (d *daemon) install(ctx context.Context, k *kit, name, image string) (err e
 	if err := d.create(ctx, name, carrier); err != nil {
 		return err
 	}
-	if whole, err := d.Has(ctx, name, kitDir+kitLink+kitGuest); whole || err != nil {
+	if whole, err := d.HasFile(ctx, name, kitDir+kitLink+kitGuest); whole || err != nil {
 		return err
 	}
 	return d.Extract(ctx, name, kitDir, k.archive())
@@ -149,20 +109,3 @@ func (k *kit) archive() io.Reader {
 
 // The kit's covers for what is hidden.
 const emptyFile, emptyDir = "empty", "empty.d"
-
-type archived struct {
-	tar.Header
-	content []byte
-}
-
-func archive(entries []archived) io.Reader {
-	var out bytes.Buffer
-	w := tar.NewWriter(&out)
-	for _, e := range entries {
-		e.Typeflag, e.Size = cmp.Or(e.Typeflag, tar.TypeReg), int64(len(e.content))
-		_ = w.WriteHeader(&e.Header) // a buffer takes all, and the daemon refuses an archive that is not whole
-		_, _ = w.Write(e.content)
-	}
-	_ = w.Close()
-	return &out
-}

@@ -10,7 +10,7 @@ import (
 // would let a container read them. The guest's survey makes sure.
 func (d *daemon) sharesFiles() bool {
 	var own unix.Utsname
-	return d.Socket && !d.has("selinux") && unix.Uname(&own) == nil &&
+	return d.Socket && !d.hasSecurity("selinux") && unix.Uname(&own) == nil &&
 		d.info.Name == unix.ByteSliceToString(own.Nodename[:]) && d.info.KernelVersion == unix.ByteSliceToString(own.Release[:])
 }
 

@@ -80,6 +80,7 @@ func (in *instance) start(ctx context.Context) error {
 	return err
 }
 
+// try makes the container with one choice of binds, and returns once its guest has answered.
 func (in *instance) try(ctx context.Context, bound binds) (err error) {
 	d := in.daemon
 	if in.kit, err = d.findKit(ctx, bound.as); err != nil {
@@ -112,7 +113,7 @@ func (in *instance) try(ctx context.Context, bound binds) (err error) {
 	in.sealPodmansScratch()
 	in.folders(bound.guests, in.name, files)
 
-	if err = in.launch(ctx); err != nil && ctx.Err() == nil {
+	if err = in.launch(ctx); err != nil && ctx.Err() == nil { // the kit's volume may be empty
 		if err = in.discard(); err == nil {
 			err = d.install(ctx, in.kit, in.name, in.image.ID)
 		}

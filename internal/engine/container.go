@@ -10,77 +10,6 @@ import (
 	"time"
 )
 
-// Container is what a container is created from. The names are the API's.
-type Container struct {
-	Image           string
-	Entrypoint, Cmd []string
-	Env             []string
-	User            string
-	Hostname        string
-	WorkingDir      string
-	Labels          map[string]string
-	Healthcheck     struct{ Test []string }
-
-	AttachStdin, AttachStdout, AttachStderr, OpenStdin, StdinOnce bool
-
-	HostConfig HostConfig
-}
-
-// HostConfig is the part of a Container that does not come from an image.
-type HostConfig struct {
-	Runtime        string `json:",omitempty"`
-	AutoRemove     bool
-	Init           bool
-	ReadonlyRootfs bool
-	NetworkMode    string
-	IpcMode        string `json:",omitempty"`
-	CgroupnsMode   string `json:",omitempty"`
-	CapDrop        []string
-	CapAdd         []string `json:",omitempty"`
-	SecurityOpt    []string
-	Sysctls        map[string]string `json:",omitempty"`
-	LogConfig      struct{ Type string }
-
-	Memory     int64 `json:",omitempty"`
-	MemorySwap int64 `json:",omitempty"`
-	CPUPeriod  int64 `json:"CpuPeriod,omitempty"`
-	CPUQuota   int64 `json:"CpuQuota,omitempty"`
-	PidsLimit  int   `json:",omitempty"`
-	Ulimits    []Ulimit
-
-	Tmpfs  map[string]string `json:",omitempty"`
-	Mounts []Mount           `json:",omitempty"`
-	// Binds, unlike Mounts, need no source until the container starts.
-	Binds []string `json:",omitempty"`
-}
-
-// Ulimit is a resource limit of the container's first process.
-type Ulimit struct {
-	Name       string
-	Soft, Hard int
-}
-
-// Mount is a bind mount, or a volume. A volume with no Source goes with its container.
-type Mount struct {
-	Type          string
-	Source        string `json:",omitempty"`
-	Target        string
-	ReadOnly      bool           `json:",omitempty"`
-	BindOptions   *BindOptions   `json:",omitempty"`
-	VolumeOptions *VolumeOptions `json:",omitempty"`
-}
-
-// BindOptions belong to a bind mount.
-type BindOptions struct {
-	NonRecursive bool
-}
-
-// VolumeOptions belong to a volume.
-type VolumeOptions struct {
-	NoCopy bool // an empty volume is not filled from the image
-	Labels map[string]string
-}
-
 // Create makes a container, which its name then identifies.
 func (c *Client) Create(ctx context.Context, name string, container *Container) error {
 	return c.call(ctx, http.MethodPost, "/containers/create?name="+name, container, nil)
@@ -108,8 +37,8 @@ func (c *Client) Extract(ctx context.Context, id, dir string, archive io.Reader)
 	return err
 }
 
-// Has reports whether a container has a file.
-func (c *Client) Has(ctx context.Context, id, path string) (bool, error) {
+// HasFile reports whether a container has a file.
+func (c *Client) HasFile(ctx context.Context, id, path string) (bool, error) {
 	err := c.call(ctx, http.MethodHead, "/containers/"+id+"/archive?path="+url.QueryEscape(path), nil, nil)
 	return err == nil, unlessMissing(err)
 }
@@ -159,7 +88,6 @@ func (c *Client) Stopped(ctx context.Context, label string) (list []Listed, err 
 type Event struct {
 	Action   string
 	TimeNano int64
-	Actor    struct{ Attributes map[string]string }
 }
 
 // Events passes on what the daemon remembers of a container, which may be gone,

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sable/sable/internal/engine"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/state"
 )
@@ -67,20 +66,6 @@ func (d *daemon) release(claim *os.File, name string, volume bool) error {
 		_ = os.Remove(filepath.Join(filepath.Dir(claim.Name()), d.claimPrefix()+name)) // a sweep may have come between
 	}
 	return err
-}
-
-// create waits for the daemon's answer even after a cancel, or the container
-// could come into being after it was removed.
-func (d *daemon) create(ctx context.Context, name string, container *engine.Container) error {
-	patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
-	defer cancel()
-	return cmp.Or(d.Create(patient, name, container), ctx.Err())
-}
-
-func (d *daemon) remove(name string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	return d.failure("remove the container "+name, d.Remove(ctx, name))
 }
 
 // sweep removes what dead owners left. What it fails to remove waits for the next one.

@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"github.com/sable/sable/internal/filelock"
 )
 
 // createHeld makes a file that takeOver refuses until it is closed. It is
@@ -17,7 +17,7 @@ func createHeld(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err == nil {
+	if err = filelock.Lock(f, false); err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
@@ -32,7 +32,7 @@ func takeOver(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
+	if err := filelock.Lock(f, false); err != nil {
 		f.Close()
 		return nil, err
 	}
