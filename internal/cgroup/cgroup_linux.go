@@ -34,6 +34,9 @@ const cpuPeriod = 100_000
 
 func (l Limits) cpuQuota() string { return strconv.Itoa(int(l.CPUs * cpuPeriod)) }
 
+// cpuMax is the quota as v2 takes it.
+func (l Limits) cpuMax() string { return l.cpuQuota() + " " + strconv.Itoa(cpuPeriod) }
+
 // Request describes the cgroups for one sandbox.
 type Request struct {
 	ID      string
@@ -91,6 +94,23 @@ func New(request Request) (*Group, error) {
 	return g, nil
 }
 
+// Sibling makes the cgroups for a process that one of g's will start. They lie
+// where g's do, in its scope if it has one, so systemd is not asked again. The
+// caller must Leave, even after an error.
+func (g *Group) Sibling(request Request) (*Group, error) {
+	s := &Group{request: request, Why: g.Why}
+	switch {
+	case len(g.ceilings) > 0:
+		return s, s.makeV1(g.ownV1)
+	case g.baseV2 != "":
+		return s, s.makeV2(g.baseV2)
+	}
+	return s, nil
+}
+
+// Base is the v2 cgroup that holds g and its siblings, or "".
+func (g *Group) Base() string { return g.baseV2 }
+
 // Start starts cmd inside the ceiling. cmd must not start processes or use much
 // memory until Start has returned. After an error, cmd may be running.
 func (g *Group) Start(ctx context.Context, cmd *exec.Cmd) error {
@@ -108,15 +128,15 @@ func (g *Group) Start(ctx context.Context, cmd *exec.Cmd) error {
 
 // LimitCPUs changes the ceiling's quota, if it has one.
 func (g *Group) LimitCPUs(cpus float64) error {
-	quota := Limits{CPUs: cpus}.cpuQuota()
+	limits := Limits{CPUs: cpus}
 	switch {
 	case !g.CPU:
 		return nil
 	case g.guestDir != "":
-		return write(g.cpuDir, "cpu.max", quota+" "+strconv.Itoa(cpuPeriod))
+		return write(g.cpuDir, "cpu.max", limits.cpuMax())
 	}
 	// As in levelV1, a parent may hold it to less.
-	if err := write(g.cpuDir, "cpu.cfs_quota_us", quota); !errors.Is(err, unix.EINVAL) {
+	if err := write(g.cpuDir, "cpu.cfs_quota_us", limits.cpuQuota()); !errors.Is(err, unix.EINVAL) {
 		return err
 	}
 	return nil

@@ -42,7 +42,7 @@ func (g *Group) adopt(ctx context.Context, pid int) error {
 	if err := g.makeV2(base); err != nil {
 		return err
 	}
-	return write(g.guestDir, "cgroup.procs", strconv.Itoa(pid))
+	return g.Admit(pid, false)
 }
 
 // askForScope has systemd put a process in a new delegated scope, and returns its folder.

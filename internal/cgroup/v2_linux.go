@@ -22,7 +22,8 @@ const leaf = "sable-host"
 
 var controllersV2 = []string{"memory", "pids", "cpu"}
 
-func listed(path string) []string {
+// controllersIn returns those of controllersV2 that a file lists.
+func controllersIn(path string) []string {
 	have := strings.Fields(read(path))
 	return slices.DeleteFunc(slices.Clone(controllersV2), func(c string) bool { return !slices.Contains(have, c) })
 }
@@ -37,7 +38,7 @@ func (g *Group) findBaseV2(own string, lastResort bool) string {
 	if filepath.Base(own) == leaf {
 		own = filepath.Dir(own)
 	}
-	offered := listed(own + "/cgroup.controllers")
+	offered := controllersIn(own + "/cgroup.controllers")
 	if len(offered) == 0 || !mayWrite(own) || !mayWrite(own+"/cgroup.procs") {
 		return ""
 	}
@@ -47,12 +48,12 @@ func (g *Group) findBaseV2(own string, lastResort bool) string {
 	if systemdRuns() && !delegated(own) && !given {
 		return ""
 	}
-	if len(listed(own+"/cgroup.subtree_control")) == len(offered) {
+	if len(controllersIn(own+"/cgroup.subtree_control")) == len(offered) {
 		return own
 	}
 	if unix.Access(own+"/cgroup.type", unix.F_OK) != nil {
 		// The machine's root cgroup, whose controllers are not ours to change.
-		if len(listed(own+"/cgroup.subtree_control")) > 0 {
+		if len(controllersIn(own+"/cgroup.subtree_control")) > 0 {
 			return own
 		}
 		return ""
@@ -82,7 +83,7 @@ func delegated(dir string) bool {
 
 // enable hands every controller that dir has on to its children.
 func enable(dir string) error {
-	offered := listed(dir + "/cgroup.controllers")
+	offered := controllersIn(dir + "/cgroup.controllers")
 	if len(offered) == 0 {
 		return nil
 	}
@@ -126,7 +127,7 @@ func (g *Group) levelV2(dir string, limits Limits) error {
 	g.Why = "that controller is not delegated to this user"
 	g.Counters.CPU = dir + "/cpu.stat"
 	var errs []error
-	for _, controller := range listed(dir + "/cgroup.controllers") {
+	for _, controller := range controllersIn(dir + "/cgroup.controllers") {
 		switch controller {
 		case "memory":
 			g.Memory, g.Counters.OOM, g.Counters.Peak = true, dir+"/memory.events", dir+"/memory.peak"
@@ -135,7 +136,7 @@ func (g *Group) levelV2(dir string, limits Limits) error {
 			g.Pids, g.Counters.Pids = true, dir+"/pids.events"
 			errs = append(errs, write(dir, "pids.max", strconv.Itoa(limits.Pids)))
 		case "cpu":
-			err := write(dir, "cpu.max", limits.cpuQuota()+" "+strconv.Itoa(cpuPeriod))
+			err := write(dir, "cpu.max", limits.cpuMax())
 			g.CPU, errs = err == nil, append(errs, optional(err))
 		}
 	}

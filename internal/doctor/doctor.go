@@ -74,6 +74,19 @@ func Examine(ctx context.Context, name string, backend sable.Backend, base sable
 	return report, ctx.Err()
 }
 
+// Healthy reports whether some back end works and no claimed guard fails.
+func Healthy(reports []Report) (healthy bool) {
+	for _, r := range reports {
+		healthy = healthy || r.Works
+		for _, g := range r.Guards {
+			if g.State == Fails {
+				return false
+			}
+		}
+	}
+	return healthy
+}
+
 func (p *probe) run(ctx context.Context, backend sable.Backend, spec sable.Spec, bait *canaries) Guard {
 	spec.Limits = p.limits
 	if p.grant != nil {

@@ -7,19 +7,6 @@ import (
 	"text/tabwriter"
 )
 
-// Healthy reports whether some back end works and no claimed guard fails.
-func Healthy(reports []Report) (healthy bool) {
-	for _, r := range reports {
-		healthy = healthy || r.Works
-		for _, g := range r.Guards {
-			if g.State == Fails {
-				return false
-			}
-		}
-	}
-	return healthy
-}
-
 // Print writes each back end's state, a table of guard against back end, and notes on what did not simply hold.
 func Print(w io.Writer, reports []Report) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)

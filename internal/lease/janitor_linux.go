@@ -68,5 +68,5 @@ func Janitor(dir string) {
 	// A dying process closes its descriptors in no fixed order, so its locks
 	// may outlast the pipe for a moment.
 	time.Sleep(20 * time.Millisecond)
-	Sweep(dir)
+	sweep(dir)
 }

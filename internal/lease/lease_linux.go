@@ -8,19 +8,15 @@ package lease
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/filelock"
 	"github.com/sable/sable/internal/state"
 )
 
@@ -29,8 +25,6 @@ const (
 	folder  = "leases" // in SABLE_HOME
 	// Prefix starts the name of everything that a lease may remove.
 	Prefix = "sable-"
-	// busyWait is how long the kernel gets to empty a cgroup.
-	busyWait = 5 * time.Second
 )
 
 // record is one line of a lease.
@@ -42,7 +36,6 @@ type record struct {
 
 // Lease is held by a live sandbox. It is not safe for concurrent use.
 type Lease struct {
-	dir     func() (string, error)
 	name    string
 	file    *os.File
 	records []record
@@ -54,10 +47,10 @@ type Lease struct {
 func Begin(id string) *Lease {
 	swept.Do(func() {
 		if home, err := state.Home(); err == nil {
-			Sweep(filepath.Join(home, folder))
+			sweep(filepath.Join(home, folder))
 		}
 	})
-	return &Lease{dir: func() (string, error) { return state.Dir(folder) }, name: Prefix + id}
+	return &Lease{name: Prefix + id}
 }
 
 var swept sync.Once
@@ -78,7 +71,7 @@ func (l *Lease) Guard(guest func(args ...string) *exec.Cmd) {
 
 func (l *Lease) add(r record) error {
 	for l.file == nil {
-		dir, err := l.dir()
+		dir, err := state.Dir(folder)
 		if err != nil {
 			return err
 		}
@@ -87,7 +80,7 @@ func (l *Lease) add(r record) error {
 			return err
 		}
 		var st unix.Stat_t
-		if err := errors.Join(flock(f, unix.LOCK_EX), unix.Fstat(int(f.Fd()), &st)); err != nil {
+		if err := errors.Join(filelock.Lock(f, true), unix.Fstat(int(f.Fd()), &st)); err != nil {
 			f.Close()
 			return err
 		}
@@ -127,8 +120,8 @@ func (l *Lease) Release() error {
 	return os.Remove(l.file.Name())
 }
 
-// Sweep releases the leases in dir whose owners are gone.
-func Sweep(dir string) {
+// sweep releases the leases in dir whose owners are gone.
+func sweep(dir string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		f, err := os.Open(filepath.Join(dir, entry.Name()))
@@ -143,7 +136,7 @@ func Sweep(dir string) {
 }
 
 func abandoned(f *os.File) (records []record, ok bool) {
-	if flock(f, unix.LOCK_EX|unix.LOCK_NB) != nil {
+	if filelock.Lock(f, false) != nil {
 		return nil, false
 	}
 	for decoder := json.NewDecoder(f); ; {
@@ -156,87 +149,5 @@ func abandoned(f *os.File) (records []record, ok bool) {
 			return nil, false
 		}
 		records = append(records, r)
-	}
-}
-
-func flock(f *os.File, how int) error {
-	for {
-		if err := unix.Flock(int(f.Fd()), how); !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
-}
-
-func remove(path string, how func(string) error) error {
-	if !strings.HasPrefix(filepath.Base(path), Prefix) {
-		return fmt.Errorf("%s is not Sable's to remove", path)
-	}
-	for wait, start := 100*time.Microsecond, time.Now(); ; wait = min(2*wait, 50*time.Millisecond) {
-		err := how(path)
-		if err == nil || errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		if busy := errors.Is(err, unix.EBUSY) || errors.Is(err, unix.ENOTEMPTY); !busy || time.Since(start) > busyWait {
-			return fmt.Errorf("removing %s: %w", path, err)
-		}
-		time.Sleep(wait)
-	}
-}
-
-func removeCgroup(path string) error {
-	_ = unix.Rmdir(path + "/code") // the usual child, which spares a listing of the folder
-	if err := unix.Rmdir(path); !errors.Is(err, unix.EBUSY) {
-		return err
-	}
-	// Outside a process namespace, the code outlives a guest that was killed.
-	if filepath.Base(path) == "code" {
-		members, _ := os.ReadFile(filepath.Join(path, "cgroup.procs"))
-		for member := range strings.FieldsSeq(string(members)) {
-			if pid, _ := strconv.Atoi(member); pid > 0 {
-				_ = unix.Kill(pid, unix.SIGKILL)
-			}
-		}
-	}
-	entries, _ := os.ReadDir(path)
-	for _, entry := range entries {
-		if entry.IsDir() {
-			_ = removeCgroup(filepath.Join(path, entry.Name())) // a failure shows in the parent's
-		}
-	}
-	return unix.Rmdir(path)
-}
-
-// removeFolder removes a tree that the code wrote, without following its links.
-func removeFolder(path string) error {
-	if err := os.RemoveAll(path); !errors.Is(err, fs.ErrPermission) {
-		return err
-	}
-	root, err := os.OpenRoot(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	unlock(root, filepath.Base(path))
-	return os.RemoveAll(path)
-}
-
-// unlock gives the owner back the folders that the code closed with chmod.
-func unlock(parent *os.Root, name string) {
-	_ = parent.Chmod(name, 0o700)
-	dir, err := parent.OpenRoot(name)
-	if err != nil {
-		return
-	}
-	defer dir.Close()
-	f, err := dir.Open(".")
-	if err != nil {
-		return
-	}
-	entries, _ := f.ReadDir(-1)
-	f.Close()
-	for _, entry := range entries {
-		if entry.IsDir() {
-			unlock(dir, entry.Name())
-		}
 	}
 }

@@ -189,37 +189,3 @@ func tooBroad(host, state string) string {
 	}
 	return ""
 }
-
-// Within reports whether the clean slash-separated path p is dir or beneath it.
-func Within(p, dir string) bool {
-	rest, ok := strings.CutPrefix(p, dir)
-	return ok && (rest == "" || rest[0] == '/' || strings.HasSuffix(dir, "/"))
-}
-
-// inside is Within for host paths.
-func inside(p, dir string) bool { return Within(filepath.ToSlash(p), filepath.ToSlash(dir)) }
-
-func resolve(p string) (string, error) {
-	abs, err := filepath.Abs(p)
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(abs)
-}
-
-// resolveAll resolves as much of each path as exists.
-func resolveAll(paths []string) []string {
-	var out []string
-	for _, p := range paths {
-		for rest := ""; p != ""; p, rest = filepath.Dir(p), filepath.Join(filepath.Base(p), rest) {
-			if resolved, err := resolve(p); err == nil {
-				out = append(out, filepath.Join(resolved, rest))
-				break
-			}
-			if p == filepath.Dir(p) {
-				break
-			}
-		}
-	}
-	return out
-}

@@ -69,3 +69,18 @@ func openWithin(name, dir string) (*os.File, error) {
 	}
 	return f, nil
 }
+
+// readStart returns the start of a regular file, or nil. A sandbox may have put
+// a pipe or an endless file in its place.
+func readStart(name string) []byte {
+	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() { // opening a device may do something
+		return nil
+	}
+	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	data, _ := io.ReadAll(io.LimitReader(f, 16<<10))
+	return data
+}

@@ -10,23 +10,6 @@ import (
 	"github.com/sable/sable/internal/lease"
 )
 
-// Sibling makes the cgroups for a process that one of g's will start. They lie
-// where g's do, in its scope if it has one, so systemd is not asked again. The
-// caller must Leave, even after an error.
-func (g *Group) Sibling(request Request) (*Group, error) {
-	s := &Group{request: request, Why: g.Why}
-	switch {
-	case len(g.ceilings) > 0:
-		return s, s.makeV1(g.ownV1)
-	case g.baseV2 != "":
-		return s, s.makeV2(g.baseV2)
-	}
-	return s, nil
-}
-
-// Base is the v2 cgroup that holds g and its siblings, or "".
-func (g *Group) Base() string { return g.baseV2 }
-
 // Doors opens the v1 files through which a thread joins the ceiling, or else the
 // code's cgroup. The caller closes them, even after an error.
 func (g *Group) Doors(code bool) (doors []*os.File, err error) {

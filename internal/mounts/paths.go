@@ -1,12 +1,44 @@
 package mounts
 
 import (
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 )
+
+// Within reports whether the clean slash-separated path p is dir or beneath it.
+func Within(p, dir string) bool {
+	rest, ok := strings.CutPrefix(p, dir)
+	return ok && (rest == "" || rest[0] == '/' || strings.HasSuffix(dir, "/"))
+}
+
+// inside is Within for host paths.
+func inside(p, dir string) bool { return Within(filepath.ToSlash(p), filepath.ToSlash(dir)) }
+
+func resolve(p string) (string, error) {
+	abs, err := filepath.Abs(p)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(abs)
+}
+
+// resolveAll resolves as much of each path as exists.
+func resolveAll(paths []string) []string {
+	var out []string
+	for _, p := range paths {
+		for rest := ""; p != ""; p, rest = filepath.Dir(p), filepath.Join(filepath.Base(p), rest) {
+			if resolved, err := resolve(p); err == nil {
+				out = append(out, filepath.Join(resolved, rest))
+				break
+			}
+			if p == filepath.Dir(p) {
+				break
+			}
+		}
+	}
+	return out
+}
 
 // linksOn returns the text of each symbolic link that is passed on the way to a
 // host path, by the link's own resolved path.
@@ -35,19 +67,4 @@ func linksOn(file string) map[string]string {
 		rest = append(split(target), rest...)
 	}
 	return links
-}
-
-// readStart returns the start of a regular file, or nil. A sandbox may have put
-// a pipe or an endless file in its place.
-func readStart(name string) []byte {
-	if info, err := os.Stat(name); err != nil || !info.Mode().IsRegular() { // opening a device may do something
-		return nil
-	}
-	f, err := os.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	data, _ := io.ReadAll(io.LimitReader(f, 16<<10))
-	return data
 }
