@@ -35,7 +35,7 @@ func (l *layout) describeFiles() error {
 	l.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
 	var shown, polled []mounts.Mount
 	for _, m := range l.Plan.Mounts {
-		if m.Guest == wall.Workspace && l.noChroot != "" && m.Dir && (l.User.Own || l.checkUnmounted(&m, l.Plan.Mounts) != nil) {
+		if m.Guest == wall.Workspace && !l.chrooted() && m.Dir && (l.User.Own || l.checkUnmounted(&m, l.Plan.Mounts) != nil) {
 			facts.Copy([]mounts.Mount{m})
 			m.Guest, m.Writable = facts.Workspace, true
 			polled = append(polled, m)
@@ -63,7 +63,7 @@ func (l *layout) describeFiles() error {
 		if m.Writable {
 			g.Code = confine.Write
 		}
-		if l.noChroot != "" { // else the mount is what is checked
+		if !l.chrooted() { // else the mount is what is checked
 			if err := l.checkUnmounted(&m, shown); err != nil {
 				return err
 			}
@@ -71,7 +71,7 @@ func (l *layout) describeFiles() error {
 		}
 		l.grant(g)
 	}
-	if l.noChroot != "" {
+	if !l.chrooted() {
 		return nil
 	}
 	return l.describeRoot(dir, shown)
@@ -81,7 +81,7 @@ func (l *layout) grant(g confine.Grant) { l.config.Grants = append(l.config.Gran
 
 // makeScratch returns the folder that holds all that is the sandbox's own.
 func (l *layout) makeScratch() (dir string, err error) {
-	if l.User.Own && l.noChroot != "" { // SABLE_HOME is closed to that user
+	if l.User.Own && !l.chrooted() { // SABLE_HOME is closed to that user
 		dir, err = scratch.FolderIn("/tmp", l.Lease, l.Plan.ID, os.Geteuid(), l.User.GID)
 	} else {
 		dir, err = scratch.Folder(l.Lease, l.Plan.ID, os.Geteuid(), l.User.GID)
@@ -114,7 +114,7 @@ func (l *layout) grantSystem() {
 	}
 	system(confine.Read, "/proc", "/sys/devices/system/cpu")
 	system(confine.Device, "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
-	if l.noChroot == "" {
+	if l.chrooted() {
 		system(confine.Read, "/etc")
 		system(confine.Device, "/dev/pts")
 		system(confine.Write, "/dev/shm")
@@ -131,16 +131,16 @@ func (l *layout) grantSystem() {
 func (l *layout) checkUnmounted(m *mounts.Mount, all []mounts.Mount) error {
 	if mask, ok := needsMask(m); ok {
 		return fault.Unsupportedf("the process back end cannot hide or protect %q (%s); mount a folder without it, or choose another --backend",
-			filepath.Join(m.Host, mask), l.noChroot)
+			filepath.Join(m.Host, mask), l.whyNoChroot)
 	}
 	if m.Writable && l.User.Own {
 		return fault.Unsupportedf("the process back end cannot let its user write to %q (%s); run Sable as the folder's owner, or choose another --backend",
-			m.Host, l.noChroot)
+			m.Host, l.whyNoChroot)
 	}
 	for _, outer := range all {
 		if !m.Writable && outer.Writable && mounts.Within(m.Host, outer.Host) {
 			return fault.Unsupportedf("the process back end cannot keep %q read-only inside %q (%s); move it out, or choose another --backend",
-				m.Host, outer.Host, l.noChroot)
+				m.Host, outer.Host, l.whyNoChroot)
 		}
 	}
 	return nil

@@ -19,9 +19,11 @@ import (
 type layout struct {
 	*jailer.Instance
 	config confine.Config
-	// noChroot says why the sandbox has no root folder of its own, or is empty.
-	noChroot string
+	// whyNoChroot is empty if the sandbox has a root folder of its own.
+	whyNoChroot string
 }
+
+func (l *layout) chrooted() bool { return l.whyNoChroot == "" }
 
 func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
 	abi := confine.ABI()
@@ -33,13 +35,13 @@ func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, err
 			"use Linux 5.13 or later with landlock in its lsm= list, or choose another --backend")
 	}
 	chrooted := false
-	start := func(noChroot string) (wall.Instance, error) {
+	start := func(whyNoChroot string) (wall.Instance, error) {
 		return jailer.Start(ctx, plan, string(sable.LevelProcess), func(ctx context.Context, in *jailer.Instance) error {
-			l := &layout{Instance: in, config: confine.Config{Version: wire.Version, ABI: abi}, noChroot: noChroot}
+			l := &layout{Instance: in, config: confine.Config{Version: wire.Version, ABI: abi}, whyNoChroot: whyNoChroot}
 			if !in.User.Own {
-				l.noChroot = "only root can chroot"
+				l.whyNoChroot = "only root can chroot"
 			}
-			chrooted = l.noChroot == ""
+			chrooted = l.chrooted()
 			return l.build(ctx)
 		})
 	}
@@ -81,22 +83,22 @@ func (l *layout) build(ctx context.Context) error {
 	if err := l.Launch(ctx, "process", attributes); err != nil {
 		return err
 	}
-	l.admit()
+	l.reportWeaknesses()
 	l.config.Cgroup = l.HoldLimits(join, l.User.Own)
 	return l.SetUp(ctx, &l.config)
 }
 
-// admit says what the wall lacks beside a container's.
-func (l *layout) admit() {
+// reportWeaknesses says what the wall lacks beside a container's.
+func (l *layout) reportWeaknesses() {
 	l.Weaken("network", "seccomp", "there is no network namespace, so every socket but a connected pair is denied, loopback included", true)
-	if l.noChroot == "" {
+	if l.chrooted() {
 		return
 	}
 	metadata := "learn the size, mode and times of a host file whose path it knows"
 	if !l.User.Own {
 		metadata += ", and change the mode, times and attributes of this user's"
 	}
-	l.Weaken("files", "landlock", l.noChroot+", so the code can "+metadata, false)
+	l.Weaken("files", "landlock", l.whyNoChroot+", so the code can "+metadata, false)
 	l.Weaken("shared_memory", "landlock", "/dev/shm is the host's: the code cannot list it, but can use a file there by name, and what it leaves is neither capped nor removed", false)
 	detail := "the code can list the host's processes and read their command lines"
 	if !l.User.Own {
