@@ -74,7 +74,7 @@ func (s *session) expect(want string) {
 
 func (s *session) begin(code string) {
 	s.Helper()
-	_, err := s.socket.Write(Cell(code))
+	_, err := s.socket.Write(CellWith(code, nil))
 	s.must(err)
 	s.expect("begin\n")
 }

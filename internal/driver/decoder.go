@@ -9,9 +9,9 @@ import (
 
 // What a Decoder keeps. The drivers cut their reports to fit one line.
 const (
-	MaxLine    = 12 << 20 // bytes in one report
-	MaxBytes   = 24 << 20 // bytes in all results together
-	MaxResults = 200      // results, not counting the main one
+	maxLine    = 12 << 20 // bytes in one report
+	maxBytes   = 24 << 20 // bytes in all results together
+	maxResults = 200      // results, not counting the main one
 
 	maxFormats   = 32
 	maxMIME      = 255
@@ -51,7 +51,7 @@ func (d *Decoder) Write(p []byte) (int, error) {
 	for rest := p; len(rest) > 0; {
 		part, after, whole := bytes.Cut(rest, []byte{'\n'})
 		rest = after
-		if len(d.line)+len(part) > MaxLine {
+		if len(d.line)+len(part) > maxLine {
 			d.line, d.skipping, d.Truncated = nil, true, true
 		}
 		if !d.skipping {
@@ -96,7 +96,7 @@ func (d *Decoder) add(main bool, object []byte) {
 	if open, _ := dec.Token(); open != json.Delim('{') {
 		return
 	}
-	if !main && d.others == MaxResults {
+	if !main && d.others == maxResults {
 		d.Truncated = true
 		return
 	}
@@ -113,7 +113,7 @@ func (d *Decoder) add(main bool, object []byte) {
 			return
 		}
 		size := len(mime) + len(value)
-		if len(mime) > maxMIME || d.size+size > MaxBytes || tooDeep(value) {
+		if len(mime) > maxMIME || d.size+size > maxBytes || tooDeep(value) {
 			d.Truncated = true
 			continue
 		}

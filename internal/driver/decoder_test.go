@@ -40,9 +40,9 @@ func TestDecoderBounds(t *testing.T) {
 		stream  string
 		results int
 	}{
-		"line":    {result(false, long(MaxLine)), 0},
-		"count":   {strings.Repeat(result(false, `"a":1`), MaxResults+1), MaxResults},
-		"bytes":   {strings.Repeat(result(false, long(MaxBytes/3)), 3), 2},
+		"line":    {result(false, long(maxLine)), 0},
+		"count":   {strings.Repeat(result(false, `"a":1`), maxResults+1), maxResults},
+		"bytes":   {strings.Repeat(result(false, long(maxBytes/3)), 3), 2},
 		"depth":   {result(false, `"a":`+strings.Repeat("[", maxDepth+1)+strings.Repeat("]", maxDepth+1)), 0},
 		"formats": {result(false, strings.Repeat(`"a":1,`, maxFormats)+`"b":1`), 1},
 		"error":   {`{"type":"error","name":"` + strings.Repeat("€", maxName) + "\"}\n", 0},
@@ -68,7 +68,7 @@ func FuzzDecoder(f *testing.F) {
 		if !reflect.DeepEqual(whole.Results, chunked.Results) || !reflect.DeepEqual(whole.Error, chunked.Error) || whole.Truncated != chunked.Truncated {
 			t.Fatal("the result depends on the chunks")
 		}
-		if out, err := json.Marshal(whole); err != nil || !utf8.Valid(out) || len(whole.Results) > MaxResults+1 {
+		if out, err := json.Marshal(whole); err != nil || !utf8.Valid(out) || len(whole.Results) > maxResults+1 {
 			t.Fatalf("%q, %v", out, err)
 		}
 	})

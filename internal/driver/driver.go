@@ -6,7 +6,7 @@
 //	{"type":"error","name":"ValueError","value":"…","traceback":"…"}
 //	{"type":"truncated"}    a result was cut or left out for its size
 //
-// A stateful interpreter also reads one [Cell] line for each cell, and writes three plain lines: "ready" once it has
+// A stateful interpreter also reads one [CellWith] line for each cell, and writes three plain lines: "ready" once it has
 // started, "begin" once SIGINT would interrupt the cell, and "done N" after the cell's output is flushed. N is 0, 1 for an
 // exception, 130 for an interrupt, or the code with which the cell asked to exit. It ends when the socket does.
 // A cell's exception is only reported; a script's is also printed on stderr, as the bare interpreter prints it.
@@ -83,6 +83,11 @@ func Standby(dir string, modules []string) []string {
 	return append([]string{path.Join(dir, "sable_standby.py")}, modules...)
 }
 
+// Parent is [Standby] for a Python that is forked into many sandboxes.
+func Parent(dir string, modules []string) []string {
+	return append([]string{path.Join(dir, "sable_parent.py")}, modules...)
+}
+
 // CheckModule checks the name of one of those modules.
 func CheckModule(name string) error {
 	for part := range strings.SplitSeq(name, ".") {
@@ -93,15 +98,7 @@ func CheckModule(name string) error {
 	return nil
 }
 
-// Parent is [Standby] for a Python that is forked into many sandboxes.
-func Parent(dir string, modules []string) []string {
-	return append([]string{path.Join(dir, "sable_parent.py")}, modules...)
-}
-
-// Cell returns the request for one cell, with its newline.
-func Cell(code string) []byte { return CellWith(code, nil) }
-
-// CellWith is Cell, with environment variables that are put back when the cell ends.
+// CellWith returns the request for one cell, with its newline. The variables in env are put back when the cell ends.
 func CellWith(code string, env map[string]string) []byte {
 	request := map[string]any{"code": code}
 	if len(env) > 0 {

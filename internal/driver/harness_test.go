@@ -14,17 +14,11 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/sable/sable/internal/testneed"
 )
 
 const patience = 2 * time.Minute
-
-func missing(t *testing.T, what string) {
-	t.Helper()
-	if os.Getenv("CI") != "" {
-		t.Fatalf("CI needs %s", what)
-	}
-	t.Skipf("needs %s", what)
-}
 
 // program finds an interpreter. SABLE_TEST_PYTHON and SABLE_TEST_NODE name other versions to try.
 func program(t *testing.T, language string) string {
@@ -34,19 +28,14 @@ func program(t *testing.T, language string) string {
 		"javascript": cmp.Or(os.Getenv("SABLE_TEST_NODE"), "node"),
 		"bash":       "bash",
 	}[language]
-	path, err := exec.LookPath(name)
-	if err != nil {
-		missing(t, name)
-	}
-	return path
+	return testneed.Program(t, name)
 }
 
 func needModules(t *testing.T, names ...string) {
 	t.Helper()
 	probe := "import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))"
-	if exec.Command(program(t, "python"), append([]string{"-s", "-c", probe}, names...)...).Run() != nil {
-		missing(t, "the Python modules "+strings.Join(names, ", "))
-	}
+	err := exec.Command(program(t, "python"), append([]string{"-s", "-c", probe}, names...)...).Run()
+	testneed.That(t, err == nil, "the Python modules "+strings.Join(names, ", "))
 }
 
 // rig has the folders and the environment that a sandbox gives a driver.

@@ -2,7 +2,7 @@
 'use strict';
 const fs = require('fs');
 const { Session } = require('inspector');
-const { parentPort, workerData: handled } = require('worker_threads');
+const { parentPort, workerData: shared } = require('worker_threads'); // see sable_interrupt.cjs
 
 const PATIENCE_MS = 100;
 
@@ -37,10 +37,10 @@ let timer;
 let session; // only while a termination is under way: Node waits for open sessions when it exits
 
 function check() {
-  if (Atomics.load(handled, 0) >= heard) return;
+  if (Atomics.load(shared, 0) >= heard) return;
   parentPort.postMessage(heard); // again, since a termination can hit the very handler of the last one
   timer = setTimeout(() => {
-    if (Atomics.load(handled, 0) >= heard) return;
+    if (Atomics.load(shared, 0) >= heard) return;
     if (!session) {
       session = new Session();
       session.connectToMainThread();
@@ -48,7 +48,7 @@ function check() {
         session.disconnect();
         session = undefined;
       });
-    } else if (Atomics.exchange(handled, 1, 0)) {
+    } else if (Atomics.exchange(shared, 1, 0)) {
       killNewestChild();
     }
     check();

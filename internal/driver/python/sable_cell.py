@@ -1,6 +1,6 @@
 """The stateful interpreter: runs the cells that arrive on descriptor 3.
 
-A process that was forked with modules preloaded can import this and call serve().
+A standby imports this and calls serve().
 """
 
 from __future__ import annotations

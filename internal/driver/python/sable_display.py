@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 MAX_TEXT = 50_000  # characters of text/plain, which is cut; another format is whole or left out
 MAX_RESULT = 11 << 20  # bytes of all formats together, below the host's limit for a line
 MAX_CELLS = 100_000  # of a table that is also given by column
-MAX_PIXELS = 2048  # the longer side of an image that was too large to send
+FIGURE_PIXELS = 4096  # the most for the longer side of a figure
+THUMBNAIL_PIXELS = 1024  # the longer side of an image that was too large to send
 _METHODS = {
     "text/html": "_repr_html_",
     "text/markdown": "_repr_markdown_",
@@ -99,7 +100,7 @@ def _is(value: object, module: str, name: str) -> bool:
 def _figure_png(figure: Any) -> bytes | None:
     png = io.BytesIO()
     try:
-        dpi = min(figure.dpi, 2 * MAX_PIXELS / max(figure.get_size_inches()))
+        dpi = min(figure.dpi, FIGURE_PIXELS / max(figure.get_size_inches()))
         figure.savefig(png, format="png", bbox_inches="tight", dpi=dpi)
     except Exception as error:
         print(f"The figure could not be drawn: {type(error).__name__}: {error}", file=sys.stderr)
@@ -115,7 +116,7 @@ def _image_png(image: Any) -> bytes:
     if png.tell() > MAX_RESULT * 2 // 3:
         report.truncated()
         image, png = image.copy(), io.BytesIO()
-        image.thumbnail((MAX_PIXELS // 2, MAX_PIXELS // 2))
+        image.thumbnail((THUMBNAIL_PIXELS, THUMBNAIL_PIXELS))
         image.save(png, "PNG")
     return png.getvalue()
 
