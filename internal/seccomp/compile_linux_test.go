@@ -93,3 +93,14 @@ func TestWhatIsDenied(t *testing.T) {
 		}
 	}
 }
+
+func TestADescriptorCannotKillOrStopTheGuest(t *testing.T) {
+	filter := machine(t, ShieldLeader(7))
+	for signal, want := range map[unix.Signal]unix.Errno{unix.SIGKILL: unix.EPERM, unix.SIGSTOP: unix.EPERM, unix.SIGIO: 0, 0: 0} {
+		for _, upper := range []uint64{0, 1 << 32} {
+			if got := filter(newCall(unix.SYS_FCNTL, 3, upper|unix.F_SETSIG, upper|uint64(signal))); got != want {
+				t.Errorf("signal %d: got %v, want %v", signal, got, want)
+			}
+		}
+	}
+}

@@ -91,7 +91,10 @@ func ShieldLeader(guest uint32) []Rule {
 	return slices.Concat(
 		Answer(unix.ENOSYS, nil, unix.SYS_PIDFD_SEND_SIGNAL),
 		DenyWhen([]Cond{Is(0, everyone)}, unix.SYS_KILL),
-		DenyWhen([]Cond{Is(0, -guest)}, unix.SYS_KILL))
+		DenyWhen([]Cond{Is(0, -guest)}, unix.SYS_KILL),
+		// A descriptor can signal whoever is made its owner. The guest ignores all but these two.
+		DenyWhen([]Cond{Is(1, unix.F_SETSIG), Is(2, uint32(unix.SIGKILL))}, unix.SYS_FCNTL),
+		DenyWhen([]Cond{Is(1, unix.F_SETSIG), Is(2, uint32(unix.SIGSTOP))}, unix.SYS_FCNTL))
 }
 
 // FixLimit denies every change to an rlimit.
