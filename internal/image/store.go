@@ -28,8 +28,10 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/filelock"
 	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/state"
+	"github.com/sable/sable/internal/storefile"
 )
 
 const formatVersion = "1"
@@ -121,7 +123,7 @@ func (s *Store) Acquire(ref string) (*Lease, error) {
 		if err := checkPlatform(rec.Platform); err != nil {
 			return nil, parsed.Failure("use", err)
 		}
-		lock, err := s.lockRoot(rec.rootID(), shared|wait)
+		lock, err := storefile.Share(s.rootLock(rec.rootID()))
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -130,24 +132,6 @@ func (s *Store) Acquire(ref string) (*Lease, error) {
 		return &Lease{Image: rec.Image, Root: s.path("roots", rec.rootID(), "fs"), lock: lock}, nil
 	}
 	return nil, fault.Unavailablef("the files of image %s are missing from %s; pull or import it again", name, s.dir)
-}
-
-// lockRoot fails with fs.ErrNotExist if the root is gone by the time it is locked.
-func (s *Store) lockRoot(id string, mode lockMode) (*os.File, error) {
-	path := s.path("roots", id, "lock")
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	if err = flock(f, mode); err == nil {
-		held, _ := f.Stat()
-		if named, _ := os.Stat(path); os.SameFile(held, named) {
-			return f, nil
-		}
-		err = fs.ErrNotExist
-	}
-	_ = f.Close()
-	return nil, err
 }
 
 // List returns the stored images in order of name.
@@ -182,7 +166,7 @@ func (s *Store) Remove(ctx context.Context, ref string) error {
 			return err
 		}
 		if !slices.ContainsFunc(records, func(r record) bool { return r.Name != name && r.rootID() == rec.rootID() }) {
-			if lock, err := s.lockRoot(rec.rootID(), exclusive); errors.Is(err, errLocked) {
+			if lock, err := storefile.TryLock(s.rootLock(rec.rootID())); errors.Is(err, filelock.ErrLocked) {
 				return fault.Invalidf("image %s is %w; end the sandbox first", name, ErrInUse)
 			} else if err == nil {
 				defer lock.Close()
@@ -253,6 +237,8 @@ func (s *Store) checkVersion() error {
 }
 
 func (s *Store) path(elem ...string) string { return filepath.Join(s.dir, filepath.Join(elem...)) }
+
+func (s *Store) rootLock(id string) string { return s.path("roots", id, "lock") }
 
 func hashOf(text string) string {
 	sum := sha256.Sum256([]byte(text))

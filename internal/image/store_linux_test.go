@@ -1,6 +1,7 @@
 package image
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -8,8 +9,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/storefile"
 	"github.com/sable/sable/internal/testneed"
 )
 
@@ -173,4 +176,17 @@ func TestStoreCompilesNoRegistryClient(t *testing.T) {
 	if strings.Contains(string(deps), "net/http") {
 		t.Errorf("the store depends on net/http:\n%s", deps)
 	}
+}
+
+func TestAWriterCanGiveUpWaitingForTheCollector(t *testing.T) {
+	s := newStore(t)
+	mustImport(t, s, "x", tarOf("usr/"))
+	collector, err := storefile.TryLock(s.path("lock"))
+	ok(t, err)
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	wantError(t, s.Remove(ctx, "x"), context.DeadlineExceeded, "")
+	collector.Close()
+	acquire(t, s, "x").Release()
+	ok(t, s.Remove(t.Context(), "x"))
 }

@@ -7,9 +7,12 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"runtime"
 	"time"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/filelock"
+	"github.com/sable/sable/internal/storefile"
 )
 
 // write runs change while the collector is kept out, and collects afterwards.
@@ -17,7 +20,7 @@ func (s *Store) write(ctx context.Context, change func() error) error {
 	if err := s.create(); err != nil {
 		return err
 	}
-	lock, err := lockFile(ctx, s.path("lock"), shared|wait)
+	lock, err := s.holdOffCollector(ctx)
 	if err != nil {
 		return err
 	}
@@ -38,7 +41,10 @@ func (s *Store) write(ctx context.Context, change func() error) error {
 }
 
 func (s *Store) create() error {
-	if err := errors.Join(checkSystem(), s.checkVersion()); err != nil {
+	if runtime.GOOS != "linux" {
+		return fault.Unsupportedf("the image store serves only back ends on Linux; here, use `docker pull` and --backend docker")
+	}
+	if err := s.checkVersion(); err != nil {
 		return err
 	}
 	for _, dir := range []string{"names", "layers", "roots", "tmp"} {
@@ -46,14 +52,35 @@ func (s *Store) create() error {
 			return fault.Unavailablef("cannot create the image store: %w; set SABLE_HOME to a folder that you can write", err)
 		}
 	}
-	return os.Chmod(s.dir, 0o700)
+	return errors.Join(os.Chmod(s.dir, 0o700), os.WriteFile(s.path("lock"), nil, 0o600))
+}
+
+// holdOffCollector waits for one that is at work, for as long as ctx allows.
+func (s *Store) holdOffCollector(ctx context.Context) (*os.File, error) {
+	var lock *os.File
+	done := make(chan error)
+	go func() {
+		var err error
+		lock, err = storefile.Share(s.path("lock"))
+		select {
+		case done <- err:
+		case <-ctx.Done():
+			lock.Close()
+		}
+	}()
+	select {
+	case err := <-done:
+		return lock, err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }
 
 // ensure makes the folder kind/id with build, unless it exists. Of several
 // callers, one builds while the others wait.
 func (s *Store) ensure(ctx context.Context, kind, id string, build func(dir string) error) error {
 	work, final := s.path("tmp", kind+"-"+id), s.path(kind, id)
-	lock, err := lockFile(ctx, work+".lock", exclusive|wait)
+	lock, err := storefile.Lock(ctx, work+".lock")
 	if err != nil {
 		return err
 	}
@@ -109,15 +136,16 @@ func (s *Store) commit(ctx context.Context, rec record) (Image, error) {
 }
 
 func (s *Store) replaceFile(path string, data []byte) error {
-	f, err := os.CreateTemp(s.path("tmp"), "file-")
+	return storefile.Replace(path, s.path("tmp", rand.Text()), data)
+}
+
+func flushFileSystem(dir string) error {
+	f, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write(data)
-	if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
+	defer f.Close()
+	return storefile.SyncAll(f)
 }
 
 // collect frees what killed writers left, and layers and roots that no name or
@@ -126,8 +154,8 @@ func (s *Store) collect() error { return s.collectIn("roots", "layers", "tmp") }
 
 // collectIn needs tmp last among kinds, since the others are discarded into it.
 func (s *Store) collectIn(kinds ...string) error {
-	lock, err := lockFile(context.Background(), s.path("lock"), exclusive)
-	if errors.Is(err, errLocked) || errors.Is(err, fs.ErrNotExist) {
+	lock, err := storefile.TryLock(s.path("lock"))
+	if errors.Is(err, filelock.ErrLocked) || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
@@ -165,8 +193,8 @@ func (s *Store) discard(kind, id string) error {
 	case "tmp":
 		return os.RemoveAll(s.path(kind, id))
 	case "roots":
-		lock, err := s.lockRoot(id, exclusive)
-		if errors.Is(err, errLocked) {
+		lock, err := storefile.TryLock(s.rootLock(id))
+		if errors.Is(err, filelock.ErrLocked) {
 			return nil
 		} else if err == nil {
 			defer lock.Close()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/storefile"
 )
 
 // All that is in a layer's files is an install script's work, so no link there is followed.
@@ -41,11 +42,10 @@ func commit(dir string, r Record) (err error) {
 	}
 	r.Installed, r.Added = installed(files), time.Now().UTC()
 	data, _ := json.Marshal(r) // its types cannot fail
-	draft := filepath.Join(dir, "draft")
-	if err := cmp.Or(os.WriteFile(filepath.Join(dir, lockFile), nil, 0o600), os.WriteFile(draft, data, 0o600), settle(draft, 0o600)); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, lockFile), nil, 0o600); err != nil {
 		return storeError(err)
 	}
-	return storeError(os.Rename(draft, filepath.Join(dir, recordFile)))
+	return storeError(storefile.Replace(filepath.Join(dir, recordFile), filepath.Join(dir, "draft"), data))
 }
 
 // seal lets anyone read all the files, as mounts.Mount.Sealed promises, and measures them.

@@ -18,6 +18,7 @@ import (
 	"github.com/sable/sable/internal/filelock"
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/state"
+	"github.com/sable/sable/internal/storefile"
 )
 
 // The store is laid out like this, beneath a folder that is named for its format:
@@ -152,13 +153,11 @@ func (s *Store) Acquire(key Key, id, backend string) *Layer {
 }
 
 func (b build) acquire(key Key) *Layer {
-	lock, err := os.Open(filepath.Join(b.dir, lockFile))
+	lock, err := storefile.Share(filepath.Join(b.dir, lockFile))
 	if err != nil {
 		return nil
 	}
-	if err = filelock.Share(lock); err == nil {
-		_, err = os.Stat(filepath.Join(b.dir, recordFile)) // it may have been removed meanwhile
-	}
+	_, err = os.Stat(filepath.Join(b.dir, recordFile)) // it may have been removed meanwhile
 	top := key.Kind.top(filepath.Join(b.dir, filesFolder))
 	info, statErr := os.Lstat(top)
 	if err != nil || statErr != nil || !info.IsDir() {
@@ -199,19 +198,15 @@ func IsRefreshing(ctx context.Context) bool { return ctx.Value(refreshKey{}) != 
 func (s *Store) Install(ctx context.Context, r Record, waiting func(), fill func(dir string) error) error {
 	keyDir := s.keyDir(r.Key)
 	unlock, err := lockKey(keyDir)
-	for first := true; errors.Is(err, filelock.ErrLocked); first = false {
-		if first {
-			waiting()
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(50 * time.Millisecond):
+	if errors.Is(err, filelock.ErrLocked) {
+		waiting()
+		err = storefile.Await(ctx, func() (err error) {
 			unlock, err = lockKey(keyDir)
-		}
+			return err
+		})
 	}
 	if err != nil {
-		return storeError(err)
+		return cmp.Or(ctx.Err(), storeError(err))
 	}
 	defer s.sweep()
 	defer unlock()
@@ -254,24 +249,16 @@ func lockKey(keyDir string) (unlock func(), err error) {
 		if err := os.Mkdir(keyDir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err
 		}
-		f, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
-		if errors.Is(err, fs.ErrNotExist) {
+		f, err := storefile.TryLock(name)
+		if errors.Is(err, fs.ErrNotExist) { // its last holder has removed it
 			continue
 		} else if err != nil {
 			return nil, err
 		}
-		if err := filelock.Lock(f, false); err != nil {
+		return func() {
+			_, _ = os.Remove(name), os.Remove(keyDir)
 			f.Close()
-			return nil, err
-		}
-		held, _ := f.Stat()
-		if named, _ := os.Stat(name); os.SameFile(held, named) { // else its last holder has removed it
-			return func() {
-				_, _ = os.Remove(name), os.Remove(keyDir)
-				f.Close()
-			}, nil
-		}
-		f.Close()
+		}, nil
 	}
 }
 

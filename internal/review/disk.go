@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+
+	"github.com/sable/sable/internal/storefile"
 )
 
 // save replaces a file of a set's in one step, and returns when that is on the disk.
@@ -48,13 +50,13 @@ const fewFiles = 200
 // due counts a file, and reports whether it is to be synced on its own.
 func (f *flusher) due() bool {
 	f.files++
-	return f.files <= fewFiles || !canSyncAll
+	return f.files <= fewFiles || !storefile.CanSyncAll
 }
 
 // finish syncs those that were not. dir is on their file system.
 func (f *flusher) finish(dir *os.Root) error {
-	if f.files > fewFiles && canSyncAll {
-		return withFolder(dir, syncAll)
+	if f.files > fewFiles && storefile.CanSyncAll {
+		return withFolder(dir, storefile.SyncAll)
 	}
 	return nil
 }

@@ -21,9 +21,3 @@ func isOpaque(dir *os.Root) bool {
 	})
 	return err == nil && string(value[:n]) == "y"
 }
-
-// canSyncAll says that syncAll works.
-const canSyncAll = true
-
-// syncAll writes out the whole file system that holds f.
-func syncAll(f *os.File) error { return unix.Syncfs(int(f.Fd())) }

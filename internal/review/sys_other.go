@@ -9,7 +9,3 @@ import (
 
 func markOpaque(*os.Root) error { return errors.ErrUnsupported }
 func isOpaque(*os.Root) bool    { return false }
-
-const canSyncAll = false
-
-func syncAll(*os.File) error { return errors.ErrUnsupported }

@@ -15,8 +15,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sable/sable/internal/filelock"
 	"github.com/sable/sable/internal/state"
+	"github.com/sable/sable/internal/storefile"
 )
 
 // unused is how long a file in a Folder outlives its last use.
@@ -37,7 +37,7 @@ func Ensure(ctx context.Context, path string, fresh func(*os.File) bool, build f
 	if usable(path, fresh) {
 		return nil
 	}
-	lock, err := await(ctx, path+".lock")
+	lock, err := storefile.Lock(ctx, path+".lock")
 	if err != nil {
 		return err
 	}
@@ -72,26 +72,6 @@ func usable(path string, fresh func(*os.File) bool) bool {
 	return true
 }
 
-func await(ctx context.Context, path string) (*os.File, error) {
-	lock, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for err = filelock.Lock(lock, false); errors.Is(err, filelock.ErrLocked); {
-		select {
-		case <-ctx.Done():
-			err = ctx.Err()
-		case <-time.After(20 * time.Millisecond):
-			err = filelock.Lock(lock, false)
-		}
-	}
-	if err != nil {
-		lock.Close()
-		return nil, err
-	}
-	return lock, nil
-}
-
 // Prune removes from a Folder what has not been used for a month, and what killed builders left.
 func Prune(dir string) { _ = remove(dir, unused) } // the next build tries again
 
@@ -107,12 +87,13 @@ func remove(dir string, age time.Duration) error {
 		if !isLock {
 			continue
 		}
-		lock, err := os.Open(name + ".lock")
-		if err == nil && filelock.Lock(lock, false) == nil {
-			errs = append(errs, os.RemoveAll(name+".part"))
-			if info, err := os.Stat(name); err == nil && (age == 0 || time.Since(info.ModTime()) > age) {
-				errs = append(errs, os.Remove(name))
-			}
+		lock, err := storefile.TryLock(name + ".lock")
+		if err != nil {
+			continue
+		}
+		errs = append(errs, os.RemoveAll(name+".part"))
+		if info, err := os.Stat(name); err == nil && (age == 0 || time.Since(info.ModTime()) > age) {
+			errs = append(errs, os.Remove(name))
 		}
 		lock.Close()
 	}
