@@ -47,11 +47,8 @@ func (m *Mirror) apply(changes []*change, whole bool) {
 				if whole || !deleting {
 					err = f.apply(&way, c)
 				}
-				if inner, ok := errors.AsType[*fs.PathError](err); ok {
-					err = inner.Err
-				}
 				if err != nil {
-					m.miss(string(c.Path), c.Change, err)
+					m.miss(string(c.Path), c.Change, nolink.Bare(err))
 				}
 			}
 			_ = way.Back() // only a Leave can fail

@@ -158,3 +158,10 @@ func TestAGuestThatEndsHalfWayLosesNoFile(t *testing.T) {
 		t.Errorf("got %v and\n%s", err, after)
 	}
 }
+
+func TestAMissDoesNotNameTheTemporaryFile(t *testing.T) {
+	_, _, misses, err := deceive(t, &liar{}, wire.Entry{Path: "/w/link", Mode: fs.ModeSymlink, Target: "a\x00b"})
+	if err != nil || len(misses) != 1 || misses[0].Why != "invalid argument" {
+		t.Errorf("got %v, %v", misses, err)
+	}
+}

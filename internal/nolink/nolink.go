@@ -124,3 +124,15 @@ func (w *Way) back(depth int) (err error) {
 	w.levels = w.levels[:depth]
 	return err
 }
+
+// Bare drops the path from an error, for a message that names the entry itself.
+// The path is from a folder on the way, and may be a temporary name.
+func Bare(err error) error {
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		return inner.Err
+	}
+	if inner, ok := errors.AsType[*os.LinkError](err); ok {
+		return inner.Err
+	}
+	return err
+}

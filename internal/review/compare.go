@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/nolink"
 )
 
 // maxListed bounds the memory that a tree made by the code can cost the host.
@@ -55,7 +56,7 @@ func (s *Set) openHost() (*way, error) {
 		root, err = os.OpenRoot(dir)
 	}
 	if err != nil {
-		return nil, fault.Invalidf("cannot open the workspace %q: %w; put the folder back, or discard the changes", dir, bare(err))
+		return nil, fault.Invalidf("cannot open the workspace %q: %w; put the folder back, or discard the changes", dir, nolink.Bare(err))
 	}
 	host := newWay(root, 0)
 	host.names = map[string]map[string]bool{}

@@ -59,7 +59,7 @@ func (s *scanner) copyIn(ctx context.Context, to *os.Root, n *node, rel string, 
 		err = s.copyFile(to, n, rel)
 	}
 	if err != nil {
-		return fmt.Errorf("copying %q: %w", rel, bare(err))
+		return fmt.Errorf("copying %q: %w", rel, nolink.Bare(err))
 	}
 	return ctx.Err()
 }

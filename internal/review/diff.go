@@ -55,7 +55,7 @@ func (s *Set) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err e
 		holdsMore := i+1 < len(chosen.changes) && holds(string(c.Path), chosen.changes[i+1])
 		lacking, err := d.write(out, c, holdsMore)
 		if err != nil {
-			return cmp.Or(out.Flush(), fmt.Errorf("cannot read the change to %q: %w; try again", c.Path, bare(err)))
+			return cmp.Or(out.Flush(), fmt.Errorf("cannot read the change to %q: %w; try again", c.Path, nolink.Bare(err)))
 		} else if lacking != nil {
 			omit(c, lacking)
 		}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sable/sable/internal/nolink"
 )
 
 // order carries out changes so that what the code moved is at its new place
@@ -152,7 +154,7 @@ func (o *order) try(c *Change, do func(*Change, spot) error) {
 		})
 	}
 	if err != nil {
-		o.refused[c] = bare(err)
+		o.refused[c] = nolink.Bare(err)
 		o.fail(c)
 	}
 }

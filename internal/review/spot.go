@@ -105,14 +105,3 @@ func (w *way) stateOf(c *Change) State {
 	}
 	return Conflict
 }
-
-// bare drops the path from an error, for a message that names the entry itself.
-func bare(err error) error {
-	if inner, ok := errors.AsType[*fs.PathError](err); ok {
-		return inner.Err
-	}
-	if inner, ok := errors.AsType[*os.LinkError](err); ok {
-		return inner.Err
-	}
-	return err
-}
