@@ -12,6 +12,7 @@ import (
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/vm/ext4"
 )
 
 func shell(t *testing.T, dir, line string, args ...string) string {
@@ -96,5 +97,20 @@ func TestSourcesThatChangeMeanwhile(t *testing.T) {
 		if settles && err != nil || !settles && !errors.Is(err, fault.ErrUnavailable) {
 			t.Errorf("%s: got %v", change, err)
 		}
+	}
+}
+
+func TestAFolderThatBecomesALinkShowsNothingHidden(t *testing.T) {
+	dir := t.TempDir()
+	shell(t, dir, "mkdir plain keys; echo secret > keys/f")
+	root, rootErr := os.OpenRoot(dir)
+	seen, err := os.Lstat(dir + "/plain")
+	if err := errors.Join(rootErr, err); err != nil {
+		t.Fatal(err)
+	}
+	defer root.Close()
+	shell(t, dir, "mv plain gone; ln -s keys plain")
+	if n, err := newScanner(t.Context(), &recipe{}).node(&tree{Hidden: []string{"keys"}}, root, root, "plain", seen); !errors.Is(err, ext4.ErrChanged) {
+		t.Errorf("got %+v, %v", n, err)
 	}
 }

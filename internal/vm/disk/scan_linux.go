@@ -13,6 +13,7 @@ import (
 
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/nolink"
 	"github.com/sable/sable/internal/vm/ext4"
 )
 
@@ -26,7 +27,7 @@ type tree struct {
 
 // scanner reads the trees of a recipe. As in the image store, anyone may read
 // all of the result, which has no device, socket or set-id bit. A sandbox may
-// have written the trees, so no link is followed out of one.
+// have written the trees, so no link is followed, even one that stays inside.
 type scanner struct {
 	ctx    context.Context
 	recipe *recipe
@@ -116,7 +117,7 @@ func (s *scanner) node(t *tree, root, dir *os.Root, rel string, info fs.FileInfo
 	switch {
 	case mode.IsDir():
 		if n.Mode = fs.ModeDir | 0o755; !hidden && (!t.Public || mode&0o005 == 0o005) {
-			n.Children, err = s.children(t, root, dir, rel)
+			n.Children, err = s.children(t, root, dir, rel, info)
 		}
 	case hidden:
 	case mode&fs.ModeSymlink != 0:
@@ -140,26 +141,19 @@ func (s *scanner) file(n *ext4.Node, root *os.Root, rel string, info fs.FileInfo
 		n.Mode = 0o755
 	}
 	n.Open = func() (*os.File, error) {
-		f, err := root.OpenFile(rel, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-		if err != nil {
-			return nil, err
-		}
-		if now, err := f.Stat(); err != nil || !os.SameFile(info, now) {
-			f.Close()
-			return nil, fmt.Errorf("%s %w", f.Name(), ext4.ErrChanged)
-		}
-		return f, nil
+		f, _, err := nolink.Open(root, rel, info)
+		return f, changed(root, rel, err)
 	}
 	s.files[id], s.bytes = n, s.bytes+n.Size
 	return n
 }
 
-func (s *scanner) children(t *tree, root, parent *os.Root, rel string) (children []ext4.Child, err error) {
-	dir, err := parent.OpenRoot(path.Base(rel))
+func (s *scanner) children(t *tree, root, parent *os.Root, rel string, seen fs.FileInfo) (children []ext4.Child, err error) {
+	dir, err := nolink.Enter(parent, path.Base(rel), seen)
 	if errors.Is(err, fs.ErrPermission) { // the code could not enter it either
 		return nil, nil
 	} else if err != nil {
-		return nil, err
+		return nil, changed(root, rel, err)
 	}
 	defer dir.Close()
 	entries, err := fs.ReadDir(dir.FS(), ".")
@@ -179,4 +173,12 @@ func (s *scanner) children(t *tree, root, parent *os.Root, rel string) (children
 		}
 	}
 	return children, nil
+}
+
+// changed has an entry that was replaced start the disk again.
+func changed(root *os.Root, rel string, err error) error {
+	if errors.Is(err, nolink.ErrMoved) {
+		return fmt.Errorf("%s %w", path.Join(root.Name(), rel), ext4.ErrChanged)
+	}
+	return err
 }
