@@ -118,7 +118,7 @@ func contentPath(layer string, line int) string { return filepath.Join(layer, st
 
 // damaged blames the archive for an error, unless it has another cause.
 func damaged(err error) error {
-	if _, io := errors.AsType[*fs.PathError](err); err == nil || io || errors.Is(err, fault.ErrInvalid) ||
+	if _, ofAFile := errors.AsType[*fs.PathError](err); err == nil || ofAFile || errors.Is(err, fault.ErrInvalid) ||
 		errors.Is(err, fault.ErrUnavailable) || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}

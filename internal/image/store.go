@@ -36,12 +36,8 @@ import (
 
 const formatVersion = "1"
 
-var (
-	// ErrNotFound marks a name that the store lacks. It is a fault.ErrInvalid too.
-	ErrNotFound = errors.New("no such image")
-	// ErrInUse marks an image that a sandbox holds. It is a fault.ErrInvalid too.
-	ErrInUse = errors.New("in use by a sandbox")
-)
+// ErrNotFound marks a name that the store lacks. It is a fault.ErrInvalid too.
+var ErrNotFound = errors.New("no such image")
 
 // Image describes a stored image. Env is as the image's author wrote it.
 type Image struct {
@@ -90,50 +86,6 @@ func Default() (*Store, error) {
 	return New(filepath.Join(home, "images")), nil
 }
 
-// Lease keeps an image's root in place until Release, or until the process ends.
-type Lease struct {
-	Image
-	// Root shares its files with other images, so it must be mounted read-only.
-	// Any uid can read all of it, but only the store's owner can reach it by this path.
-	Root string
-	lock *os.File
-}
-
-// Beside returns a path for a file that is made of Root, and is removed with it.
-func (l *Lease) Beside(name string) string { return filepath.Join(filepath.Dir(l.Root), name) }
-
-// Release ends the lease. Calling it again is harmless.
-func (l *Lease) Release() { _ = l.lock.Close() }
-
-// Acquire leases the root of a stored image. It never uses the network and
-// never waits for a pull. A missing image is ErrNotFound.
-func (s *Store) Acquire(ref string) (*Lease, error) {
-	parsed, err := ParseName(ref)
-	if err != nil {
-		return nil, err
-	}
-	name := parsed.Short
-	// The name may move to another root between reading it and locking.
-	for range 5 {
-		rec, err := s.lookUp(name)
-		if err != nil {
-			return nil, err
-		}
-		// A home folder may be shared by machines of two architectures.
-		if err := checkPlatform(rec.Platform); err != nil {
-			return nil, parsed.Failure("use", err)
-		}
-		lock, err := storefile.Share(s.rootLock(rec.rootID()))
-		if errors.Is(err, fs.ErrNotExist) {
-			continue
-		} else if err != nil {
-			return nil, fault.Unavailablef("cannot lock image %s: %w", name, err)
-		}
-		return &Lease{Image: rec.Image, Root: s.path("roots", rec.rootID(), "fs"), lock: lock}, nil
-	}
-	return nil, fault.Unavailablef("the files of image %s are missing from %s; pull or import it again", name, s.dir)
-}
-
 // List returns the stored images in order of name.
 func (s *Store) List() ([]Image, error) {
 	records, err := s.records()
@@ -148,8 +100,8 @@ func (s *Store) List() ([]Image, error) {
 	return images, nil
 }
 
-// Remove forgets a name and frees what no other image needs. It fails with
-// ErrInUse if that would include a leased root.
+// Remove forgets a name and frees what no other image needs. It fails
+// if that would include a leased root.
 func (s *Store) Remove(ctx context.Context, ref string) error {
 	parsed, err := ParseName(ref)
 	if err != nil {
@@ -167,7 +119,7 @@ func (s *Store) Remove(ctx context.Context, ref string) error {
 		}
 		if !slices.ContainsFunc(records, func(r record) bool { return r.Name != name && r.rootID() == rec.rootID() }) {
 			if lock, err := storefile.TryLock(s.rootLock(rec.rootID())); errors.Is(err, filelock.ErrLocked) {
-				return fault.Invalidf("image %s is %w; end the sandbox first", name, ErrInUse)
+				return fault.Invalidf("image %s is in use by a sandbox; end the sandbox first", name)
 			} else if err == nil {
 				defer lock.Close()
 			}

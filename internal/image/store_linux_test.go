@@ -69,7 +69,7 @@ func TestLayersAreSharedUntilTheLastImageGoes(t *testing.T) {
 	wantStored(t, s, 1, 1, 2)
 	wantFiles(t, b.Root, "b=4", "base=123")
 
-	wantError(t, s.Remove(t.Context(), "b"), ErrInUse, "end the sandbox")
+	wantError(t, s.Remove(t.Context(), "b"), fault.ErrInvalid, "in use by a sandbox")
 	b.Release()
 	ok(t, s.Remove(t.Context(), "b"))
 	wantStored(t, s, 0, 0, 0)

@@ -40,17 +40,6 @@ func Pull(ctx context.Context, store *image.Store, ref string, report func(image
 	return img, nil
 }
 
-// Acquire leases an image, and pulls it first if the store lacks it.
-func Acquire(ctx context.Context, store *image.Store, ref string, report func(image.Progress)) (*image.Lease, error) {
-	if lease, err := store.Acquire(ref); !errors.Is(err, image.ErrNotFound) {
-		return lease, err
-	}
-	if _, err := Pull(ctx, store, ref, report); err != nil {
-		return nil, err
-	}
-	return store.Acquire(ref)
-}
-
 // repository reads blobs from one repository of a registry.
 type repository struct {
 	name   name.Repository

@@ -86,7 +86,7 @@ func TestConcurrentPullsDownloadALayerOnce(t *testing.T) {
 func TestOnlyPullFollowsAMovedTag(t *testing.T) {
 	reg, store := imagetest.NewRegistry(t, nil), image.New(t.TempDir())
 	for _, content := range []string{"first", "second"} {
-		lease, err := Acquire(t.Context(), store, reg.Push("app", imagetest.Image(imagetest.Tar(content))), nil)
+		lease, err := acquire(t.Context(), store, reg.Push("app", imagetest.Image(imagetest.Tar(content))), nil)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -19,10 +20,21 @@ func ForSandbox(ctx context.Context, ref string, progress io.Writer) (*image.Lea
 		return nil, err
 	}
 	var last time.Time
-	return Acquire(ctx, store, ref, func(p image.Progress) {
+	return acquire(ctx, store, ref, func(p image.Progress) {
 		if time.Since(last) > 2*time.Second {
 			last = time.Now()
 			fmt.Fprintf(progress, "sable: pulling %s: %s of %s\n", ref, units.BytesSize(float64(p.Bytes)), units.BytesSize(float64(p.TotalBytes)))
 		}
 	})
+}
+
+// acquire leases an image, and pulls it first if the store lacks it.
+func acquire(ctx context.Context, store *image.Store, ref string, report func(image.Progress)) (*image.Lease, error) {
+	if lease, err := store.Acquire(ref); !errors.Is(err, image.ErrNotFound) {
+		return lease, err
+	}
+	if _, err := Pull(ctx, store, ref, report); err != nil {
+		return nil, err
+	}
+	return store.Acquire(ref)
 }

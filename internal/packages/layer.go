@@ -1,0 +1,69 @@
+package packages
+
+import (
+	"cmp"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/storefile"
+)
+
+// Layer is a lease that keeps a layer's files in place until Release, or until the process ends.
+type Layer struct {
+	ID    string
+	Mount mounts.Mount
+	dir   string
+	lock  *os.File
+}
+
+// Acquire returns the layer of key that has the ID, or nil. With no ID it
+// returns the one that a sandbox of the back end is most likely to need.
+func (s *Store) Acquire(key Key, id, backend string) *Layer {
+	candidates := slices.DeleteFunc(current(builds(s.keyDir(key))), func(b build) bool { return id != "" && b.id != id })
+	foreign := func(b build) int {
+		if r, _ := b.record(); r.Backend != backend {
+			return 1
+		}
+		return 0
+	}
+	slices.SortFunc(candidates, func(a, b build) int { return cmp.Or(foreign(a)-foreign(b), b.used.Compare(a.used)) })
+	for _, b := range candidates {
+		if layer := b.acquire(key); layer != nil {
+			return layer
+		}
+	}
+	return nil
+}
+
+func (b build) acquire(key Key) *Layer {
+	lock, err := storefile.Share(filepath.Join(b.dir, lockFile))
+	if err != nil {
+		return nil
+	}
+	_, err = os.Stat(filepath.Join(b.dir, recordFile)) // it may have been removed meanwhile
+	top := key.Kind.top(filepath.Join(b.dir, filesFolder))
+	info, statErr := os.Lstat(top)
+	if err != nil || statErr != nil || !info.IsDir() {
+		lock.Close()
+		return nil
+	}
+	return &Layer{ID: b.id, dir: b.dir, lock: lock, Mount: mounts.Mount{
+		Request: mounts.Request{Host: top, Guest: key.Guest()}, Dir: true, ID: mounts.IdentityOf(info), Sealed: true,
+	}}
+}
+
+// Use notes that a sandbox has the layer.
+func (l *Layer) Use() {
+	_ = os.Chtimes(filepath.Join(l.dir, recordFile), time.Time{}, time.Now()) // it only guides guesses and people
+}
+
+// Keep has a transient layer stay until it is removed.
+func (l *Layer) Keep() {
+	_ = os.Remove(filepath.Join(l.dir, markFile)) // at worst it is installed again
+}
+
+// Release ends the lease. Calling it again is harmless.
+func (l *Layer) Release() { _ = l.lock.Close() }
