@@ -161,7 +161,7 @@ func (a *applier) prepare(chosen *choice) error {
 		switch {
 		case c.Flag == FlagUnread:
 			a.refused[c] = errUnread
-		case !c.Reviewed() && !chosen.names(c):
+		case !c.reviewed() && !chosen.names(c):
 			a.refused[c] = ErrHeld
 		case unnameable != nil && runtime.GOOS == "windows":
 			a.refused[c] = errName
@@ -197,15 +197,6 @@ func (a *applier) step(c *Change, do func(*Change, spot) error) error {
 	}
 	a.touched[path.Dir(string(c.Path))] = true
 	return do(c, at)
-}
-
-// unmoved reports whether the host has left the spot alone since it was found.
-func (at spot) unmoved() bool {
-	now, err := at.dir.Lstat(at.name)
-	if at.info == nil || err != nil {
-		return at.info == nil && errors.Is(err, fs.ErrNotExist)
-	}
-	return os.SameFile(at.info, now) && (now.IsDir() || now.Size() == at.info.Size() && now.ModTime().Equal(at.info.ModTime()))
 }
 
 func (a *applier) clear(_ *Change, at spot) error {

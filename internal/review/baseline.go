@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -94,18 +93,4 @@ func (n *node) weigh() (entries int, bytes int64) {
 		entries, bytes = entries+e, bytes+b
 	}
 	return entries, bytes
-}
-
-// giveTo makes what root has just created an owner's. Anyone else's files are their own.
-func giveTo(dir *os.Root, name string, uid, gid int) error {
-	if os.Geteuid() != 0 {
-		if os.Geteuid() > 0 && gid != os.Getegid() {
-			_ = dir.Lchown(name, -1, gid) // only a member may keep the group
-		}
-		return nil
-	}
-	if err := dir.Lchown(name, uid, gid); !errors.Is(err, errUnmapped) {
-		return err
-	}
-	return nil
 }

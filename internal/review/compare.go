@@ -4,15 +4,11 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/nolink"
 )
 
 // maxListed bounds the memory that a tree made by the code can cost the host.
@@ -22,46 +18,6 @@ const (
 )
 
 var errMany = errors.New("the code left too many entries to list")
-
-// openView opens the view. Only when no code runs may it lend permissions.
-func (s *Set) openView(lend bool) (*way, error) {
-	var need fs.FileMode
-	if lend {
-		need = 0o500
-	}
-	if info, err := s.dir.Lstat(filesDir); err == nil && lacks(info, need) {
-		_ = s.dir.Chmod(filesDir, 0o700) // the folder's own mode is never applied
-	}
-	return s.openStored(filesDir, need)
-}
-
-// openStored opens a folder of the set's.
-func (s *Set) openStored(name string, need fs.FileMode) (*way, error) {
-	root, err := s.dir.OpenRoot(name)
-	if err != nil {
-		return nil, err
-	}
-	return newWay(root, need), nil
-}
-
-// openHost opens the host's folder. Its path held no link when it was checked.
-func (s *Set) openHost() (*way, error) {
-	dir := string(s.Workspace)
-	resolved, err := filepath.EvalSymlinks(dir)
-	if err == nil && resolved != dir {
-		err = errors.New("its path now leads through a link")
-	}
-	var root *os.Root
-	if err == nil {
-		root, err = os.OpenRoot(dir)
-	}
-	if err != nil {
-		return nil, fault.Invalidf("cannot open the workspace %q: %w; put the folder back, or discard the changes", dir, nolink.Bare(err))
-	}
-	host := newWay(root, 0)
-	host.names = map[string]map[string]bool{}
-	return host, nil
-}
 
 // comparer finds the difference between the baseline and the view.
 type comparer struct {

@@ -11,14 +11,10 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/sable/sable/internal/nolink"
 )
-
-// errUnmapped is what chown says to the root of a user namespace that lacks the id.
-var errUnmapped = syscall.EINVAL
 
 // An overlay cannot rename a folder of its lower layer, so as many as are quick
 // to copy are put in the upper one beforehand.

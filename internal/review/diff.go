@@ -74,7 +74,7 @@ func (d *differ) write(out io.Writer, c *Change, holdsMore bool) (lacking, err e
 	switch {
 	case c.Flag == FlagUnread:
 		return errUnread, nil
-	case !c.Reviewed():
+	case !c.reviewed():
 		return ErrHeld, nil
 	case c.New.isLink() && strings.EqualFold(path.Base(string(c.Path)), ".gitmodules"):
 		return errGitRefuses, nil

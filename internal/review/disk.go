@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"syscall"
 
 	"github.com/sable/sable/internal/storefile"
 )
@@ -84,8 +85,7 @@ func remove(dir *os.Root, name string) error {
 			return err
 		}
 		defer sub.Close()
-		var names []string
-		err = withFolder(sub, func(f *os.File) (err error) { names, err = f.Readdirnames(-1); return err })
+		names, err := namesIn(sub)
 		for _, child := range names {
 			err = cmp.Or(err, walk(sub, child, rel+"/"+child, depth+1))
 		}
@@ -98,4 +98,38 @@ func remove(dir *os.Root, name string) error {
 		}
 	}
 	return nil
+}
+
+// errUnmapped is what chown says to the root of a user namespace that lacks the id.
+var errUnmapped = syscall.EINVAL
+
+// giveTo makes what root has just created an owner's. Anyone else's files are their own.
+func giveTo(dir *os.Root, name string, uid, gid int) error {
+	if os.Geteuid() != 0 {
+		if os.Geteuid() > 0 && gid != os.Getegid() {
+			_ = dir.Lchown(name, -1, gid) // only a member may keep the group
+		}
+		return nil
+	}
+	if err := dir.Lchown(name, uid, gid); !errors.Is(err, errUnmapped) {
+		return err
+	}
+	return nil
+}
+
+func withFolder(dir *os.Root, use func(*os.File) error) error {
+	f, err := dir.Open(".")
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return use(f)
+}
+
+func namesIn(dir *os.Root) (names []string, err error) {
+	err = withFolder(dir, func(f *os.File) (err error) {
+		names, err = f.Readdirnames(-1)
+		return err
+	})
+	return names, err
 }

@@ -110,5 +110,5 @@ func (c *Change) clears() bool {
 // replaces reports whether a rename puts the new entry in the old one's place.
 func (c *Change) replaces() bool { return c.Old != nil && !c.Old.isDir() && !c.clears() }
 
-// Reviewed reports whether c is in a patch and applied without being named.
-func (c *Change) Reviewed() bool { return c.Flag == "" || c.Flag == FlagOutward }
+// reviewed reports whether c is in a patch and applied without being named.
+func (c *Change) reviewed() bool { return c.Flag == "" || c.Flag == FlagOutward }

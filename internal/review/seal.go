@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/sable/sable/internal/patch"
 )
@@ -33,11 +32,6 @@ func (s *Set) seal(base *node) error {
 		return nil // it is the only place that has them
 	}
 	return cmp.Or(remove(s.dir, viewDir), remove(s.dir, baselineFile))
-}
-
-// ViewPath is where the view is, for as long as some of it could not be read.
-func (s *Set) ViewPath() string {
-	return s.dir.Name() + strings.ReplaceAll("/"+filesDir, "/", string(os.PathSeparator))
 }
 
 func (s *Set) keepContents() (err error) {

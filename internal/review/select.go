@@ -59,17 +59,3 @@ func (ch *choice) names(c *Change) bool {
 		return inGit(rel) && (holds(rel, c) || mounts.Within(rel, string(c.Path)))
 	})
 }
-
-// States returns how each change stands to the host's folder.
-func (s *Set) States() ([]State, error) {
-	host, err := s.openHost()
-	if err != nil {
-		return nil, err
-	}
-	defer host.close()
-	states := make([]State, len(s.Changes))
-	for i, c := range s.Changes {
-		states[i] = host.stateOf(c)
-	}
-	return states, nil
-}

@@ -12,6 +12,14 @@ import (
 	"github.com/sable/sable/internal/nolink"
 )
 
+// spot is a name in an open folder. info is nil if nothing has that name.
+type spot struct {
+	dir  *os.Root
+	name string
+	info fs.FileInfo
+	lend bool // a file's owner may be lent the right to read it
+}
+
 // open opens the regular file that info describes, and nothing that has taken its place.
 func (at spot) open() (*os.File, error) {
 	if at.lend && at.info != nil && at.info.Mode().IsRegular() && lacks(at.info, 0o400) && at.dir.Chmod(at.name, at.info.Mode()|0o400) == nil {
@@ -66,42 +74,11 @@ func (at spot) holds(e *Entry) bool {
 	return err == nil && sum == e.SHA256
 }
 
-// State is how a change stands to the host's folder.
-type State int
-
-const (
-	// Pending means that the host has the entry as the code found it.
-	Pending State = iota
-	// Present means that the host has it as the code left it.
-	Present
-	// Conflict means that the host has changed it in another way.
-	Conflict
-)
-
-// state takes the spot for the host's.
-func (at spot) state(c *Change) State {
-	// Only a change of a folder's mode depends on that mode.
-	isDir, chmod := at.info != nil && at.info.IsDir(), c.Old.isDir() && c.New.isDir()
-	holds := func(e *Entry) bool { return isDir && e.isDir() && !chmod || at.holds(e) }
-	switch {
-	case holds(c.New):
-		return Present
-	case holds(c.Old), c.clears() && at.info == nil:
-		return Pending
+// unmoved reports whether the host has left the spot alone since it was found.
+func (at spot) unmoved() bool {
+	now, err := at.dir.Lstat(at.name)
+	if at.info == nil || err != nil {
+		return at.info == nil && errors.Is(err, fs.ErrNotExist)
 	}
-	return Conflict
-}
-
-// stateOf takes the way for the host's.
-func (w *way) stateOf(c *Change) State {
-	at, err := w.find(c.Path)
-	switch gone := absent(err); {
-	case err == nil:
-		return at.state(c)
-	case gone && c.New == nil:
-		return Present
-	case c.Old == nil && (gone || errors.Is(err, fs.ErrPermission)):
-		return Pending // its folder may be a change too
-	}
-	return Conflict
+	return os.SameFile(at.info, now) && (now.IsDir() || now.Size() == at.info.Size() && now.ModTime().Equal(at.info.ModTime()))
 }

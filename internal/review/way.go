@@ -35,12 +35,6 @@ type way struct {
 	loans []loan
 }
 
-// loan is a folder that has more permissions than its Mode for now.
-type loan struct {
-	Path Name        `json:"path"`
-	Mode fs.FileMode `json:"mode"`
-}
-
 func newWay(root *os.Root, need fs.FileMode) *way {
 	w := &way{need: need}
 	w.Way = nolink.Way{Root: root, Step: w.enter, Leave: w.leave}
@@ -105,14 +99,6 @@ func lacks(info fs.FileInfo, need fs.FileMode) bool {
 	return info.Mode()&need != need && os.Geteuid() > 0 && factsOf(info).uid == os.Geteuid()
 }
 
-// spot is a name in an open folder. info is nil if nothing has that name.
-type spot struct {
-	dir  *os.Root
-	name string
-	info fs.FileInfo
-	lend bool // a file's owner may be lent the right to read it
-}
-
 // find returns the spot of rel, which is good until the way moves.
 func (w *way) find(rel Name) (spot, error) {
 	dir, err := w.To(path.Dir(string(rel)))
@@ -138,18 +124,14 @@ func (w *way) checkSpelling(dir *os.Root, rel string) error {
 	}
 	parent := path.Dir(rel)
 	if w.names[parent] == nil {
-		listed := map[string]bool{}
-		err := withFolder(dir, func(f *os.File) error {
-			names, err := f.Readdirnames(-1)
-			for _, name := range names {
-				listed[name] = true
-			}
-			return err
-		})
+		names, err := namesIn(dir)
 		if err != nil {
 			return err
 		}
-		w.names[parent] = listed
+		w.names[parent] = make(map[string]bool, len(names))
+		for _, name := range names {
+			w.names[parent][name] = true
+		}
 	}
 	if !w.names[parent][path.Base(rel)] {
 		return errSpelling
@@ -170,13 +152,4 @@ func (w *way) list(rel string) (dir *os.Root, entries []fs.FileInfo, err error) 
 		entries, err = nolink.List(dir)
 	}
 	return dir, entries, err
-}
-
-func withFolder(dir *os.Root, use func(*os.File) error) error {
-	f, err := dir.Open(".")
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return use(f)
 }
