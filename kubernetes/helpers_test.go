@@ -5,6 +5,7 @@ package kubernetes
 import (
 	"context"
 	"errors"
+	"net/url"
 	"os"
 	"os/exec"
 	"slices"
@@ -84,7 +85,8 @@ func pods(t *testing.T, o Options, name string) (names []string) {
 	if name != "" {
 		name = "metadata.name=" + name
 	}
-	for _, pod := range must(client(o).List(context.Background(), "app.kubernetes.io/managed-by=sable", name)) {
+	c, query := client(o), url.Values{"labelSelector": {"app.kubernetes.io/managed-by=sable"}, "fieldSelector": {name}}
+	for _, pod := range must(kube.List[kube.Pod](context.Background(), c, "/api/v1/namespaces/"+c.Namespace+"/pods?"+query.Encode())) {
 		names = append(names, pod.Metadata.Name)
 	}
 	return names

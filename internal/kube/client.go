@@ -185,3 +185,10 @@ func (c *Client) do(ctx context.Context, method, path string, in, out any) (err 
 	}
 	return json.NewDecoder(io.LimitReader(response.Body, maxAnswer)).Decode(out)
 }
+
+// List returns the items of the collection at path, which may have a query.
+func List[T any](ctx context.Context, c *Client, path string) ([]T, error) {
+	var list struct{ Items []T }
+	err := c.do(ctx, http.MethodGet, path, nil, &list)
+	return list.Items, err
+}

@@ -71,7 +71,7 @@ func echo(w http.ResponseWriter, r *http.Request) {
 
 func echoed(t *testing.T, c *Client, want string) {
 	t.Helper()
-	if pods, err := c.List(t.Context(), "", ""); err != nil || pods[0].Metadata.Name != want {
+	if pods, err := List[Pod](t.Context(), c, c.path("pods")); err != nil || pods[0].Metadata.Name != want {
 		t.Errorf("got %+v, %v; want %q", pods, err, want)
 	}
 }
@@ -147,7 +147,7 @@ func cluster(more string) string {
 func TestAnUnknownAuthorityIsRefused(t *testing.T) {
 	c := connect(t, t.TempDir(), "{token: t}", func(http.ResponseWriter, *http.Request) { t.Error("the token was sent") })
 	c.login.model.TLSClientConfig.RootCAs = nil
-	if _, err := c.List(t.Context(), "", ""); !Harmless(err) || !strings.Contains(err.Error(), "certificate") {
+	if _, err := List[Pod](t.Context(), c, c.path("pods")); !Harmless(err) || !strings.Contains(err.Error(), "certificate") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -170,7 +170,7 @@ echo '{"status": {"token": "'$1-$GIVEN-$(cat "$0.runs")'"}}'`)
 	}
 
 	c = connect(t, dir, "{exec: {command: ./absent, installHint: Install it.}}", echo)
-	if _, err := c.List(t.Context(), "", ""); !Harmless(err) || !strings.Contains(err.Error(), "Install it.") {
+	if _, err := List[Pod](t.Context(), c, c.path("pods")); !Harmless(err) || !strings.Contains(err.Error(), "Install it.") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -84,13 +84,6 @@ func (c *Client) Delete(ctx context.Context, name string, graceSeconds int) erro
 	return err
 }
 
-// List returns the pods that both selectors match.
-func (c *Client) List(ctx context.Context, labels, fields string) ([]Pod, error) {
-	var list struct{ Items []Pod }
-	err := c.do(ctx, http.MethodGet, c.path("pods?"+url.Values{"labelSelector": {labels}, "fieldSelector": {fields}}.Encode()), nil, &list)
-	return list.Items, err
-}
-
 // Follow calls each with every later state of a pod, until ctx ends. It returns
 // nil once the pod is gone, and an error if it may not watch. It outlasts the server's restart.
 func (c *Client) Follow(ctx context.Context, pod *Pod, each func(*Pod)) error {
@@ -146,23 +139,10 @@ func (c *Client) LastWarning(ctx context.Context, pod string) string {
 		Message       string
 		LastTimestamp time.Time
 	}
-	var list struct{ Items []event }
 	query := url.Values{"fieldSelector": {"type=Warning,involvedObject.name=" + pod}}
-	if c.do(ctx, http.MethodGet, c.path("events?"+query.Encode()), nil, &list) != nil || len(list.Items) == 0 {
+	events, err := List[event](ctx, c, c.path("events?"+query.Encode()))
+	if err != nil || len(events) == 0 {
 		return ""
 	}
-	return slices.MaxFunc(list.Items, func(a, b event) int { return a.LastTimestamp.Compare(b.LastTimestamp) }).Message
-}
-
-// RuntimeClass names a handler of the nodes' container runtime.
-type RuntimeClass struct {
-	Metadata struct{ Name string }
-	Handler  string
-}
-
-// RuntimeClasses returns the cluster's.
-func (c *Client) RuntimeClasses(ctx context.Context) ([]RuntimeClass, error) {
-	var list struct{ Items []RuntimeClass }
-	err := c.do(ctx, http.MethodGet, "/apis/node.k8s.io/v1/runtimeclasses", nil, &list)
-	return list.Items, err
+	return slices.MaxFunc(events, func(a, b event) int { return a.LastTimestamp.Compare(b.LastTimestamp) }).Message
 }

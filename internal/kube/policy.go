@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"net/http"
 	"net/url"
 	"slices"
 )
@@ -35,9 +34,7 @@ type policyPort struct {
 
 // NetworkPolicies returns the namespace's.
 func (c *Client) NetworkPolicies(ctx context.Context) ([]NetworkPolicy, error) {
-	var list struct{ Items []NetworkPolicy }
-	err := c.do(ctx, http.MethodGet, "/apis/networking.k8s.io/v1/namespaces/"+url.PathEscape(c.Namespace)+"/networkpolicies", nil, &list)
-	return list.Items, err
+	return List[NetworkPolicy](ctx, c, "/apis/networking.k8s.io/v1/namespaces/"+url.PathEscape(c.Namespace)+"/networkpolicies")
 }
 
 // Binds reports whether the policy applies to the Ingress or the Egress of a pod with these labels.
