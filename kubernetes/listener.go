@@ -17,18 +17,14 @@ import (
 	"github.com/sable/sable/internal/wire"
 )
 
-// A NetworkPolicy does nothing unless the cluster's network plugin enforces it,
-// so each pod whose code has the pod's network first tries to reach a listener.
-// That is a pod too: with no policy every pod can reach every other, while this
-// process may be out of their reach, or on a node, which policies do not shield.
-
 const (
 	heartbeatEvery = 15 * time.Second
 	// answerTime bounds a listener's answer.
 	answerTime = 30 * time.Second
 )
 
-// listeners are shared by a back end's sandboxes, and each ends with the last that uses it.
+// listeners are the pods that a probe tries to reach. A back end's sandboxes
+// share them, and each ends with the last that uses it.
 type listeners struct {
 	mu      sync.Mutex
 	current map[listenerKind]*listener
@@ -132,49 +128,4 @@ func (l *listener) await(ctx context.Context) error {
 		}
 		return ctx.Err()
 	}
-}
-
-// liveListener leaves the instance with one that has just answered, and has forgotten the pod's addresses.
-func (in *instance) liveListener(ctx context.Context, own []netip.Addr) (err error) {
-	for range 2 { // one that others have been using may have been evicted
-		if in.listener == nil {
-			in.listen()
-		}
-		if err := in.listener.await(ctx); err != nil {
-			return err
-		}
-		if _, err = in.listener.heard(own); err == nil {
-			break
-		}
-		_ = in.listeners.release(in.listener) // it goes on trying
-		in.listener = nil
-	}
-	return err
-}
-
-// probe refuses a pod that can reach the listener. Either end's word is enough.
-func (in *instance) probe(ctx context.Context) error {
-	own, err := in.addresses()
-	if err == nil {
-		err = in.liveListener(ctx, own)
-	}
-	if err != nil {
-		return err
-	}
-	targets, err := in.listener.pod.addresses()
-	if err != nil {
-		return err
-	}
-	var reached bool
-	if err := in.ask(ctx, targets, &reached); err != nil {
-		return err
-	}
-	came, err := in.listener.heard(own)
-	if reached || came {
-		return fault.Unavailablef("the pod reached Sable's listener, so the code would have the cluster's network; apply Sable's NetworkPolicy to the namespace %s, "+
-			"and check that the cluster's network plugin enforces policies, or use a RuntimeClass for gVisor", in.cluster.Namespace)
-	} else if err != nil {
-		return err
-	}
-	return in.cluster.checkPolicies(ctx, in.now().Metadata.Labels, in.listener.pod.now().Metadata.Labels)
 }
