@@ -27,9 +27,6 @@ const (
 	copiesSpare  = 1 << 30
 )
 
-// RemoveHostDisks removes the cached disks of the host image and of Python environments.
-func RemoveHostDisks() error { return disk.RemoveOfHost() }
-
 // layout is a sandbox's files, as each of the three guests is told of them.
 type layout struct {
 	in      *jailer.Instance

@@ -1,20 +1,12 @@
 package vm
 
 import (
-	"errors"
 	"io"
-	"io/fs"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/jailer"
-	"github.com/sable/sable/internal/wall"
 )
 
 // The names of files in the monitor's working directory.
@@ -69,34 +61,3 @@ func (m *Machine) Pass(f *os.File) int { return m.in.Pass(f) }
 
 // Keep closes c with the sandbox.
 func (m *Machine) Keep(c io.Closer) { m.kept = append(m.kept, c) }
-
-// Program returns the real path of one on PATH. remedy says how to get it.
-func Program(name, remedy string, plan *wall.Plan) (string, error) {
-	path, err := exec.LookPath(name)
-	if err != nil {
-		return "", fault.Unavailablef("%s is not on PATH; %s", name, remedy)
-	}
-	if err := jailer.CheckOutOfReach(path, plan); err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(path)
-}
-
-func checkKVM(device string) error {
-	const getAPIVersion, stableVersion = 0xAE00, 12
-	fd, err := unix.Open(device, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err == nil {
-		defer unix.Close(fd)
-		var version int
-		if version, err = unix.IoctlRetInt(fd, getAPIVersion); err == nil && version != stableVersion {
-			err = errors.New("it is of an unknown version")
-		}
-	}
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, fs.ErrPermission):
-		return fault.Unavailablef("this user may not open %s; join its group with `sudo usermod -aG kvm $USER`, and log in again", device)
-	}
-	return fault.Unavailablef("this machine offers no KVM (%s: %v); turn on virtualisation in the firmware or, in a cloud, use a metal machine or one with nested virtualisation", device, err)
-}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/cgroup"
-	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/jailer"
 	"github.com/sable/sable/internal/mounts"
@@ -37,9 +35,10 @@ var kernelArgs = []string{
 	"rcupdate.rcu_expedited=1", "nowatchdog", "swiotlb=noforce",
 }
 
-// Start boots a sandbox under the monitor. found is the error, if any, in looking for its programs.
-func Start(ctx context.Context, plan *wall.Plan, monitor *Monitor, found error) (wall.Instance, error) {
-	path, err := survey(plan, monitor, found)
+// Start boots a sandbox under the monitor. programErr is what Program gave, if
+// it failed, and is reported with whatever else is missing.
+func Start(ctx context.Context, plan *wall.Plan, monitor *Monitor, programErr error) (wall.Instance, error) {
+	path, err := survey(plan, monitor, programErr)
 	if err != nil {
 		return nil, err
 	}
@@ -58,34 +57,6 @@ func Start(ctx context.Context, plan *wall.Plan, monitor *Monitor, found error) 
 	return v, nil
 }
 
-// survey finds the kernel, and names all that is missing at once.
-func survey(plan *wall.Plan, monitor *Monitor, found error) (string, error) {
-	path, err := kernel.Find(monitor.Kernel)
-	problems := []error{found, err}
-	if err == nil {
-		for _, part := range append(kernel.ModuleFolders(path), path) {
-			if _, err := os.Stat(part); err == nil {
-				problems = append(problems, jailer.CheckOutOfReach(part, plan))
-			}
-		}
-	}
-	if !monitor.Emulated {
-		problems = append(problems, checkKVM("/dev/kvm"))
-	}
-	var missing []string
-	for _, problem := range problems {
-		if errors.Is(problem, fault.ErrInvalid) {
-			return "", problem
-		} else if problem != nil {
-			missing = append(missing, problem.Error())
-		}
-	}
-	if len(missing) > 0 {
-		return "", fault.Unavailablef("%s", strings.Join(missing, ". Also, "))
-	}
-	return path, nil
-}
-
 func (v *instance) start(ctx context.Context, plan *wall.Plan) error {
 	_, err := jailer.Start(ctx, plan, level, v.build)
 	if err != nil {
@@ -95,7 +66,7 @@ func (v *instance) start(ctx context.Context, plan *wall.Plan) error {
 }
 
 func (v *instance) build(ctx context.Context, in *jailer.Instance) (err error) {
-	v.Instance, v.machine = in, size(in.Plan)
+	v.Instance, v.machine = in, machineFor(in.Plan)
 	v.machine.in = in
 	v.machine.CommandLine = strings.Join(slices.Concat(kernelArgs, v.monitor.KernelArgs, []string{"--", "vm", v.monitor.Way}), " ")
 	l := &layout{in: in, machine: &v.machine}
@@ -124,8 +95,8 @@ func (v *instance) build(ctx context.Context, in *jailer.Instance) (err error) {
 	return v.boot(ctx, connect, l)
 }
 
-// size leaves the guest and its kernel room beside the code, within what the host has.
-func size(plan *wall.Plan) Machine {
+// machineFor leaves the guest and its kernel room beside the code, within what the host has.
+func machineFor(plan *wall.Plan) Machine {
 	memory := plan.Memory + plan.Memory/32 + wall.GuestMemory
 	if plan.ScratchInMemory() { // files that the host uploads are charged to the guest
 		memory += plan.Disk

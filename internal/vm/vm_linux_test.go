@@ -41,7 +41,7 @@ func TestMissingKVMIsExplained(t *testing.T) {
 
 func TestTheVMHasRoomBesideTheCode(t *testing.T) {
 	for disk, want := range map[int64]int64{64 << 20: 128 + 4 + 256 + 64, 1 << 30: 128 + 4 + 256} {
-		if got := size(&wall.Plan{Memory: 128 << 20, Disk: disk, CPUs: 0.25}); got.MemoryMiB != want || got.CPUs != 1 {
+		if got := machineFor(&wall.Plan{Memory: 128 << 20, Disk: disk, CPUs: 0.25}); got.MemoryMiB != want || got.CPUs != 1 {
 			t.Errorf("with a disk of %d: got %+v, want %d MiB", disk, got, want)
 		}
 	}
