@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/cgroup"
+	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/jail"
 	"github.com/sable/sable/internal/jailer"
 	"github.com/sable/sable/internal/mounts"
@@ -38,6 +39,9 @@ var kernelArgs = []string{
 // Start boots a sandbox under the monitor. programErr is what Program gave, if
 // it failed, and is reported with whatever else is missing.
 func Start(ctx context.Context, plan *wall.Plan, monitor *Monitor, programErr error) (wall.Instance, error) {
+	if monitor.BootTimeout < 0 {
+		return nil, fault.Invalidf("the BootTimeout in the options for %s is negative; give a positive one, or 0 for the default", monitor.Name)
+	}
 	path, err := survey(plan, monitor, programErr)
 	if err != nil {
 		return nil, err

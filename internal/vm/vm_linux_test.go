@@ -1,11 +1,14 @@
 package vm
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/wall"
 )
 
@@ -44,5 +47,12 @@ func TestTheVMHasRoomBesideTheCode(t *testing.T) {
 		if got := machineFor(&wall.Plan{Memory: 128 << 20, Disk: disk, CPUs: 0.25}); got.MemoryMiB != want || got.CPUs != 1 {
 			t.Errorf("with a disk of %d: got %+v, want %d MiB", disk, got, want)
 		}
+	}
+}
+
+func TestANegativeBootTimeoutIsRefused(t *testing.T) {
+	_, err := Start(t.Context(), &wall.Plan{}, &Monitor{BootTimeout: -time.Second, Kernel: t.TempDir(), Emulated: true}, nil)
+	if !errors.Is(err, fault.ErrInvalid) || !strings.Contains(err.Error(), "BootTimeout") {
+		t.Errorf("got %v", err)
 	}
 }
