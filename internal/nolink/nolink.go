@@ -29,7 +29,7 @@ func Enter(dir *os.Root, name string, seen fs.FileInfo) (*os.Root, error) {
 	}
 	if opened, err := sub.Stat("."); err != nil || !os.SameFile(seen, opened) {
 		sub.Close()
-		return nil, ErrMoved
+		return nil, cmp.Or(err, ErrMoved)
 	}
 	return sub, nil
 }
