@@ -79,13 +79,12 @@ func TestLinksResolveInsideTheRoot(t *testing.T) {
 	path := func() string {
 		return pick("", "", "a/", "etc/", "home/") + pick("a", "etc", "home", "canary", "hosts", "user", ".wh.canary", opaqueMarker)
 	}
-	accepted := 0
+	s, accepted := newStore(t), 0
 	for range 150 {
 		entries := []string{"usr/"}
 		for range 5 {
 			entries = append(entries, path()+pick("/", "=x", " => "+path(), " -> "+outside, " -> "+climb, " -> "+outside+"/canary", " -> /"+path(), " -> .."))
 		}
-		s := newStore(t)
 		if err := tryImport(t, s, "x", tarOf(entries...)); err != nil {
 			wantError(t, err, fault.ErrInvalid, "the entry")
 			continue

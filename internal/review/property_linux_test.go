@@ -132,7 +132,7 @@ func asGitSees(all map[string]entry) map[string]entry {
 
 func TestApplyEqualsTheSameEditsMadeDirectly(t *testing.T) {
 	testneed.Program(t, "git")
-	python, top := testneed.Program(t, "python3"), folder(t, "true")
+	python, top := testneed.Program(t, "/usr/bin/python3"), folder(t, "true") // the sandbox's own
 	rapid.Check(t, func(t *rapid.T) {
 		ops := []string{"write", "write", "splice", "splice", "rename", "rename", "rename", "chmod", "chmod", "mkdir", "symlink", "remove",
 			"replace with a file", "replace with a folder", "replace with a link", "overwrite in disguise", "link"}
