@@ -48,9 +48,8 @@ func (s *sandboxes) blueprint(template string) (_ service.Blueprint, ok bool) {
 
 // add starts the pool of a template. It is for one goroutine.
 func (s *sandboxes) add(ctx context.Context, name string, t *Template) error {
-	blueprint, spec := t.Blueprint, t.Spec
-	spec.Limits, spec.Tenant = t.Limits.Limits, s.caller.Tenant // as the service will ask for it
-	pool, err := sable.NewPool(ctx, t.Backend, spec, t.Pool)
+	blueprint := t.Blueprint
+	pool, err := sable.NewPool(ctx, t.Backend, t.SpecFor(s.caller.Tenant), t.Pool)
 	if err != nil {
 		return err
 	}

@@ -37,10 +37,11 @@ type activity struct {
 }
 
 func (c *Console) activity(log *auditlog.Reader, r *Request) (any, error) {
-	f := auditlog.Filter{Tenant: cmp.Or(r.Query.Get("tenant"), r.scope()), Status: r.Query.Get("status")}
-	if !r.Caller.Sees(f.Tenant) {
+	tenant, ok := r.Caller.Scope(r.Query.Get("tenant"))
+	if !ok {
 		return nil, errNotYours()
 	}
+	f := auditlog.Filter{Tenant: tenant, Status: r.Query.Get("status")}
 	if r.Query.Get("of") == "sandboxes" {
 		f.Kind, f.Status = auditbody.KindOpened, ""
 	}
@@ -91,35 +92,17 @@ func newRow(call auditlog.Call) row {
 	return r
 }
 
-func (r *Request) moment(name string, t *time.Time) (err error) {
-	if text := r.Query.Get(name); text != "" {
-		if *t, err = time.Parse(time.RFC3339, text); err != nil {
-			return api.InvalidRequest.Errorf("%s is not a time; write one such as 2026-01-31T12:00:00Z", name)
-		}
-	}
-	return nil
-}
-
-func (r *Request) cursor(at *auditlog.Cursor) error {
-	if text := r.Query.Get("at"); text != "" {
-		var micros int64
-		if _, err := fmt.Sscanf(text+"\n", "%d_%d\n", &micros, &at.Seq); err != nil {
-			return api.InvalidRequest.Errorf("that is not a place in the list; start again from the newest")
-		}
-		at.Time = time.UnixMicro(micros)
-	}
-	return nil
-}
-
 // find returns the sandbox, or the call and its sandbox, whose id starts so.
 func (c *Console) find(log *auditlog.Reader, r *Request) (any, error) {
 	prefix := r.Query.Get("id")
 	if len(prefix) < minPrefix {
 		return nil, api.InvalidRequest.Errorf("that is too short to search for; give at least %d characters of an id", minPrefix)
-	} else if log == nil {
+	}
+	tenant, ok := r.Caller.Scope("")
+	if !ok || log == nil {
 		return nil, errNotYours()
 	}
-	switch found, err := log.Matches(r.scope(), prefix); {
+	switch found, err := log.Matches(tenant, prefix); {
 	case err != nil:
 		return nil, err
 	case len(found) == 0:

@@ -5,9 +5,6 @@ package console
 
 import (
 	"context"
-	"errors"
-	"net/url"
-	"strconv"
 
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/auditlog"
@@ -18,7 +15,6 @@ import (
 type Console struct {
 	service *service.Service
 	logOnly bool
-	dir     string
 	monitor *auditlog.Monitor
 	lister  auditlog.Lister
 }
@@ -26,17 +22,11 @@ type Console struct {
 // New returns a console, which the caller must Close. With logOnly it offers no live sandboxes.
 func New(svc *service.Service, logOnly bool) (*Console, error) {
 	dir, err := auditlog.Dir()
-	return &Console{service: svc, logOnly: logOnly, dir: dir, monitor: auditlog.NewMonitor(dir)}, err
+	return &Console{service: svc, logOnly: logOnly, monitor: auditlog.NewMonitor(dir)}, err
 }
 
 // Close ends the check of the log.
 func (c *Console) Close() { c.monitor.Close() }
-
-// Request is one whose key has been checked.
-type Request struct {
-	Caller service.Caller
-	Query  url.Values
-}
 
 // Route returns what is to be sent as JSON.
 type Route func(context.Context, *Request) (any, error)
@@ -69,47 +59,19 @@ func (c *Console) session(_ context.Context, r *Request) (any, error) {
 
 // reading makes a route that reads the log. Its Reader is nil while there is no log.
 func (c *Console) reading(read func(*auditlog.Reader, *Request) (any, error)) Route {
-	return func(ctx context.Context, r *Request) (any, error) {
-		if !r.Caller.Admin && r.Caller.Tenant == "" { // to a filter, that would mean everyone
+	return func(ctx context.Context, r *Request) (out any, err error) {
+		if _, ok := r.Caller.Scope(""); !ok {
 			return nil, errNotYours()
 		}
-		paced, err := c.service.Pace(ctx, r.Caller)
-		if err != nil {
-			return nil, err
-		}
-		defer paced()
-		log, err := auditlog.OpenReader(c.dir)
-		if err == nil {
-			defer log.Close()
-		} else if !errors.Is(err, auditlog.ErrNoLog) {
-			return nil, err
-		}
-		return read(log, r)
+		err = c.service.ReadLog(ctx, r.Caller, func(log *auditlog.Reader) (err error) {
+			out, err = read(log, r)
+			return err
+		})
+		return out, err
 	}
 }
 
 // errNotYours is the same whether there is none or it is another tenant's.
 func errNotYours() error {
 	return api.NotFound.Errorf("the audit log has nothing of yours by that name; it may be mistyped, pruned, or not recorded")
-}
-
-// scope is the tenant whose records alone the caller may see, or "" for all.
-func (r *Request) scope() string {
-	if r.Caller.Admin {
-		return ""
-	}
-	return r.Caller.Tenant
-}
-
-// number is 0 if the parameter is absent.
-func (r *Request) number(name string) (int64, error) {
-	text := r.Query.Get(name)
-	if text == "" {
-		return 0, nil
-	}
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 {
-		return 0, api.InvalidRequest.Errorf("%s is not a whole number; give one, or leave it out", name)
-	}
-	return n, nil
 }

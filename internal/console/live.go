@@ -6,6 +6,7 @@ import (
 
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/service"
 )
 
 type liveSandbox struct {
@@ -22,6 +23,16 @@ type usage struct {
 	MemoryLimit int64   `json:"memory_limit"`
 	Disk        int64   `json:"disk"`
 	DiskLimit   int64   `json:"disk_limit"`
+}
+
+func usageOf(sample *service.Sample, limits config.Limits) *usage {
+	if sample == nil {
+		return nil
+	}
+	return &usage{
+		Load: sample.Load, CPUMS: sample.CPU.Milliseconds(),
+		Memory: sample.Memory, MemoryLimit: limits.Memory, Disk: sample.Disk, DiskLimit: limits.Disk,
+	}
 }
 
 type live struct {
@@ -45,13 +56,7 @@ func (c *Console) live(ctx context.Context, r *Request) (any, error) {
 	for i, sample := range c.service.Usage(ctx, r.Caller, list) {
 		s := liveSandbox{Sandbox: list[i]}
 		if box, err := c.service.Sandbox(r.Caller, s.ID); err == nil {
-			s.Paused = box.Paused()
-		}
-		if limits, err := (config.Limits{}).With(s.Limits); err == nil && sample != nil {
-			s.Usage = &usage{
-				Load: sample.Load, CPUMS: sample.CPU.Milliseconds(),
-				Memory: sample.Memory, MemoryLimit: limits.Memory, Disk: sample.Disk, DiskLimit: limits.Disk,
-			}
+			s.Paused, s.Usage = box.Paused(), usageOf(sample, box.Limits())
 		}
 		page.Sandboxes = append(page.Sandboxes, s)
 	}

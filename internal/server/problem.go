@@ -32,7 +32,7 @@ func (s *Server) explain(x *exchange, err error) *api.Problem {
 		x.cause = errors.New("the client hung up")
 		return &api.Problem{Status: statusHungUp, Code: api.InvalidRequest, Detail: "the request was cancelled"}
 	} else if errors.Is(err, context.Canceled) && s.Service.Draining().Err() != nil {
-		err = api.Draining.Errorf("the server is shutting down; try again when it is back")
+		err = service.ErrDraining()
 	}
 	x.cause = err
 	return service.Problem(err)

@@ -63,7 +63,7 @@ func (e *ending) Unwrap() error { return e.error }
 
 const reasonDestroyed = "destroyed"
 
-// begin makes the sandbox known and starts to watch it. It is in use until release.
+// begin makes the sandbox known and starts to supervise it. It is in use until release.
 func (b *Box) begin() (release func()) {
 	s := b.service
 	b.ctx, b.end = context.WithCancelCause(context.Background())
@@ -77,12 +77,12 @@ func (b *Box) begin() (release func()) {
 	s.boxes[b.ID()] = b
 	s.mu.Unlock()
 	s.log.Debug("sandbox made", "tenant", b.tenant.name, "sandbox", b.ID(), "template", b.template)
-	go b.watch()
+	go b.supervise()
 	return release
 }
 
-// watch is the one place where a sandbox ends.
-func (b *Box) watch() {
+// supervise is the one place where a sandbox ends.
+func (b *Box) supervise() {
 	for b.ctx.Err() == nil {
 		select {
 		case <-b.checkDeadlines():
@@ -100,16 +100,7 @@ func (b *Box) watch() {
 	if b.cleanUp = b.sandbox.Close(); b.cleanUp != nil {
 		s.log.Error("sandbox was not cleaned up", "tenant", t.name, "sandbox", b.ID(), "error", b.cleanUp)
 	}
-	s.mu.Lock()
-	delete(s.boxes, b.ID())
-	if why.reason != reasonDestroyed {
-		s.graves[b.ID()] = grave{t.name, why}
-		if t.graves = append(t.graves, b.ID()); len(t.graves) > maxGraves {
-			delete(s.graves, t.graves[0])
-			t.graves = t.graves[1:]
-		}
-	}
-	s.mu.Unlock()
+	s.forget(b, why)
 	if why.reason != reasonDestroyed {
 		s.log.Info("sandbox ended", "tenant", t.name, "sandbox", b.ID(), "reason", why.reason, "detail", why.Error())
 	}

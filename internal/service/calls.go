@@ -1,18 +1,14 @@
 package service
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"io"
-	"strings"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/config"
 	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/tools"
 )
 
 // MaxInterpreters bounds the named interpreters of a sandbox.
@@ -40,31 +36,6 @@ func (s *Service) Run(ctx context.Context, c Caller, request *api.Run, out Outpu
 	return result, err
 }
 
-func codeOf(source *api.Source, out Output) (sable.Code, error) {
-	options, err := optionsOf(source.Input, source.Workdir, source.Collect, out)
-	return sable.Code{Source: source.Code, Language: source.Language, Args: source.Args, Rich: true, Options: options}, err
-}
-
-func optionsOf(input api.Input, dir string, collect []string, out Output) (sable.Options, error) {
-	options := sable.Options{Dir: dir, Collect: collect, Stdout: out.Stdout, Stderr: out.Stderr}
-	stdin, err := either("stdin", input.Stdin, input.StdinBase64)
-	if len(stdin) > 0 {
-		options.Stdin = bytes.NewReader(stdin)
-	}
-	return options, err
-}
-
-// either returns the bytes of a field that has a base64 twin.
-func either(field, text string, raw []byte) ([]byte, error) {
-	switch {
-	case len(raw) == 0:
-		return []byte(text), nil
-	case text != "":
-		return nil, fault.Invalidf("both %s and %[1]s_base64 were given; give one", field)
-	}
-	return raw, nil
-}
-
 // prepare bounds a call's limits, waits for the tenant's turn and writes the call's files.
 func (b *Box) prepare(ctx context.Context, options *sable.Options, limits api.CallLimits, env map[string]string, files []api.File) (paced func(), err error) {
 	asked, err := config.Limits{}.With(api.Limits{CallLimits: limits})
@@ -82,7 +53,7 @@ func (b *Box) prepare(ctx context.Context, options *sable.Options, limits api.Ca
 	if paced, err = b.service.pace(ctx, b.tenant); err != nil {
 		return nil, err
 	}
-	if err := b.write(ctx, files); err != nil {
+	if err := b.writeFiles(ctx, files); err != nil {
 		paced()
 		return nil, err
 	}
@@ -97,7 +68,7 @@ func (b *Box) Run(ctx context.Context, request *api.Cell, out Output) (*sable.Re
 // RunWith is Run, with variables that last only as long as a cell.
 func (b *Box) RunWith(ctx context.Context, request *api.Cell, passing map[string]string, out Output) (*sable.Result, error) {
 	code, err := codeOf(&request.Source, out)
-	if err := cmp.Or(err, checkSetup(&api.Setup{Env: passing})); err != nil {
+	if err := cmp.Or(err, checkEnv(passing)); err != nil {
 		return nil, err
 	}
 	run := b.sandbox.RunScript
@@ -163,59 +134,4 @@ func (b *Box) Exec(ctx context.Context, request *api.Exec, out Output) (*sable.R
 		return b.settle(b.sandbox.RunScript(ctx, sable.Code{Language: sable.Bash, Source: request.Command, Options: options}))
 	}
 	return b.settle(b.sandbox.Exec(ctx, sable.Command{Argv: request.Argv, Options: options}))
-}
-
-// Tools returns the agent tools on this sandbox.
-func (b *Box) Tools() *tools.Set { return tools.Bind(b.sandbox) }
-
-// Definitions describes those tools.
-func (b *Box) Definitions(ctx context.Context) (_ []tools.Definition, err error) {
-	select {
-	case b.describe <- struct{}{}:
-		defer func() { <-b.describe }()
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	if b.definitions == nil {
-		b.definitions, err = b.tools.Definitions(ctx)
-	}
-	return b.definitions, b.explain(err)
-}
-
-// CallTool runs a model's call. Its arguments may come in a string, as OpenAI's API gives them.
-func (b *Box) CallTool(ctx context.Context, call *api.ToolCall) (*api.ToolOutput, error) {
-	arguments, text := call.Arguments, ""
-	if json.Unmarshal(arguments, &text) == nil {
-		arguments = json.RawMessage(strings.TrimSpace(text))
-	}
-	if len(arguments) == 0 {
-		arguments = json.RawMessage("{}")
-	}
-	paced, err := b.service.pace(ctx, b.tenant)
-	if err != nil {
-		return nil, err
-	}
-	defer paced()
-	out, err := b.tools.Call(ctx, call.Name, arguments)
-	if err != nil {
-		return nil, b.explain(err)
-	}
-	answer := &api.ToolOutput{Text: out.Text, IsError: out.IsError, Result: out.Result, Images: []api.Image{}}
-	for _, image := range out.Images {
-		answer.Images = append(answer.Images, api.Image(image))
-	}
-	return answer, nil
-}
-
-// Tools returns agent tools that make their own sandboxes from a template, within
-// the caller's quota. Those are never idle, so the caller must close the set.
-func (s *Service) Tools(c Caller, template string) *tools.Set {
-	return tools.From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
-		b, paced, err := s.create(ctx, c, &api.Setup{Template: template}, true)
-		if err != nil {
-			return nil, nil, err
-		}
-		paced()
-		return b.sandbox, b.Destroy, nil
-	})
 }

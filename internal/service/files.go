@@ -10,23 +10,10 @@ import (
 	"strings"
 
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/wire"
 )
 
-func checkFiles(files []api.File) error {
-	if len(files) > maxFiles {
-		return fault.Invalidf("the request has %d files, and %d is the most; send an archive and unpack it", len(files), maxFiles)
-	}
-	for _, f := range files {
-		if f.Content != "" && len(f.ContentBase64) > 0 {
-			return fault.Invalidf("%.100q has both content and content_base64; give one", f.Path)
-		}
-	}
-	return nil
-}
-
-func (b *Box) write(ctx context.Context, files []api.File) error {
+func (b *Box) writeFiles(ctx context.Context, files []api.File) error {
 	for _, f := range files {
 		var content io.Reader = strings.NewReader(f.Content)
 		if len(f.ContentBase64) > 0 {
@@ -95,4 +82,34 @@ func (b *Box) Entries(ctx context.Context, path string) ([]api.Entry, error) {
 		entries[i] = api.Entry{Name: e.Name, Type: kind, Size: e.Size, Mode: fmt.Sprintf("%04o", e.Mode.Perm()), ModifiedAt: e.ModTime.UTC(), Link: e.Link}
 	}
 	return entries, nil
+}
+
+// TrackHome has the home folder's changes recorded too. It must come before any call.
+func (b *Box) TrackHome(ctx context.Context) error { return b.explain(b.inner().TrackHome(ctx)) }
+
+// Write is Upload for a file with extended attributes.
+func (b *Box) Write(ctx context.Context, path string, r io.Reader, attributes map[string]string) error {
+	return b.fileError(b.inner().Write(ctx, path, r, attributes))
+}
+
+// Stat describes a file, a folder or a link.
+func (b *Box) Stat(ctx context.Context, path string) (wire.Entry, error) {
+	e, err := b.inner().Stat(ctx, path)
+	return e, b.fileError(err)
+}
+
+// Walk lists a folder to a depth.
+func (b *Box) Walk(ctx context.Context, path string, depth int) ([]wire.Entry, error) {
+	list, err := b.inner().Walk(ctx, path, depth)
+	return list, b.fileError(err)
+}
+
+// MakeDir makes a folder and its parents. One that is there is a Conflict.
+func (b *Box) MakeDir(ctx context.Context, path string) error {
+	return b.fileError(b.inner().MakeDir(ctx, path))
+}
+
+// Move renames, and makes the missing parents.
+func (b *Box) Move(ctx context.Context, from, to string) error {
+	return b.fileError(b.inner().Move(ctx, from, to))
 }

@@ -145,7 +145,7 @@ func recoverJournal(dir string, log *slog.Logger) error {
 func missingRecords(id string) (entries []auditlog.Entry, err error) {
 	var last *auditlog.Record
 	closed, unfinished := false, map[string]bool{}
-	err = readLog(auditlog.Filter{Sandbox: id}, func(r *auditlog.Record) error {
+	err = eachRecord(auditlog.Filter{Sandbox: id}, func(r *auditlog.Record) error {
 		switch last = r; r.Kind {
 		case auditbody.KindCall:
 			unfinished[r.Call] = true

@@ -88,8 +88,9 @@ func (s *Service) keep(p *pool, t *tenant, template *template, lasting bool) (id
 		return false
 	}
 	defer leave()
-	spec := s.granted(t, template).Spec
-	spec.Limits, spec.Tenant, spec.Progress = template.Limits.Limits, t.name, logWriter{log}
+	granted := s.granted(t, template)
+	spec := granted.SpecFor(t.name)
+	spec.Progress = logWriter{log}
 	running, err := sable.NewPool(ctx, template.Backend, spec, template.source.PoolOptions())
 	p.running.Store(running)
 	if p.settle(); err != nil {

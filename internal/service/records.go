@@ -16,11 +16,9 @@ var errEnough = errors.New("no more records are needed")
 // Records returns up to limit of the audit records that filter selects, among those that the caller may see.
 func (s *Service) Records(ctx context.Context, c Caller, filter auditlog.Filter, limit int) (*api.Records, error) {
 	none := api.NotFound.Errorf("you have no records of that tenant, sandbox or call")
-	if filter.Tenant != "" && !c.Sees(filter.Tenant) {
+	var ok bool
+	if filter.Tenant, ok = c.Scope(filter.Tenant); !ok {
 		return nil, none
-	}
-	if !c.Admin {
-		filter.Tenant = c.Tenant
 	}
 	paced, err := s.pace(ctx, s.tenant(c.Tenant))
 	if err != nil {
@@ -28,7 +26,7 @@ func (s *Service) Records(ctx context.Context, c Caller, filter auditlog.Filter,
 	}
 	defer paced()
 	page, size := &api.Records{Records: []api.Record{}}, 0
-	err = readLog(filter, func(r *auditlog.Record) error {
+	err = eachRecord(filter, func(r *auditlog.Record) error {
 		if n := len(page.Records); n == limit || size > maxPageBytes {
 			page.Next = &page.Records[n-1].Seq
 			return errEnough
@@ -42,7 +40,7 @@ func (s *Service) Records(ctx context.Context, c Caller, filter auditlog.Filter,
 	}
 	// An empty page is right for an ID that is the caller's, and a 404 for any other.
 	_, unknown := s.Sandbox(c, filter.Sandbox)
-	err = readLog(auditlog.Filter{Tenant: filter.Tenant, Sandbox: filter.Sandbox, Call: filter.Call}, func(*auditlog.Record) error {
+	err = eachRecord(auditlog.Filter{Tenant: filter.Tenant, Sandbox: filter.Sandbox, Call: filter.Call}, func(*auditlog.Record) error {
 		unknown = nil
 		return errEnough
 	})
@@ -57,19 +55,41 @@ func RecordOf(r *auditlog.Record) api.Record {
 	return api.Record{Seq: r.Seq, Time: r.Time, Kind: r.Kind, Tenant: r.Tenant, Sandbox: r.Sandbox, Call: r.Call, Status: r.Status, Body: r.Body, Data: r.Data}
 }
 
-// readLog takes a log that does not exist yet as empty.
-func readLog(filter auditlog.Filter, each func(*auditlog.Record) error) error {
+// ReadLog lends read the whole audit log, in the caller's turn. log is nil while there is none.
+// read must hold itself to the caller's Scope.
+func (s *Service) ReadLog(ctx context.Context, c Caller, read func(log *auditlog.Reader) error) error {
+	paced, err := s.pace(ctx, s.tenant(c.Tenant))
+	if err != nil {
+		return err
+	}
+	defer paced()
+	return withLog(read)
+}
+
+func withLog(read func(*auditlog.Reader) error) error {
 	dir, err := auditlog.Dir()
 	if err != nil {
 		return err
 	}
-	reader, err := auditlog.OpenReader(dir)
-	if err == nil {
-		defer reader.Close()
-		err = reader.Records(filter, each)
+	log, err := auditlog.OpenReader(dir)
+	if errors.Is(err, auditlog.ErrNoLog) {
+		return read(nil)
+	} else if err != nil {
+		return err
 	}
-	if errors.Is(err, auditlog.ErrNoLog) || errors.Is(err, errEnough) {
+	defer log.Close()
+	return read(log)
+}
+
+// eachRecord takes a log that does not exist yet as empty. each may return errEnough.
+func eachRecord(filter auditlog.Filter, each func(*auditlog.Record) error) error {
+	return withLog(func(log *auditlog.Reader) error {
+		if log == nil {
+			return nil
+		}
+		if err := log.Records(filter, each); !errors.Is(err, errEnough) {
+			return err
+		}
 		return nil
-	}
-	return err
+	})
 }

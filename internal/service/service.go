@@ -11,7 +11,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
@@ -27,6 +26,16 @@ type Caller struct {
 
 // Sees reports whether the caller may know of what belongs to tenant.
 func (c Caller) Sees(tenant string) bool { return c.Admin || c.Tenant == tenant }
+
+// Scope returns the tenant to which a search of the audit log must be held, or "" for none.
+// asked is the one that the caller named, if any. ok is false if it may not see that one's records.
+func (c Caller) Scope(asked string) (tenant string, ok bool) {
+	if c.Admin {
+		return asked, true
+	}
+	// To a filter, a caller with no tenant would be everyone.
+	return c.Tenant, c.Tenant != "" && (asked == "" || asked == c.Tenant)
+}
 
 // Options set up a service for tenants.
 type Options struct {
@@ -68,16 +77,6 @@ type Service struct {
 	ports   map[[32]byte]*Port // by the hash of the token
 }
 
-// grave remembers why a sandbox ended that its owner did not destroy.
-type grave struct {
-	tenant string
-	cause  error
-}
-
-type stats struct {
-	sandboxes, memory, queued, start, ended, calls *metrics.Family
-}
-
 func newService(cfg *config.Config, log *slog.Logger) *Service {
 	s := &Service{
 		config: cfg, log: log, templates: map[string]*template{},
@@ -85,14 +84,7 @@ func newService(cfg *config.Config, log *slog.Logger) *Service {
 	}
 	s.closed, s.close = context.WithCancel(context.Background())
 	s.draining, s.drain = context.WithCancel(s.closed)
-	s.stats = stats{
-		sandboxes: s.Metrics.New("gauge", "sable_sandboxes", "Sandboxes that are admitted."),
-		memory:    s.Metrics.New("gauge", "sable_memory_reserved_bytes", "The sum of their memory limits."),
-		queued:    s.Metrics.New("gauge", "sable_sandboxes_queued", "Requests that wait for admission."),
-		start:     s.Metrics.New("histogram", "sable_sandbox_start_seconds", "Time to make a sandbox, once admitted.", "template"),
-		ended:     s.Metrics.New("counter", "sable_sandboxes_ended_total", "Sandboxes that have ended.", "reason"),
-		calls:     s.Metrics.New("counter", "sable_calls_total", "Scripts, cells and commands that have ended.", "status"),
-	}
+	s.stats = newStats(&s.Metrics)
 	s.admission.stats = &s.stats
 	return s
 }
@@ -143,7 +135,8 @@ func (s *Service) Drain() { s.drain() }
 // Draining ends with Drain or Close. Whatever could wait for ever must end with it.
 func (s *Service) Draining() context.Context { return s.draining }
 
-func errDraining() error {
+// ErrDraining is the answer to whatever Drain refuses or cuts short.
+func ErrDraining() error {
 	return api.Draining.Errorf("the server is shutting down; try again when it is back")
 }
 
@@ -156,177 +149,9 @@ func (s *Service) Close() error {
 	return s.journal.close()
 }
 
-// Sandbox returns one that the caller may use.
-func (s *Service) Sandbox(c Caller, id string) (*Box, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if b := s.boxes[id]; b != nil && c.Sees(b.tenant.name) {
-		return b, b.Err()
-	}
-	if g, ok := s.graves[id]; ok && c.Sees(g.tenant) {
-		return nil, g.cause
-	}
-	return nil, errNoSandbox()
-}
-
-// errNoSandbox is the same whether there is none or it is another tenant's.
-func errNoSandbox() error {
-	return api.SandboxNotFound.Errorf("there is no such sandbox; GET /v1/sandboxes lists yours")
-}
-
-// Sandboxes describes the caller's sandboxes, oldest first. If tenant is not "", only its are listed.
-func (s *Service) Sandboxes(c Caller, tenant string) []api.Sandbox {
-	s.mu.Lock()
-	boxes := slices.Collect(maps.Values(s.boxes))
-	s.mu.Unlock()
-	list := []api.Sandbox{}
-	for _, b := range boxes {
-		if owner := b.tenant.name; c.Sees(owner) && (tenant == "" || tenant == owner) && b.Err() == nil {
-			list = append(list, b.Describe())
-		}
-	}
-	slices.SortFunc(list, func(a, b api.Sandbox) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	return list
-}
-
-// Destroy returns when nothing of the sandbox is left. One that was lost is forgotten.
-func (s *Service) Destroy(c Caller, id string) error {
-	b, err := s.Sandbox(c, id)
-	if b != nil {
-		err = b.Destroy()
-	} else if !errors.Is(err, sable.ErrLost) {
-		return err
-	} else {
-		err = nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	delete(s.graves, id)
-	return err
-}
-
-// Create makes a sandbox, once the tenant's quota and the machine have room.
-func (s *Service) Create(ctx context.Context, c Caller, setup *api.Setup) (*Box, error) {
-	b, paced, err := s.create(ctx, c, setup, false)
-	if err == nil {
-		paced()
-	}
-	return b, err
-}
-
-// create returns with the tenant's turn, which paced gives up. A held sandbox is never idle.
-func (s *Service) create(ctx context.Context, c Caller, setup *api.Setup, held bool) (_ *Box, paced func(), err error) {
-	t := s.tenant(c.Tenant)
-	if err := checkSetup(setup); err != nil {
-		return nil, nil, err
-	}
-	plan, err := s.blueprint(t, setup)
-	if err != nil {
-		return nil, nil, err
-	}
-	if script := setup.Script; script != nil {
-		if err := config.AddScriptDeps(&plan.Spec, sable.Code{Source: script.Code, Language: script.Language}); err != nil {
-			if plan.Done != nil {
-				plan.Done()
-			}
-			return nil, nil, err
-		}
-	}
-	b := &Box{service: s, tenant: t, template: plan.Template, limits: plan.Limits, labels: setup.Labels}
-	if paced, err = s.open(ctx, b, plan); err != nil {
-		return nil, nil, err
-	}
-	release := b.begin()
-	if err = b.write(ctx, setup.Files); err == nil {
-		err = ctx.Err() // nobody would learn its ID
-	}
-	if err != nil {
-		paced()
-		return nil, nil, errors.Join(err, b.Destroy())
-	}
-	if !held {
-		release()
-	}
-	return b, paced, nil
-}
-
-// open admits and starts b's sandbox. On success, b.release undoes all but the sandbox itself.
-func (s *Service) open(ctx context.Context, b *Box, plan *Blueprint) (paced func(), err error) {
-	undo := []func(){plan.Done}
-	b.release = func() {
-		for _, step := range slices.Backward(undo) {
-			if step != nil {
-				step()
-			}
-		}
-	}
-	defer func() {
-		if err != nil {
-			b.release()
-		}
-	}()
-	if !s.join() {
-		return nil, errDraining()
-	}
-	undo = slices.Insert(undo, 0, s.alive.Done)
-	ctx, cancel := Until(ctx, s.closed)
-	defer cancel()
-	leave, err := s.admission.admit(ctx, b.tenant, plan.Limits.Memory)
-	if err != nil {
-		return nil, err
-	}
-	undo = append(undo, leave)
-	if paced, err = s.pace(ctx, b.tenant); err != nil {
-		return nil, err
-	}
-	b.pooled = s.usePool(b.tenant, plan)
-	spec, begun := plan.Spec, time.Now()
-	spec.Limits, spec.Tenant, spec.Recorder = plan.Limits.Limits, b.tenant.name, counting{spec.Recorder, s.stats.calls}
-	open := plan.Open
-	if open == nil {
-		open = sable.Open
-	}
-	if b.sandbox, err = open(ctx, plan.Backend, spec); err != nil {
-		paced()
-		return nil, err
-	}
-	s.stats.start.Since(begun, b.tenant.name, b.template)
-	return paced, nil
-}
-
-func (s *Service) join() bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.draining.Err() != nil {
-		return false
-	}
-	s.alive.Add(1)
-	return true
-}
-
 // Until returns a context that also ends when other does.
 func Until(ctx, other context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	stop := context.AfterFunc(other, cancel)
 	return ctx, func() { stop(); cancel() }
-}
-
-// counting counts calls by whichever skin they come.
-type counting struct {
-	next  sable.Recorder
-	calls *metrics.Family
-}
-
-func (c counting) Record(ctx context.Context, e *sable.Event) error {
-	if e.Kind == sable.EventResult {
-		status := "failed"
-		if e.Result != nil {
-			status = string(e.Result.Status)
-		}
-		c.calls.Add(1, e.Tenant, status)
-	}
-	if c.next == nil {
-		return nil
-	}
-	return c.next.Record(ctx, e)
 }

@@ -2,10 +2,8 @@ package service
 
 import (
 	"cmp"
-	"context"
 	"math"
 	"runtime"
-	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -21,19 +19,8 @@ const (
 	defaultRequests  = 256
 )
 
-const (
-	// maxBuffered bounds the bytes of one tenant's request bodies that are in memory at once.
-	maxBuffered = 128 << 20
-	// maxGraves is how many lost sandboxes of a tenant answer as lost, before they are unknown.
-	maxGraves = 256
-
-	// A tenant is active for this long after a request.
-	activeFor = 5 * time.Second
-	// A turn lasts no longer than this, so that code which sleeps does not hold it.
-	turnLength = 100 * time.Millisecond
-	// turnPatience bounds the wait for a turn.
-	turnPatience = 10 * time.Second
-)
+// maxBuffered bounds the bytes of one tenant's request bodies that are in memory at once.
+const maxBuffered = 128 << 20
 
 // tenant is made at its first request and then kept. Only a key's holder can make one.
 type tenant struct {
@@ -74,7 +61,7 @@ func (s *Service) tenant(name string) *tenant {
 // buffered is how many bytes of its body will be held in memory. Call leave at its end.
 func (s *Service) Enter(c Caller, buffered int64) (leave func(), err error) {
 	if s.draining.Err() != nil {
-		return nil, errDraining()
+		return nil, ErrDraining()
 	}
 	t, now := s.tenant(c.Tenant), time.Now()
 	if t.limiter == nil {
@@ -121,36 +108,4 @@ func (s *Service) Buffer(c Caller, bytes int64) (release func(), err error) {
 
 func errBuffered() error {
 	return api.QuotaExceeded.Errorf("the bodies of your requests in progress come to %d MiB; wait for one, or send large files with PUT, which streams", maxBuffered>>20)
-}
-
-// pace shares the server's own work among tenants, which no cgroup does: one that
-// starts thirty things at once would get thirty shares. While another tenant is
-// active, each therefore starts only as many things at once as there are
-// processors. done may be called again.
-func (s *Service) pace(ctx context.Context, t *tenant) (done func(), err error) {
-	if !s.contended(t) {
-		return func() {}, nil
-	}
-	select {
-	case t.turns <- struct{}{}:
-	case <-time.After(turnPatience):
-		return nil, api.Overloaded.Errorf("too many of your calls are waiting to start; send fewer at once")
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
-	release := sync.OnceFunc(func() { <-t.turns })
-	timer := time.AfterFunc(turnLength, release)
-	return func() { timer.Stop(); release() }, nil
-}
-
-func (s *Service) contended(t *tenant) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	since := time.Now().Add(-activeFor)
-	for _, other := range s.tenants {
-		if other != t && other.lastSeen.After(since) {
-			return true
-		}
-	}
-	return false
 }

@@ -42,8 +42,3 @@ func (s *Service) Usage(ctx context.Context, c Caller, sandboxes []api.Sandbox) 
 	}
 	return latest
 }
-
-// Pace waits for the caller's turn at work that a skin does for it.
-func (s *Service) Pace(ctx context.Context, c Caller) (done func(), err error) {
-	return s.pace(ctx, s.tenant(c.Tenant))
-}

@@ -1,0 +1,66 @@
+package service
+
+import (
+	"context"
+	"encoding/json"
+	"strings"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/tools"
+)
+
+// Tools returns the agent tools on this sandbox.
+func (b *Box) Tools() *tools.Set { return tools.Bind(b.sandbox) }
+
+// Definitions describes those tools.
+func (b *Box) Definitions(ctx context.Context) (_ []tools.Definition, err error) {
+	select {
+	case b.describe <- struct{}{}:
+		defer func() { <-b.describe }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if b.definitions == nil {
+		b.definitions, err = b.tools.Definitions(ctx)
+	}
+	return b.definitions, b.explain(err)
+}
+
+// CallTool runs a model's call. Its arguments may come in a string, as OpenAI's API gives them.
+func (b *Box) CallTool(ctx context.Context, call *api.ToolCall) (*api.ToolOutput, error) {
+	arguments, text := call.Arguments, ""
+	if json.Unmarshal(arguments, &text) == nil {
+		arguments = json.RawMessage(strings.TrimSpace(text))
+	}
+	if len(arguments) == 0 {
+		arguments = json.RawMessage("{}")
+	}
+	paced, err := b.service.pace(ctx, b.tenant)
+	if err != nil {
+		return nil, err
+	}
+	defer paced()
+	out, err := b.tools.Call(ctx, call.Name, arguments)
+	if err != nil {
+		return nil, b.explain(err)
+	}
+	answer := &api.ToolOutput{Text: out.Text, IsError: out.IsError, Result: out.Result, Images: []api.Image{}}
+	for _, image := range out.Images {
+		answer.Images = append(answer.Images, api.Image(image))
+	}
+	return answer, nil
+}
+
+// Tools returns agent tools that make their own sandboxes from a template, within
+// the caller's quota. Those are never idle, so the caller must close the set.
+func (s *Service) Tools(c Caller, template string) *tools.Set {
+	return tools.From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
+		b, paced, err := s.create(ctx, c, &api.Setup{Template: template}, true)
+		if err != nil {
+			return nil, nil, err
+		}
+		paced()
+		return b.sandbox, b.Destroy, nil
+	})
+}
