@@ -9,7 +9,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/sable/sable/internal/server"
+	"github.com/sable/sable/internal/server/httpskin"
 )
 
 const (
@@ -32,7 +32,7 @@ func eachLine(input io.Reader, yield func(line) bool) error {
 	}
 	for l := (line{number: 1}); ; {
 		part, err := r.ReadSlice('\n')
-		if l.tooLong = l.tooLong || len(l.text)+len(part) > server.MaxBody+len(bom+"\r\n"); l.tooLong {
+		if l.tooLong = l.tooLong || len(l.text)+len(part) > httpskin.MaxBody+len(bom+"\r\n"); l.tooLong {
 			l.text = nil
 		} else {
 			l.text = append(l.text, part...)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/server"
+	"github.com/sable/sable/internal/server/httpskin"
 )
 
 const maxIDBytes = 1024
@@ -56,7 +57,7 @@ func parse(l line) (*job, error) {
 	j := &job{line: l.number}
 	switch {
 	case l.tooLong:
-		return j, fmt.Errorf("the line is longer than %d MiB; mount large data with -v", server.MaxBody>>20)
+		return j, fmt.Errorf("the line is longer than %d MiB; mount large data with -v", httpskin.MaxBody>>20)
 	case !utf8.Valid(l.text): // the decoder would change such bytes in the code, and not say so
 		return j, errors.New("the line is not UTF-8; save the file as UTF-8, and put raw bytes in stdin_base64 or content_base64")
 	case l.text[0] == '[':

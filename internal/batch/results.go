@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/filelock"
 )
 
@@ -141,11 +142,8 @@ func isCut(text []byte) bool {
 }
 
 func encode(j *job, result *sable.Result) ([]byte, error) {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(resultLine{j.id, result.ID, result})
-	return text.Bytes(), err
+	text, err := api.Marshal(resultLine{j.id, result.ID, result})
+	return append(text, '\n'), err
 }
 
 // Close returns when the results are on the disk.

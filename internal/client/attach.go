@@ -77,7 +77,7 @@ func (c *Client) feed(ctx context.Context, command string, stdin io.Reader) erro
 		}
 	}()
 	patient := *c
-	patient.Retries = math.MaxInt // a tenant's rate slows the input, and loses none
+	patient.retries = math.MaxInt // a tenant's rate slows the input, and loses none
 	for {
 		data, open := <-reads
 		for range len(reads) {

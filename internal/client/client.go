@@ -22,9 +22,9 @@ import (
 // Client is safe for concurrent use. The end of a call's context hangs up,
 // which cancels the call on the server.
 type Client struct {
-	// Retries is how often a request whose body can be read again is sent again
+	// retries is how often a request whose body can be read again is sent again
 	// after a 429, which means that nothing ran.
-	Retries int
+	retries int
 
 	address, base, key string
 	http               *http.Client
@@ -41,7 +41,7 @@ func FromEnv() (*Client, error) {
 	}
 	c, err := New(address, key)
 	if err == nil {
-		c.Retries = 2
+		c.retries = 2
 	}
 	return c, err
 }
@@ -102,27 +102,25 @@ func (c *Client) send(ctx context.Context, method, path, accept string, body io.
 
 // sendJSON is send for a JSON body, or none if it is nil.
 func (c *Client) sendJSON(ctx context.Context, method, path, accept string, body any) (answer *http.Response, err error) {
-	var encoded bytes.Buffer
+	var encoded []byte
 	if body != nil {
-		encoder := json.NewEncoder(&encoded)
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(body); err != nil {
+		if encoded, err = api.Marshal(body); err != nil {
 			return nil, err
 		}
 	}
 	err = c.retry(ctx, func() (err error) {
-		answer, err = c.send(ctx, method, path, accept, bytes.NewReader(encoded.Bytes()))
+		answer, err = c.send(ctx, method, path, accept, bytes.NewReader(encoded))
 		return err
 	})
 	return answer, err
 }
 
-// retry calls try again after each 429, up to Retries times.
+// retry calls try again after each 429, up to retries times.
 func (c *Client) retry(ctx context.Context, try func() error) error {
 	for attempt := 0; ; attempt++ {
 		err := try()
 		problem, ok := errors.AsType[*api.Problem](err)
-		if !ok || problem.Status != http.StatusTooManyRequests || attempt >= c.Retries {
+		if !ok || problem.Status != http.StatusTooManyRequests || attempt >= c.retries {
 			return err
 		}
 		select {

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sable/sable/internal/server/httpskin"
 )
 
 // local is a domain that needs no DNS and that no page can rebind.
@@ -20,10 +22,6 @@ type target struct {
 	secret string // the label before "localhost"
 }
 
-func hostname(hostPort string) string {
-	return strings.TrimSuffix(strings.ToLower((&url.URL{Host: hostPort}).Hostname()), ".")
-}
-
 // isHost reports whether text could be a Host header, or is "".
 func isHost(text string) bool {
 	return len(text) <= 255 && strings.Trim(strings.ToLower(text), "abcdefghijklmnopqrstuvwxyz0123456789-_.:[]") == ""
@@ -31,7 +29,7 @@ func isHost(text string) bool {
 
 // isNamed reports whether host lies in a domain that is wholly the server's.
 func (s *Skin) isNamed(host string) bool {
-	name := hostname(host)
+	name := httpskin.Hostname(host)
 	_, domain, _ := strings.Cut(name, ".")
 	return strings.HasSuffix(name, "."+local) || slices.Contains(s.domains, domain)
 }
@@ -39,7 +37,7 @@ func (s *Skin) isNamed(host string) bool {
 // targetOf reads a host name like PORT-ID.DOMAIN, or else the headers. The name
 // comes first, so that a sandbox's page reaches nothing else from its origin.
 func (s *Skin) targetOf(r *http.Request) target {
-	label, domain, _ := strings.Cut(hostname(r.Host), ".")
+	label, domain, _ := strings.Cut(httpskin.Hostname(r.Host), ".")
 	number, id, _ := strings.Cut(label, "-")
 	if port, err := strconv.ParseUint(number, 10, 16); err == nil && id != "" && s.isNamed(r.Host) {
 		return target{id: id, port: int(port), byName: true, secret: strings.TrimSuffix(domain, "."+local)}
@@ -54,7 +52,7 @@ func (s *Skin) namesHoldSecrets() bool { return len(s.domains) == 0 }
 // domainFor is where a client that came by r finds a sandbox by name. There is always one,
 // or the SDK would send code and tokens to E2B's own service.
 func (s *Skin) domainFor(r *http.Request, secret string) string {
-	_, domain, _ := strings.Cut(hostname(r.Host), ".")
+	_, domain, _ := strings.Cut(httpskin.Hostname(r.Host), ".")
 	switch {
 	case s.namesHoldSecrets():
 		domain = secret + "." + local

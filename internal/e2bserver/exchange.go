@@ -10,15 +10,13 @@ import (
 
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
 )
 
-const (
-	maxBody = 16 << 20
-	// smallBody is read without counting against the tenant. JavaScript often sends no
-	// length, and to count the most for each such request would allow only a few at once.
-	smallBody = 64 << 10
-)
+// smallBody is read without counting against the tenant. JavaScript often sends no
+// length, and to count the most for each such request would allow only a few at once.
+const smallBody = 64 << 10
 
 // exchange is one request and its answer.
 type exchange struct {
@@ -64,7 +62,7 @@ func (x *exchange) enter(key string) (err error) {
 
 // admitKey guards the control plane.
 func (x *exchange) admitKey() error {
-	if err := x.CheckOrigin(); err != nil {
+	if err := httpskin.CheckOrigin(x.r); err != nil {
 		return err
 	}
 	key := x.r.Header.Get("X-Api-Key")
@@ -77,10 +75,10 @@ func (x *exchange) admitKey() error {
 // slurp reads r to its end, which is also what lets net/http notice a client that hangs up.
 // size is -1 if it is not known. The bytes count against the tenant until release.
 func (x *exchange) slurp(r io.Reader, size int64) (data []byte, release func(), err error) {
-	if size > maxBody {
+	if size > httpskin.MaxBody {
 		return nil, nil, errTooLarge()
 	} else if size < 0 {
-		size = maxBody
+		size = httpskin.MaxBody
 	}
 	var buffer bytes.Buffer
 	if _, err := buffer.ReadFrom(io.LimitReader(r, smallBody+1)); err != nil || buffer.Len() <= smallBody {
@@ -89,7 +87,7 @@ func (x *exchange) slurp(r io.Reader, size int64) (data []byte, release func(), 
 	if release, err = x.skin.service.Buffer(x.caller, size); err != nil {
 		return nil, nil, err
 	}
-	if _, err = buffer.ReadFrom(io.LimitReader(r, maxBody-smallBody)); err == nil && buffer.Len() > maxBody {
+	if _, err = buffer.ReadFrom(io.LimitReader(r, httpskin.MaxBody-smallBody)); err == nil && buffer.Len() > httpskin.MaxBody {
 		err = errTooLarge()
 	}
 	if release(); err != nil {
@@ -100,7 +98,7 @@ func (x *exchange) slurp(r io.Reader, size int64) (data []byte, release func(), 
 }
 
 func errTooLarge() error {
-	return api.TooLarge.Errorf("the request is larger than %d MiB; send it in parts, or as a file", maxBody>>20)
+	return api.TooLarge.Errorf("the request is larger than %d MiB; send it in parts, or as a file", httpskin.MaxBody>>20)
 }
 
 func (x *exchange) body() ([]byte, error) {
@@ -123,7 +121,7 @@ func (x *exchange) read(values ...any) error {
 }
 
 func (x *exchange) decode(data []byte, value any) error {
-	if err := x.CheckShape(data); err != nil {
+	if err := httpskin.CheckShape(data); err != nil {
 		return err
 	}
 	if err := json.Unmarshal(data, value); err != nil {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
 	"github.com/sable/sable/internal/wall"
 )
@@ -110,7 +111,7 @@ func (x *exchange) owned() (*sandbox, error) {
 
 // admitToken guards a sandbox's daemon and its interpreter.
 func (x *exchange) admitToken() error {
-	if err := x.CheckOrigin(); err != nil {
+	if err := httpskin.CheckOrigin(x.r); err != nil {
 		return err
 	}
 	path, access, traffic := x.r.URL.Path, x.r.Header.Get(accessHeader), ""

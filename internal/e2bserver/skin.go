@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
 )
 
@@ -23,11 +24,8 @@ const (
 
 // Guards are the server's, bound to one request.
 type Guards interface {
-	CheckHeaders() error
+	// CheckName refuses a Host that is not one of the server's names.
 	CheckName() error
-	CheckOrigin() error
-	// CheckShape bounds what decoding the JSON would build.
-	CheckShape(data []byte) error
 	// Authenticate says whose key it is, and cancels the request if that is revoked.
 	Authenticate(key string) (service.Caller, error)
 	// AwaitBody lets the next read of the body wait that long.
@@ -57,7 +55,7 @@ type Skin struct {
 func New(svc *service.Service, hosts []string) *Skin {
 	s := &Skin{service: svc, sandboxes: map[string]*sandbox{}, creations: map[creation]chan struct{}{}}
 	for _, host := range hosts {
-		if domain, ok := strings.CutPrefix(hostname(host), "*."); ok {
+		if domain, ok := strings.CutPrefix(httpskin.Hostname(host), "*."); ok {
 			s.domains = append(s.domains, domain)
 		}
 	}
@@ -111,7 +109,7 @@ func (s *Skin) Route(r *http.Request) *Route {
 func (route *Route) Serve(guards Guards, w http.ResponseWriter, r *http.Request) {
 	x := &exchange{Guards: guards, Route: route, w: w, r: r}
 	defer x.finish()
-	err := x.CheckHeaders()
+	err := httpskin.CheckHeaders(x.r)
 	if err == nil && !route.skin.isNamed(r.Host) {
 		err = x.CheckName()
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/server/httpskin"
 )
 
 const (
@@ -32,21 +33,14 @@ func download(x *exchange) error {
 		return err
 	}
 	file = resolve(file)
-	h := x.w.Header()
-	h.Set("Accept-Ranges", "none")
+	x.w.Header().Set("Accept-Ranges", "none")
 	// A client that sends If-Range, or asks for all from the start, expects the whole file.
 	if part := x.r.Header.Get("Range"); part != "" && part != "bytes=0-" && x.r.Header.Get("If-Range") == "" {
 		refusal := unsupported("ranges in a download", "fetch the whole file, or cut it with a command")
 		refusal.Status = http.StatusRequestedRangeNotSatisfiable
 		return refusal
 	}
-	// A browser must never render what a sandbox wrote on this origin.
-	h.Set("Content-Type", "application/octet-stream")
-	h.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(file)}))
-	if err = x.sandbox.Download(x.ctx(), file, x.w); err != nil {
-		h.Del("Content-Disposition")
-	}
-	return err
+	return httpskin.Download(x.w, path.Base(file), func() error { return x.sandbox.Download(x.ctx(), file, x.w) })
 }
 
 func upload(x *exchange) error {
@@ -97,7 +91,7 @@ func (x *exchange) decompressed() (io.Reader, error) {
 		if err != nil {
 			return nil, errBody(err)
 		}
-		return http.MaxBytesReader(nil, r, x.sandbox.Limits().Disk+maxBody), nil
+		return http.MaxBytesReader(nil, r, x.sandbox.Limits().Disk+httpskin.MaxBody), nil
 	}
 	return nil, unsupported("that Content-Encoding", "send gzip, or none")
 }

@@ -32,7 +32,7 @@ func onCommand[In any](handle func(*exchange, *service.Command, *In) error) func
 // attach runs a command that lasts only as long as its event stream.
 func (s *Server) attach(x *exchange, request *api.Start) error {
 	stream := newEventStream(x.w)
-	defer stream.stop()
+	defer stream.Stop()
 	started := func(command api.Command) error { return stream.send(event(api.EventStarted, command)) }
 	result, err := x.box.Attach(x.ctx(), request, started, stream.output)
 	return s.endStream(x, stream, result, err)
@@ -67,6 +67,7 @@ func (s *Server) addCommandRoutes() {
 	})
 	act(s, answering(eventStreamType, s.operation("GET "+commandPath+"/events", "followCommand", "Stream a command's output")), onCommand(func(x *exchange, c *service.Command, in *resumeHeader) error {
 		stream := newEventStream(x.w)
+		defer stream.Stop()
 		_ = stream.send(keepAlive) // tells the client that it is following
 		result, err := c.Follow(x.ctx(), in.After, stream.output)
 		return s.endStream(x, stream, result, err)

@@ -35,11 +35,9 @@ func (s *Server) serveE2B(x *exchange, route *e2bserver.Route, cancel context.Ca
 	route.Serve(g, x.w, x.r)
 }
 
-func (g *e2bGuards) CheckHeaders() error          { return checkHeaders(g.x.r) }
-func (g *e2bGuards) CheckName() error             { return g.s.checkName(g.x.r) }
-func (g *e2bGuards) CheckOrigin() error           { return checkOrigin(g.x.r) }
-func (g *e2bGuards) CheckShape(data []byte) error { return checkShape(data) }
-func (g *e2bGuards) Answered() bool               { return g.x.w.status != 0 }
+func (g *e2bGuards) CheckName() error { return g.s.checkName(g.x.r) }
+
+func (g *e2bGuards) Answered() bool { return g.x.w.status != 0 }
 
 func (g *e2bGuards) Explain(err error) *api.Problem { return g.s.explain(g.x, err) }
 
@@ -59,7 +57,7 @@ func (g *e2bGuards) AwaitBody(patience time.Duration) {
 
 func (g *e2bGuards) Proxy(port *service.Port) (*httputil.ReverseProxy, error) {
 	if g.s.proxy.base == nil {
-		return nil, api.Unsupported.Errorf("this server has no port proxy; ask the operator to start it with --proxy-listen")
+		return nil, errNoProxy()
 	}
 	return g.s.reverseProxy(port, ""), nil
 }

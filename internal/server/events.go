@@ -3,12 +3,12 @@ package server
 import (
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
 )
 
@@ -18,43 +18,23 @@ const (
 	keepAliveEvery  = 10 * time.Second
 )
 
-// eventStream sends its header with its first event, so that an earlier failure can still have its status.
-type eventStream struct {
-	mu    sync.Mutex
-	w     *response // nil once the handler may have returned
-	timer *time.Timer
+// eventStream is an answer of server-sent events.
+type eventStream struct{ *httpskin.Stream }
+
+// newEventStream returns one that the caller must Stop.
+func newEventStream(w *response) eventStream {
+	stream := httpskin.NewStream(w, eventStreamType, []byte(keepAlive), keepAliveEvery)
+	stream.KeepAlive()
+	return eventStream{stream}
 }
 
-func newEventStream(w *response) *eventStream {
-	e := &eventStream{w: w}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.timer = time.AfterFunc(keepAliveEvery, func() { _ = e.send(keepAlive) })
-	return e
-}
-
-func (e *eventStream) send(text string) error {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.w == nil {
-		return nil
-	}
-	if e.w.status == 0 {
-		e.w.Header().Set("Content-Type", eventStreamType)
-		e.w.Header().Set("X-Accel-Buffering", "no") // for nginx
-	}
-	e.timer.Reset(keepAliveEvery)
-	if _, err := e.w.Write([]byte(text)); err != nil {
-		return err
-	}
-	return e.w.FlushError()
-}
+func (e eventStream) send(text string) error { return e.Send([]byte(text)) }
 
 func event(name string, data any) string {
 	return fmt.Sprintf("event: %s\ndata: %s\n\n", name, marshal(data))
 }
 
-func (e *eventStream) output(piece service.Piece) error {
+func (e eventStream) output(piece service.Piece) error {
 	chunk, id := api.Chunk{Text: string(piece.Data)}, ""
 	if !utf8.Valid(piece.Data) {
 		chunk.Raw = piece.Data
@@ -65,20 +45,12 @@ func (e *eventStream) output(piece service.Piece) error {
 	return e.send(id + event(piece.Stream, chunk))
 }
 
-// stop lets nothing more be sent.
-func (e *eventStream) stop() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.w = nil
-	e.timer.Stop()
-}
-
 // endStream sends the last event, or returns err if the stream has not begun.
-func (s *Server) endStream(x *exchange, stream *eventStream, result *sable.Result, err error) error {
+func (s *Server) endStream(x *exchange, stream eventStream, result *sable.Result, err error) error {
 	if err == nil {
 		_ = stream.send(event(api.EventResult, result)) // a client that is gone cannot be told so
 	}
-	if stream.stop(); err == nil || x.w.status == 0 {
+	if stream.Stop(); err == nil || x.w.status == 0 {
 		return err
 	}
 	_, _ = x.w.Write([]byte(event(api.EventError, s.explain(x, err))))
@@ -95,7 +67,7 @@ func (s *Server) call(x *exchange, run func(service.Output) (*sable.Result, erro
 		return run(service.Output{})
 	}
 	stream := newEventStream(x.w)
-	defer stream.stop()
+	defer stream.Stop()
 	out, flush := service.Pieces(func(name string, data []byte) error { return stream.output(service.Piece{Stream: name, Data: data}) })
 	result, err := run(out)
 	flush()

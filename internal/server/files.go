@@ -8,9 +8,8 @@ import (
 	"github.com/danielgtaylor/huma/v2"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/server/httpskin"
 )
-
-const bytesType = "application/octet-stream"
 
 type fileQuery struct {
 	Path string `query:"path" required:"true" minLength:"1" doc:"Absolute, or relative to /workspace"`
@@ -26,10 +25,10 @@ type folderQuery struct {
 }
 
 func (s *Server) addFileRoutes() {
-	act(s, answering(bytesType, s.operation("GET "+sandboxPath+"/files", "download", "Download a file")), download)
+	act(s, answering(httpskin.BytesType, s.operation("GET "+sandboxPath+"/files", "download", "Download a file")), download)
 
 	upload := s.operation(routeUpload, "upload", "Create or replace a file")
-	upload.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{bytesType: {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}}}
+	upload.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{httpskin.BytesType: {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}}}
 	act(s, upload, func(x *exchange, in *uploadQuery) error {
 		mode, _ := strconv.ParseUint(in.Mode, 8, 32) // 0 if there is none
 		return x.box.Upload(x.ctx(), in.Path, x.r.Body, fs.FileMode(mode))
@@ -44,16 +43,10 @@ func (s *Server) addFileRoutes() {
 }
 
 func download(x *exchange, in *fileQuery) error {
-	// A browser must never render what a sandbox wrote on this origin.
-	x.w.Header().Set("Content-Type", bytesType)
-	x.w.Header().Set("Content-Disposition", "attachment")
-	err := x.box.Download(x.ctx(), in.Path, x.w)
+	err := httpskin.Download(x.w, "", func() error { return x.box.Download(x.ctx(), in.Path, x.w) })
 	if err != nil && x.w.status != 0 {
 		x.cause = err
 		panic(http.ErrAbortHandler) // a part of a file must not look like the whole
-	}
-	if err != nil {
-		x.w.Header().Del("Content-Disposition")
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/server/httpskin"
 )
 
 // raw sends the head of a request and what follows it, and leaves the connection open.
@@ -54,19 +55,19 @@ func TestBadInputIsRefusedClearly(t *testing.T) {
 
 func TestSizeLimits(t *testing.T) {
 	acme := serve(t, "").tenant("acme")
-	same(t, status(acme.raw("POST /v1/run", fmt.Sprintf("Content-Length: %d\r\n\r\n", maxBody+1))), http.StatusRequestEntityTooLarge)
-	chunked := acme.open("POST /v1/run", io.MultiReader(strings.NewReader(strings.Repeat(" ", maxBody+1))))
+	same(t, status(acme.raw("POST /v1/run", fmt.Sprintf("Content-Length: %d\r\n\r\n", httpskin.MaxBody+1))), http.StatusRequestEntityTooLarge)
+	chunked := acme.open("POST /v1/run", io.MultiReader(strings.NewReader(strings.Repeat(" ", httpskin.MaxBody+1))))
 	chunked.Body.Close()
 	same(t, chunked.StatusCode, http.StatusRequestEntityTooLarge)
-	acme.refused(api.TooLarge, "POST /v1/run", `{"args": [`+strings.Repeat(`"",`, maxValues)+`""]}`)
-	acme.refused(api.HeadersTooLarge, "GET /v1/sandboxes", "", "X-Padding", strings.Repeat("x", maxHeaders))
+	acme.refused(api.TooLarge, "POST /v1/run", `{"args": [`+strings.Repeat(`"",`, httpskin.MaxValues)+`""]}`)
+	acme.refused(api.HeadersTooLarge, "GET /v1/sandboxes", "", "X-Padding", strings.Repeat("x", httpskin.MaxHeaders))
 
 	box, sent, received := acme.sandbox(""), sha256.New(), sha256.New()
-	put := acme.open("PUT "+box+"/files?path=big", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), maxBody+1), sent))
+	put := acme.open("PUT "+box+"/files?path=big", io.TeeReader(io.LimitReader(rand.NewChaCha8([32]byte{}), httpskin.MaxBody+1), sent))
 	put.Body.Close()
 	download := acme.open("GET "+box+"/files?path=big", nil)
 	defer download.Body.Close()
-	same(t, must(io.Copy(received, download.Body)), maxBody+1)
+	same(t, must(io.Copy(received, download.Body)), httpskin.MaxBody+1)
 	same(t, string(received.Sum(nil)), string(sent.Sum(nil)))
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/mcpserver"
+	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
 	"github.com/sable/sable/tools"
 )
@@ -63,7 +64,7 @@ func (e *mcpEndpoints) close() (err error) {
 }
 
 func mcpHandler(server *mcpserver.Server, options mcp.StreamableHTTPOptions) http.Handler {
-	options.MaxRequestBodyBytes = maxBody
+	options.MaxRequestBodyBytes = httpskin.MaxBody
 	options.DisableLocalhostProtection = true // checkHost does that, and knows of --hostname
 	return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server.MCP }, &options)
 }

@@ -1,11 +1,12 @@
 package server
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -57,13 +58,10 @@ func writeProblem(w http.ResponseWriter, p *api.Problem) {
 	_, _ = w.Write(append(marshal(p), '\n'))
 }
 
-// marshal returns one line. It is for types that cannot fail.
+// marshal is for types that cannot fail.
 func marshal(value any) []byte {
-	var out strings.Builder
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value)
-	return []byte(strings.TrimSuffix(out.String(), "\n"))
+	line, _ := api.Marshal(value)
+	return line
 }
 
 // problem is what huma answers with when a request does not match its schema.
@@ -73,17 +71,19 @@ func (p *problem) GetStatus() int            { return p.Status }
 func (p *problem) ContentType(string) string { return problemType }
 
 func newProblem(_ int, message string, causes ...error) huma.StatusError {
+	return &problem{*api.InvalidRequest.Errorf("%s; GET /openapi.json describes what this route takes", cmp.Or(listFaults(causes), message))}
+}
+
+// listFaults words the first few causes of a failed validation, in an order that is the same each time.
+func listFaults(causes []error) string {
 	var faults []string
-	for _, cause := range causes[:min(len(causes), 5)] {
-		var detail *huma.ErrorDetail
-		if errors.As(cause, &detail) { // its own text would repeat the whole value
-			faults = append(faults, inert.Line(detail.Location, 100)+": "+inert.Line(detail.Message, 200))
+	for _, cause := range causes {
+		if detail, ok := errors.AsType[*huma.ErrorDetail](cause); ok { // its own text would repeat the whole value
+			faults = append(faults, strings.TrimPrefix(inert.Line(detail.Location, 100)+": "+inert.Line(detail.Message, 200), ": "))
 		} else if cause != nil {
 			faults = append(faults, inert.Line(cause.Error(), 200))
 		}
 	}
-	if len(faults) > 0 {
-		message = strings.Join(faults, "; ")
-	}
-	return &problem{*api.InvalidRequest.Errorf("%s; GET /openapi.json describes what this route takes", message)}
+	slices.Sort(faults)
+	return strings.Join(faults[:min(len(faults), 5)], "; ")
 }

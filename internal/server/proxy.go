@@ -15,6 +15,7 @@ import (
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/keys"
+	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
 )
 
@@ -36,7 +37,7 @@ func parseProxyURL(text string) (proxyAddress, error) {
 		return proxyAddress{}, fault.Invalidf("%q cannot be the proxy's URL; write one such as https://ports.example.com or 'https://*.example.com', with no path", text)
 	}
 	address := proxyAddress{base: u}
-	if domain, ok := strings.CutPrefix(hostname(u.Host), "*."); ok {
+	if domain, ok := strings.CutPrefix(httpskin.Hostname(u.Host), "*."); ok {
 		address.domain = domain
 	}
 	return address, nil
@@ -49,15 +50,19 @@ func (a proxyAddress) url(token, apiHost string) string {
 	}
 	u := *a.base
 	if ip, err := netip.ParseAddr(u.Hostname()); err == nil && ip.IsUnspecified() {
-		u.Host = net.JoinHostPort(hostname(apiHost), u.Port())
+		u.Host = net.JoinHostPort(httpskin.Hostname(apiHost), u.Port())
 	}
 	return u.String() + "/" + token + "/"
+}
+
+func errNoProxy() error {
+	return api.Unsupported.Errorf("this server has no port proxy; ask the operator to start it with --proxy-listen")
 }
 
 func (s *Server) addPortRoutes() {
 	answer(s, created(s.operation("POST "+sandboxPath+"/ports", "exposePort", "Get a URL that reaches a port")), func(x *exchange, in *body[api.Expose]) (*api.Port, error) {
 		if s.proxy.base == nil {
-			return nil, api.Unsupported.Errorf("this server has no port proxy; ask the operator to start it with --proxy-listen")
+			return nil, errNoProxy()
 		}
 		port, err := x.box.Expose(in.Body.Port)
 		if err != nil {
@@ -81,7 +86,7 @@ func (s *Server) Proxy() http.Handler {
 		if s.proxy.domain == "" {
 			token, _, _ = strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
 			prefix = "/" + token
-		} else if label, ok := strings.CutSuffix(hostname(r.Host), "."+s.proxy.domain); ok {
+		} else if label, ok := strings.CutSuffix(httpskin.Hostname(r.Host), "."+s.proxy.domain); ok {
 			token = label
 		}
 		ctx, port, leave, err := s.Service.Visit(r.Context(), token)
@@ -103,7 +108,7 @@ func (s *Server) reverseProxy(port *service.Port, prefix string) *httputil.Rever
 		// No connection outlives its request, so none can reach another sandbox or outlast its token.
 		Transport: &http.Transport{
 			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return port.Dial(ctx) },
-			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 2 * maxHeaders, ResponseHeaderTimeout: 10 * time.Minute,
+			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 2 * httpskin.MaxHeaders, ResponseHeaderTimeout: 10 * time.Minute,
 		},
 		FlushInterval: -1,
 		ErrorLog:      slog.NewLogLogger(s.Logger.Handler(), slog.LevelDebug),

@@ -10,6 +10,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/console"
 	"github.com/sable/sable/internal/metrics"
 	"github.com/sable/sable/internal/service"
 	"github.com/sable/sable/tools"
@@ -20,6 +21,16 @@ const (
 	routeHealth = "GET /healthz"
 	routeUpload = "PUT " + sandboxPath + "/files"
 )
+
+// isPublic reports whether a route needs no key. The console's page must load for a key to be typed into it.
+func isPublic(route string) bool {
+	return route == routeHealth || route == console.RoutePage || route == console.RouteFile
+}
+
+// isChatter reports whether a route is asked for too often to be worth a line in the log.
+func isChatter(route string) bool {
+	return route == routeHealth || route == console.RouteFile || console.Polled(route)
+}
 
 func (s *Server) addRoutes() {
 	s.addSandboxRoutes()
@@ -150,4 +161,14 @@ func send(x *exchange, mediaType string, data []byte) error {
 	x.w.Header().Set("Content-Type", mediaType)
 	_, err := x.w.Write(data)
 	return err
+}
+
+// handle adds a route that is not in the OpenAPI document.
+func (s *Server) handle(route string, serve func(*exchange) error) {
+	s.mux.HandleFunc(route, func(_ http.ResponseWriter, r *http.Request) {
+		x := exchangeOf(r.Context())
+		if err := serve(x); err != nil {
+			s.refuse(x, err)
+		}
+	})
 }

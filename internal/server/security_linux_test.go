@@ -12,6 +12,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/keys"
+	"github.com/sable/sable/internal/server/httpskin"
 )
 
 // routes lists "METHOD /path" from the OpenAPI document, so that no new route escapes these tests.
@@ -193,5 +194,5 @@ func TestADownloadIsNeverAPage(t *testing.T) {
 	response := acme.open("GET "+acme.sandbox(`{"files": [{"path": "x.html", "content": "<html><script>"}]}`)+"/files?path=x.html", nil)
 	defer response.Body.Close()
 	same(t, string(must(io.ReadAll(response.Body))), "<html><script>")
-	same(t, response.Header.Get("Content-Type")+" "+response.Header.Get("X-Content-Type-Options"), bytesType+" nosniff")
+	same(t, response.Header.Get("Content-Type")+" "+response.Header.Get("X-Content-Type-Options"), httpskin.BytesType+" nosniff")
 }

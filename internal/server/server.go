@@ -18,6 +18,7 @@ import (
 	"github.com/sable/sable/internal/e2bserver"
 	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/metrics"
+	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
 )
 
@@ -76,7 +77,7 @@ func New(options Options) (*Server, error) {
 func (s *Server) HTTP(handler http.Handler) *http.Server {
 	return &http.Server{
 		Handler: handler, ReadHeaderTimeout: s.Patience, IdleTimeout: 2 * time.Minute,
-		MaxHeaderBytes: 4 * maxHeaders, // beyond maxHeaders, so that the refusal can be a problem document
+		MaxHeaderBytes: 4 * httpskin.MaxHeaders, // more, so that the refusal can be a problem document
 		ErrorLog:       slog.NewLogLogger(s.Logger.Handler(), slog.LevelDebug),
 	}
 }
@@ -129,7 +130,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // admit takes a request past each guard in turn, the cheapest first, and serves it.
 func (s *Server) admit(x *exchange, route string, cancel context.CancelCauseFunc) error {
-	if err := errors.Join(checkHeaders(x.r), s.checkHost(x.r)); err != nil {
+	if err := errors.Join(httpskin.CheckHeaders(x.r), s.checkHost(x.r)); err != nil {
 		return err
 	}
 	if !isPublic(route) {
