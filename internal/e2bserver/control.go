@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/sable/sable/internal/api"
@@ -155,19 +154,6 @@ func pause(x *exchange, b *sandbox) error {
 		return api.Conflict.Errorf("the sandbox is paused already; connect to it to resume it")
 	}
 	return x.reply(http.StatusNoContent, nil)
-}
-
-// number returns a query's parameter, or otherwise if it has none.
-func (x *exchange) number(name string, otherwise int64) (int64, error) {
-	text := x.r.URL.Query().Get(name)
-	if text == "" {
-		return otherwise, nil
-	}
-	n, err := strconv.ParseInt(text, 10, 64)
-	if err != nil || n < 0 {
-		return 0, fault.Invalidf("%s is %.40q; give a whole number, 0 or more", name, text)
-	}
-	return n, nil
 }
 
 func metrics(x *exchange, b *sandbox) error {

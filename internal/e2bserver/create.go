@@ -2,8 +2,6 @@ package e2bserver
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"maps"
 	"net/http"
@@ -54,21 +52,6 @@ func timeoutOf(asked *seconds, most time.Duration) time.Duration {
 		return min(timeout, most)
 	}
 	return timeout
-}
-
-func isFalse(b *bool) bool { return b != nil && !*b }
-
-// options holds a body's fields by name.
-type options map[string]json.RawMessage
-
-// only refuses any other option that asks for something, since to ignore it would be a silent success.
-func (o options) only(prefix string, known ...string) error {
-	for _, name := range slices.Sorted(maps.Keys(o)) {
-		if !slices.Contains(known, name) && !slices.Contains([]string{"null", "false", `""`, "[]", "{}"}, string(o[name])) {
-			return unsupported("the option "+strconv.Quote(prefix+name[:min(len(name), 40)]), "leave it out")
-		}
-	}
-	return nil
 }
 
 func errDiskOnly() error {
@@ -167,40 +150,4 @@ func (x *exchange) create(in *newSandbox, id creation) (*sandbox, error) {
 	b.grantTo(x.key)
 	x.skin.add(b)
 	return b, nil
-}
-
-// creation names a create that may be sent again. Its key is "" if the client gave none.
-type creation struct{ tenant, key string }
-
-// once returns the sandbox that the same creation made, if that lives. Otherwise a repeat waits until done.
-func (s *Skin) once(ctx context.Context, id creation) (made *sandbox, done func(), err error) {
-	for id.key != "" {
-		s.mu.Lock()
-		for _, b := range s.sandboxes {
-			if b.creation == id && b.Err() == nil {
-				made = b
-			}
-		}
-		over, underWay := s.creations[id]
-		if made == nil && !underWay {
-			over = make(chan struct{})
-			s.creations[id] = over
-		}
-		if s.mu.Unlock(); made != nil {
-			return made, nil, nil
-		} else if !underWay {
-			return nil, func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				delete(s.creations, id)
-				close(over)
-			}, nil
-		}
-		select {
-		case <-over:
-		case <-ctx.Done():
-			return nil, nil, ctx.Err()
-		}
-	}
-	return nil, func() {}, nil
 }

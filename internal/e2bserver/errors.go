@@ -1,8 +1,6 @@
 package e2bserver
 
 import (
-	"cmp"
-	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -114,6 +112,3 @@ func hasCode(err error, code api.Code) bool {
 	p, ok := errors.AsType[*api.Problem](err)
 	return ok && p.Code == code
 }
-
-// causeOf prefers the reason why ctx ended to err, which may only say that it did.
-func causeOf(ctx context.Context, err error) error { return cmp.Or(context.Cause(ctx), err) }

@@ -12,26 +12,6 @@ import (
 // portMark stands for the port in a mask of the Host header.
 const portMark = "${PORT}"
 
-// admitVisitor guards a port. Visitors are counted apart from the tenant's requests, and may come from any origin.
-func (x *exchange) admitVisitor() error {
-	b, h := x.skin.lookUp(x.target.id), x.r.Header
-	g, ok := b.find(func(g grant) bool {
-		return equal(g.traffic, h.Get(trafficHeader)) || equal(g.access, h.Get(accessHeader)) || equal(g.label, x.target.secret) && b.public
-	})
-	switch {
-	case ok:
-		if _, err := x.Authenticate(g.key); err != nil {
-			return err
-		}
-	case strings.HasPrefix(h.Get(trafficHeader), x.target.id):
-		return errGone()
-	default:
-		return api.Forbidden.Errorf("the sandbox has ended, or its ports are not public; use the name that get_host gives, and send its traffic access token in %s", trafficHeader)
-	}
-	x.sandbox = b
-	return nil
-}
-
 func visit(x *exchange) error {
 	b := x.sandbox
 	ctx, port, leave, err := b.Visit(x.untilDrain(), x.target.port)

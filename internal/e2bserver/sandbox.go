@@ -11,14 +11,7 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
-	"github.com/sable/sable/internal/wall"
-)
-
-const (
-	accessHeader  = "X-Access-Token"
-	trafficHeader = "E2b-Traffic-Access-Token"
 )
 
 // sandbox is one that was made through this skin. It is safe for concurrent use.
@@ -109,45 +102,6 @@ func (x *exchange) owned() (*sandbox, error) {
 	return nil, api.SandboxNotFound.Errorf("that sandbox was not made through E2B's API; reach it under /v1")
 }
 
-// admitToken guards a sandbox's daemon and its interpreter.
-func (x *exchange) admitToken() error {
-	if err := httpskin.CheckOrigin(x.r); err != nil {
-		return err
-	}
-	path, access, traffic := x.r.URL.Path, x.r.Header.Get(accessHeader), ""
-	if x.target.port == interpreterPort && strings.HasPrefix(path, contextsPath) { // for which the SDKs send no other
-		traffic = x.r.Header.Get(trafficHeader)
-	}
-	if path == filesPath && x.target.port != interpreterPort && (access == "" || x.target.id == "") {
-		return x.admitSignature()
-	}
-	b := x.skin.lookUp(x.target.id)
-	g, ok := b.find(func(g grant) bool { return equal(g.access, access) || equal(g.traffic, traffic) })
-	switch {
-	case ok:
-		return x.admitGrant(b, g)
-	// A token starts with its sandbox's ID, so the answer need not depend on whether that exists.
-	case path == healthPath, strings.HasPrefix(access, x.target.id), strings.HasPrefix(traffic, x.target.id):
-		return errGone()
-	}
-	return api.Unauthorized.Errorf("the sandbox's access token is missing or wrong; get it with Sandbox.connect()")
-}
-
-func (x *exchange) admitGrant(b *sandbox, g grant) error {
-	if err := x.enter(g.key); err != nil {
-		return err
-	}
-	if x.sandbox = b; x.r.URL.Path == healthPath {
-		return nil
-	}
-	x.undo = append(x.undo, b.Use())
-	if err := x.wake(); err != nil {
-		return err
-	}
-	user, _, _ := x.r.BasicAuth()
-	return checkUser(user)
-}
-
 // wake fails unless the sandbox runs, or may be resumed by a request.
 func (x *exchange) wake() error {
 	switch b := x.sandbox; {
@@ -158,16 +112,6 @@ func (x *exchange) wake() error {
 		return err
 	}
 	return errGone()
-}
-
-func checkUser(name string) error {
-	switch name {
-	case "", wall.User:
-		return nil
-	case "root":
-		return unsupported("the user root, since code in a sandbox has no privileges", "leave the user out, and ask the operator for an image that has what you need")
-	}
-	return api.Unauthorized.Errorf("the sandbox has no user %.40q; leave the user out", name)
 }
 
 func health(x *exchange) error {

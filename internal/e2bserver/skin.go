@@ -153,6 +153,6 @@ func (t *routes) find(r *http.Request) (handler, string) {
 	return t.handlers[pattern], pattern
 }
 
-func noRoute(x *exchange) error {
+func noRoute(*exchange) error {
 	return unsupported("this call", "use another")
 }

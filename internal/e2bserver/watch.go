@@ -1,6 +1,7 @@
 package e2bserver
 
 import (
+	"cmp"
 	"context"
 	"path"
 	"strings"
@@ -46,7 +47,7 @@ func watch(x *exchange, in *watchRequest) error {
 	for {
 		batch, err := next()
 		if err != nil {
-			return causeOf(ctx, err)
+			return cmp.Or(context.Cause(ctx), err) // err may only say that ctx has ended
 		}
 		for i := range batch {
 			if event := in.eventOf(&batch[i]); event != nil {
