@@ -3,6 +3,7 @@ package mcpserver
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/version"
 	"github.com/sable/sable/tools"
@@ -19,26 +21,32 @@ import (
 // progressEvery is how often a call that is still running says so.
 const progressEvery = time.Second
 
+// Set is a tools.Set, or what stands before one.
+type Set interface {
+	Call(ctx context.Context, name string, arguments json.RawMessage) (*tools.Output, error)
+	Close() error
+}
+
 // Server gives each MCP session a set of tools of its own, on any transport.
 type Server struct {
 	// MCP is what to Run on a transport, or to give a streamable HTTP handler.
 	MCP *mcp.Server
 
-	newSet func() *tools.Set
+	newSet func() Set
 	ctx    context.Context // ends with Close
 	cancel context.CancelFunc
 
 	mu     sync.Mutex
-	sets   map[*mcp.ServerSession]*tools.Set // nil once closed
-	failed error                             // the first clean-up that failed
+	sets   map[*mcp.ServerSession]Set // nil once closed
+	failed error                      // the first clean-up that failed
 }
 
 // New returns a server of the tools that definitions describe. newSet is called
 // at a session's first tool call, and its set is closed when the session ends.
 // Stateless HTTP has a session for each request, so state lasts there only if
 // newSet binds a sandbox that exists.
-func New(definitions []tools.Definition, newSet func() *tools.Set) *Server {
-	s := &Server{newSet: newSet, sets: map[*mcp.ServerSession]*tools.Set{}}
+func New[S Set](definitions []tools.Definition, newSet func() S) *Server {
+	s := &Server{newSet: func() Set { return newSet() }, sets: map[*mcp.ServerSession]Set{}}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.MCP = mcp.NewServer(&mcp.Implementation{Name: "sable", Title: "Sable sandbox", Version: version.Release}, &mcp.ServerOptions{
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
@@ -75,7 +83,9 @@ func (s *Server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.C
 	if ctx.Err() != nil && err != nil {
 		return nil, err
 	}
-	if err != nil {
+	if busy, ok := errors.AsType[*api.Problem](err); ok && busy.Code == api.Overloaded {
+		out = &tools.Output{IsError: true, Text: "Error: " + busy.Detail}
+	} else if err != nil {
 		out = &tools.Output{IsError: true, Text: "Error: no sandbox could be started, which only the user can put right: " + inert.Line(err.Error(), 2000)}
 	}
 	return result(out), nil
@@ -108,7 +118,7 @@ func reportProgress(ctx context.Context, request *mcp.CallToolRequest) (stop fun
 	return func() { close(done); <-stopped }
 }
 
-func (s *Server) set(session *mcp.ServerSession) (*tools.Set, error) {
+func (s *Server) set(session *mcp.ServerSession) (Set, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.sets == nil {
@@ -126,7 +136,7 @@ func (s *Server) set(session *mcp.ServerSession) (*tools.Set, error) {
 	return set, nil
 }
 
-func (s *Server) release(session *mcp.ServerSession, set *tools.Set) {
+func (s *Server) release(session *mcp.ServerSession, set Set) {
 	err := set.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -13,7 +13,6 @@ import (
 	"github.com/sable/sable/internal/mcpserver"
 	"github.com/sable/sable/internal/server/httpskin"
 	"github.com/sable/sable/internal/service"
-	"github.com/sable/sable/tools"
 )
 
 const (
@@ -105,7 +104,7 @@ func (s *Server) mcpFor(x *exchange, template string) (*mcpserver.Server, http.H
 		return nil, nil, x.ctx().Err()
 	}
 	if e.server == nil {
-		newSet := func() *tools.Set { return s.Service.Tools(caller, template) }
+		newSet := func() *service.Tools { return s.Service.Tools(caller, template) }
 		definitions, err := newSet().Definitions(x.ctx())
 		if err != nil {
 			return nil, nil, err

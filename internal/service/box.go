@@ -26,7 +26,7 @@ type Box struct {
 	limits   config.Limits
 	labels   map[string]string
 	sandbox  *sable.Sandbox
-	tools    *tools.Set
+	tools    *Tools
 	created  time.Time
 	release  func()
 	visitors atomic.Int32
@@ -68,7 +68,7 @@ func (b *Box) begin() (release func()) {
 	s := b.service
 	b.ctx, b.end = context.WithCancelCause(context.Background())
 	b.changed, b.describe, b.gone = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
-	b.tools, b.interpreters, b.ports = tools.Bind(b.sandbox), map[string]bool{}, map[int]*Port{}
+	b.tools, b.interpreters, b.ports = b.Tools(), map[string]bool{}, map[int]*Port{}
 	if b.created = time.Now(); b.limits.Lifetime != 0 {
 		b.expires = b.created.Add(b.limits.Lifetime)
 	}

@@ -10,8 +10,25 @@ import (
 	"github.com/sable/sable/tools"
 )
 
+// Tools are the agent tools of one tenant, whose calls wait for its turn as all others do.
+type Tools struct {
+	*tools.Set
+	service *Service
+	tenant  *tenant
+}
+
+// Call is tools.Set.Call, in the tenant's turn.
+func (t *Tools) Call(ctx context.Context, name string, arguments json.RawMessage) (*tools.Output, error) {
+	paced, err := t.service.pace(ctx, t.tenant)
+	if err != nil {
+		return nil, err
+	}
+	defer paced()
+	return t.Set.Call(ctx, name, arguments)
+}
+
 // Tools returns the agent tools on this sandbox.
-func (b *Box) Tools() *tools.Set { return tools.Bind(b.sandbox) }
+func (b *Box) Tools() *Tools { return &Tools{tools.Bind(b.sandbox), b.service, b.tenant} }
 
 // Definitions describes those tools.
 func (b *Box) Definitions(ctx context.Context) (_ []tools.Definition, err error) {
@@ -36,11 +53,6 @@ func (b *Box) CallTool(ctx context.Context, call *api.ToolCall) (*api.ToolOutput
 	if len(arguments) == 0 {
 		arguments = json.RawMessage("{}")
 	}
-	paced, err := b.service.pace(ctx, b.tenant)
-	if err != nil {
-		return nil, err
-	}
-	defer paced()
 	out, err := b.tools.Call(ctx, call.Name, arguments)
 	if err != nil {
 		return nil, b.explain(err)
@@ -54,8 +66,8 @@ func (b *Box) CallTool(ctx context.Context, call *api.ToolCall) (*api.ToolOutput
 
 // Tools returns agent tools that make their own sandboxes from a template, within
 // the caller's quota. Those are never idle, so the caller must close the set.
-func (s *Service) Tools(c Caller, template string) *tools.Set {
-	return tools.From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
+func (s *Service) Tools(c Caller, template string) *Tools {
+	set := tools.From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
 		b, paced, err := s.create(ctx, c, &api.Setup{Template: template}, true)
 		if err != nil {
 			return nil, nil, err
@@ -63,4 +75,5 @@ func (s *Service) Tools(c Caller, template string) *tools.Set {
 		paced()
 		return b.sandbox, b.Destroy, nil
 	})
+	return &Tools{set, s, s.tenant(c.Tenant)}
 }
