@@ -71,6 +71,15 @@ func TestSizeLimits(t *testing.T) {
 	same(t, string(received.Sum(nil)), string(sent.Sum(nil)))
 }
 
+func TestACallsEnvIsBoundedAsASandboxsIs(t *testing.T) {
+	acme := serve(t, "").tenant("acme")
+	box := acme.sandbox("")
+	for route, call := range map[string]string{"/run": `"code": "1"`, "/exec": `"command": "true"`, "/commands": `"command": "true"`} {
+		got := acme.refused(api.InvalidRequest, "POST "+box+route, `{`+call+`, "env": {"A": "`+strings.Repeat("x", 1<<20)+`"}}`)
+		same(t, strings.Contains(got.body, "env is larger than 1 MiB"), true)
+	}
+}
+
 func TestSlowAndBrokenClients(t *testing.T) {
 	r := serve(t, "", func(o *Options) { o.Patience = time.Second })
 	acme := r.tenant("acme")

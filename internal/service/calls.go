@@ -46,7 +46,7 @@ func (b *Box) prepare(ctx context.Context, options *sable.Options, limits api.Ca
 	if b.service.operator == nil {
 		ceiling.CPUTime = b.limits.CPUTime
 	}
-	if err := cmp.Or(asked.Within(ceiling), checkFiles(files)); err != nil {
+	if err := cmp.Or(asked.Within(ceiling), checkEnv(env), checkFiles(files)); err != nil {
 		return nil, err
 	}
 	options.Timeout, options.CPUTime, options.Env = asked.Timeout, asked.CPUTime, env
