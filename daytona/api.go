@@ -23,7 +23,7 @@ const (
 
 // account is a hosted.Vendor.
 type account struct {
-	hosted.Client
+	*hosted.Client
 	url, target string
 }
 
@@ -46,7 +46,7 @@ type description struct {
 }
 
 func (a *account) call(purpose, method, url string, body any) *hosted.Call {
-	return &hosted.Call{Purpose: purpose, Method: method, URL: url, Body: body, Header: http.Header{"Authorization": {"Bearer " + a.Key}}}
+	return &hosted.Call{Purpose: purpose, Method: method, URL: url, Body: body, Header: http.Header{"Authorization": {"Bearer " + a.Key()}}}
 }
 
 // Create gives the sandbox a name, of which Daytona allows an account only one.
@@ -102,7 +102,7 @@ func (s *sandbox) Ready(ctx context.Context) error {
 		if slices.Contains([]string{"error", "build_failed", "stopped", "destroying", "destroyed"}, now.State) {
 			return fault.Unavailablef("Daytona could not start the sandbox (%s); check the snapshot that --image names, or try again", s.Quote(now.State+" "+now.ErrorReason))
 		}
-		if err := hosted.Pause(ctx, wait); err != nil {
+		if err := hosted.Sleep(ctx, wait); err != nil {
 			return err
 		}
 		if err := s.Do(ctx, s.about("describe the sandbox", http.MethodGet, "", nil), &now); err != nil {
@@ -140,17 +140,15 @@ func (s *sandbox) Renew(ctx context.Context) error {
 }
 
 func (s *sandbox) Upload(ctx context.Context, path string, content []byte) error {
-	body, kind := hosted.Form(map[string]string{"files[0].path": path}, "files[0].file", content)
-	call := s.call("take the guest", http.MethodPost, s.toolbox+"/files/bulk-upload", body)
-	call.Header.Set("Content-Type", kind)
-	return s.Do(ctx, call, nil)
+	call := s.call("take the guest", http.MethodPost, s.toolbox+"/files/bulk-upload", nil)
+	return s.Do(ctx, call.WithGuest(map[string]string{"files[0].path": path}, "files[0].file", content), nil)
 }
 
 // Delete waits while the sandbox is between two states, when Daytona refuses.
 func (s *sandbox) Delete(ctx context.Context) error {
 	for wait := firstPoll; ; wait = min(2*wait, lastPoll) {
 		err := s.Do(ctx, s.about("delete the sandbox", http.MethodDelete, "", nil), nil)
-		if hosted.Status(err) != http.StatusConflict || hosted.Pause(ctx, wait) != nil {
+		if hosted.Status(err) != http.StatusConflict || hosted.Sleep(ctx, wait) != nil {
 			return err
 		}
 	}

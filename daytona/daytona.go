@@ -6,7 +6,6 @@ package daytona
 import (
 	"cmp"
 	"os"
-	"strings"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/hosted"
@@ -29,13 +28,13 @@ type Options struct {
 // New returns the back end. Daytona is not reached until a sandbox is opened.
 func New(options Options) sable.Backend { return wall.Only(newBackend(options)) }
 
+var names = hosted.Names{Vendor: "Daytona", KeyVariable: "DAYTONA_API_KEY", URLVariable: "DAYTONA_API_URL"}
+
 func newBackend(options Options) *hosted.Backend {
 	a := &account{
-		Client: hosted.Client{
-			Vendor: "Daytona", KeyVariable: "DAYTONA_API_KEY", URLVariable: "DAYTONA_API_URL", Key: cmp.Or(options.APIKey, os.Getenv("DAYTONA_API_KEY")),
-		},
-		url:    strings.TrimRight(cmp.Or(options.APIURL, os.Getenv("DAYTONA_API_URL"), os.Getenv("DAYTONA_SERVER_URL"), "https://app.daytona.io/api"), "/"),
+		Client: hosted.NewClient(names, options.APIKey),
+		url:    hosted.URL(options.APIURL, os.Getenv("DAYTONA_API_URL"), os.Getenv("DAYTONA_SERVER_URL"), "https://app.daytona.io/api"),
 		target: cmp.Or(options.Target, os.Getenv("DAYTONA_TARGET")),
 	}
-	return &hosted.Backend{Called: "daytona", DefaultImage: defaultSnapshot, Vendor: a, Problem: a.Check(a.url), Times: hosted.UsualTimes}
+	return hosted.NewBackend("daytona", defaultSnapshot, a, a.url)
 }

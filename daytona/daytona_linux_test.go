@@ -2,8 +2,6 @@ package daytona
 
 import (
 	"context"
-	"errors"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -137,12 +135,7 @@ func TestDoctorProvesEgressThatHasOnlyTheProxy(t *testing.T) {
 }
 
 func TestSettings(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener.Close()
-	down := "http://" + listener.Addr().String()
+	down := hostedtest.Down(t)
 	for _, try := range []struct{ key, url, want string }{
 		{"", down, "set DAYTONA_API_KEY"},
 		{"key", "127.0.0.1/api", "correct DAYTONA_API_URL"},
@@ -150,8 +143,6 @@ func TestSettings(t *testing.T) {
 	} {
 		t.Setenv("DAYTONA_API_KEY", try.key)
 		t.Setenv("DAYTONA_API_URL", try.url)
-		if _, err := sable.Open(t.Context(), New(Options{}), sable.Spec{}); !errors.Is(err, sable.ErrUnavailable) || !strings.Contains(err.Error(), try.want) {
-			t.Errorf("with %q and %q: %v, want %q", try.key, try.url, err, try.want)
-		}
+		hostedtest.Unavailable(t, New(Options{}), try.want)
 	}
 }

@@ -17,7 +17,7 @@ const nameKey = "sable"
 
 // account is a hosted.Vendor.
 type account struct {
-	hosted.Client
+	*hosted.Client
 	url, sandboxURL, domain string
 }
 
@@ -37,7 +37,7 @@ type grant struct {
 }
 
 func (a *account) call(purpose, method, path string, body any) *hosted.Call {
-	return &hosted.Call{Purpose: purpose, Method: method, URL: a.url + path, Body: body, Header: http.Header{"X-Api-Key": {a.Key}}}
+	return &hosted.Call{Purpose: purpose, Method: method, URL: a.url + path, Body: body, Header: http.Header{"X-Api-Key": {a.Key()}}}
 }
 
 func seconds(order *hosted.Order) int { return int(order.Lifetime / time.Second) }

@@ -6,7 +6,6 @@ package e2b
 import (
 	"cmp"
 	"os"
-	"strings"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/hosted"
@@ -29,13 +28,13 @@ type Options struct {
 // New returns the back end. E2B is not reached until a sandbox is opened.
 func New(options Options) sable.Backend { return wall.Only(newBackend(options)) }
 
+var names = hosted.Names{Vendor: "E2B", KeyVariable: "E2B_API_KEY", URLVariable: "E2B_API_URL and E2B_SANDBOX_URL"}
+
 func newBackend(options Options) *hosted.Backend {
 	a := &account{
-		Client: hosted.Client{
-			Vendor: "E2B", KeyVariable: "E2B_API_KEY", URLVariable: "E2B_API_URL and E2B_SANDBOX_URL", Key: cmp.Or(options.APIKey, os.Getenv("E2B_API_KEY")),
-		},
-		url:        strings.TrimRight(cmp.Or(options.APIURL, os.Getenv("E2B_API_URL")), "/"),
-		sandboxURL: strings.TrimRight(cmp.Or(options.SandboxURL, os.Getenv("E2B_SANDBOX_URL")), "/"),
+		Client:     hosted.NewClient(names, options.APIKey),
+		url:        hosted.URL(options.APIURL, os.Getenv("E2B_API_URL")),
+		sandboxURL: hosted.URL(options.SandboxURL, os.Getenv("E2B_SANDBOX_URL")),
 		domain:     os.Getenv("E2B_DOMAIN"),
 	}
 	// Another server's sandboxes are never looked for at the vendor's.
@@ -43,5 +42,5 @@ func newBackend(options Options) *hosted.Backend {
 		a.domain = cmp.Or(a.domain, vendorDomain)
 	}
 	a.url = cmp.Or(a.url, "https://api."+a.domain)
-	return &hosted.Backend{Called: "e2b", DefaultImage: "base", Vendor: a, Problem: a.Check(a.url, cmp.Or(a.sandboxURL, a.url)), Times: hosted.UsualTimes}
+	return hosted.NewBackend("e2b", "base", a, a.url, cmp.Or(a.sandboxURL, a.url))
 }

@@ -2,10 +2,8 @@ package e2b
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -151,12 +149,7 @@ func TestWhereRequestsGo(t *testing.T) {
 }
 
 func TestSettings(t *testing.T) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener.Close()
-	down := "http://" + listener.Addr().String()
+	down := hostedtest.Down(t)
 	for _, try := range []struct{ key, sandboxURL, want string }{
 		{"", down, "set E2B_API_KEY"},
 		{"key", "127.0.0.1", "correct E2B_API_URL and E2B_SANDBOX_URL"},
@@ -165,8 +158,6 @@ func TestSettings(t *testing.T) {
 		t.Setenv("E2B_API_KEY", try.key)
 		t.Setenv("E2B_API_URL", down)
 		t.Setenv("E2B_SANDBOX_URL", try.sandboxURL)
-		if _, err := sable.Open(t.Context(), New(Options{}), sable.Spec{}); !errors.Is(err, sable.ErrUnavailable) || !strings.Contains(err.Error(), try.want) {
-			t.Errorf("with %q and %q: %v, want %q", try.key, try.sandboxURL, err, try.want)
-		}
+		hostedtest.Unavailable(t, New(Options{}), try.want)
 	}
 }

@@ -41,10 +41,7 @@ func (s *sandbox) envd(purpose, path string, body any) *hosted.Call {
 
 func (s *sandbox) Upload(ctx context.Context, path string, content []byte) error {
 	// Older templates take only a form.
-	body, kind := hosted.Form(nil, "file", content)
-	call := s.envd("take the guest", "/files?path="+url.QueryEscape(path), body)
-	call.Header.Set("Content-Type", kind)
-	return s.Do(ctx, call, nil)
+	return s.Do(ctx, s.envd("take the guest", "/files?path="+url.QueryEscape(path), nil).WithGuest(nil, "file", content), nil)
 }
 
 // Start sets no deadline on the call, which envd would take for the process's lifetime.

@@ -18,7 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inert"
 )
 
 const (
@@ -29,10 +29,8 @@ const (
 
 // Client speaks to a vendor's HTTP API.
 type Client struct {
-	Vendor      string // as people write it
-	KeyVariable string
-	URLVariable string
-	Key         string // kept out of every error
+	names Names
+	key   string // kept out of every error
 
 	prepare       sync.Once
 	shared, fresh *http.Client
@@ -47,22 +45,6 @@ type Call struct {
 	Body any
 	// Once sends it at most once, and on a new connection, since one that lay idle may be dead.
 	Once bool
-}
-
-// Check refuses a missing or malformed key, and URLs that are not those of web servers.
-func (c *Client) Check(urls ...string) error {
-	if c.Key == "" {
-		return fault.Unavailablef("there is no key for %s; set %s", c.Vendor, c.KeyVariable)
-	}
-	if strings.ContainsFunc(c.Key, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return fault.Unavailablef("the key for %s has a space or a stray character in it; correct %s", c.Vendor, c.KeyVariable)
-	}
-	for _, address := range urls {
-		if u, err := url.Parse(address); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
-			return fault.Unavailablef("an address for %s does not start with https:// or http:// and a host; correct %s", c.Vendor, c.URLVariable)
-		}
-	}
-	return nil
 }
 
 // HTTP follows no redirect, which could take the key elsewhere.
@@ -122,21 +104,6 @@ func (c *Client) repeat(ctx context.Context, call *Call, try func() error) error
 	return Retry(ctx, try)
 }
 
-// Retry calls try again for as long as its Failure allows.
-func Retry(ctx context.Context, try func() error) error {
-	for attempt := 0; ; attempt++ {
-		err := try()
-		failure, failed := errors.AsType[*Failure](err)
-		if !failed {
-			return err
-		}
-		wait, again := failure.delay(attempt)
-		if !again || Pause(ctx, wait) != nil {
-			return err
-		}
-	}
-}
-
 func (c *Client) send(ctx context.Context, call *Call) (*http.Response, error) {
 	header := http.Header{"User-Agent": {"sable"}}
 	body, raw := call.Body.([]byte)
@@ -149,7 +116,7 @@ func (c *Client) send(ctx context.Context, call *Call) (*http.Response, error) {
 	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	request, err := http.NewRequestWithContext(traced, call.Method, call.URL, bytes.NewReader(body))
 	if err != nil {
-		return nil, fmt.Errorf("%s named a sandbox at an address that cannot be used", c.Vendor)
+		return nil, fmt.Errorf("%s named a sandbox at an address that cannot be used", c.names.Vendor)
 	}
 	client := c.HTTP()
 	if request.Header = header; call.Once {
@@ -187,4 +154,9 @@ func (c *Client) Refused(purpose string, response *http.Response) *Failure {
 		}
 	}
 	return &Failure{client: c, purpose: purpose, header: response.Header, Status: response.StatusCode, Message: c.Quote(string(body))}
+}
+
+// Quote makes text from a vendor safe to print.
+func (c *Client) Quote(text string) string {
+	return inert.Line(strings.TrimSpace(strings.ReplaceAll(text, c.key, "[the key]")), 400)
 }

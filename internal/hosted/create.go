@@ -42,11 +42,11 @@ func (b *Backend) create(ctx context.Context, order *Order) (machine Machine, er
 		return machine, err
 	case f.AboutImage():
 		return nil, fault.Invalidf("%s could not create a sandbox from %q (%d: %s); check --image, which names one of the account's own there",
-			f.client.Vendor, order.Image, f.Status, f.Message)
+			f.client.names.Vendor, order.Image, f.Status, f.Message)
 	}
 	// Daytona answers so when it has no machine free, or no such region.
 	return nil, fault.Unavailablef("%s could not create a sandbox (%d: %s); check %s, the region and the vendor's status page",
-		f.client.Vendor, f.Status, f.Message, f.client.URLVariable)
+		f.client.names.Vendor, f.Status, f.Message, f.client.names.URLVariable)
 }
 
 // search looks once more even after ctx has ended, so that what it finds can be deleted.
@@ -54,7 +54,7 @@ func (b *Backend) search(ctx context.Context, order *Order, cause error) (Machin
 	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyPatience)
 	defer cancel()
 	for attempt := range searches {
-		ended := attempt > 0 && Pause(ctx, firstBackOff/2<<attempt) != nil
+		ended := attempt > 0 && Sleep(ctx, firstBackOff/2<<attempt) != nil
 		machine, err := b.Vendor.Find(bounded, order)
 		if machine != nil {
 			return machine, nil

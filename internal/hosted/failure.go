@@ -3,22 +3,11 @@ package hosted
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/inert"
-)
-
-const (
-	retries      = 3
-	firstBackOff = 200 * time.Millisecond
-	// longestWait is the most that a vendor may ask for before the caller is told instead.
-	longestWait = 30 * time.Second
 )
 
 // ErrEnded means that the remote process has gone, or its sandbox.
@@ -35,11 +24,6 @@ type Failure struct {
 	unsent  bool
 }
 
-// Quote makes text from a vendor safe to print.
-func (c *Client) Quote(text string) string {
-	return inert.Line(strings.TrimSpace(strings.ReplaceAll(text, c.Key, "[the key]")), 400)
-}
-
 // Status returns that of the Failure in err, or 0.
 func Status(err error) int {
 	if failure, ok := errors.AsType[*Failure](err); ok {
@@ -50,21 +34,21 @@ func Status(err error) int {
 
 func (f *Failure) Error() string {
 	c := f.client
-	said := fmt.Sprintf("%s could not %s (%d: %s)", c.Vendor, f.purpose, f.Status, f.Message)
+	said := fmt.Sprintf("%s could not %s (%d: %s)", c.names.Vendor, f.purpose, f.Status, f.Message)
 	switch {
 	case f.Status == 0:
 		return fmt.Sprintf("%s did not answer a request to %s (%s); check the network, %s and the vendor's status page, and try again",
-			c.Vendor, f.purpose, f.Message, c.URLVariable)
+			c.names.Vendor, f.purpose, f.Message, c.names.URLVariable)
 	case f.overQuota():
 		return said + ": the account is at its quota; close some sandboxes, wait, or raise the quota"
 	case f.Status == http.StatusUnauthorized || f.Status == http.StatusForbidden:
-		return said + ": the key was refused; check " + c.KeyVariable + " and what it may do"
+		return said + ": the key was refused; check " + c.names.KeyVariable + " and what it may do"
 	case f.Is(ErrEnded):
 		return said + ": the remote sandbox has ended"
 	case f.Status >= 500:
 		return said + ": the service is failing; see the vendor's status page, and try again"
 	case f.Status < 400:
-		return said + "; Sable follows no redirect, so correct " + c.URLVariable
+		return said + "; Sable follows no redirect, so correct " + c.names.URLVariable
 	}
 	return said
 }
@@ -99,24 +83,4 @@ func (f *Failure) unsure() bool {
 	}
 	doubtful := []int{http.StatusRequestTimeout, http.StatusConflict, http.StatusUnprocessableEntity}
 	return f.advice() != "true" && (slices.Contains(doubtful, f.Status) || f.Status >= 500 && f.Status != http.StatusServiceUnavailable)
-}
-
-// delay says whether to try again, and when. A bare 429 is a quota, which waiting does not mend.
-func (f *Failure) delay(attempt int) (wait time.Duration, again bool) {
-	passing := []int{0, http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout}
-	invited := f.advice() == "true"
-	if attempt >= retries || !invited && !slices.Contains(passing, f.Status) || f.Is(ErrEnded) || f.advice() == "false" {
-		return 0, false
-	}
-	for name, values := range f.header {
-		// Daytona ends the name with that of the rate limit.
-		if seconds, err := strconv.ParseUint(values[0], 10, 32); strings.HasPrefix(name, "Retry-After") && err == nil {
-			wait, again = max(wait, time.Duration(seconds)*time.Second), true
-		}
-	}
-	if again {
-		return wait, wait <= longestWait
-	}
-	wait = firstBackOff << attempt
-	return wait/2 + rand.N(wait/2), invited || f.Status != http.StatusTooManyRequests
 }

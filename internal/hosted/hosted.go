@@ -15,18 +15,20 @@ import (
 // Lifetime is how long a vendor keeps a sandbox whose owner has gone.
 const Lifetime = 3 * time.Minute
 
-// Times are UsualTimes, except in tests.
+// Times are usualTimes, except in tests.
 type Times struct {
 	Lifetime time.Duration
 	Renewal  time.Duration // how often the owner starts the lifetime again
 	Outage   time.Duration // how long the stream may be down; the guest ends after a minute of silence
 }
 
-// UsualTimes leave room for several renewals to fail.
-var UsualTimes = Times{Lifetime: Lifetime, Renewal: 30 * time.Second, Outage: 45 * time.Second}
+// usualTimes leave room for several renewals to fail.
+var usualTimes = Times{Lifetime: Lifetime, Renewal: 30 * time.Second, Outage: 45 * time.Second}
 
 // Vendor is an account at a service. Its methods send their requests through a Client.
 type Vendor interface {
+	// Check is its Client's.
+	Check(urls ...string) error
 	// Create asks, with Call.Once, for a sandbox that has the lifetime and no network.
 	Create(ctx context.Context, order *Order) (Machine, error)
 	// Find returns the sandbox that was made for an order, or nil.
@@ -57,28 +59,23 @@ type Machine interface {
 
 // Backend is a wall.Backend.
 type Backend struct {
-	Called       string
-	DefaultImage string
-	Vendor       Vendor
-	// Problem, if not nil, says why the settings will not do.
-	Problem error
+	Vendor Vendor
 	Times
+
+	name, defaultImage string
+	unfit              error // why the settings will not do, if they will not
 }
 
-func (b *Backend) Name() string { return b.Called }
+// NewBackend returns the back end of an account whose requests go to urls. If
+// those or its key will not do, it is Start that says so.
+func NewBackend(name, defaultImage string, vendor Vendor, urls ...string) *Backend {
+	return &Backend{Vendor: vendor, Times: usualTimes, name: name, defaultImage: defaultImage, unfit: vendor.Check(urls...)}
+}
+
+func (b *Backend) Name() string { return b.name }
 
 func (b *Backend) Capabilities() wall.Capabilities {
 	return wall.Capabilities{
-		Level: string(sable.LevelHosted), OCIImages: true, Paths: true, Network: true, FixedLayout: true, DefaultImage: b.DefaultImage,
-	}
-}
-
-// Pause waits, unless ctx ends first.
-func Pause(ctx context.Context, wait time.Duration) error {
-	select {
-	case <-time.After(wait):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
+		Level: string(sable.LevelHosted), OCIImages: true, Paths: true, Network: true, FixedLayout: true, DefaultImage: b.defaultImage,
 	}
 }

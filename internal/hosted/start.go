@@ -43,8 +43,8 @@ type instance struct {
 }
 
 func (b *Backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
-	if b.Problem != nil {
-		return nil, b.Problem
+	if b.unfit != nil {
+		return nil, b.unfit
 	}
 	program, err := guestProgram()
 	if err != nil {
@@ -145,7 +145,7 @@ func request(plan *wall.Plan) *outpost.Request {
 
 // renew goes on after a failure: the next may be in time, and if none is, the stream ends.
 func (in *instance) renew() {
-	for Pause(in.life, in.times.Renewal) == nil {
+	for Sleep(in.life, in.times.Renewal) == nil {
 		ctx, cancel := context.WithTimeout(in.life, in.order.Lifetime/3)
 		_ = in.machine.Renew(ctx)
 		cancel()
@@ -163,7 +163,7 @@ func (in *instance) carry(channel io.ReadWriteCloser) {
 			}
 		}
 		tooLong := wait > 0 && time.Since(down) > in.times.Outage
-		if err == nil || errors.Is(err, ErrEnded) || errors.Is(err, tether.ErrBroken) || tooLong || Pause(in.life, wait) != nil {
+		if err == nil || errors.Is(err, ErrEnded) || errors.Is(err, tether.ErrBroken) || tooLong || Sleep(in.life, wait) != nil {
 			break
 		}
 		wait = min(2*wait+firstBackOff, 4*time.Second)
