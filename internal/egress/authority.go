@@ -9,10 +9,7 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
-	"os"
 	"time"
-
-	"github.com/sable/sable/internal/fault"
 )
 
 // authority is one sandbox's CA. It signs a certificate for each host that has
@@ -74,35 +71,4 @@ func issue(template *x509.Certificate, parent *tls.Certificate) (*tls.Certificat
 		return nil, err
 	}
 	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: leaf}, nil
-}
-
-// loadRoots returns the system's roots and those in file. Go reads
-// SSL_CERT_FILE itself, but not on every system, once only, and in silence when
-// it is wrong.
-func loadRoots(file string) (*x509.CertPool, error) {
-	if file == "" {
-		return nil, nil
-	}
-	roots, err := x509.SystemCertPool()
-	if err != nil {
-		roots = x509.NewCertPool()
-	}
-	if certs, err := os.ReadFile(file); err != nil || !roots.AppendCertsFromPEM(certs) {
-		return nil, fault.Invalidf("SSL_CERT_FILE names %s, from which no certificate can be read; correct it or unset it", file)
-	}
-	return roots, nil
-}
-
-// withRoots adds PEM certificates to roots, which is nil for the system's.
-func withRoots(roots *x509.CertPool, certs []byte) *x509.CertPool {
-	if len(certs) == 0 {
-		return roots
-	}
-	if roots == nil {
-		if roots, _ = x509.SystemCertPool(); roots == nil {
-			roots = x509.NewCertPool()
-		}
-	}
-	roots.AppendCertsFromPEM(certs)
-	return roots
 }

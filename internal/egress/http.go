@@ -118,22 +118,6 @@ func (h *httpSession) next() bool {
 	return h.forward(req, t, secure)
 }
 
-// peekHead returns an HTTP message's head without consuming it. The buffer
-// bounds it, which net/http's parsers do not.
-func peekHead(c *peekConn) ([]byte, error) {
-	for seen := 0; ; {
-		b, err := c.peekPast(seen)
-		if err != nil {
-			return nil, err
-		}
-		for ; seen < len(b); seen++ {
-			if head := b[:seen+1]; bytes.HasSuffix(head, []byte("\n\r\n")) || bytes.HasSuffix(head, []byte("\n\n")) {
-				return head, nil
-			}
-		}
-	}
-}
-
 // readRequest also returns the Host headers, which net/http drops.
 func readRequest(c *peekConn) (*http.Request, []string, error) {
 	head, err := peekHead(c)

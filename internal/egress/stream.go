@@ -1,9 +1,7 @@
 package egress
 
 import (
-	"bufio"
 	"context"
-	"net"
 	"time"
 
 	"github.com/sable/sable/internal/relay/link"
@@ -50,27 +48,4 @@ func (s *stream) serve() {
 		}
 	}
 	_ = reply.Write(s)
-}
-
-// maxHead bounds an HTTP request's head and a TLS ClientHello.
-const maxHead = 64 << 10
-
-// peekConn is a connection whose next maxHead bytes can be judged before they
-// are read.
-type peekConn struct {
-	net.Conn
-	r *bufio.Reader
-}
-
-func newPeekConn(c net.Conn) *peekConn { return &peekConn{c, bufio.NewReaderSize(c, maxHead)} }
-
-func (c *peekConn) Read(p []byte) (int, error) { return c.r.Read(p) }
-func (c *peekConn) CloseWrite() error          { return link.CloseWrite(c.Conn) }
-
-// peekPast waits for more than n bytes, and returns all that have arrived.
-func (c *peekConn) peekPast(n int) ([]byte, error) {
-	if _, err := c.r.Peek(n + 1); err != nil {
-		return nil, err
-	}
-	return c.r.Peek(c.r.Buffered())
 }

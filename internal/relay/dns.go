@@ -3,6 +3,7 @@
 package relay
 
 import (
+	"errors"
 	"net/netip"
 	"strings"
 
@@ -13,7 +14,7 @@ import (
 
 const maxLookups = 16 // at once; more wait in the socket's buffer
 
-// serveDNS answers over UDP only: no answer is long enough to need TCP.
+// serveDNS answers over UDP. No answer is so long that a client would turn to TCP.
 func (r *Relay) serveDNS() {
 	busy := make(chan struct{}, maxLookups)
 	buf := make([]byte, 1500)
@@ -25,12 +26,7 @@ func (r *Relay) serveDNS() {
 			}
 			continue
 		}
-		var p dnsmessage.Parser
-		head, err := p.Start(buf[:n])
-		if err != nil || head.Response || head.OpCode != 0 {
-			continue
-		}
-		question, err := p.Question()
+		head, question, err := parseQuery(buf[:n])
 		if err != nil {
 			continue
 		}
@@ -42,6 +38,16 @@ func (r *Relay) serveDNS() {
 			}
 		}()
 	}
+}
+
+func parseQuery(message []byte) (dnsmessage.Header, dnsmessage.Question, error) {
+	var p dnsmessage.Parser
+	head, err := p.Start(message)
+	if err != nil || head.Response || head.OpCode != 0 {
+		return head, dnsmessage.Question{}, errors.New("not a query")
+	}
+	question, err := p.Question()
+	return head, question, err
 }
 
 func (r *Relay) answer(query dnsmessage.Header, q dnsmessage.Question) ([]byte, error) {

@@ -8,8 +8,6 @@ import (
 	"net"
 	"time"
 
-	"golang.org/x/net/dns/dnsmessage"
-
 	"github.com/sable/sable/internal/relay/link"
 )
 
@@ -22,25 +20,11 @@ func (r *Relay) resolveOverTCP() {
 		return
 	}
 	r.listeners = append(r.listeners, l)
-	go func() {
-		busy := make(chan struct{}, maxLookups)
-		for {
-			client, err := l.Accept()
-			if err != nil {
-				if !retry(err) {
-					return
-				}
-				continue
-			}
-			busy <- struct{}{}
-			go func() {
-				defer func() { <-busy }()
-				defer client.Close()
-				for r.answerOn(client) == nil {
-				}
-			}()
+	go r.accept(l, make(chan struct{}, maxLookups), func(client net.Conn) {
+		defer client.Close()
+		for r.answerOn(client) == nil {
 		}
-	}()
+	})
 }
 
 func (r *Relay) answerOn(client net.Conn) error {
@@ -53,12 +37,7 @@ func (r *Relay) answerOn(client net.Conn) error {
 	if _, err := io.ReadFull(client, query); err != nil {
 		return err
 	}
-	var p dnsmessage.Parser
-	head, err := p.Start(query)
-	if err != nil {
-		return err
-	}
-	question, err := p.Question()
+	head, question, err := parseQuery(query)
 	if err != nil {
 		return err
 	}

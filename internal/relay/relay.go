@@ -111,11 +111,12 @@ func (r *Relay) listen(addr netip.AddrPort, to route) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	go r.accept(l, to)
+	go r.accept(l, r.slots, func(client net.Conn) { r.forward(client, to) })
 	return l, nil
 }
 
-func (r *Relay) accept(l net.Listener, to route) {
+// accept serves each of l's clients in one of slots, until l is closed.
+func (r *Relay) accept(l net.Listener, slots chan struct{}, serve func(net.Conn)) {
 	for {
 		client, err := l.Accept()
 		if err != nil {
@@ -125,14 +126,14 @@ func (r *Relay) accept(l net.Listener, to route) {
 			continue
 		}
 		select {
-		case r.slots <- struct{}{}:
+		case slots <- struct{}{}:
 		case <-r.ctx.Done():
 			link.Abort(client)
 			return
 		}
 		go func() {
-			defer func() { <-r.slots }()
-			r.forward(client, to)
+			defer func() { <-slots }()
+			serve(client)
 		}()
 	}
 }

@@ -61,10 +61,10 @@ const (
 
 const version = 1
 
-// MaxHost and MaxPorts are the most that a message can carry.
+// maxHost and maxPorts are the most that a message can carry.
 const (
-	MaxHost  = 255
-	MaxPorts = 255
+	maxHost  = 255
+	maxPorts = 255
 )
 
 // Request opens every stream. Host is not validated here.
@@ -76,7 +76,7 @@ type Request struct {
 
 // Write sends r as version, op, port, the host's length and the host.
 func (r Request) Write(w io.Writer) error {
-	if len(r.Host) > MaxHost {
+	if len(r.Host) > maxHost {
 		return fmt.Errorf("host name of %d bytes is too long", len(r.Host))
 	}
 	msg := binary.BigEndian.AppendUint16([]byte{version, byte(r.Op)}, r.Port)
@@ -107,9 +107,9 @@ type Reply struct {
 	Ports []uint16
 }
 
-// Write sends r with at most MaxPorts of its ports.
+// Write sends r with at most maxPorts of its ports.
 func (r Reply) Write(w io.Writer) error {
-	ports := r.Ports[:min(len(r.Ports), MaxPorts)]
+	ports := r.Ports[:min(len(r.Ports), maxPorts)]
 	msg := []byte{0, byte(len(ports))}
 	if r.OK {
 		msg[0] = 1
