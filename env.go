@@ -94,3 +94,7 @@ func environ(layers ...map[string]string) []wire.Text {
 	}
 	return list
 }
+
+func names(env map[string]string) []string {
+	return append([]string{}, slices.Sorted(maps.Keys(env))...)
+}

@@ -5,11 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"time"
 
-	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
 
@@ -65,23 +62,6 @@ type Event struct {
 	List func(ctx context.Context, path string) ([]DirEntry, error)
 }
 
-// Policy is what a sandbox was really given.
-type Policy struct {
-	Isolation Isolation `json:"isolation"`
-	Limits    Limits    `json:"limits"`
-	Python    string    `json:"python,omitempty"`
-	Preload   []string  `json:"preload,omitempty"` // modules that were imported before it had an owner
-	Mounts    []Mount   `json:"mounts"`            // the workspace among them
-	Hide      []string  `json:"hide"`
-	EnvNames  []string  `json:"env_names"`
-	Network   Network   `json:"network"`
-	Strict    bool      `json:"strict"`
-	Review    string    `json:"review,omitempty"` // "overlay" or "copy", if the workspace is under review
-
-	Packages Packages `json:"packages,omitzero"` // only Pip, without hashes, and NPM
-	Layers   []string `json:"layers,omitempty"`  // the IDs of those that hold them
-}
-
 // CallInfo is what a call was asked to do.
 type CallInfo struct {
 	Kind        string        `json:"kind"` // "script", "cell", "command" or "background"
@@ -131,32 +111,4 @@ func (s *Sandbox) recordPartial(ctx context.Context, callID string, listed wire.
 		return nil
 	}
 	return s.record(ctx, &Event{Kind: EventFiles, CallID: callID, Err: errPartial})
-}
-
-// Policy returns what the sandbox was really given.
-func (s *Sandbox) Policy() *Policy {
-	p := &Policy{
-		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan), Preload: slices.Clone(s.preload),
-		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.outlet.policy, Strict: s.spec.Strict,
-	}
-	p.Review = s.draft.Kind()
-	s.layers.describe(p)
-	n := &p.Network
-	n.AllowHosts, n.AddHosts, n.Secrets = slices.Clone(n.AllowHosts), slices.Clone(n.AddHosts), slices.Clone(n.Secrets)
-	if s.plan.Python != nil {
-		p.Python = s.plan.Python.Path
-	}
-	return p
-}
-
-func publicMounts(plan *wall.Plan) []Mount {
-	list := []Mount{}
-	for _, m := range plan.Mounts {
-		list = append(list, Mount(m.Request))
-	}
-	return list
-}
-
-func names(env map[string]string) []string {
-	return append([]string{}, slices.Sorted(maps.Keys(env))...)
 }

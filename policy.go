@@ -1,0 +1,48 @@
+package sable
+
+import (
+	"slices"
+
+	"github.com/sable/sable/internal/wall"
+)
+
+// Policy is what a sandbox was really given.
+type Policy struct {
+	Isolation Isolation `json:"isolation"`
+	Limits    Limits    `json:"limits"`
+	Python    string    `json:"python,omitempty"`
+	Preload   []string  `json:"preload,omitempty"` // modules that were imported before it had an owner
+	Mounts    []Mount   `json:"mounts"`            // the workspace among them
+	Hide      []string  `json:"hide"`
+	EnvNames  []string  `json:"env_names"`
+	Network   Network   `json:"network"`
+	Strict    bool      `json:"strict"`
+	Review    string    `json:"review,omitempty"` // "overlay" or "copy", if the workspace is under review
+
+	Packages Packages `json:"packages,omitzero"` // only Pip, without hashes, and NPM
+	Layers   []string `json:"layers,omitempty"`  // the IDs of those that hold them
+}
+
+// Policy returns what the sandbox was really given.
+func (s *Sandbox) Policy() *Policy {
+	p := &Policy{
+		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan), Preload: slices.Clone(s.preload),
+		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.outlet.policy, Strict: s.spec.Strict,
+	}
+	p.Review = s.draft.Kind()
+	s.layers.describe(p)
+	n := &p.Network
+	n.AllowHosts, n.AddHosts, n.Secrets = slices.Clone(n.AllowHosts), slices.Clone(n.AddHosts), slices.Clone(n.Secrets)
+	if s.plan.Python != nil {
+		p.Python = s.plan.Python.Path
+	}
+	return p
+}
+
+func publicMounts(plan *wall.Plan) []Mount {
+	list := []Mount{}
+	for _, m := range plan.Mounts {
+		list = append(list, Mount(m.Request))
+	}
+	return list
+}
