@@ -214,7 +214,7 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 		result = c.result(&exit, false)
 	case errors.Is(err, ErrLost) && (c.box.oom || reason != ""):
 		// A limit ended the whole sandbox, which is still the program's doing.
-		exit = wire.Exit{Code: 137, Stopped: reason, OOM: c.box.oom, Wall: time.Since(c.begun), CPU: -1}
+		exit = wire.Exit{Code: exitKilled, Stopped: reason, OOM: c.box.oom, Wall: time.Since(c.begun), CPU: -1}
 		result, err = c.result(&exit, true), nil
 	}
 	if result, err = c.end(ctx, result, err); err == nil {

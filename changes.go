@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sable/sable/internal/capture"
 	"github.com/sable/sable/internal/mounts"
 	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
@@ -126,33 +127,19 @@ func (c *call) wanted(change *FileChange) bool {
 func (c *call) collect(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	room := int64(maxCollected)
+	room := maxCollected
 	for i := range c.files.ranks[1] {
 		change := &c.files.ranks[1][i]
-		content := &cappedBuffer{room: room}
-		err := errTooLarge
-		if change.Size <= room {
+		content := &capture.Capped{Limit: room}
+		err := capture.ErrTooLarge
+		if change.Size <= int64(room) {
 			err = c.box.download(ctx, change.Path, content)
 		}
 		if err != nil {
-			c.files.cut, c.files.uncollected = true, c.files.uncollected || errors.Is(err, errTooLarge)
+			c.files.cut, c.files.uncollected = true, c.files.uncollected || errors.Is(err, capture.ErrTooLarge)
 			continue
 		}
-		change.Content, room = append([]byte{}, content.data.Bytes()...), content.room
+		change.Content = bytes.Clone(content.Bytes()) // without the buffer's spare room
+		room -= len(change.Content)
 	}
-}
-
-var errTooLarge = errors.New("the file is too large")
-
-// cappedBuffer refuses to grow past its room.
-type cappedBuffer struct {
-	data bytes.Buffer
-	room int64
-}
-
-func (b *cappedBuffer) Write(p []byte) (int, error) {
-	if b.room -= int64(len(p)); b.room < 0 {
-		return 0, errTooLarge
-	}
-	return b.data.Write(p)
 }

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"github.com/sable/sable/internal/capture"
 	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/wire"
@@ -115,7 +116,7 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 
 // load reads a script. inPlace is its path in the sandbox, if it has one.
 func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string, err error) {
-	content := &cappedBuffer{room: MaxCodeSize}
+	content := &capture.Capped{Limit: MaxCodeSize}
 	if inPlace = s.mounted(file); inPlace != "" {
 		err = s.withCopies(ctx, false, func() error { return s.download(ctx, inPlace, content) })
 		inPlace = s.toGuest(inPlace)
@@ -127,14 +128,14 @@ func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string
 		}
 	}
 	switch inner := (*fs.PathError)(nil); {
-	case errors.Is(err, errTooLarge):
+	case errors.Is(err, capture.ErrTooLarge):
 		err = errCodeSize
 	case errors.As(err, &inner):
 		err = fault.Invalidf("cannot read %q: %w; name a script that exists, or pass code with -c", file, inner.Err)
 	case errors.Is(err, ErrInvalid):
 		err = fault.Invalidf("%w; name a script that the sandbox can read, or pass code with -c", err)
 	}
-	return content.data.String(), inPlace, err
+	return string(content.Bytes()), inPlace, err
 }
 
 // Run runs code as a cell in a stateful interpreter: variables persist, and the

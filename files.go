@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sable/sable/internal/capture"
 	"github.com/sable/sable/internal/fault"
 	"github.com/sable/sable/internal/wire"
 )
@@ -25,15 +26,15 @@ const maxReadFile = 256 << 20
 
 // ReadFile returns a file of up to 256 MiB. [Sandbox.Download] takes any size.
 func (s *Sandbox) ReadFile(ctx context.Context, path string) ([]byte, error) {
-	content := &cappedBuffer{room: maxReadFile}
+	content := &capture.Capped{Limit: maxReadFile}
 	err := s.Download(ctx, path, content)
-	if errors.Is(err, errTooLarge) {
+	if errors.Is(err, capture.ErrTooLarge) {
 		err = fault.Invalidf("%q is larger than %s; stream it with Download", path, size(maxReadFile))
 	}
 	if err != nil {
 		return nil, err
 	}
-	return content.data.Bytes(), nil
+	return content.Bytes(), nil
 }
 
 // WriteFile creates or replaces a file, and makes its missing parents.
@@ -147,6 +148,17 @@ func (s *Sandbox) transfer(ctx context.Context, t Transfer, move func(seen io.Wr
 	return cmp.Or(s.record(ctx, &Event{Kind: EventTransfer, Transfer: &t, Err: err}), err)
 }
 
+// look starts a file call that changes nothing and reads no contents, and so is not recorded.
+func (s *Sandbox) look(ctx context.Context, op wire.Op, path string, depth int) (*operation, error) {
+	if err := cmp.Or(checkPath(path), s.Err()); err != nil {
+		return nil, err
+	}
+	if err := s.refreshCopies(ctx); err != nil {
+		return nil, err
+	}
+	return s.open(ctx, &wire.Request{Op: op, Path: wire.Text(s.toGuest(path)), Depth: depth})
+}
+
 func checkPath(path string) error {
 	if path == "" || len(path) > maxPath || strings.ContainsRune(path, 0) {
 		return fault.Invalidf("the path is empty, too long, or holds a NUL byte; give one such as data.csv or /tmp/out.txt")
@@ -176,13 +188,7 @@ type DirEntry struct {
 // ReadDir lists a folder by name. Of more than 100,000 entries it returns that
 // many, along with an error.
 func (s *Sandbox) ReadDir(ctx context.Context, path string) ([]DirEntry, error) {
-	if err := checkPath(path); err != nil {
-		return nil, err
-	}
-	if err := s.refreshCopies(ctx); err != nil {
-		return nil, err
-	}
-	op, err := s.open(ctx, &wire.Request{Op: wire.OpList, Path: wire.Text(s.toGuest(path))})
+	op, err := s.look(ctx, wire.OpList, path, 0)
 	if err != nil {
 		return nil, err
 	}

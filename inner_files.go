@@ -41,17 +41,6 @@ func (s inner) Move(ctx context.Context, from, to string) error {
 	})
 }
 
-// look starts a file call that changes nothing and reads no contents, and so is not recorded.
-func (s inner) look(ctx context.Context, op wire.Op, path string, depth int) (*operation, error) {
-	if err := cmp.Or(checkPath(path), s.Err()); err != nil {
-		return nil, err
-	}
-	if err := s.refreshCopies(ctx); err != nil {
-		return nil, err
-	}
-	return s.open(ctx, &wire.Request{Op: op, Path: wire.Text(s.toGuest(path)), Depth: depth})
-}
-
 func (s inner) Stat(ctx context.Context, path string) (e wire.Entry, err error) {
 	op, err := s.look(ctx, wire.OpStat, path, 0)
 	if err != nil {

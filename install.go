@@ -90,10 +90,9 @@ func fillLayer(ctx context.Context, model *Sandbox, l *layer, dir string) (err e
 	}
 	policy := box.Policy()
 	layers{l}.describe(policy)
-	if err := box.record(ctx, &Event{Kind: EventOpened, Policy: policy}); err != nil {
-		return errors.Join(err, box.discard())
+	if err := box.commission(ctx, policy); err != nil {
+		return err
 	}
-	go box.outlet.gateway.Serve(box.session.Accept)
 	defer func() { err = cmp.Or(err, box.Close()) }()
 
 	if id, _, err := box.identify(ctx, l.key); err != nil || id != l.id {

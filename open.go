@@ -30,11 +30,19 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.record(ctx, &Event{Kind: EventOpened, Policy: s.Policy()}); err != nil {
-		return nil, errors.Join(err, s.discard())
+	if err := s.commission(ctx, s.Policy()); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+// commission records a launched sandbox, and only then opens its way out. After an error it is gone.
+func (s *Sandbox) commission(ctx context.Context, policy *Policy) error {
+	if err := s.record(ctx, &Event{Kind: EventOpened, Policy: policy}); err != nil {
+		return errors.Join(err, s.discard())
 	}
 	go s.outlet.gateway.Serve(s.session.Accept)
-	return s, nil
+	return nil
 }
 
 // launch makes a sandbox of which nothing is recorded yet, and which has no way out.

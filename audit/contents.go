@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"path"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/capture"
 )
 
 const (
@@ -140,22 +142,9 @@ func (c *contents) fetch(ctx context.Context, e *sable.Event, file string, size 
 }
 
 func read(ctx context.Context, e *sable.Event, file string, limit int) ([]byte, error) {
-	buf := &bounded{data: []byte{}, limit: limit}
-	if err := e.Read(ctx, file, buf); err != nil {
+	content := &capture.Capped{Limit: limit}
+	if err := e.Read(ctx, file, content); err != nil {
 		return nil, err
 	}
-	return buf.data, nil
-}
-
-type bounded struct {
-	data  []byte
-	limit int
-}
-
-func (b *bounded) Write(p []byte) (int, error) {
-	if len(b.data)+len(p) > b.limit {
-		return 0, errTooLarge
-	}
-	b.data = append(b.data, p...)
-	return len(p), nil
+	return bytes.Clone(content.Bytes()), nil // without the buffer's spare room, which no allowance counts
 }

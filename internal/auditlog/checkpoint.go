@@ -30,9 +30,6 @@ type Checkpoint struct {
 	sig    []byte
 }
 
-// Seq is the number of the last record that c covers.
-func (c Checkpoint) Seq() int64 { return c.last.seq }
-
 func (c Checkpoint) statement() string {
 	return fmt.Sprintf("%s %s %d %s %d %s", CheckpointTag, c.Key, c.pruned.seq, c.pruned.link, c.last.seq, c.last.link)
 }

@@ -1,4 +1,4 @@
-// Package capture keeps the two ends of a stream in bounded memory.
+// Package capture keeps a stream, or its two ends, in bounded memory.
 package capture
 
 import (

@@ -30,16 +30,7 @@ func (c *Config) readCluster(o *kubernetes.Options) reader {
 		"cpu_request":     parsed(&o.CPURequest, amount.Number),
 		"memory_request":  parsed(&o.MemoryRequest, amount.Size),
 		"start_timeout":   parsed(&o.StartTimeout, amount.Time),
-		"node_selector": func(n node) error {
-			o.NodeSelector = map[string]string{}
-			return n.entries(func(label string, value node) error {
-				if value.Kind != yaml.ScalarNode || value.null() {
-					return value.errorf(`a label needs one value; write LABEL: value, or LABEL: "" for an empty one`)
-				}
-				o.NodeSelector[label] = value.Value
-				return nil
-			})
-		},
+		"node_selector":   pairs(&o.NodeSelector, "label", "LABEL"),
 		"tolerations": func(n node) error {
 			if n.Kind != yaml.SequenceNode {
 				return n.errorf("a list belongs here; write it as [{key: a, operator: Exists}], or as [] for none")

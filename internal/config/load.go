@@ -127,7 +127,7 @@ func (c *Config) readTemplate(name string, n node) error {
 		"image":     text(&spec.Image),
 		"python":    parsed(&spec.Python, c.python),
 		"limits":    t.readLimits,
-		"env":       t.readEnv,
+		"env":       pairs(&spec.Env, "variable", "NAME"),
 		"packages":  c.readPackages(t),
 
 		"kubernetes": c.readCluster(&t.Cluster),
@@ -205,17 +205,6 @@ func (t *Template) readLimits(n node) error {
 		return n.errorf("%w", err)
 	}
 	return nil
-}
-
-func (t *Template) readEnv(n node) error {
-	t.Spec.Env = map[string]string{}
-	return n.entries(func(name string, value node) error {
-		if value.Kind != yaml.ScalarNode || value.null() {
-			return value.errorf(`a variable needs one value; write NAME: value, or NAME: "" for an empty one`)
-		}
-		t.Spec.Env[name] = value.Value
-		return nil
-	})
 }
 
 // hostPath takes a relative path to be beside the config, wherever Sable was started.

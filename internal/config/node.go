@@ -85,6 +85,20 @@ func mapping(known map[string]reader) reader {
 	}
 }
 
+// pairs reads a mapping of texts, which may be empty. Errors call an entry what, and spell its key so.
+func pairs(target *map[string]string, what, key string) reader {
+	return func(n node) error {
+		*target = map[string]string{}
+		return n.entries(func(name string, value node) error {
+			if value.Kind != yaml.ScalarNode || value.null() {
+				return value.errorf(`a %s needs one value; write %s: value, or %[2]s: "" for an empty one`, what, key)
+			}
+			(*target)[name] = value.Value
+			return nil
+		})
+	}
+}
+
 func scalar(set func(text string) error) reader {
 	return func(n node) error {
 		if n.Kind != yaml.ScalarNode || n.null() || n.Value == "" {
