@@ -15,6 +15,7 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	spec = spec.clone()
 	plan, err := spec.plan()
 	if err != nil {
 		return nil, err

@@ -82,7 +82,7 @@ func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOption
 	}
 	options.Preload = slices.Clone(options.Preload)
 	p := &Pool{
-		backend: wall.Pooled(backend, nil), spec: spec, options: options,
+		backend: wall.Pooled(backend, nil), spec: spec.clone(), options: options,
 		making: make(chan struct{}, runtime.GOMAXPROCS(0)),
 	}
 	p.ctx, p.cancel = context.WithCancel(context.Background())
@@ -307,17 +307,11 @@ func (s *Sandbox) handTo(spec Spec) (*Sandbox, error) {
 	return s, nil
 }
 
-// sameWall reports whether a sandbox made from one spec can be given to the other.
+// sameWall reports whether a sandbox made from one spec can be given to the other. Both must be clones.
 func sameWall(a, b Spec) bool {
 	for _, s := range []*Spec{&a, &b} {
 		s.Env, s.Recorder, s.Progress = nil, nil, nil
 		s.Limits.Timeout, s.Limits.CPUTime, s.Limits.Output = 0, 0, 0
-		n := &s.Network
-		for _, list := range []*[]string{&n.AllowHosts, &n.AddHosts, &n.Secrets, &s.Hide, &s.Protect, &s.AcceptWeakened} {
-			if len(*list) == 0 {
-				*list = nil
-			}
-		}
 	}
 	return reflect.DeepEqual(a, b)
 }

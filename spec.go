@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"math"
 	"time"
 
@@ -11,7 +12,8 @@ import (
 )
 
 // Spec describes a sandbox. The zero value has the default limits, an empty
-// workspace and no network.
+// workspace and no network. [Open] and [NewPool] keep a copy, so the caller may
+// change its lists and Env afterwards.
 type Spec struct {
 	// Isolation is the weakest wall that will do. It defaults to the level of
 	// the back end, and with [Auto] to LevelContainer.
@@ -60,6 +62,20 @@ type Spec struct {
 	// Tenant labels its events. Where Sable makes the cgroups, busy tenants get
 	// equal shares of the processors, however many sandboxes each has.
 	Tenant string
+}
+
+// clone returns a spec that no later change of the caller's can reach. Its empty
+// lists are nil, so that specs which mean the same are equal.
+func (spec Spec) clone() Spec {
+	n, p := &spec.Network, &spec.Packages
+	for _, list := range []*[]string{
+		&n.AllowHosts, &n.AddHosts, &n.Secrets, &p.Pip, &p.Constraints, &p.NPM, &p.AllowHosts,
+		&spec.Hide, &spec.Protect, &spec.AcceptWeakened,
+	} {
+		*list = append([]string(nil), *list...)
+	}
+	spec.Mounts, spec.Env = append([]Mount(nil), spec.Mounts...), maps.Clone(spec.Env)
+	return spec
 }
 
 // Mount shows a host file or folder in the sandbox.

@@ -47,7 +47,8 @@ type held struct {
 type Opener func(ctx context.Context) (box *sable.Sandbox, release func() error, err error)
 
 // New returns tools whose sandbox is made on first use, and made again after it
-// is lost or reset. The caller must Close them.
+// is lost or reset. The caller must Close them, and until then must not change
+// the spec's lists or Env.
 func New(backend sable.Backend, spec sable.Spec) *Set {
 	return From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
 		box, err := sable.Open(ctx, backend, spec)
