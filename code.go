@@ -60,7 +60,7 @@ func Run(ctx context.Context, backend Backend, spec Spec, code Code) (*Result, e
 	if err := code.check(); err != nil {
 		return nil, err
 	}
-	if err := spec.addScriptDeps(&code); err != nil {
+	if err := spec.addScriptDeps(code); err != nil {
 		return nil, err
 	}
 	box, err := Open(ctx, backend, spec)

@@ -11,12 +11,17 @@ import (
 // inner is a sandbox as package internal/inner describes it.
 type inner struct{ *Sandbox }
 
-func init() { hook.Unwrap = func(s any) any { return inner{s.(*Sandbox)} } }
+func init() {
+	hook.Unwrap = func(s *Sandbox) any { return inner{s} }
+	hook.ResolveLimits = Limits.resolve
+	hook.AddRequirements = (*Spec).addRequirements
+	hook.AddScriptDeps = (*Spec).addScriptDeps
+}
 
 func (s inner) Paused() bool { return s.paused.Load() }
 
 func (s inner) Pause(ctx context.Context) (bool, error) {
-	changed, err := s.setPaused(ctx, true, EventPaused, wire.OpPause)
+	changed, err := s.setPaused(ctx, true, hook.EventPaused, wire.OpPause)
 	if changed && err != nil { // the guest may have stopped a part
 		_, _ = s.Resume(ctx)
 		return false, err
@@ -25,7 +30,7 @@ func (s inner) Pause(ctx context.Context) (bool, error) {
 }
 
 func (s inner) Resume(ctx context.Context) (bool, error) {
-	return s.setPaused(ctx, false, EventResumed, wire.OpResume)
+	return s.setPaused(ctx, false, hook.EventResumed, wire.OpResume)
 }
 
 func (s inner) setPaused(ctx context.Context, paused bool, kind EventKind, op wire.Op) (changed bool, err error) {

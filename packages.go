@@ -29,16 +29,28 @@ type Packages struct {
 }
 
 // addScriptDeps honours Packages.ScriptDeps.
-func (spec *Spec) addScriptDeps(code *Code) error {
-	writable := []string{spec.Workspace}
-	for _, m := range spec.Mounts {
-		if m.Writable {
-			writable = append(writable, m.Host)
-		}
-	}
-	set, err := packages.Set(spec.Packages).WithScript(packages.Script{Source: code.Source, File: code.File, Language: string(code.Language)}, writable)
+func (spec *Spec) addScriptDeps(code Code) error {
+	script := packages.Script{Source: code.Source, File: code.File, Language: string(code.Language)}
+	set, err := packages.Set(spec.Packages).WithScript(script, spec.writable())
 	spec.Packages = Packages(set)
 	return err
+}
+
+func (spec *Spec) addRequirements(files []string) error {
+	set, err := packages.Set(spec.Packages).WithFiles(files, spec.writable())
+	spec.Packages = Packages(set)
+	return err
+}
+
+// writable returns the host paths in which a sandbox may have left links.
+func (spec *Spec) writable() []string {
+	paths := []string{spec.Workspace}
+	for _, m := range spec.Mounts {
+		if m.Writable {
+			paths = append(paths, m.Host)
+		}
+	}
+	return paths
 }
 
 // wantsScriptDeps reports whether a call failed for want of what its script declares.

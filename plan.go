@@ -21,7 +21,7 @@ func newID() string {
 
 // plan checks the spec, fills in its defaults, and decides what of the host the sandbox sees.
 func (spec *Spec) plan() (plan wall.Plan, err error) {
-	if spec.Limits, err = spec.Limits.Resolve(); err != nil {
+	if spec.Limits, err = spec.Limits.resolve(); err != nil {
 		return plan, err
 	}
 	if err := checkEnv(spec.Env); err != nil {

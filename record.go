@@ -32,8 +32,6 @@ const (
 	EventResult   EventKind = "result"   // Result or Err; the call's last event
 	EventTransfer EventKind = "transfer" // Transfer, and Err if it failed
 	EventNetwork  EventKind = "network"  // Connection; it has a CallID only if one call alone was running
-	EventPaused   EventKind = "paused"   // none; before a server freezes the code
-	EventResumed  EventKind = "resumed"  // none; before the code goes on
 	EventClosed   EventKind = "closed"   // Err if the sandbox was lost; the last event
 )
 

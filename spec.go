@@ -110,8 +110,8 @@ const (
 	maxTimeout   = 365 * 24 * time.Hour
 )
 
-// Resolve fills in the defaults and checks the ranges, as [Open] does.
-func (l Limits) Resolve() (Limits, error) {
+// resolve fills in the defaults and checks the ranges.
+func (l Limits) resolve() (Limits, error) {
 	l.Memory = cmp.Or(l.Memory, 512<<20)
 	l.CPUs = cmp.Or(l.CPUs, 1)
 	l.Pids = cmp.Or(l.Pids, 128)

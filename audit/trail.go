@@ -11,6 +11,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/auditbody"
 	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/inner/hook"
 )
 
 const (
@@ -73,9 +74,9 @@ func (t *trail) record(ctx context.Context, e *sable.Event) error {
 		return t.announce(entry(e, auditbody.KindSignal, auditbody.Signal{Signal: e.Signal}, nil))
 	case sable.EventNetwork:
 		return t.announce(entry(e, auditbody.KindNetwork, e.Connection, nil))
-	case sable.EventPaused:
+	case hook.EventPaused:
 		return t.announce(entry(e, auditbody.KindPaused, struct{}{}, nil))
-	case sable.EventResumed:
+	case hook.EventResumed:
 		return t.announce(entry(e, auditbody.KindResumed, struct{}{}, nil))
 	case sable.EventResult:
 		t.result(e)

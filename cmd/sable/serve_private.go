@@ -19,6 +19,7 @@ import (
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/config"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inner"
 	"github.com/sable/sable/internal/keys"
 	"github.com/sable/sable/internal/server"
 	"github.com/sable/sable/internal/service"
@@ -100,7 +101,7 @@ func operate(setup *api.Setup) (*service.Blueprint, error) {
 		b.Open = openWith(setup.HostEnv)
 	}
 	if b.Limits, err = (config.Limits{Limits: spec.Limits}).With(setup.Limits); err == nil {
-		b.Limits.Limits, err = b.Limits.Resolve()
+		b.Limits.Limits, err = inner.ResolveLimits(b.Limits.Limits)
 	}
 	if err != nil {
 		b.Done()

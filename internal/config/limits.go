@@ -11,6 +11,7 @@ import (
 	"github.com/sable/sable/internal/amount"
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/inner"
 )
 
 // Limits are a sandbox's, and those that a server adds. Zero means unset.
@@ -110,7 +111,7 @@ func (l Limits) Served() (_ Limits, err error) {
 	if l.MaxTimeout != 0 {
 		l.Timeout = cmp.Or(l.Timeout, min(l.MaxTimeout, 30*time.Second))
 	}
-	if l.Limits, err = l.Resolve(); err != nil {
+	if l.Limits, err = inner.ResolveLimits(l.Limits); err != nil {
 		return l, err
 	}
 	l.MaxTimeout = cmp.Or(l.MaxTimeout, max(10*time.Minute, l.Timeout))
@@ -150,6 +151,6 @@ func (l Limits) Narrow(body api.Limits) (Limits, error) {
 	if err := n.Within(ceiling); err != nil {
 		return n, err
 	}
-	n.Limits, err = n.Resolve()
+	n.Limits, err = inner.ResolveLimits(n.Limits)
 	return n, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/egress"
+	"github.com/sable/sable/internal/inner"
 	"github.com/sable/sable/internal/packages"
 )
 
@@ -38,26 +39,10 @@ func (c *Config) readPackages(t *Template) reader {
 // AddPackages adds more, and what the requirements files list, to a spec that has
 // its mounts. They are read now and not at each start, since the code may be able to change them.
 func AddPackages(spec *sable.Spec, more sable.Packages, files []string) error {
-	p := spec.Packages
+	p := &spec.Packages
 	p.Pip, p.NPM, p.AllowHosts = slices.Concat(more.Pip, p.Pip), slices.Concat(more.NPM, p.NPM), slices.Concat(more.AllowHosts, p.AllowHosts)
-	set, err := packages.Set(p).WithFiles(files, writable(spec))
-	spec.Packages = sable.Packages(set)
-	return err
+	return inner.AddRequirements(spec, files)
 }
 
 // AddScriptDeps adds those of the one script that a sandbox of spec is made for, if spec allows that.
-func AddScriptDeps(spec *sable.Spec, code sable.Code) error {
-	set, err := packages.Set(spec.Packages).WithScript(packages.Script{Source: code.Source, File: code.File, Language: string(code.Language)}, writable(spec))
-	spec.Packages = sable.Packages(set)
-	return err
-}
-
-func writable(spec *sable.Spec) []string {
-	paths := []string{spec.Workspace}
-	for _, m := range spec.Mounts {
-		if m.Writable {
-			paths = append(paths, m.Host)
-		}
-	}
-	return paths
-}
+func AddScriptDeps(spec *sable.Spec, code sable.Code) error { return inner.AddScriptDeps(spec, code) }

@@ -1,4 +1,4 @@
-// Package inner is what a sandbox can do for Sable's own server, beyond what the library promises.
+// Package inner is what package sable does for Sable's own skins, beyond what the library promises.
 package inner
 
 import (
@@ -48,4 +48,15 @@ type Sandbox interface {
 }
 
 // Of returns the rest of a sandbox.
-func Of(s *sable.Sandbox) Sandbox { return hook.Unwrap(s).(Sandbox) }
+func Of(s *sable.Sandbox) Sandbox { return unwrap(s).(Sandbox) }
+
+var unwrap = hook.Unwrap.(func(*sable.Sandbox) any)
+
+var (
+	// ResolveLimits fills in the defaults and checks the ranges, as sable.Open does.
+	ResolveLimits = hook.ResolveLimits.(func(sable.Limits) (sable.Limits, error))
+	// AddRequirements adds what pip's requirements files list to a spec that has its mounts.
+	AddRequirements = hook.AddRequirements.(func(spec *sable.Spec, files []string) error)
+	// AddScriptDeps honours Packages.ScriptDeps, as sable.Run does.
+	AddScriptDeps = hook.AddScriptDeps.(func(spec *sable.Spec, code sable.Code) error)
+)

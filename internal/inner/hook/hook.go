@@ -3,8 +3,14 @@ package hook
 
 import "github.com/sable/sable/internal/fault"
 
-// Unwrap turns a *sable.Sandbox into an inner.Sandbox. Package sable sets it.
-var Unwrap func(sandbox any) any
+// Package sable sets these functions, and package inner gives them their types.
+var Unwrap, ResolveLimits, AddRequirements, AddScriptDeps any
+
+// The kinds of sable.Event that only a server causes. Each comes before the change, and sets no field.
+const (
+	EventPaused  = "paused"
+	EventResumed = "resumed"
+)
 
 // ErrPaused refuses a call, a file call or a connection.
 var ErrPaused error = paused{}
