@@ -169,19 +169,13 @@ func regularFiles(names []string) (paths []string) {
 	return paths
 }
 
-// named lays the flags over a template, as `sable run --template` would.
+// named lays the flags over a template, as `sable run --template` would. All templates share one recorder.
 func (f *batchFlags) named(cmd *cobra.Command, name string, recorder sable.Recorder, protect []string) (*batch.Template, error) {
-	flags := f.sandboxFlags
-	flags.template, flags.audit = name, auditFlags{off: true} // all templates share one log
-	backend, spec, _, err := flags.resolve(cmd)
+	source, err := (&templateFlags{config: f.config, template: name}).load()
 	if err != nil {
 		return nil, err
 	}
-	cfg, err := config.Load(f.config)
-	if err != nil {
-		return nil, err
-	}
-	source, err := cfg.Template(name)
+	backend, spec, err := f.over(source, cmd.Flags())
 	if err != nil {
 		return nil, err
 	}

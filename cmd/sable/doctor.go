@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -14,7 +14,7 @@ import (
 )
 
 func newDoctor() *cobra.Command {
-	var chosen backendFlags
+	var chosen backendChoice
 	var template templateFlags
 	var asJSON bool
 	spec := sable.Spec{Progress: os.Stderr}
@@ -30,27 +30,25 @@ The exit status is 1 if a claimed guard does not hold, or if no back end works.`
 		Args: noSuchCommand,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := interruptible(cmd.Context())
-			names := slices.DeleteFunc(slices.Clone(backendNames), func(name string) bool { return slices.Contains(billed, name) })
-			if chosen.name != "auto" {
-				names = []string{chosen.name}
-			} else if chosen.runtime != "" {
-				names = []string{"docker"}
-			} else if chosen.kernel != "" {
-				names = []string{"firecracker", "qemu"}
-			}
-			if _, err := chosen.resolve(); err != nil {
+			names, err := chosen.candidates()
+			if err != nil {
 				return err
 			}
-			if err := template.applyCluster(&chosen, &spec); err != nil {
-				return err
-			}
-			var reports []doctor.Report
-			for _, chosen.name = range names {
-				backend, err := chosen.resolve()
+			if chosen.name == "kubernetes" { // of a template, only what decides a pod is taken
+				t, err := template.load()
 				if err != nil {
 					return err
 				}
-				report, err := doctor.Examine(ctx, chosen.name, backend, spec)
+				if chosen = chosen.over(choiceOf(t), cmd.Flags()); t.Backend == chosen.name {
+					fill(&spec.Image, t.Spec.Image)
+					fill(&spec.Isolation, t.Spec.Isolation)
+				}
+			} else if template != (templateFlags{}) {
+				return errors.New("here a template only says where pods run; give --backend kubernetes, or leave --config and --template out")
+			}
+			var reports []doctor.Report
+			for _, name := range names {
+				report, err := doctor.Examine(ctx, name, chosen.build(name), spec)
 				if err != nil {
 					return cmp.Or(context.Cause(ctx), err)
 				}

@@ -103,7 +103,7 @@ func removeImageOrLayer(ctx context.Context, images *image.Store, name string) e
 }
 
 type refreshFlags struct {
-	backend backendFlags
+	backend backendChoice
 	audit   auditFlags
 }
 

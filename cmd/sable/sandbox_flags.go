@@ -3,9 +3,11 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/config"
@@ -13,12 +15,13 @@ import (
 
 // sandboxFlags are the flags of every command that makes a sandbox.
 type sandboxFlags struct {
-	spec    sable.Spec
-	backend backendFlags
-	audit   auditFlags
 	templateFlags
-	volumes []string
-	env     []string
+	spec     sable.Spec
+	backend  backendChoice
+	packages packageFlags
+	audit    auditFlags
+	volumes  []string
+	env      []string
 }
 
 func (f *sandboxFlags) register(cmd *cobra.Command) {
@@ -60,29 +63,45 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 
 // resolve turns the flags into what the library takes. Call done after the last sandbox is closed.
 func (f *sandboxFlags) resolve(cmd *cobra.Command) (backend sable.Backend, spec sable.Spec, done func() error, err error) {
+	t, err := f.load()
+	if err == nil {
+		backend, spec, err = f.over(t, cmd.Flags())
+	}
+	if err == nil {
+		done, err = f.audit.attach(&spec)
+	}
+	return backend, spec, done, err
+}
+
+// over lays the flags over a template. The spec has no recorder yet.
+func (f *sandboxFlags) over(t *config.Template, flags *pflag.FlagSet) (backend sable.Backend, spec sable.Spec, err error) {
 	spec = f.spec
 	spec.Progress = os.Stderr
 	// An unset shell variable must not quietly turn into the default.
 	for _, name := range []string{"workspace", "python", "image", "isolation", "runtime", "config", "template"} {
-		if flag := cmd.Flag(name); flag.Changed && flag.Value.String() == "" {
-			return backend, spec, nil, fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+		if flag := flags.Lookup(name); flag.Changed && flag.Value.String() == "" {
+			return backend, spec, fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
 		}
 	}
 	for _, volume := range f.volumes {
 		mount, err := config.ParseVolume(volume)
 		if err != nil {
-			return backend, spec, nil, fmt.Errorf("-v %w", err)
+			return backend, spec, fmt.Errorf("-v %w", err)
 		}
 		spec.Mounts = append(spec.Mounts, mount)
 	}
 	if spec.Env, err = parseEnv(f.env); err != nil {
-		return backend, spec, nil, err
+		return backend, spec, err
 	}
-	if backend, err = f.applyTemplate(cmd.Flags(), f.backend, &spec); err != nil {
-		return backend, spec, nil, err
+	inherit(&spec, t, flags)
+	if err := f.packages.inherit(&spec, t, flags); err != nil {
+		return backend, spec, err
 	}
-	done, err = f.audit.attach(&spec)
-	return backend, spec, done, err
+	backend, err = f.backend.over(choiceOf(t), flags).resolve()
+	if err != nil && !slices.ContainsFunc([]string{"backend", "runtime", "kernel", "unsafe-emulation"}, flags.Changed) {
+		err = t.Errorf("%w", err)
+	}
+	return backend, spec, err
 }
 
 func parseEnv(list []string) (map[string]string, error) {

@@ -106,7 +106,8 @@ func (f *serveFlags) serve(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, closeLog()) }()
-	options := service.Options{Config: cfg, Backend: templateBackend, Strict: f.strict, Recorder: recorded.Recorder, Logger: log}
+	backend := func(t *config.Template) (sable.Backend, error) { return choiceOf(t).resolve() }
+	options := service.Options{Config: cfg, Backend: backend, Strict: f.strict, Recorder: recorded.Recorder, Logger: log}
 	known, _ := store.List()
 	for _, key := range known {
 		options.Tenants = append(options.Tenants, key.Tenant)

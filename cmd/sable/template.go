@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -16,7 +15,6 @@ import (
 type templateFlags struct {
 	config   string
 	template string
-	packages packageFlags
 }
 
 func (f *templateFlags) register(flags *pflag.FlagSet) {
@@ -28,64 +26,12 @@ func registerConfig(flags *pflag.FlagSet, path *string) {
 	flags.StringVar(path, "config", "", "read templates from this `file` (default $SABLE_CONFIG, or none)")
 }
 
-// applyTemplate fills in what the flags left out of spec, and returns the back end.
-func (f *templateFlags) applyTemplate(flags *pflag.FlagSet, chosen backendFlags, spec *sable.Spec) (sable.Backend, error) {
+func (f *templateFlags) load() (*config.Template, error) {
 	cfg, err := config.Load(f.config)
 	if err != nil {
-		return sable.Backend{}, err
+		return nil, err
 	}
-	t, err := cfg.Template(f.template)
-	if err != nil {
-		return sable.Backend{}, err
-	}
-	inherit(spec, t, flags)
-	if err := f.packages.inherit(spec, t, flags); err != nil {
-		return sable.Backend{}, err
-	}
-	chosen.inheritVM(t, flags)
-	switch {
-	case !flags.Changed("backend") && !flags.Changed("runtime"):
-		chosen.name, chosen.runtime, chosen.cluster = cmp.Or(t.Backend, "auto"), t.Runtime, t.ClusterOptions()
-		backend, err := chosen.resolve()
-		if err != nil && !flags.Changed("kernel") && !flags.Changed("unsafe-emulation") {
-			err = t.Errorf("%w", err)
-		}
-		return backend, err
-	case t.Backend == "kubernetes" && (chosen.name == t.Backend || !flags.Changed("backend")):
-		chosen.name, chosen.runtime = t.Backend, cmp.Or(chosen.runtime, t.Runtime)
-	case chosen.name == "docker" && t.Backend != "kubernetes":
-		chosen.runtime = cmp.Or(chosen.runtime, t.Runtime)
-	}
-	chosen.cluster = t.ClusterOptions()
-	return chosen.resolve()
-}
-
-// applyCluster takes from the template only what decides a pod, and only for that back end.
-func (f *templateFlags) applyCluster(chosen *backendFlags, spec *sable.Spec) error {
-	if chosen.name != "kubernetes" {
-		if f.config+f.template != "" {
-			return errors.New("here a template only says where pods run; give --backend kubernetes, or leave --config and --template out")
-		}
-		return nil
-	}
-	cfg, err := config.Load(f.config)
-	if err != nil {
-		return err
-	}
-	t, err := cfg.Template(f.template)
-	if err != nil {
-		return err
-	}
-	if chosen.cluster = t.ClusterOptions(); t.Backend == chosen.name {
-		fill(&chosen.runtime, t.Runtime)
-		fill(&spec.Image, t.Spec.Image)
-		fill(&spec.Isolation, t.Spec.Isolation)
-	}
-	return nil
-}
-
-func templateBackend(t *config.Template) (sable.Backend, error) {
-	return (&backendFlags{name: cmp.Or(t.Backend, "auto"), runtime: t.Runtime, cluster: t.ClusterOptions(), kernel: t.Kernel, emulation: t.UnsafeEmulation}).resolve()
+	return cfg.Template(f.template)
 }
 
 // inherit lets a flag replace the template's value, or its whole list. Only
