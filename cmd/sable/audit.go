@@ -45,15 +45,6 @@ func readAuditLog(fn func(*auditlog.Reader) error) error {
 	})
 }
 
-// printAuditJSON prints one line in which nothing can act on a terminal.
-func printAuditJSON(v any) error {
-	text, err := auditlog.Marshal(v)
-	if err == nil {
-		_, err = fmt.Printf("%s\n", text)
-	}
-	return err
-}
-
 func newAuditList() *cobra.Command {
 	var filter auditFilter
 	var asJSON, all bool
@@ -87,7 +78,7 @@ func newAuditList() *cobra.Command {
 				return auditview.Table(os.Stdout, rows)
 			}
 			for _, row := range rows {
-				if err := printAuditJSON(row); err != nil {
+				if err := printJSON(row); err != nil {
 					return err
 				}
 			}
@@ -116,7 +107,7 @@ func newAuditShow() *cobra.Command {
 		RunE: func(_ *cobra.Command, args []string) error {
 			return reportBroken(readAuditLog(func(log *auditlog.Reader) error {
 				if asJSON {
-					return auditview.Story(log, args[0], func(r *auditlog.Record) error { return printAuditJSON(r.Line()) })
+					return auditview.Story(log, args[0], func(r *auditlog.Record) error { return printJSON(r.Line()) })
 				}
 				printer := auditview.NewPrinter(os.Stdout)
 				if err := auditview.Story(log, args[0], printer.Print); err != nil {

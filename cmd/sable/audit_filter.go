@@ -25,8 +25,8 @@ var auditStatuses = []string{
 
 func (f *auditFilter) register(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	flags.Var(value[string]{&f.Tenant, "name", parseLabel}, "tenant", "only this tenant's")
-	flags.Var(value[string]{&f.Sandbox, "id", parseLabel}, "sandbox", "only this sandbox's; the start of its id is enough")
+	flags.Var(textValue(&f.Tenant, "name"), "tenant", "only this tenant's")
+	flags.Var(textValue(&f.Sandbox, "id"), "sandbox", "only this sandbox's; the start of its id is enough")
 	flags.Var(value[string]{&f.Status, "status", parseStatus}, "status", "only calls that ended so: "+strings.Join(auditStatuses, ", "))
 	flags.Var(value[time.Time]{&f.Since, "time", parseMoment}, "since", "only from this time on: an age such as 2h or 7d, a date, or RFC 3339; UTC unless it has a zone")
 	flags.Var(value[time.Time]{&f.Until, "time", parseMoment}, "until", "only before this time")
@@ -45,14 +45,6 @@ func (f *auditFilter) resolve(log *auditlog.Reader) (auditlog.Filter, error) {
 		err = fmt.Errorf("%q names a call, not a sandbox; see it with `sable audit show`", f.Sandbox)
 	}
 	return resolved, err
-}
-
-// parseLabel keeps an unset shell variable from selecting everyone's records.
-func parseLabel(text string) (string, error) {
-	if text == "" {
-		return "", errors.New("it is empty; give it a value, or leave it out")
-	}
-	return text, nil
 }
 
 func parseStatus(text string) (string, error) {

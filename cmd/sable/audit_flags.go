@@ -7,6 +7,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/audit"
+	"github.com/sable/sable/internal/amount"
 )
 
 // auditFlags say what is recorded.
@@ -28,7 +29,7 @@ func parseAuditLimit(text string) (int64, error) {
 	case "0":
 		return audit.NoOutput, nil
 	}
-	size, err := parseSize(text)
+	size, err := amount.Size(text)
 	if err != nil {
 		return 0, errors.New("not a size; write one such as 64k or 10m, 0 to keep only hashes, or unlimited")
 	}

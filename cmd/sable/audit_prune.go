@@ -32,7 +32,7 @@ func newAuditPrune() *cobra.Command {
 			case err != nil && !errors.Is(err, auditlog.ErrNoLog):
 				return err
 			case asJSON:
-				return printAuditJSON(done)
+				return printJSON(done)
 			}
 			_, err = fmt.Printf("removed %d records; the log took %s and now takes %s\n",
 				done.Records, units.BytesSize(float64(done.BytesBefore)), units.BytesSize(float64(done.BytesAfter)))

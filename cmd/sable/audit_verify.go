@@ -51,14 +51,14 @@ The exit status is 0 if it verifies, 1 if it does not, and 125 if it could not b
 			broken, isBroken := errors.AsType[*auditlog.Broken](err)
 			switch {
 			case asJSON && isBroken:
-				if err := printAuditJSON(map[string]any{"verified": false, "record": broken.Seq, "error": broken.Error()}); err != nil {
+				if err := printJSON(map[string]any{"verified": false, "record": broken.Seq, "error": broken.Error()}); err != nil {
 					return err
 				}
 				return exitStatus(exitBroken)
 			case err != nil:
 				return reportBroken(err)
 			case asJSON:
-				return printAuditJSON(struct {
+				return printJSON(struct {
 					Verified bool `json:"verified"`
 					auditlog.Report
 				}{true, report})

@@ -107,7 +107,7 @@ func (f *batchFlags) run(cmd *cobra.Command, args []string) error {
 	exitIfStuck(ctx)
 	bar.start()
 	tally, err := batch.Run(ctx, batch.Options{
-		Input: input, Results: results, Jobs: f.jobs, Tenant: privateTenant, Default: cmp.Or(f.template, config.Default),
+		Input: input, Results: results, Jobs: f.jobs, Tenant: localTenant, Default: cmp.Or(f.template, config.Default),
 		Template: func(name string) (*batch.Template, error) { return f.named(cmd, name, spec.Recorder, own) },
 		Report:   bar.report, Progress: bar.update,
 	})

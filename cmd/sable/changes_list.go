@@ -69,7 +69,7 @@ func listSets(asJSON, quiet bool) error {
 	}
 	slices.SortFunc(sets, func(a, b listedSet) int { return a.CreatedAt.Compare(b.CreatedAt) })
 	if asJSON {
-		return errors.Join(failed, printAuditJSON(sets))
+		return errors.Join(failed, printJSON(sets))
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	if !quiet {
@@ -135,7 +135,7 @@ func listChanges(sandbox string, asJSON bool) error {
 	case err != nil:
 		return err
 	case asJSON:
-		return printAuditJSON(listed)
+		return printJSON(listed)
 	}
 	return table.Flush()
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 
@@ -67,7 +66,7 @@ The exit status is 1 if a claimed guard does not hold, or if no back end works.`
 func printReports(reports []doctor.Report, asJSON bool) (err error) {
 	healthy := doctor.Healthy(reports)
 	if asJSON {
-		err = json.NewEncoder(os.Stdout).Encode(map[string]any{"healthy": healthy, "backends": reports})
+		err = printJSON(map[string]any{"healthy": healthy, "backends": reports})
 	} else {
 		err = doctor.Print(os.Stdout, reports)
 	}

@@ -77,7 +77,7 @@ func newKeyList() *cobra.Command {
 			}
 			list, err := store.List()
 			if asJSON {
-				return errors.Join(printAuditJSON(list), err)
+				return errors.Join(printJSON(list), err)
 			}
 			table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 			fmt.Fprintln(table, "ID\tTENANT\tADMIN\tCREATED")

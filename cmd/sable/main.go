@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sable/sable/internal/inert"
 	"github.com/sable/sable/internal/version"
 )
 
@@ -46,19 +45,11 @@ func newRoot() *cobra.Command {
 		}
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(newRun())
-	root.AddCommand(newExec())
-	root.AddCommand(newBatch())
-	root.AddCommand(newMCP())
-	root.AddCommand(newTools())
-	root.AddCommand(newServe())
-	root.AddCommand(newKey())
-	root.AddCommand(newCreate(), newLs(), newCp(), newRm())
-	root.AddCommand(newChanges())
-	root.AddCommand(newAudit())
-	root.AddCommand(newImage())
-	root.AddCommand(newDoctor())
-	root.AddCommand(newVersion())
+	root.AddCommand(
+		newRun(), newExec(), newBatch(), newMCP(), newTools(),
+		newServe(), newKey(), newCreate(), newLs(), newCp(), newRm(),
+		newChanges(), newAudit(), newImage(), newDoctor(), newVersion(),
+	)
 	addCompletion(root)
 	return root
 }
@@ -77,9 +68,4 @@ func noArguments(cmd *cobra.Command, args []string) error {
 		return nil
 	}
 	return fmt.Errorf("%q was not expected; see `%s --help`", args[0], cmd.CommandPath())
-}
-
-// say prints one line of Sable's own on stderr.
-func say(message string) {
-	fmt.Fprintln(os.Stderr, "sable:", inert.Line(strings.ReplaceAll(message, "\n", "; "), 4000))
 }

@@ -1,11 +1,10 @@
 package main
 
 import (
-	"slices"
-
 	"github.com/spf13/pflag"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/amount"
 )
 
 func registerNetwork(flags *pflag.FlagSet, network *sable.Network) {
@@ -15,9 +14,5 @@ func registerNetwork(flags *pflag.FlagSet, network *sable.Network) {
 	flags.StringArrayVar(&network.Secrets, "secret", nil,
 		"`NAME@HOST[,header=HEADER]`: the code sees a placeholder in $NAME, which becomes this shell's $NAME in Authorization or HEADER on HTTPS requests to HOST")
 	flags.Var(countValue(&network.MaxConnections), "max-connections", "network connections open at once (default 128)")
-	flags.Var(value[int64]{&network.MaxTraffic, "size", parseTraffic}, "max-traffic", "network bytes sent and received, or unlimited (default 10g)")
-}
-
-func wasDenied(result *sable.Result) bool {
-	return slices.ContainsFunc(result.Network, func(c sable.Connection) bool { return !c.Allowed })
+	flags.Var(value[int64]{&network.MaxTraffic, "size", amount.Traffic}, "max-traffic", "network bytes sent and received, or unlimited (default 10g)")
 }

@@ -122,6 +122,10 @@ func (o *oneShot) report(result *sable.Result, stderr *lineEnd) error {
 	return nil
 }
 
+func wasDenied(result *sable.Result) bool {
+	return slices.ContainsFunc(result.Network, func(c sable.Connection) bool { return !c.Allowed })
+}
+
 // wasMissed reports whether a change did not reach the host's folder as it was made.
 func wasMissed(result *sable.Result) bool {
 	return slices.ContainsFunc(result.Files, func(f sable.FileChange) bool { return f.Flag == "conflict" || f.Flag == "not_copied" })

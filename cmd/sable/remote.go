@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -107,16 +106,6 @@ can only narrow the template, which alone sets the back end, image and mounts.
 	return cmd
 }
 
-// textValue is a flag that the server parses. An unset shell variable must not quietly turn into the default.
-func textValue[T ~string](target *T, kind string) value[T] {
-	return value[T]{target, kind, func(text string) (T, error) {
-		if text == "" {
-			return "", errors.New("it is empty; give it a value, or leave it out")
-		}
-		return T(text), nil
-	}}
-}
-
 func newLs() *cobra.Command {
 	var asJSON, quiet bool
 	cmd := &cobra.Command{
@@ -186,10 +175,4 @@ func newRm() *cobra.Command {
 			return err
 		}),
 	}
-}
-
-func printJSON(value any) error {
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/amount"
 	"github.com/sable/sable/internal/config"
 )
 
@@ -35,9 +36,9 @@ func (f *sandboxFlags) register(cmd *cobra.Command) {
 	f.packages.register(flags, &spec.Packages)
 
 	flags.VarP(sizeValue(&limits.Memory), "memory", "m", "memory, with no swap (default 512m)")
-	flags.Var(value[float64]{&limits.CPUs, "number", parseCPUs}, "cpus", "CPUs (default 1)")
+	flags.Var(value[float64]{&limits.CPUs, "number", amount.Number}, "cpus", "CPUs (default 1)")
 	flags.Var(countValue(&limits.Pids), "pids-limit", "processes and threads (default 128)")
-	flags.Var(value[int]{&limits.OpenFiles, "nofile=N", parseUlimit}, "ulimit", "open files for each process (default 1024)")
+	flags.Var(value[int]{&limits.OpenFiles, "nofile=N", amount.Ulimit}, "ulimit", "open files for each process (default 1024)")
 	flags.Var(timeValue(&limits.Timeout), "timeout", "wall time for each call; a bare number is seconds (default 30s)")
 	flags.Var(timeValue(&limits.CPUTime), "cpu-time", "CPU time for each call (default no cap)")
 	flags.Var(sizeValue(&limits.Disk), "disk", "scratch space, and growth of writable mounts (default half of --memory)")

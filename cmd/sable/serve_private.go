@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/subtle"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -25,8 +24,8 @@ import (
 	"github.com/sable/sable/internal/service"
 )
 
-// privateTenant labels a private server's sandboxes in the audit log.
-const privateTenant = "local"
+// localTenant labels the sandboxes of a private server, and of a batch, in the audit log.
+const localTenant = "local"
 
 // servePrivate serves the process that started this one, which can already do
 // all that this one can. No stored key opens it, and no flag moves it off loopback.
@@ -52,7 +51,7 @@ func servePrivate(cmd *cobra.Command) error {
 	}
 	defer at.close()
 	key := keys.Generate()
-	if err := json.NewEncoder(os.Stdout).Encode(api.Private{URL: at.url, Key: key}); err != nil {
+	if err := printJSON(api.Private{URL: at.url, Key: key}); err != nil {
 		return fmt.Errorf("cannot print the server's address: %w", err)
 	}
 	return at.serve(ctx, 0, server.Options{Service: service.NewPrivate(operate, log), Logger: log, Authenticate: onlyKey(key)})
@@ -64,7 +63,7 @@ func onlyKey(key string) func(string) (service.Caller, error) {
 		if subtle.ConstantTimeCompare([]byte(text), []byte(key)) != 1 {
 			return service.Caller{}, keys.ErrUnknown
 		}
-		return service.Caller{Tenant: privateTenant, Admin: true}, nil
+		return service.Caller{Tenant: localTenant, Admin: true}, nil
 	}
 }
 

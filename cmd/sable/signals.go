@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -39,15 +38,4 @@ func exitIfStuck(ctx context.Context) {
 			os.Exit(int(status))
 		}
 	})
-}
-
-// userInput is stdin. The terminal of a background job, and what nohup leaves, read as empty.
-type userInput struct{}
-
-func (userInput) Read(p []byte) (int, error) {
-	n, err := os.Stdin.Read(p)
-	if errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADF) {
-		err = io.EOF
-	}
-	return n, err
 }

@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
+	"syscall"
 
 	"golang.org/x/term"
 
@@ -67,4 +70,15 @@ func terminalSize() sable.TerminalSize {
 		}
 	}
 	return sable.TerminalSize{Rows: 24, Cols: 80}
+}
+
+// userInput is stdin. The terminal of a background job, and what nohup leaves, read as empty.
+type userInput struct{}
+
+func (userInput) Read(p []byte) (int, error) {
+	n, err := os.Stdin.Read(p)
+	if errors.Is(err, syscall.EIO) || errors.Is(err, syscall.EBADF) {
+		err = io.EOF
+	}
+	return n, err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"strings"
 	"time"
 
@@ -22,17 +23,18 @@ func (v value[T]) Set(text string) (err error) {
 	return err
 }
 
-func sizeValue(target *int64) value[int64] { return value[int64]{target, "size", parseSize} }
-func countValue(target *int) value[int]    { return value[int]{target, "count", parseCount} }
+func sizeValue(target *int64) value[int64] { return value[int64]{target, "size", amount.Size} }
+func countValue(target *int) value[int]    { return value[int]{target, "count", amount.Count} }
 func timeValue(target *time.Duration) value[time.Duration] {
-	return value[time.Duration]{target, "time", parseTime}
+	return value[time.Duration]{target, "time", amount.Time}
 }
 
-var (
-	parseSize    = amount.Size
-	parseCount   = amount.Count
-	parseCPUs    = amount.Number
-	parseTime    = amount.Time
-	parseUlimit  = amount.Ulimit
-	parseTraffic = amount.Traffic
-)
+// textValue is a flag that may not be empty: an unset shell variable must not quietly turn into the default.
+func textValue[T ~string](target *T, kind string) value[T] {
+	return value[T]{target, kind, func(text string) (T, error) {
+		if text == "" {
+			return "", errors.New("it is empty; give it a value, or leave it out")
+		}
+		return T(text), nil
+	}}
+}

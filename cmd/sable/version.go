@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -53,11 +52,11 @@ func newVersion() *cobra.Command {
 		Use:   "version",
 		Short: "Print the version, and what it was built from",
 		Args:  noArguments,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(*cobra.Command, []string) error {
 			if asJSON {
-				return json.NewEncoder(cmd.OutOrStdout()).Encode(thisBuild())
+				return printJSON(thisBuild())
 			}
-			_, err := fmt.Fprintln(cmd.OutOrStdout(), thisBuild())
+			_, err := fmt.Println(thisBuild())
 			return err
 		},
 	}
