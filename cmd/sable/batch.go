@@ -72,8 +72,6 @@ func (f *batchFlags) check(args []string) error {
 		return errors.New("there are no jobs to run; name a FILE of JSON Lines, or pipe them in")
 	case f.jobs > maxJobs:
 		return fmt.Errorf("--jobs %d is too many; give up to %d", f.jobs, maxJobs)
-	case f.output == "":
-		return errors.New("--output is empty; give it a value, or leave it out")
 	case f.resume && f.output == "-":
 		return errors.New("--resume needs the results so far; name their file with --output")
 	}

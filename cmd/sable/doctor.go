@@ -26,7 +26,7 @@ loopback listener of this command's own. With --backend kubernetes, the template
 where the pods run.
 
 The exit status is 1 if a claimed guard does not hold, or if no back end works.`,
-		Args: noSuchCommand,
+		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := interruptible(cmd.Context())
 			names, err := chosen.candidates()

@@ -78,12 +78,6 @@ func (f *sandboxFlags) resolve(cmd *cobra.Command) (backend sable.Backend, spec 
 func (f *sandboxFlags) over(t *config.Template, flags *pflag.FlagSet) (backend sable.Backend, spec sable.Spec, err error) {
 	spec = f.spec
 	spec.Progress = os.Stderr
-	// An unset shell variable must not quietly turn into the default.
-	for _, name := range []string{"workspace", "python", "image", "isolation", "runtime", "config", "template"} {
-		if flag := flags.Lookup(name); flag.Changed && flag.Value.String() == "" {
-			return backend, spec, fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
-		}
-	}
 	for _, volume := range f.volumes {
 		mount, err := config.ParseVolume(volume)
 		if err != nil {

@@ -50,9 +50,6 @@ requests in progress finish, and then destroys every sandbox.`,
 			if f.private {
 				return servePrivate(cmd)
 			}
-			if cmd.Flags().Changed("config") && f.config == "" {
-				return errors.New("--config is empty; give it a value, or leave it out")
-			}
 			return f.serve(cmd.Context())
 		},
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"errors"
@@ -74,7 +75,7 @@ func operate(setup *api.Setup) (*service.Blueprint, error) {
 	cmd.SetErr(io.Discard)
 	flags.register(cmd)
 	flags.template = setup.Template
-	if err := cmd.ParseFlags(setup.Flags); err != nil {
+	if err := cmp.Or(cmd.ParseFlags(setup.Flags), refuseEmpty(cmd.Flags())); err != nil {
 		return nil, fault.Invalidf("%w", err)
 	}
 	if rest := cmd.Flags().Args(); len(rest) > 0 {

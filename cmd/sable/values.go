@@ -2,8 +2,11 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"time"
+
+	"github.com/spf13/pflag"
 
 	"github.com/sable/sable/internal/amount"
 )
@@ -37,4 +40,14 @@ func textValue[T ~string](target *T, kind string) value[T] {
 		}
 		return T(text), nil
 	}}
+}
+
+// refuseEmpty is textValue's check for the flags whose text is kept untrimmed, where a command has them.
+func refuseEmpty(flags *pflag.FlagSet) error {
+	for _, name := range []string{"workspace", "python", "image", "isolation", "runtime", "kernel", "config", "template", "output"} {
+		if text, err := flags.GetString(name); err == nil && text == "" && flags.Changed(name) {
+			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	return nil
 }
