@@ -51,7 +51,6 @@ func newAuditList() *cobra.Command {
 	limit := 50
 	cmd := &cobra.Command{
 		Use:     "ls",
-		Aliases: []string{"list"},
 		Short:   "List calls, newest first",
 		Example: "  sable audit ls --status error --since 2h",
 		Args:    noArguments,

@@ -20,9 +20,8 @@ import (
 func newChangesList() *cobra.Command {
 	var asJSON, quiet bool
 	cmd := &cobra.Command{
-		Use:     "ls [ID]",
-		Aliases: []string{"list"},
-		Short:   "List the sandboxes that have pending changes, or the changes of one",
+		Use:   "ls [ID]",
+		Short: "List the sandboxes that have pending changes, or the changes of one",
 		RunE: func(_ *cobra.Command, args []string) error {
 			switch {
 			case len(args) > 1 || quiet && (asJSON || len(args) > 0):

@@ -66,10 +66,9 @@ func newKeyCreate() *cobra.Command {
 func newKeyList() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:     "ls",
-		Aliases: []string{"list"},
-		Short:   "List keys, oldest first",
-		Args:    noArguments,
+		Use:   "ls",
+		Short: "List keys, oldest first",
+		Args:  noArguments,
 		RunE: func(*cobra.Command, []string) error {
 			store, err := keys.Open()
 			if err != nil {
