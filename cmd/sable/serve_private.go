@@ -81,6 +81,9 @@ func operate(setup *api.Setup) (*service.Blueprint, error) {
 	if rest := cmd.Flags().Args(); len(rest) > 0 {
 		return nil, fault.Invalidf("%q is not a flag; write each as --name=value", rest[0])
 	}
+	if err := refuseScriptDeps(cmd.Flags()); err != nil && setup.Script == nil {
+		return nil, fault.Invalidf("%w", err)
+	}
 	backend, spec, done, err := flags.resolve(cmd)
 	if errors.Is(err, sable.ErrUnavailable) {
 		return nil, err

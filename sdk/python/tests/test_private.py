@@ -69,6 +69,12 @@ def test_limits_can_be_raised():
         Sandbox(backend="nonsense")
 
 
+def test_script_deps_needs_its_script():
+    assert sable.run("", script_deps=True).ok
+    with pytest.raises(sable.InvalidRequestError, match="needs the script"):
+        Sandbox(script_deps=True)
+
+
 def test_a_template_from_a_config_file(tmp_path):
     (tmp_path / "sable.yaml").write_text("templates: {small: {limits: {memory: 64m}}}")
     with Sandbox(config=tmp_path / "sable.yaml", template="small") as box:
