@@ -12,7 +12,7 @@ import (
 )
 
 // Backend puts a wall around sandboxes. Get one from a back end's package, such
-// as native, or from [Auto]. It is safe for concurrent use.
+// as native, or from [Auto] or a [Pool]. It is opaque, and safe for concurrent use.
 type Backend = wall.Choice
 
 // Auto uses the first of the back ends that works on this machine and can give

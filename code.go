@@ -45,12 +45,12 @@ type Code struct {
 	File string
 	// Language defaults to that of File's extension, and else to Python.
 	Language Language
-	// Args are a script's arguments.
+	// Args are a script's arguments. A cell has no File, Args or Stdin.
 	Args []string
 	// Rich makes a Python script fill Result.Results with its figures and what
 	// it displays, as a cell always does.
 	Rich bool
-	// Interpreter tells apart several stateful interpreters of one language.
+	// Interpreter names the one of a language's stateful interpreters that gets a cell.
 	Interpreter string
 	Options
 }

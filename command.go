@@ -117,7 +117,7 @@ func (p *Process) Signal(ctx context.Context, name string) error {
 	s := p.call.box
 	enter := s.enter
 	if name == "SIGKILL" {
-		enter = s.enterPaused
+		enter = s.enterEvenIfPaused
 	}
 	if err := enter(); err != nil {
 		return err

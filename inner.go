@@ -36,7 +36,7 @@ func (s inner) Resume(ctx context.Context) (bool, error) {
 func (s inner) setPaused(ctx context.Context, paused bool, kind EventKind, op wire.Op) (changed bool, err error) {
 	s.pausing.Lock()
 	defer s.pausing.Unlock()
-	if err := s.enterPaused(); err != nil {
+	if err := s.enterEvenIfPaused(); err != nil {
 		return false, err
 	}
 	defer s.leave()

@@ -245,7 +245,7 @@ func (p *Pool) likelyLayers(spec *Spec, plan *wall.Plan) bool {
 	if len(all) == 0 {
 		return err == nil
 	}
-	if all.acquire(p.wall) != nil {
+	if all.acquire(p.isolation) != nil {
 		return false
 	}
 	defer all.release()

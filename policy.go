@@ -6,7 +6,7 @@ import (
 	"github.com/sable/sable/internal/wall"
 )
 
-// Policy is what a sandbox was really given.
+// Policy is what a sandbox was really given. Its JSON form is the audit log's.
 type Policy struct {
 	Isolation Isolation `json:"isolation"`
 	Limits    Limits    `json:"limits"`

@@ -44,7 +44,7 @@ type Pool struct {
 	// These are fixed by the first sandbox.
 	hasPython bool
 	model     Spec // spec, with its defaults
-	wall      Isolation
+	isolation Isolation
 
 	mu    sync.Mutex
 	ready []*offer // oldest first
@@ -106,10 +106,11 @@ func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOption
 	return p, nil
 }
 
-// Backend hands out the pool's sandboxes, to [Open], [Run] and all else that
-// takes a back end. A spec gets one that waits if it differs from the pool's
-// only in Env, Recorder, Progress, or the limits Timeout, CPUTime and Output.
-// Any other gets a new sandbox, as does every spec when none is waiting.
+// Backend hands out the pool's sandboxes to [Open] and [Run]. A spec gets one
+// that waits if it differs from the pool's only in Env, Recorder, Progress, or
+// the limits Timeout, CPUTime and Output. Any other gets a new sandbox, as does
+// every spec when none is waiting. [Auto] does not draw on a pool, so give
+// [NewPool] what Auto returns.
 //
 // The Python that was started ahead serves a sandbox's first call, if that is
 // Python code with the pool's own Env and the default Dir.
@@ -137,7 +138,7 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.wall = box.isolation
+	p.isolation = box.isolation
 	var unforked error
 	if forker, ok := box.backend.(wall.Forker); ok && !p.options.NoFork && !box.layers.untrusted(p.options.Preload) {
 		err := p.parents.begin(ctx, forker, box, p.options.Preload)

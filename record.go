@@ -60,7 +60,7 @@ type Event struct {
 	List func(ctx context.Context, path string) ([]DirEntry, error)
 }
 
-// CallInfo is what a call was asked to do.
+// CallInfo is what a call was asked to do. Its JSON form is the audit log's.
 type CallInfo struct {
 	Kind        string        `json:"kind"` // "script", "cell", "command" or "background"
 	Language    Language      `json:"language,omitempty"`

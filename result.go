@@ -2,8 +2,8 @@ package sable
 
 import "encoding/json"
 
-// Result is what one call did. Its JSON form is the same for the CLI, MCP and
-// the audit log. Lists are never nil. Enumerations may gain values.
+// Result is what one call did. Its JSON form is the same for the CLI, HTTP,
+// MCP and the audit log. Lists are never nil. Enumerations may gain values.
 type Result struct {
 	ID        string `json:"id"`
 	SandboxID string `json:"sandbox_id"`

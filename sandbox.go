@@ -156,11 +156,11 @@ func (s *Sandbox) enter() error {
 	if s.paused.Load() && s.Err() == nil {
 		return hook.ErrPaused
 	}
-	return s.enterPaused()
+	return s.enterEvenIfPaused()
 }
 
-// enterPaused is enter for what a paused sandbox allows.
-func (s *Sandbox) enterPaused() error {
+// enterEvenIfPaused is enter for what a paused sandbox allows.
+func (s *Sandbox) enterEvenIfPaused() error {
 	if err := s.Err(); err != nil {
 		return err
 	}

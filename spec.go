@@ -19,7 +19,8 @@ type Spec struct {
 	// the back end, and with [Auto] to LevelContainer.
 	Isolation Level
 	// Image is "host" for the system's /usr, or an OCI image. It defaults to
-	// "host" where the back end can, and else to python:3.12-slim.
+	// "host" where the back end can, and else to python:3.12-slim. On a hosted
+	// back end it names one of the account's templates or snapshots.
 	Image string
 	// Python is an interpreter of the host's (a venv, conda, uv or pyenv),
 	// exposed read-only. It needs the host image.
@@ -59,8 +60,8 @@ type Spec struct {
 	Progress io.Writer
 	// Recorder, if not nil, is told of all that happens.
 	Recorder Recorder
-	// Tenant labels its events. Where Sable makes the cgroups, busy tenants get
-	// equal shares of the processors, however many sandboxes each has.
+	// Tenant labels the sandbox's events. Where Sable makes the cgroups, busy
+	// tenants get equal shares of the processors, however many sandboxes each has.
 	Tenant string
 }
 

@@ -42,7 +42,8 @@ type held struct {
 	release func() error
 }
 
-// Opener makes a fresh sandbox. ctx bounds only the start. release is called
+// Opener makes a fresh sandbox, and passes ctx on to [sable.Open]: it bounds only
+// the start, and carries a review over from the sandbox before. release is called
 // once, in place of the sandbox's Close.
 type Opener func(ctx context.Context) (box *sable.Sandbox, release func() error, err error)
 
@@ -59,7 +60,7 @@ func New(backend sable.Backend, spec sable.Spec) *Set {
 	})
 }
 
-// From is [New] for sandboxes that come from elsewhere, such as a pool.
+// From is [New] for a caller who prepares each sandbox, or counts it against a quota.
 func From(open Opener) *Set { return &Set{open: open, turn: make(chan struct{}, 1)} }
 
 // Bind returns tools for a sandbox that stays the caller's: it is never closed

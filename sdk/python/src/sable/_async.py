@@ -112,7 +112,7 @@ class AsyncSandbox(_calls.Box):
 
 
 async def _link(options: Mapping[str, Any]) -> Link:
-    """Starting the private server blocks."""
+    """Makes the link in a thread, since starting the private server blocks."""
     link: Link = await anyio.to_thread.run_sync(Link, options)
     return link
 

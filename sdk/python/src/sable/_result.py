@@ -73,7 +73,8 @@ class FileChange:
     link: Optional[str] = None
     """A symbolic link's target."""
     flag: Optional[str] = None
-    """git for a new .git entry, or outward_link for a link that points out of its mount."""
+    """git for a new .git entry, outward_link for a link that points out of its mount, and conflict or
+    not_copied for a change that did not reach the host's folder as it was made."""
     content: Optional[bytes] = named("content_base64", default=None, repr=False)
     """The bytes, if `collect` matched the file."""
 
