@@ -15,11 +15,9 @@ import (
 	"github.com/sable/sable/internal/capture"
 	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/internal/wire"
 )
-
-// MaxCodeSize is the most source, in bytes, that one call takes.
-const MaxCodeSize = 8 << 20
 
 // Language is a language that a sandbox can run.
 type Language string
@@ -39,6 +37,7 @@ var languages = map[Language]struct{ program, file string }{
 
 // Code is source to run, as a script or as a cell.
 type Code struct {
+	// Source may have up to 8 MiB.
 	Source string
 	// File is a script on the host, to run instead of Source. If it lies in a
 	// mounted folder it runs there, and can import the files beside it.
@@ -79,13 +78,13 @@ func (code *Code) check() error {
 	if code.Source != "" && code.File != "" {
 		return fault.Invalidf("the code has both a Source and a File; give one")
 	}
-	if len(code.Source) > MaxCodeSize {
+	if len(code.Source) > wall.MaxCodeSize {
 		return errCodeSize
 	}
 	return nil
 }
 
-var errCodeSize = fault.Invalidf("the code is larger than %s; put its data in a file, and read that from the workspace", size(MaxCodeSize))
+var errCodeSize = fault.Invalidf("the code is larger than %s; put its data in a file, and read that from the workspace", size(wall.MaxCodeSize))
 
 // RunScript runs code in a new process, as its interpreter would run a file.
 // If ctx ends first, the code is killed, and its result comes with ctx's error.
@@ -116,7 +115,7 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 
 // load reads a script. inPlace is its path in the sandbox, if it has one.
 func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string, err error) {
-	content := &capture.Capped{Limit: MaxCodeSize}
+	content := &capture.Capped{Limit: wall.MaxCodeSize}
 	if inPlace = s.mounted(file); inPlace != "" {
 		err = s.withCopies(ctx, false, func() error { return s.download(ctx, inPlace, content) })
 		inPlace = s.toGuest(inPlace)

@@ -79,9 +79,6 @@ func (s *Sandbox) Isolation() Isolation {
 	return isolation
 }
 
-// Limits returns the sandbox's limits, with the defaults filled in.
-func (s *Sandbox) Limits() Limits { return s.spec.Limits }
-
 // Done is closed once the sandbox has ended, whether it was closed or lost.
 func (s *Sandbox) Done() <-chan struct{} { return s.ended }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/wall"
 	"github.com/sable/sable/native"
 	"github.com/sable/sable/tools"
 )
@@ -154,7 +155,7 @@ func TestBadCallsMakeNoSandboxAndLoseNone(t *testing.T) {
 	}
 	a.python("x = 1")
 	bad()
-	says(t, a.python(strings.Repeat("#", sable.MaxCodeSize+1)), true, "larger than")
+	says(t, a.python(strings.Repeat("#", wall.MaxCodeSize+1)), true, "larger than")
 	says(t, a.call("read_file", "path", "a\x00b"), true, "NUL")
 	says(t, a.call("read_file", "path", "."), true, "list_files")
 	says(t, a.call("write_file", "path", "/usr/x", "content", ""), true, "/usr/x")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/wall"
 )
 
 func TestMain(m *testing.M) { testneed.Main(m) }
@@ -138,7 +139,7 @@ func TestBadInputGetsOneLineWithARemedy(t *testing.T) {
 	} {
 		stdin := ""
 		if line == "run -" {
-			stdin = strings.Repeat("#", sable.MaxCodeSize+1)
+			stdin = strings.Repeat("#", wall.MaxCodeSize+1)
 		}
 		got := runCLI(stdin, split(line)...)
 		if got.status != 125 || got.stdout != "" || strings.Count(got.stderr, "\n") != 1 || !strings.Contains(got.stderr, cause) || !strings.Contains(got.stderr, "; ") {

@@ -22,6 +22,7 @@ import (
 	"github.com/sable/sable/internal/client"
 	"github.com/sable/sable/internal/driver"
 	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/wall"
 )
 
 // callFlags are those that mean something for one call in a sandbox that exists already.
@@ -105,7 +106,7 @@ func sourceText(code sable.Code) (string, error) {
 		f, err := os.Open(code.File)
 		if err == nil {
 			defer f.Close()
-			source, err = io.ReadAll(io.LimitReader(f, sable.MaxCodeSize+1))
+			source, err = io.ReadAll(io.LimitReader(f, wall.MaxCodeSize+1))
 		}
 		if err != nil {
 			return "", fmt.Errorf("%w; name a script that exists, or pass code with -c", err)

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/wall"
 )
 
 func newRun() *cobra.Command {
@@ -62,7 +63,7 @@ func readCode(cmd *cobra.Command, args []string, code *sable.Code) (stdin io.Rea
 	case named > 1:
 		return nil, fmt.Errorf("%q follows the file; put the script's arguments after --", args[1])
 	case args[0] == "-":
-		source, err := io.ReadAll(io.LimitReader(os.Stdin, sable.MaxCodeSize+1))
+		source, err := io.ReadAll(io.LimitReader(os.Stdin, wall.MaxCodeSize+1))
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the code from stdin: %w; pipe it in, or name a FILE", err)
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/wall"
 )
 
 var scriptCases = group{
@@ -57,7 +58,7 @@ var scriptCases = group{
 		b, literal := c.used(), strings.Repeat("x", 1<<20)
 		b.python("print(len('" + literal + "'))").prints("1048576\n")
 		b.bash("x='" + literal + "'; echo ${#x}").prints("1048576\n")
-		if _, err := b.RunScript(c.Context(), sable.Code{Source: strings.Repeat("#", sable.MaxCodeSize+1)}); !errors.Is(err, sable.ErrInvalid) {
+		if _, err := b.RunScript(c.Context(), sable.Code{Source: strings.Repeat("#", wall.MaxCodeSize+1)}); !errors.Is(err, sable.ErrInvalid) {
 			c.Errorf("code past the stated size: %v", err)
 		}
 	},

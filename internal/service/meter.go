@@ -69,7 +69,7 @@ func (b *Box) sample(ctx context.Context) error {
 	if n := len(m.samples); n > 0 {
 		last = m.samples[n-1]
 	}
-	now.Load = min(max(float64(now.CPU-last.CPU)/float64(max(now.Time.Sub(last.Time), 1))/b.sandbox.Limits().CPUs, 0), 1)
+	now.Load = min(max(float64(now.CPU-last.CPU)/float64(max(now.Time.Sub(last.Time), 1))/b.limits.CPUs, 0), 1)
 	m.samples = append(m.samples[max(len(m.samples)+1-maxSamples, 0):], now)
 	return nil
 }

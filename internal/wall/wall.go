@@ -30,6 +30,8 @@ const (
 	DefaultImage = "python:3.12-slim"
 	// RuntimeSize is the room that Runtime needs.
 	RuntimeSize = 64 << 20
+	// MaxCodeSize is the most source that one call takes. A script is written to Runtime.
+	MaxCodeSize = 8 << 20
 )
 
 // What the guest may use on top of the code's limits.
