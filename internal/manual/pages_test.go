@@ -12,7 +12,12 @@ import (
 	"github.com/sable/sable/internal/testneed"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) {
+	if address := os.Getenv("SABLE_TEST_INDEX"); address != "" {
+		serveIndex(address)
+	}
+	testneed.Main(m)
+}
 
 const root = "../.."
 
@@ -41,7 +46,7 @@ func pages() map[string]string {
 	return all
 }
 
-var fenced = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
+var fenced = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
 
 // blocks returns the page's examples in a language.
 func blocks(page, language string) (found []string) {

@@ -31,21 +31,25 @@ func commands(page string) (all []command) {
 }
 
 // newcomer runs a script as a user with an empty home folder, on a machine of which only loopback
-// and the script's own processes can be seen. The script starts in a copy of testdata.
+// and the script's own processes can be seen. The script starts in a copy of testdata, and its
+// package index is that of serveIndex.
 func newcomer(t *testing.T, script string) (string, error) {
 	t.Helper()
 	testneed.That(t, os.Geteuid() == 0, "root, to become another user")
 	dir := must(os.MkdirTemp("", "sable-manual-"))
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	const enter = `ip link set lo up
+		index=127.0.0.1:8700; read < <(SABLE_TEST_INDEX=$index exec "$3")
 		mkdir "$0"/{bin,home}; cp -r testdata "$0/project"; ln "$1"{,-guest} "$0/bin" 2>/dev/null || cp "$1"{,-guest} "$0/bin"
 		chmod 755 "$0"; chown -R nobody: "$0"/{home,project}; cd "$0/project"; ln -s ../bin .
-		setpriv --reuid nobody --regid nogroup --clear-groups env -i HOME="$0/home" PATH="$0/bin:/usr/bin:/bin" bash -ec "$2"`
-	out, err := exec.Command("unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-ec", enter, dir, testneed.CLI(), script).CombinedOutput()
+		setpriv --reuid nobody --regid nogroup --clear-groups env -i HOME="$0/home" PATH="$0/bin:/usr/bin:/bin" \
+			PIP_INDEX_URL=http://$index/simple/ npm_config_registry=http://$index/npm/ bash -ec "$2"`
+	out, err := exec.Command("unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-ec", enter, dir, testneed.CLI(), script, must(os.Executable())).CombinedOutput()
 	return string(out), err
 }
 
-// prelude makes a server return once it listens. This user has no cgroup, which a login would give.
+// prelude makes a server return once it listens, in place of a page's &. This user has no cgroup, so
+// it adds the flag that docs/server.md gives for that.
 const prelude = `set -o pipefail
 sable() {
 	if [[ $1 != serve && $1$2 != auditui ]]; then command sable "$@"; return; fi
@@ -77,7 +81,7 @@ func TestShellExamples(t *testing.T) {
 			}
 			// A line of Sable's own is shown for a command that fails.
 			fails := map[bool]string{true: "!"}[strings.HasPrefix(c.shown, "sable: ")]
-			fmt.Fprintf(&script, "echo '<<<next>>>'; if %s { %s\n}; then :; else exit 1; fi\n", fails, c.line)
+			fmt.Fprintf(&script, "echo '<<<next>>>'; if %s { %s\n}; then :; else exit 1; fi\n", fails, strings.Replace(c.line, "sable serve &", "sable serve", 1))
 			ran = append(ran, c)
 		}
 		if len(ran) == 0 {

@@ -1,0 +1,6 @@
+# /// script
+# dependencies = ["pandas>=2"]
+# ///
+import pandas
+
+print(pandas.stand_in)
