@@ -17,6 +17,9 @@ type Tools struct {
 	tenant  *tenant
 }
 
+// turnKey is the key, in a tool call's context, of the func that gives up its turn.
+type turnKey struct{}
+
 // Call is tools.Set.Call, in the tenant's turn.
 func (t *Tools) Call(ctx context.Context, name string, arguments json.RawMessage) (*tools.Output, error) {
 	paced, err := t.service.pace(ctx, t.tenant)
@@ -24,7 +27,7 @@ func (t *Tools) Call(ctx context.Context, name string, arguments json.RawMessage
 		return nil, err
 	}
 	defer paced()
-	return t.Set.Call(ctx, name, arguments)
+	return t.Set.Call(context.WithValue(ctx, turnKey{}, paced), name, arguments)
 }
 
 // Tools returns the agent tools on this sandbox.
@@ -68,6 +71,9 @@ func (b *Box) CallTool(ctx context.Context, call *api.ToolCall) (*api.ToolOutput
 // the caller's quota. Those are never idle, so the caller must close the set.
 func (s *Service) Tools(c Caller, template string) *Tools {
 	set := tools.From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
+		if paced, ok := ctx.Value(turnKey{}).(func()); ok { // the start waits for a turn too, and must not wait for this one
+			paced()
+		}
 		b, paced, err := s.create(ctx, c, &api.Setup{Template: template}, true)
 		if err != nil {
 			return nil, nil, err
