@@ -1,16 +1,13 @@
 package docker
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"fmt"
 	"sync"
 
 	"github.com/sable/sable/internal/guestbin"
 )
 
-// program is a guest, kept for the life of the process so that an upgrade on
-// disk does not give a running host a guest of another version.
+// program is a guest with its hash, which is worked out once.
 type program struct {
 	content []byte
 	sum     [sha256.Size]byte
@@ -27,21 +24,13 @@ func guestFor(arch string) (*program, error) {
 	if p := programs.byArch[arch]; p != nil {
 		return p, nil
 	}
-	f, err := guestbin.Open(arch)
+	content, err := guestbin.Content(arch)
 	if err != nil {
 		return nil, err
-	}
-	defer f.Close()
-	var content bytes.Buffer
-	if info, err := f.Stat(); err == nil {
-		content.Grow(int(info.Size()) + bytes.MinRead)
-	}
-	if _, err := content.ReadFrom(f); err != nil {
-		return nil, fmt.Errorf("reading the guest: %w", err)
 	}
 	if programs.byArch == nil {
 		programs.byArch = map[string]*program{}
 	}
-	programs.byArch[arch] = &program{content.Bytes(), sha256.Sum256(content.Bytes())}
+	programs.byArch[arch] = &program{content, sha256.Sum256(content)}
 	return programs.byArch[arch], nil
 }

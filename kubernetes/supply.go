@@ -23,29 +23,12 @@ var receiveGuest = `trap 'exit 1' TERM; (sleep ` + strconv.Itoa(pod.Patience) + 
 while read -r size && [ -z "$size" ]; do uname -m || exit; done
 head -c "$size" >` + pod.Guest + ` && chmod 555 ` + pod.Guest + ` && exec ` + pod.Guest + ` "$@"`
 
-// guests are kept for the life of the process, so that an upgrade on disk does
-// not give a running host a guest of another version.
-var guests sync.Map
-
 func guestFor(machine string) ([]byte, error) {
 	arch := map[string]string{"x86_64": "amd64", "aarch64": "arm64"}[machine]
 	if arch == "" {
 		return nil, fault.Unavailablef("the pod's node is a %s machine; select amd64 or arm64 nodes with node_selector", inert.Line(machine, 40))
 	}
-	if known, ok := guests.Load(arch); ok {
-		return known.([]byte), nil
-	}
-	f, err := guestbin.Open(arch)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	program, err := io.ReadAll(f)
-	if err != nil {
-		return nil, fmt.Errorf("reading the guest: %w", err)
-	}
-	guests.Store(arch, program)
-	return program, nil
+	return guestbin.Content(arch)
 }
 
 // upload sends the guest to the init container.

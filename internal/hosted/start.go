@@ -75,33 +75,15 @@ func (b *Backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 	return in, nil
 }
 
-// program is kept for the life of the process, so that an upgrade on disk does
-// not give a running host a guest of another version.
-var program struct {
-	sync.Mutex
-	content []byte
-}
-
 // guestProgram is for amd64, which is what the vendors have. A service of one's own may have this machine's processor.
 func guestProgram() ([]byte, error) {
-	program.Lock()
-	defer program.Unlock()
-	if program.content != nil {
-		return program.content, nil
-	}
-	f, err := guestbin.Open("amd64")
+	content, err := guestbin.Content("amd64")
 	if err != nil {
-		if f, _ = guestbin.Open(runtime.GOARCH); f == nil {
-			return nil, err
+		if own, ownErr := guestbin.Content(runtime.GOARCH); ownErr == nil {
+			return own, nil
 		}
 	}
-	defer f.Close()
-	content, err := io.ReadAll(f)
-	if err != nil {
-		return nil, fmt.Errorf("reading the guest: %w", err)
-	}
-	program.content = content
-	return content, nil
+	return content, err
 }
 
 func (in *instance) start(plan *wall.Plan, program []byte) error {
