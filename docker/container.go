@@ -36,10 +36,6 @@ type layout struct {
 	handOver map[string][]archived
 }
 
-func (l *layout) weaken(guard, heldBy, detail string, bounded bool) {
-	l.info.Weakened = append(l.info.Weakened, wall.Weakness{Guard: guard, HeldBy: heldBy, Detail: detail, Bounded: bounded})
-}
-
 // confine describes all of the container but its limits, scratch space and host folders.
 func (l *layout) confine() {
 	l.info = wall.Info{

@@ -37,12 +37,12 @@ func (l *layout) limit() {
 	}
 	switch {
 	case !can.MemoryLimit:
-		l.weaken("memory", "watchdog", "the daemon has no memory cgroup, so memory is polled and the kernel's own use is not counted", false)
+		l.info.Weaken("memory", "watchdog", "the daemon has no memory cgroup, so memory is polled and the kernel's own use is not counted", false)
 	case !can.SwapLimit:
-		l.weaken("memory", "watchdog", "memory is polled beneath a kernel limit that does not count swap, which the daemon cannot limit", false)
+		l.info.Weaken("memory", "watchdog", "memory is polled beneath a kernel limit that does not count swap, which the daemon cannot limit", false)
 	default:
 		host.MemorySwap = ceiling
-		l.weaken("memory", "watchdog", fmt.Sprintf("the code shares a cgroup with the guest, so its memory is polled beneath a kernel limit that is %d MiB higher", wall.GuestMemory>>20), true)
+		l.info.Weaken("memory", "watchdog", fmt.Sprintf("the code shares a cgroup with the guest, so its memory is polled beneath a kernel limit that is %d MiB higher", wall.GuestMemory>>20), true)
 	}
 
 	switch {
@@ -52,19 +52,19 @@ func (l *layout) limit() {
 		if can.PidsLimit {
 			host.PidsLimit = hostTasks*plan.Pids + wall.GuestPids
 		}
-		l.weaken("pids", "rlimit", "the runtime's kernel holds the limit for the user, so a refused fork may go unreported", true)
+		l.info.Weaken("pids", "rlimit", "the runtime's kernel holds the limit for the user, so a refused fork may go unreported", true)
 	case can.PidsLimit:
 		host.PidsLimit, l.survey.Threads = plan.Pids+guestThreads, guestThreads
 	default:
 		duties.LimitPids, duties.WatchPids = true, true
-		l.weaken("pids", "rlimit", "the daemon has no pids cgroup, so other processes of the same user count toward the limit", true)
+		l.info.Weaken("pids", "rlimit", "the daemon has no pids cgroup, so other processes of the same user count toward the limit", true)
 	}
 
 	if can.CPUQuota {
 		host.CPUPeriod, host.CPUQuota = cpuPeriod, int64(math.Round(plan.CPUs*cpuPeriod))
 	} else {
 		duties.Cores = int(math.Ceil(plan.CPUs))
-		l.weaken("cpus", "affinity", "the daemon has no cpu cgroup, so the code is pinned to whole cores", true)
+		l.info.Weaken("cpus", "affinity", "the daemon has no cpu cgroup, so the code is pinned to whole cores", true)
 	}
 
 	const cgroup = "/sys/fs/cgroup/"

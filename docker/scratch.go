@@ -13,10 +13,6 @@ import (
 	"github.com/sable/sable/internal/wall"
 )
 
-const sharedMemory = "/dev/shm"
-
-var scratchModes = map[string]int64{wall.Workspace: 0o755, wall.Home: 0o755, "/tmp": 0o1777, sharedMemory: 0o1777}
-
 func (l *layout) tmpfs(size, inodes, mode int64) string {
 	options := fmt.Sprintf("rw,exec,nosuid,nodev,size=%d,mode=%o", size, mode)
 	if l.daemon.Podman { // it has its own word for the owner, and none for inodes, which leaves them to the guest
@@ -29,20 +25,20 @@ func (l *layout) tmpfs(size, inodes, mode int64) string {
 // one file system at several paths, so each has its own and the guest adds them up.
 func (l *layout) scratch() {
 	plan, duties := l.plan, &l.info.Duties
-	for _, dir := range slices.Sorted(maps.Keys(scratchModes)) {
+	for _, dir := range slices.Sorted(maps.Keys(wall.ScratchModes)) {
 		switch {
 		case plan.Mounted(dir):
-		case plan.ScratchInMemory() || dir == sharedMemory:
-			l.inMemory(dir, scratchModes[dir])
+		case plan.ScratchInMemory() || dir == wall.SharedMemory:
+			l.inMemory(dir, wall.ScratchModes[dir])
 		default:
-			l.volume(dir, scratchModes[dir])
+			l.volume(dir, wall.ScratchModes[dir])
 			duties.PolledScratch = append(duties.PolledScratch, dir)
 		}
 	}
 	if duties.SumScratch = plan.ScratchInMemory(); duties.SumScratch {
-		l.weaken("disk", "polling", "the kernel caps each scratch folder at the limit, and their sum is polled", true)
+		l.info.Weaken("disk", "polling", "the kernel caps each scratch folder at the limit, and their sum is polled", true)
 	} else {
-		l.weaken("disk", "polling", "scratch space larger than half of the memory is in volumes whose size is polled", false)
+		l.info.Weaken("disk", "polling", "scratch space larger than half of the memory is in volumes whose size is polled", false)
 	}
 }
 
@@ -89,7 +85,7 @@ func (l *layout) give(volume string, entry tar.Header) {
 // holder returns the innermost mount or scratch folder that holds a path, or "".
 func (l *layout) holder(file string) string {
 	for ; file != "/"; file = path.Dir(file) {
-		if scratchModes[file] != 0 || l.plan.Mounted(file) {
+		if wall.ScratchModes[file] != 0 || l.plan.Mounted(file) {
 			return file
 		}
 	}

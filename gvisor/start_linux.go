@@ -65,7 +65,7 @@ func build(ctx context.Context, in *jailer.Instance, path string) error {
 		if config.Cores, err = cores.Pick(int(math.Ceil(in.Plan.CPUs))); err != nil {
 			return err
 		}
-		in.Weaken("cpus", "affinity", in.Group.Why+", so gVisor is pinned to whole cores", true)
+		in.Facts.Weaken("cpus", "affinity", in.Group.Why+", so gVisor is pinned to whole cores", true)
 	}
 	in.AlsoCheck, in.Harmless = ", and that `runsc --rootless --network=none do true` works", jail.RunscWarning
 	if err := in.SetUp(ctx, config); err != nil {
@@ -81,9 +81,9 @@ func holdLimits(in *jailer.Instance) {
 	duties.WatchMemory, duties.LimitPids, duties.WatchPids = true, true, true
 	duties.ScratchInMemory = in.Plan.ScratchInMemory()
 	if in.Group.Memory {
-		in.Weaken("memory", "watchdog", "memory is polled, beneath a higher limit of the kernel's at which the whole sandbox is lost", true)
+		in.Facts.Weaken("memory", "watchdog", "memory is polled, beneath a higher limit of the kernel's at which the whole sandbox is lost", true)
 	} else {
-		in.Weaken("memory", "watchdog", in.Group.Why+", so memory is polled and gVisor's own use is not counted", false)
+		in.Facts.Weaken("memory", "watchdog", in.Group.Why+", so memory is polled and gVisor's own use is not counted", false)
 	}
-	in.Weaken("pids", "rlimit", "gVisor holds the limit but keeps no count, so a refused fork may go unreported", true)
+	in.Facts.Weaken("pids", "rlimit", "gVisor holds the limit but keeps no count, so a refused fork may go unreported", true)
 }

@@ -20,20 +20,20 @@ func (in *instance) describe(plan *wall.Plan, d *design, report *pod.Report) {
 		Duties:  wire.Duties{Runtime: wall.Runtime, Counters: report.Counters, WatchMemory: true, LimitPids: true, WatchPids: true},
 	}
 	if report.NoNamespace != "" {
-		in.weaken("network", "policy", "the pod allows no network namespace ("+inert.Line(report.NoNamespace, 100)+
+		in.info.Weaken("network", "policy", "the pod allows no network namespace ("+inert.Line(report.NoNamespace, 100)+
 			"), so a NetworkPolicy holds the code; it stopped a probe, but a policy can apply late, and most let traffic reach the node", false)
 	} else if report.Nested {
-		in.weaken("guest", "seccomp", "the code has a network namespace but no pid namespace of its own, so it may find a way to kill the guest, which ends its sandbox", true)
+		in.info.Weaken("guest", "seccomp", "the code has a network namespace but no pid namespace of its own, so it may find a way to kill the guest, which ends its sandbox", true)
 	}
 	if report.NoMemoryLimit {
-		in.weaken("memory", "watchdog", "the node sets no memory limit, so memory is polled and the kernel's own use is not counted", false)
+		in.info.Weaken("memory", "watchdog", "the node sets no memory limit, so memory is polled and the kernel's own use is not counted", false)
 	} else {
-		in.weaken("memory", "watchdog", fmt.Sprintf("the code shares a cgroup with the guest, so its memory is polled beneath a kernel limit that is %d MiB higher", wall.GuestMemory>>20), true)
+		in.info.Weaken("memory", "watchdog", fmt.Sprintf("the code shares a cgroup with the guest, so its memory is polled beneath a kernel limit that is %d MiB higher", wall.GuestMemory>>20), true)
 	}
-	in.weaken("pids", "rlimit", "a pod's spec has no limit on processes, so the kernel holds it for the pod's own user, and a refused fork may go unreported", true)
+	in.info.Weaken("pids", "rlimit", "a pod's spec has no limit on processes, so the kernel holds it for the pod's own user, and a refused fork may go unreported", true)
 	if report.NoCPULimit {
 		in.info.Duties.Cores = int(math.Ceil(plan.CPUs))
-		in.weaken("cpus", "affinity", "the node does not enforce limits on CPUs, so the code is pinned to whole cores", true)
+		in.info.Weaken("cpus", "affinity", "the node does not enforce limits on CPUs, so the code is pinned to whole cores", true)
 	}
 	in.describeScratch(plan, d, report)
 	in.info.Copy(plan.Mounts)
@@ -49,17 +49,13 @@ func (in *instance) describeScratch(plan *wall.Plan, d *design, report *pod.Repo
 	}
 	switch {
 	case len(report.Foreign) > 0:
-		in.weaken("disk", "polling", "the image or the cluster adds writable folders whose size is polled: "+inert.Line(strings.Join(duties.PolledScratch, ", "), 200), false)
+		in.info.Weaken("disk", "polling", "the image or the cluster adds writable folders whose size is polled: "+inert.Line(strings.Join(duties.PolledScratch, ", "), 200), false)
 	case !plan.ScratchInMemory():
-		in.weaken("disk", "polling", "scratch space larger than half of the memory is on the node's disk, where its size is polled", false)
+		in.info.Weaken("disk", "polling", "scratch space larger than half of the memory is on the node's disk, where its size is polled", false)
 	default:
-		in.weaken("disk", "polling", "the kernel caps the bytes of scratch space, and the number of files is polled beneath the limit on memory", true)
+		in.info.Weaken("disk", "polling", "the kernel caps the bytes of scratch space, and the number of files is polled beneath the limit on memory", true)
 	}
 	if len(duties.PolledScratch) > 0 || !plan.ScratchInMemory() || report.GVisor { // gVisor does not count inodes
 		duties.PolledScratch = slices.Concat(duties.PolledScratch, d.onDisk, d.inMemory)
 	}
-}
-
-func (in *instance) weaken(guard, heldBy, detail string, bounded bool) {
-	in.info.Weakened = append(in.info.Weakened, wall.Weakness{Guard: guard, HeldBy: heldBy, Detail: detail, Bounded: bounded})
 }

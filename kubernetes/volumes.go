@@ -14,7 +14,6 @@ import (
 )
 
 const (
-	sharedMemory = "/dev/shm"
 	// terminationLog is a file of the node's with no cap, which the kubelet lets
 	// anyone write. So it lies in a folder that the code can neither enter nor change.
 	terminationLog = pod.KitDir + "/shut/log"
@@ -22,10 +21,7 @@ const (
 	largestPage = 64 << 10
 )
 
-var (
-	scratchModes = map[string]uint32{wall.Workspace: 0o755, wall.Home: 0o755, "/tmp": 0o1777, sharedMemory: 0o1777}
-	kitMount     = object{"name": "kit", "mountPath": pod.KitDir, "readOnly": true}
-)
+var kitMount = object{"name": "kit", "mountPath": pod.KitDir, "readOnly": true}
 
 // volumes are a pod's. An emptyDir belongs to root, so the init container makes
 // folders in it as the code's user, and the code's container mounts those.
@@ -81,14 +77,14 @@ func (v *volumes) addFolders(plan *wall.Plan, uid int) error {
 	if !plan.ScratchInMemory() { // the kubelet's eviction stands behind the guest's polling
 		v.declare("disk", staging("disk"), object{"sizeLimit": strconv.FormatInt(2*plan.Disk+1<<30, 10)})
 	}
-	for _, dir := range slices.Sorted(maps.Keys(scratchModes)) {
+	for _, dir := range slices.Sorted(maps.Keys(wall.ScratchModes)) {
 		switch {
 		case plan.Mounted(dir):
-		case plan.ScratchInMemory() || dir == sharedMemory:
-			v.give("memory", dir, true, scratchModes[dir])
+		case plan.ScratchInMemory() || dir == wall.SharedMemory:
+			v.give("memory", dir, true, uint32(wall.ScratchModes[dir]))
 			v.inMemory = append(v.inMemory, dir)
 		default:
-			v.give("disk", dir, true, scratchModes[dir])
+			v.give("disk", dir, true, uint32(wall.ScratchModes[dir]))
 			v.onDisk = append(v.onDisk, dir)
 		}
 	}

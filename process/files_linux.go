@@ -32,7 +32,7 @@ func (l *layout) describeFiles() error {
 	if !l.Plan.Mounted(wall.Workspace) {
 		facts.Duties.PolledScratch = append(facts.Duties.PolledScratch, facts.Workspace)
 	}
-	l.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
+	l.Facts.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
 	var shown, polled []mounts.Mount
 	for _, m := range l.Plan.Mounts {
 		if m.Guest == wall.Workspace && !l.chrooted() && m.Dir && (l.User.Own || l.checkUnmounted(&m, l.Plan.Mounts) != nil) {

@@ -90,7 +90,7 @@ func (l *layout) build(ctx context.Context) error {
 
 // reportWeaknesses says what the wall lacks beside a container's.
 func (l *layout) reportWeaknesses() {
-	l.Weaken("network", "seccomp", "there is no network namespace, so every socket but a connected pair is denied, loopback included", true)
+	l.Facts.Weaken("network", "seccomp", "there is no network namespace, so every socket but a connected pair is denied, loopback included", true)
 	if l.chrooted() {
 		return
 	}
@@ -98,11 +98,11 @@ func (l *layout) reportWeaknesses() {
 	if !l.User.Own {
 		metadata += ", and change the mode, times and attributes of this user's"
 	}
-	l.Weaken("files", "landlock", l.whyNoChroot+", so the code can "+metadata, false)
-	l.Weaken("shared_memory", "landlock", "/dev/shm is the host's: the code cannot list it, but can use a file there by name, and what it leaves is neither capped nor removed", false)
+	l.Facts.Weaken("files", "landlock", l.whyNoChroot+", so the code can "+metadata, false)
+	l.Facts.Weaken("shared_memory", "landlock", "/dev/shm is the host's: the code cannot list it, but can use a file there by name, and what it leaves is neither capped nor removed", false)
 	detail := "the code can list the host's processes and read their command lines"
 	if !l.User.Own {
 		detail += ", and runs as this user"
 	}
-	l.Weaken("processes", "landlock", detail, false)
+	l.Facts.Weaken("processes", "landlock", detail, false)
 }

@@ -1,10 +1,11 @@
 package tools
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
+
+	"github.com/sable/sable/internal/api"
 )
 
 // Definition is a tool as a model is told of it.
@@ -61,9 +62,6 @@ func (d Definition) Anthropic() json.RawMessage {
 
 // marshal returns nothing if value holds a Schema that a caller has made invalid.
 func marshal(value any) json.RawMessage {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value)
-	return bytes.TrimSpace(out.Bytes())
+	line, _ := api.Marshal(value)
+	return line
 }

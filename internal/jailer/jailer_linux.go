@@ -127,11 +127,6 @@ func (in *Instance) Limit(ceiling cgroup.Limits, code *cgroup.Limits) (join []in
 	return join, nil
 }
 
-// Weaken adds to the guards that the kernel does not hold.
-func (in *Instance) Weaken(guard, heldBy, detail string, bounded bool) {
-	in.Facts.Weakened = append(in.Facts.Weakened, wall.Weakness{Guard: guard, HeldBy: heldBy, Detail: detail, Bounded: bounded})
-}
-
 // Namespaces starts the guest in namespaces of its own, where the sandbox's user has the given id.
 func (in *Instance) Namespaces(id int, capabilities []uintptr) *syscall.SysProcAttr {
 	return jail.Attributes(id, in.User.UID, in.User.GID, in.User.Own, capabilities)

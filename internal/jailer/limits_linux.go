@@ -12,17 +12,17 @@ import (
 func (in *Instance) HoldLimits(join []int, counted bool) *jail.Cgroup {
 	duties, why := &in.Facts.Duties, in.Group.Why
 	if duties.WatchMemory = !in.Group.Memory; duties.WatchMemory {
-		in.Weaken("memory", "watchdog", why+", so memory is polled and the kernel's own use is not counted", false)
+		in.Facts.Weaken("memory", "watchdog", why+", so memory is polled and the kernel's own use is not counted", false)
 	}
 	duties.WatchPids = !in.Group.Pids
 	if duties.LimitPids = duties.WatchPids && counted; duties.LimitPids {
-		in.Weaken("pids", "rlimit", why+", so a refused fork may go unreported", true)
+		in.Facts.Weaken("pids", "rlimit", why+", so a refused fork may go unreported", true)
 	} else if duties.GatePids = duties.WatchPids; duties.GatePids {
-		in.Weaken("pids", "watchdog", why+", so processes are polled, and a burst of forks can pass the limit before they are refused", true)
+		in.Facts.Weaken("pids", "watchdog", why+", so processes are polled, and a burst of forks can pass the limit before they are refused", true)
 	}
 	if !in.Group.CPU {
 		duties.Cores = int(math.Ceil(in.Plan.CPUs))
-		in.Weaken("cpus", "affinity", why+", so the code is pinned to whole cores", true)
+		in.Facts.Weaken("cpus", "affinity", why+", so the code is pinned to whole cores", true)
 	}
 	if len(join) == 0 && in.Group.Dir == "" {
 		return nil

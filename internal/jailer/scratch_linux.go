@@ -35,9 +35,7 @@ func (in *Instance) describeScratch(ctx context.Context, space *jail.Scratch) er
 	if !in.Plan.Mounted(wall.Workspace) {
 		in.Facts.Duties.PolledScratch = append(in.Facts.Duties.PolledScratch, wall.Workspace)
 	}
-	in.Facts.Weakened = append(in.Facts.Weakened, wall.Weakness{
-		Guard: "disk", HeldBy: "polling", Detail: "scratch space larger than half of the memory is a folder whose size is polled: " + why,
-	})
+	in.Facts.Weaken("disk", "polling", "scratch space larger than half of the memory is a folder whose size is polled: "+why, false)
 	if space.Source = (&jail.Source{Path: wire.Text(dir)}); in.User.Own {
 		_, err = in.detach(space.Source, true)
 	}

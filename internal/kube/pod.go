@@ -40,7 +40,6 @@ type Container struct {
 type State struct {
 	Reason, Message string
 	ExitCode        int
-	FinishedAt      time.Time
 }
 
 // Containers returns the status of each, those for initialising first.

@@ -85,16 +85,16 @@ func (v *instance) build(ctx context.Context, in *jailer.Instance) (err error) {
 		return err
 	}
 	if v.monitor.Emulated {
-		in.Weaken("vm", "emulation", "the processor is emulated, which QEMU does not support as a security boundary", true)
+		in.Facts.Weaken("vm", "emulation", "the processor is emulated, which QEMU does not support as a security boundary", true)
 	}
 	if v.unconfined != nil {
-		in.Weaken("monitor", "seccomp", "the monitor has no namespaces, so code that broke into it would reach what its user can: "+v.unconfined.Error(), false)
+		in.Facts.Weaken("monitor", "seccomp", "the monitor has no namespaces, so code that broke into it would reach what its user can: "+v.unconfined.Error(), false)
 	}
 	if g := in.Group; !g.Memory || !g.Pids || !g.CPU {
-		in.Weaken("monitor_limits", "vm", g.Why+", so the limits are held inside the VM, and outside it only by the VM's size", true)
+		in.Facts.Weaken("monitor_limits", "vm", g.Why+", so the limits are held inside the VM, and outside it only by the VM's size", true)
 	}
 	if v.monitor.Unfiltered {
-		in.Weaken("monitor_filter", "nothing", "this build of "+v.monitor.Name+" has no seccomp rules, which a released one has", false)
+		in.Facts.Weaken("monitor_filter", "nothing", "this build of "+v.monitor.Name+" has no seccomp rules, which a released one has", false)
 	}
 	return v.boot(ctx, connect, l)
 }

@@ -34,6 +34,12 @@ const (
 	MaxCodeSize = 8 << 20
 )
 
+// SharedMemory is scratch space that is in memory even where the rest is on disk.
+const SharedMemory = "/dev/shm"
+
+// ScratchModes are the code's writable folders, with their modes.
+var ScratchModes = map[string]int64{Workspace: 0o755, Home: 0o755, "/tmp": 0o1777, SharedMemory: 0o1777}
+
 // What the guest may use on top of the code's limits.
 const (
 	GuestMemory = 256 << 20
@@ -149,6 +155,11 @@ type Weakness struct {
 	// Bounded is true if something beyond the code's reach still bounds the
 	// resource, so that strict mode accepts it.
 	Bounded bool
+}
+
+// Weaken adds to the guards that the kernel does not hold.
+func (i *Info) Weaken(guard, heldBy, detail string, bounded bool) {
+	i.Weakened = append(i.Weakened, Weakness{Guard: guard, HeldBy: heldBy, Detail: detail, Bounded: bounded})
 }
 
 // Postmortem is what the back end knows about a guest that has gone.
