@@ -70,6 +70,12 @@ func TestRunAndExec(t *testing.T) {
 	}
 }
 
+func TestCompletionDescribesAFlagAsHelpDoes(t *testing.T) {
+	if got := runCLI("", "__complete", "run", "--works"); !strings.HasPrefix(got.stdout, "--workspace\tmount this folder ") {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestALimitIsOneLineOrAResult(t *testing.T) {
 	for line, want := range map[string]struct {
 		status int
@@ -102,6 +108,7 @@ func TestBadInputGetsOneLineWithARemedy(t *testing.T) {
 		"run /no/such.py":                   "/no/such.py",
 		"run /tmp":                          "/tmp",
 		"run a.py b":                        "after --",
+		"run a.py --verbose":                "after --",
 		"run -c 1 a.py":                     "both",
 		"run --lang cobol -c 1":             "cobol",
 		"run --backend jail -c 1":           "jail",

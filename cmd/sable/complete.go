@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/sable/sable/internal/config"
 )
@@ -44,6 +45,8 @@ func completeValues(cmd *cobra.Command) {
 	} {
 		_ = cmd.RegisterFlagCompletionFunc(flag, complete) // fails where the command has no such flag
 	}
+	// Back quotes name a flag's value for the help, and a shell would show them.
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { _, flag.Usage = pflag.UnquoteUsage(flag) })
 	for _, sub := range cmd.Commands() {
 		completeValues(sub)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/sable/sable/internal/version"
 )
@@ -43,6 +44,9 @@ func newRoot() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		if strings.Contains(err.Error(), "; ") { // it has its remedy
 			return err
+		}
+		if _, unknown := errors.AsType[*pflag.NotExistError](err); unknown && cmd.Name() == "run" && cmd.Flags().NArg() > 0 { // it follows the file
+			return fmt.Errorf("%w; put the script's arguments after --, or see `%s --help`", err, cmd.CommandPath())
 		}
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
