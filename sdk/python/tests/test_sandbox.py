@@ -182,6 +182,12 @@ def test_tools(box):
 def test_bad_input(mode):
     with pytest.raises(TypeError, match="did you mean 'memory'"):
         Sandbox(memroy="1g")
+    with pytest.raises(TypeError, match="did you mean 'memory'"):
+        Sandbox(mem_limit="1g")
+    with pytest.raises(TypeError, match="allow_hosts cannot be a dict"):
+        Sandbox(allow_hosts={"db.test": 5432})
+    with pytest.raises(TypeError, match="labels must be a dict"):
+        Sandbox(labels=["job"])
     for bad in ({"memory": "lots"}, {"memory": 0}, {"timeout": ""}, {"timeout": -1}, {"language": "cobol"}):
         with pytest.raises(sable.InvalidRequestError):
             sable.run("1", **bad)

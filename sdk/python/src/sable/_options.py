@@ -102,11 +102,14 @@ _PLURALS = {
     "package_hosts": "package_host",
 }
 
+# What docker-py's containers.run() calls a keyword. By spelling, mem_limit is closest to ulimit.
+_DOCKERS = {"mem_limit": "memory", "environment": "env", "extra_hosts": "add_host", "working_dir": "workdir"}
+
 
 def given(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
     """Refuses the keywords that the TypedDict kind lacks, and drops those that are None."""
     for name in options.keys() - kind.__annotations__.keys():
-        close = difflib.get_close_matches(name, kind.__annotations__, n=1)
+        close = difflib.get_close_matches(_DOCKERS.get(name, name), kind.__annotations__, n=1)
         remedy = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(kind.__annotations__)}"
         raise TypeError(f"unexpected keyword argument {name!r}; {remedy}")
     return {name: value for name, value in options.items() if value is not None}
@@ -118,7 +121,7 @@ def call_body(options: Mapping[str, Any]) -> dict[str, Any]:
     if "workdir" in options:
         body["workdir"] = os.fspath(options["workdir"])
     if "collect" in options:
-        body["collect"] = _many(options["collect"])
+        body["collect"] = _many("collect", options)
     return body
 
 
@@ -126,11 +129,11 @@ def setup_body(options: Mapping[str, Any], private: bool) -> dict[str, Any]:
     """Returns the fields that describe a new sandbox."""
     body = _shared_body(options)
     if "labels" in options:
-        body["labels"] = dict(options["labels"])
+        body["labels"] = dict(_mapping("labels", options["labels"]))
     if "template" in options:
         body["template"] = options["template"]
     if "allow_host" in options or "allow_hosts" in options:
-        body["allow_hosts"] = _many(options.get("allow_host", [])) + _many(options.get("allow_hosts", []))
+        body["allow_hosts"] = _many("allow_host", options) + _many("allow_hosts", options)
 
     names = [name for name in options if name in _Flags.__annotations__]
     if names and not private:  # refused here, so that no secret is sent
@@ -138,7 +141,7 @@ def setup_body(options: Mapping[str, Any], private: bool) -> dict[str, Any]:
             f"on a shared server only the operator sets {', '.join(names)}; "
             "name a template that has what you need, or unset SABLE_URL to run on this machine"
         )
-    flags = [(_PLURALS.get(name, name), value) for name in names for value in _many(options[name])]
+    flags = [(_PLURALS.get(name, name), value) for name in names for value in _many(name, options)]
     if flags:
         body["flags"] = [f"--{name.replace('_', '-')}={_flag_value(name, value)}" for name, value in flags]
     # The private server's own environment is that of the moment when it started.
@@ -180,7 +183,10 @@ def _mapping(name: str, value: object) -> Iterable[tuple[Any, Any]]:
     return value.items()
 
 
-def _many(value: Any) -> list[Any]:
+def _many(name: str, options: Mapping[str, Any]) -> list[Any]:
+    value = options.get(name, [])
+    if isinstance(value, Mapping):  # its values would be dropped
+        raise TypeError(f"{name} cannot be a dict; write each entry as a string, as its flag takes it")
     return list(value) if isinstance(value, Iterable) and not isinstance(value, (str, bytes)) else [value]
 
 
