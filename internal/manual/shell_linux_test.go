@@ -43,7 +43,7 @@ func newcomer(t *testing.T, script string) (string, error) {
 		mkdir "$0"/{bin,home}; cp -r testdata "$0/project"; ln "$1"{,-guest} "$0/bin" 2>/dev/null || cp "$1"{,-guest} "$0/bin"
 		chmod 755 "$0"; chown -R nobody: "$0"/{home,project}; cd "$0/project"; ln -s ../bin .
 		setpriv --reuid nobody --regid nogroup --clear-groups env -i HOME="$0/home" PATH="$0/bin:/usr/bin:/bin" \
-			PIP_INDEX_URL=http://$index/simple/ npm_config_registry=http://$index/npm/ bash -ec "$2"`
+			DOCKER_HOST="unix://$0/no-daemon" PIP_INDEX_URL=http://$index/simple/ npm_config_registry=http://$index/npm/ bash -ec "$2"`
 	out, err := exec.Command("unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc", "bash", "-ec", enter, dir, testneed.CLI(), script, must(os.Executable())).CombinedOutput()
 	return string(out), err
 }
