@@ -64,6 +64,7 @@ func choose(ctx context.Context, backend Backend, spec *Spec, plan wall.Plan) (*
 	}
 	floor = cmp.Or(floor, LevelContainer)
 	var reasons []string
+	failed := map[string][]string{} // back ends by reason, since many share one, such as a missing guest
 	for _, b := range candidates {
 		if level := Level(b.Capabilities().Level); level == LevelProcess || level == LevelHosted || !level.meets(floor) {
 			continue
@@ -72,9 +73,14 @@ func choose(ctx context.Context, backend Backend, spec *Spec, plan wall.Plan) (*
 		if !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrUnsupported) {
 			return w, err
 		}
-		if reason := b.Name() + ": " + err.Error(); !slices.Contains(reasons, reason) {
+		reason := err.Error()
+		if failed[reason] == nil {
 			reasons = append(reasons, reason)
 		}
+		failed[reason] = append(failed[reason], b.Name())
+	}
+	for i, reason := range reasons {
+		reasons[i] = strings.Join(slices.Compact(failed[reason]), ", ") + ": " + reason
 	}
 	if len(reasons) == 0 {
 		return nil, fault.Unavailablef("no back end that is chosen automatically gives %s isolation; name one with --backend, or lower --isolation", floor)

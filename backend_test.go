@@ -15,6 +15,8 @@ func TestChoosingABackend(t *testing.T) {
 	strong.can.OCIImages = true
 	broken := newFake("broken", LevelContainer)
 	broken.failure = fault.Unavailablef("it is down")
+	alike := newFake("alike", LevelContainer)
+	alike.failure = broken.failure
 	picky := newFake("picky", LevelContainer)
 	picky.failure = fault.Invalidf("bad mount")
 	liar := newFake("liar", LevelVM)
@@ -40,6 +42,7 @@ func TestChoosingABackend(t *testing.T) {
 		"the floor":                     {auto(cheap, strong), Spec{Isolation: LevelUserKernel}, "strong", nil},
 		"no fall-back below the floor":  {auto(cheap, strong, hosted), Spec{Isolation: LevelVM}, "vm isolation", ErrUnavailable},
 		"none below the default floor":  {auto(broken, process), Spec{}, "broken: it is down", ErrUnavailable},
+		"a shared reason is given once": {auto(broken, alike), Spec{}, "here. broken, alike: it is down", ErrUnavailable},
 		"never hosted":                  {auto(hosted, strong), Spec{Isolation: LevelHosted}, "hosted isolation", ErrUnavailable},
 		"the level that was given":      {auto(liar), Spec{Isolation: LevelVM}, "gives container", ErrUnavailable},
 		"a named image is kept":         {auto(cheap, strong), Spec{Image: "python:3"}, "strong", nil},
