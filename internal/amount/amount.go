@@ -70,7 +70,7 @@ func Ulimit(text string) (int, error) {
 	limits, ok := strings.CutPrefix(text, "nofile=")
 	soft, hard, both := strings.Cut(limits, ":")
 	if !ok || both && soft != hard {
-		return 0, errors.New("only one limit on open files can be set; write nofile=N, and use --pids-limit for processes")
+		return 0, errors.New("not a single limit on open files; write nofile=N, and use --pids-limit for processes")
 	}
 	return Count(soft)
 }
