@@ -1,6 +1,6 @@
 GO ?= go
-# What `make test` tests, and more flags for `go test`.
-PACKAGES ?= ./...
+# What `make test` tests, and more flags for `go test`. Slow packages go first, so that no core idles at the end.
+PACKAGES ?= ./docker ./sdk/python ./native ./...
 TESTFLAGS ?=
 # A pattern for the benchmarks that `make bench` runs.
 ONLY ?=
