@@ -28,13 +28,5 @@ func createHeld(path string) (*os.File, error) {
 
 // takeOver holds a file whose holder has gone.
 func takeOver(path string) (*os.File, error) {
-	f, err := os.OpenFile(path, os.O_RDWR, 0)
-	if err != nil {
-		return nil, err
-	}
-	if err := filelock.Lock(f, false); err != nil {
-		f.Close()
-		return nil, err
-	}
-	return f, nil
+	return filelock.Open(os.OpenFile, path, os.O_RDWR, false)
 }

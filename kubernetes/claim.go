@@ -95,11 +95,11 @@ func (c *cluster) sweep(ctx context.Context) {
 		if info, err := entry.Info(); !ours || err != nil || info.Size() == 0 && time.Since(info.ModTime()) < unfinished {
 			continue
 		}
-		claim, err := os.OpenFile(filepath.Join(dir, entry.Name()), os.O_RDWR, 0)
+		claim, err := filelock.Open(os.OpenFile, filepath.Join(dir, entry.Name()), os.O_RDWR, false)
 		if err != nil {
 			continue
 		}
-		if filelock.Lock(claim, false) == nil && c.Delete(ctx, pod, 0) == nil {
+		if c.Delete(ctx, pod, 0) == nil {
 			drop(claim)
 		}
 		claim.Close()

@@ -130,15 +130,7 @@ func (s *Set) readView() (err error) {
 }
 
 func (s *Set) lock(name string, wait bool) (*os.File, error) {
-	file, err := s.dir.OpenFile(name, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := filelock.Lock(file, wait); err != nil {
-		file.Close()
-		return nil, err
-	}
-	return file, nil
+	return filelock.Open(s.dir.OpenFile, name, os.O_RDWR|os.O_CREATE, wait)
 }
 
 func (s *Set) isRunning() (bool, error) {

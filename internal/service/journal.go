@@ -96,15 +96,7 @@ func (j *journal) close() error {
 }
 
 func lock(path string, wait bool) (*os.File, error) {
-	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	if err := filelock.Lock(f, wait); err != nil {
-		f.Close()
-		return nil, err
-	}
-	return f, nil
+	return filelock.Open(os.OpenFile, path, os.O_RDWR|os.O_CREATE, wait)
 }
 
 func recoverJournal(dir string, log *slog.Logger) error {
