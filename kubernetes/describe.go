@@ -44,9 +44,7 @@ func (in *instance) describeScratch(plan *wall.Plan, d *design, report *pod.Repo
 	duties := &in.info.Duties
 	duties.Scratch = d.inMemory[:min(1, len(d.inMemory))] // they are all one file system
 	duties.ScratchInMemory, duties.SumScratch = report.GVisor, plan.ScratchInMemory()
-	for _, dir := range report.Foreign {
-		duties.PolledScratch = append(duties.PolledScratch, string(dir))
-	}
+	duties.PolledScratch = append(duties.PolledScratch, wire.Strings(report.Foreign)...)
 	switch {
 	case len(report.Foreign) > 0:
 		in.info.Weaken("disk", "polling", "the image or the cluster adds writable folders whose size is polled: "+inert.Line(strings.Join(duties.PolledScratch, ", "), 200), false)

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/storefile"
 )
 
 const (
@@ -97,13 +98,7 @@ func ensureKey(dir string) (privateKey, error) {
 	seed := make([]byte, ed25519.SeedSize)
 	rand.Read(seed)
 	path := filepath.Join(dir, keyFile)
-	if err := os.WriteFile(path+".new", fmt.Appendf(nil, "%s%x\n", privatePrefix, seed), 0o600); err != nil {
-		return nil, err
-	}
-	if err := syncFile(path + ".new"); err != nil {
-		return nil, err
-	}
-	if err := os.Rename(path+".new", path); err != nil {
+	if err := storefile.Replace(path, path+".new", fmt.Appendf(nil, "%s%x\n", privatePrefix, seed)); err != nil {
 		return nil, err
 	}
 	if folder, err := os.Open(dir); err == nil {
@@ -111,14 +106,4 @@ func ensureKey(dir string) (privateKey, error) {
 		folder.Close()
 	}
 	return loadKey(dir)
-}
-
-// syncFile must never be given the database or its -shm file: closing any
-// descriptor of those drops this process's SQLite locks.
-func syncFile(path string) error {
-	f, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }

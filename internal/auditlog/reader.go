@@ -112,3 +112,13 @@ func (r *Reader) Records(f Filter, fn func(*Record) error) error {
 	}
 	return explain("read", r.c.dir, err)
 }
+
+// syncFile must never be given the database or its -shm file: closing any
+// descriptor of those drops this process's SQLite locks.
+func syncFile(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

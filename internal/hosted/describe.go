@@ -36,7 +36,7 @@ func describe(plan *wall.Plan, report *outpost.Report) wall.Info {
 
 // weaken counts a guard as bounded: the vendor's sandbox is the wall, and its size is beyond the code's reach.
 func (d *description) weaken(guard, heldBy, detail string) {
-	d.Weakened = append(d.Weakened, wall.Weakness{Guard: guard, HeldBy: heldBy, Detail: detail, Bounded: true})
+	d.Weaken(guard, heldBy, detail, true)
 }
 
 // daemon is not bounded, unless there is none: it would run the code's commands as a user who can undo all that the guest holds.
@@ -45,7 +45,7 @@ func (d *description) daemon() {
 	if !d.report.NoDaemon {
 		detail += " and reach the vendor's daemon, which may run commands outside the limits and the audit log"
 	}
-	d.Weakened = append(d.Weakened, wall.Weakness{Guard: "processes", HeldBy: "vendor", Detail: detail, Bounded: d.report.NoDaemon})
+	d.Weaken("processes", "vendor", detail, d.report.NoDaemon)
 }
 
 func (d *description) limits() {

@@ -12,9 +12,7 @@ import (
 func (i *Info) Copy(copies []mounts.Mount) {
 	i.Copies = copies
 	if slices.ContainsFunc(copies, func(m mounts.Mount) bool { return !m.Writable || len(m.Masks) > 0 }) {
-		i.Weakened = append(i.Weakened, Weakness{
-			Guard: "read_only", HeldBy: "copy", Bounded: true,
-			Detail: "the code can change its copy of what is read-only, protected or hidden, but no such change reaches the host and no hidden content reaches the sandbox",
-		})
+		i.Weaken("read_only", "copy",
+			"the code can change its copy of what is read-only, protected or hidden, but no such change reaches the host and no hidden content reaches the sandbox", true)
 	}
 }

@@ -16,9 +16,6 @@ func (i *Info) PollMounts(bound []mounts.Mount) {
 		}
 	}
 	if len(i.Duties.PolledMounts) > 0 {
-		i.Weakened = append(i.Weakened, Weakness{
-			Guard: "disk", HeldBy: "polling",
-			Detail: "the growth of a writable host folder is polled, so a fast writer can pass the limit before it is stopped",
-		})
+		i.Weaken("disk", "polling", "the growth of a writable host folder is polled, so a fast writer can pass the limit before it is stopped", false)
 	}
 }
