@@ -15,7 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/inner"
 )
 
 const exitHelp = `The exit status is the program's own; 124 out of wall or CPU time; 137 out of
@@ -62,7 +62,7 @@ func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error 
 		return err
 	}
 	if o.script != nil {
-		if err := config.AddScriptDeps(&spec, *o.script); err != nil {
+		if err := inner.AddScriptDeps(&spec, *o.script); err != nil {
 			return errors.Join(err, done())
 		}
 	}

@@ -43,6 +43,3 @@ func AddPackages(spec *sable.Spec, more sable.Packages, files []string) error {
 	p.Pip, p.NPM, p.AllowHosts = slices.Concat(more.Pip, p.Pip), slices.Concat(more.NPM, p.NPM), slices.Concat(more.AllowHosts, p.AllowHosts)
 	return inner.AddRequirements(spec, files)
 }
-
-// AddScriptDeps adds those of the one script that a sandbox of spec is made for, if spec allows that.
-func AddScriptDeps(spec *sable.Spec, code sable.Code) error { return inner.AddScriptDeps(spec, code) }

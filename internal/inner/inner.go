@@ -57,6 +57,6 @@ var (
 	ResolveLimits = hook.ResolveLimits.(func(sable.Limits) (sable.Limits, error))
 	// AddRequirements adds what pip's requirements files list to a spec that has its mounts.
 	AddRequirements = hook.AddRequirements.(func(spec *sable.Spec, files []string) error)
-	// AddScriptDeps honours Packages.ScriptDeps, as sable.Run does.
+	// AddScriptDeps adds those of the one script that a sandbox is made for, if its spec allows that, as sable.Run does.
 	AddScriptDeps = hook.AddScriptDeps.(func(spec *sable.Spec, code sable.Code) error)
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/inner"
 )
 
 // Create makes a sandbox, once the tenant's quota and the machine have room.
@@ -31,7 +31,7 @@ func (s *Service) create(ctx context.Context, c Caller, setup *api.Setup, held b
 		return nil, nil, err
 	}
 	if script := setup.Script; script != nil {
-		if err := config.AddScriptDeps(&plan.Spec, sable.Code{Source: script.Code, Language: script.Language}); err != nil {
+		if err := inner.AddScriptDeps(&plan.Spec, sable.Code{Source: script.Code, Language: script.Language}); err != nil {
 			plan.done()
 			return nil, nil, err
 		}
