@@ -3,6 +3,7 @@ linters:
   default: standard
   enable:
     - errorlint
+    - gocritic
     - misspell
     - nilerr
     - unconvert
@@ -11,6 +12,10 @@ linters:
     presets:
       - std-error-handling
   settings:
+    gocritic:
+      disable-all: true
+      enabled-checks:
+        - initClause # a call in an if header hides its effect
     errcheck:
       exclude-functions:
         - golang.org/x/sys/unix.Close

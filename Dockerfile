@@ -8,7 +8,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -ldflags=-s -o /image/usr/local/bin/ ./cmd/sable ./cmd/sable-guest \
+RUN CGO_ENABLED=0 go build -ldflags=-s -o /image/usr/local/bin/ ./cmd/... \
 	&& install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
 	&& install -d -o 65532 -g 65532 /image/var/lib/sable \
 	&& install -d -m 1777 /image/tmp

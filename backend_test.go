@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
 )
 
 func TestChoosingABackend(t *testing.T) {
@@ -14,16 +14,16 @@ func TestChoosingABackend(t *testing.T) {
 	cheap, strong := newFake("cheap", LevelContainer), newFake("strong", LevelUserKernel)
 	strong.can.OCIImages = true
 	broken := newFake("broken", LevelContainer)
-	broken.failure = fault.Unavailablef("it is down")
+	broken.failure = errdefs.Unavailablef("it is down")
 	alike := newFake("alike", LevelContainer)
 	alike.failure = broken.failure
 	picky := newFake("picky", LevelContainer)
-	picky.failure = fault.Invalidf("bad mount")
+	picky.failure = errdefs.Invalidf("bad mount")
 	liar := newFake("liar", LevelVM)
 	liar.level = LevelContainer
 	weak := newFake("weak", LevelContainer)
-	weak.weakened = []wall.Weakness{{Guard: "pids", Bounded: true}, {Guard: "memory", HeldBy: "watchdog"}}
-	auto := func(fakes ...*fakeWall) Backend {
+	weak.weakened = []backend.Weakness{{Guard: "pids", Bounded: true}, {Guard: "memory", HeldBy: "watchdog"}}
+	auto := func(fakes ...*fakeBackend) Backend {
 		var list []Backend
 		for _, f := range fakes {
 			list = append(list, f.backend())
@@ -66,9 +66,21 @@ func TestChoosingABackend(t *testing.T) {
 			box.Close()
 		}
 	}
-	for _, f := range []*fakeWall{cheap, strong, liar, weak} {
+	for _, f := range []*fakeBackend{cheap, strong, liar, weak} {
 		if f.started.Load() != f.destroyed.Load() {
 			t.Errorf("%s: %d started, %d destroyed", f.name, f.started.Load(), f.destroyed.Load())
 		}
+	}
+}
+
+func TestStoppingAnInterpreterOfNoLanguageIsRefused(t *testing.T) {
+	fake := newFake("fake", LevelContainer)
+	sandbox, err := Open(t.Context(), fake.backend(), Spec{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer sandbox.Close()
+	if err := sandbox.StopInterpreter(t.Context(), "ruby", ""); !errors.Is(err, ErrInvalid) {
+		t.Errorf("got %v", err)
 	}
 }

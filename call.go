@@ -12,12 +12,15 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sable/sable/internal/capture"
-	"github.com/sable/sable/internal/driver"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/mirror"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/base/bytesize"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/host/egress"
+	"github.com/sable/sable/internal/host/filesync"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/guestclient"
+	"github.com/sable/sable/internal/protocol/interp"
 )
 
 // Options are the settings of one call.
@@ -37,6 +40,18 @@ type Options struct {
 	// Collect holds globs. The changed files that match carry their Content, up
 	// to 16 MiB in all.
 	Collect []string
+	// SkipEarlier leaves Result.Earlier to a later call. It is for a call whose result nobody may read.
+	SkipEarlier bool
+}
+
+func (options *Options) check() error {
+	if err := checkEnv(options.Env); err != nil {
+		return err
+	}
+	if err := checkTimes(options.Timeout, options.CPUTime); err != nil {
+		return err
+	}
+	return mounts.CheckGlobs("{Options.Collect}", options.Collect)
 }
 
 const (
@@ -48,22 +63,26 @@ const (
 	maxArguments = 2 << 20
 )
 
-// call is a script, a cell or a command on its way.
+// call is a script, a cell or a command that has been started.
 type call struct {
-	box     *Sandbox
+	sandbox *Sandbox
 	id      string
-	request *wire.Call
+	request *protocol.Call
 	info    *CallInfo
 	options Options
-	op      *operation
+	op      *guestclient.Operation
 	begun   time.Time
-	started []byte // a wire.Started, as the guest sent it
+	started []byte   // a protocol.Started, as the guest sent it
+	closure *Closure // why the sandbox was closed during the call, if it was
 
-	stdout, stderr *capture.Buffer
-	reports        driver.Decoder
+	spelling       errdefs.Spelling // of the options that the hint names
+	stdout, stderr *headtail.Buffer
+	reports        interp.Decoder
 	files          fileList
-	misses         []mirror.Miss
-	network        connectionList
+	misses         filesync.Outcome
+	uncopied       []FileChange // until the copy-back has ended
+	network        egress.DecisionList
+	earlier        <-chan *earlierBatch
 
 	stopped  atomic.Bool
 	inWriter atomic.Bool // time in the caller's writers is not the guest's
@@ -71,6 +90,10 @@ type call struct {
 	// broken ends with the first error of the caller's reader or writers.
 	broken   context.Context
 	breakOff context.CancelCauseFunc
+	// refused ends, with the reason, if a server's recorder wants no more of the call's streams.
+	refused context.Context
+	refuse  context.CancelCauseFunc
+	starved bool // the kernel killed a process that was within the sandbox's memory limit
 
 	inputMu sync.Mutex
 	over    bool // the result is recorded, so no more input may be
@@ -78,15 +101,18 @@ type call struct {
 
 // begin records a call and returns once its process is running. info.Timeout is
 // the default for options.Timeout. Unless begin fails, wait must be called.
-func (s *Sandbox) begin(ctx context.Context, request *wire.Call, info *CallInfo, options Options, env map[string]string) (*call, error) {
-	if err := cmp.Or(ctx.Err(), checkEnv(options.Env), checkTimes(options.Timeout, options.CPUTime), mounts.CheckGlobs("--collect", options.Collect)); err != nil {
+func (s *Sandbox) begin(ctx context.Context, request *protocol.Call, info *CallInfo, options Options, env map[string]string) (*call, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := options.check(); err != nil {
 		return nil, err
 	}
 	info.Dir, info.EnvNames = options.Dir, slices.Compact(slices.Sorted(slices.Values(append(names(options.Env), info.EnvNames...))))
 	info.Timeout, info.CPUTime = cmp.Or(options.Timeout, info.Timeout), cmp.Or(options.CPUTime, s.spec.Limits.CPUTime)
-	request.Env, request.Dir = s.layers.environ(env, s.env, options.Env), wire.Text(s.toGuest(options.Dir))
+	request.Env, request.Dir = s.packageLayers.environ(env, s.env, options.Env), protocol.Text(s.toGuest(options.Dir))
 	request.Timeout, request.CPUTime = info.Timeout, info.CPUTime
-	request.Stdin = request.Stdin || options.Stdin != nil
+	request.Stdin, request.SkipEarlier = request.Stdin || options.Stdin != nil, options.SkipEarlier
 	if err := checkArguments(request); err != nil {
 		return nil, err
 	}
@@ -95,15 +121,17 @@ func (s *Sandbox) begin(ctx context.Context, request *wire.Call, info *CallInfo,
 	}
 	limit := int(s.spec.Limits.Output)
 	c := &call{
-		box: s, id: newID(), request: request, info: info, options: options,
-		stdout: capture.New(limit), stderr: capture.New(limit),
+		sandbox: s, id: newID(), request: request, info: info, options: options, spelling: errdefs.SpellingOf(ctx),
+		stdout: headtail.New(limit), stderr: headtail.New(limit),
 	}
 	c.broken, c.breakOff = context.WithCancelCause(context.Background())
+	c.refused, c.refuse = context.WithCancelCause(context.Background())
 	if err := s.record(ctx, &Event{Kind: EventCall, CallID: c.id, Call: info}); err != nil {
 		s.leave()
 		return nil, err
 	}
-	s.outlet.watch(c.id, &c.network)
+	s.egress.watch(c.id, &c.network)
+	c.earlier = s.earlier.expect(request.ID)
 	if err := c.start(ctx); err != nil {
 		_, err = c.end(ctx, nil, err)
 		return nil, err
@@ -114,15 +142,16 @@ func (s *Sandbox) begin(ctx context.Context, request *wire.Call, info *CallInfo,
 	return c, nil
 }
 
-func checkArguments(request *wire.Call) error {
+func checkArguments(request *protocol.Call) error {
 	total := 0
-	for _, text := range slices.Concat(request.Argv, request.Env, []wire.Text{request.Dir}) {
-		if total += len(text); strings.ContainsRune(string(text), 0) {
-			return fault.Invalidf("an argument holds a NUL byte, which no program can be given; pass such data in a file or on stdin")
+	for _, text := range slices.Concat(request.Argv, request.Env, []protocol.Text{request.Dir}) {
+		total += len(text)
+		if strings.ContainsRune(string(text), 0) {
+			return errdefs.Invalidf("an argument holds a NUL byte, which no program can be given; pass such data in a file or on stdin")
 		}
 	}
 	if total > maxArguments {
-		return fault.Invalidf("the arguments and environment take %s, and %s is the most; pass the data in a file or on stdin", size(int64(total)), size(maxArguments))
+		return errdefs.Invalidf("the arguments and environment take %s, and %s is the most; pass the data in a file or on stdin", bytesize.Format(int64(total)), bytesize.Format(maxArguments))
 	}
 	return nil
 }
@@ -130,29 +159,30 @@ func checkArguments(request *wire.Call) error {
 func (c *call) start(ctx context.Context) (err error) {
 	// A cancel must not drop the stream, or the process could start unwatched. It takes effect in wait.
 	ctx = context.WithoutCancel(ctx)
-	if err := c.box.refreshCopies(ctx); err != nil {
+	if err := c.sandbox.refreshCopies(ctx); err != nil {
 		return err
 	}
-	if c.op, err = c.box.open(ctx, &wire.Request{Op: wire.OpCall, Call: c.request}); err != nil {
+	c.op, err = c.sandbox.guest.Open(ctx, &protocol.Request{Op: protocol.OpCall, Call: c.request})
+	if err != nil {
 		return err
 	}
-	started, err := c.op.entriesUntil(wire.KindStarted, func(batch []wire.Entry) error {
-		return c.box.recordChanges(ctx, "", c.box.changes(batch))
+	started, err := c.op.EntriesUntil(protocol.KindStarted, func(batch []protocol.Entry) error {
+		return c.sandbox.recordChanges(ctx, "", c.sandbox.changes(batch))
 	})
 	c.begun, c.started = time.Now(), slices.Clone(started[:min(len(started), 64)])
-	_ = c.op.stream.SetDeadline(time.Time{})
+	c.op.ClearTimeout()
 	return err
 }
 
 func (c *call) feed(ctx context.Context) {
-	buf := make([]byte, wire.Chunk)
+	buf := make([]byte, protocol.Chunk)
 	for {
 		n, err := c.options.Stdin.Read(buf)
 		if n > 0 && c.input(ctx, buf[:n]) != nil {
 			return
 		}
 		if errors.Is(err, io.EOF) {
-			_ = c.op.Send(wire.KindEOF, nil) // fails only if the call is over
+			_ = c.op.Send(protocol.KindEOF, nil) // fails only if the call is over
 			return
 		} else if err != nil {
 			c.breakOff(fmt.Errorf("cannot read the program's input: %w", err))
@@ -161,14 +191,14 @@ func (c *call) feed(ctx context.Context) {
 	}
 }
 
-var errCallOver = fault.Invalidf("the command has ended, so it takes no more input")
+var errCallOver = errdefs.Invalidf("the command has ended, so it takes no more input")
 
 // input records p and passes it to the process.
 func (c *call) input(ctx context.Context, p []byte) error {
 	c.inputMu.Lock()
 	err := errCallOver
 	if !c.over {
-		err = c.box.record(ctx, &Event{Kind: EventStream, CallID: c.id, Stream: "stdin", Data: p})
+		err = c.sandbox.record(ctx, &Event{Kind: EventStream, CallID: c.id, Stream: "stdin", Data: p, stop: c.refuse})
 	}
 	c.inputMu.Unlock()
 	if err != nil {
@@ -180,26 +210,27 @@ func (c *call) input(ctx context.Context, p []byte) error {
 	return nil
 }
 
-// wait keeps the call's deadline and returns its result. After a cancel it
+// wait enforces the call's deadline and returns its result. After a cancel it
 // returns the result and the context's error together.
 func (c *call) wait(ctx context.Context) (*Result, error) {
-	exited, supervised := make(chan struct{}), make(chan wire.Reason, 1)
+	exited, supervised := make(chan struct{}), make(chan protocol.Reason, 1)
 	go func() { supervised <- c.supervise(ctx, exited) }()
 	exit, err := c.receive(ctx)
 	close(exited)
+	c.closure, c.starved = c.sandbox.closing(), exit.Starved
 	reason := <-supervised
 
-	var listed wire.Listed
+	var listed protocol.Listed
 	if err == nil {
-		c.op.extend()
-		listed, err = c.op.entries(func(batch []wire.Entry) error {
-			changes := c.box.changes(batch)
-			c.files.add(changes, c.wanted)
-			return c.box.recordChanges(ctx, c.id, changes)
+		c.op.ResetTimeout()
+		listed, err = c.op.Entries(func(batch []protocol.Entry) error {
+			changes := c.sandbox.changes(batch)
+			c.list(changes)
+			return c.sandbox.recordChanges(ctx, c.id, changes)
 		})
 	}
 	if err == nil {
-		err = c.box.recordPartial(ctx, c.id, listed)
+		err = c.sandbox.recordPartial(ctx, c.id, listed)
 	}
 	if err == nil {
 		err = c.copyBack(ctx)
@@ -208,35 +239,47 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 	switch {
 	case err == nil:
 		c.files.cut = c.files.cut || listed.Truncated
-		c.box.quiet.Store(listed.Quiet)
+		c.sandbox.quiet.Store(listed.Quiet)
 		exit.DiskHit = exit.DiskHit || listed.DiskHit
 		c.collect(ctx)
-		result = c.result(&exit, false)
-	case errors.Is(err, ErrLost) && (c.box.oom || reason != ""):
+		result = c.result(&exit, c.closure != nil)
+	case errors.Is(err, ErrLost) && (c.sandbox.oom || reason != ""):
 		// A limit ended the whole sandbox, which is still the program's doing.
-		exit = wire.Exit{Code: exitKilled, Stopped: reason, OOM: c.box.oom, Wall: time.Since(c.begun), CPU: -1}
+		exit = protocol.Exit{Code: exitKilled, Stopped: reason, OOM: c.sandbox.oom, Wall: time.Since(c.begun), CPU: -1}
+		result, err = c.result(&exit, true), nil
+	case errors.Is(err, ErrLost) && (c.sandbox.starved || c.closure != nil && errors.As(err, new(closedError))):
+		c.starved = c.sandbox.starved
+		exit = protocol.Exit{Code: exitKilled, Signal: "SIGKILL", Wall: time.Since(c.begun), CPU: -1}
 		result, err = c.result(&exit, true), nil
 	}
-	if result, err = c.end(ctx, result, err); err == nil {
-		if err = context.Cause(c.broken); err == nil && exit.Stopped == wire.ReasonCancel {
-			err = ctx.Err()
+	if err == nil {
+		err = context.Cause(c.broken)
+	}
+	if err == nil && exit.Stopped == protocol.ReasonCancel {
+		err = ctx.Err()
+		if status, ok := errors.AsType[errdefs.ExitStatus](context.Cause(ctx)); ok && result.ExitCode == exitCancelled {
+			result.ExitCode = int(status)
 		}
 	}
-	return result, err
+	return c.end(ctx, result, err)
 }
 
+// end records how the call ended, and returns that. Nothing above it may change
+// the result or replace the error, so that the log says what the caller was told.
 func (c *call) end(ctx context.Context, result *Result, err error) (*Result, error) {
-	defer c.box.leave()
-	if c.box.outlet.unwatch(c.id); err == nil && c.network.unrecorded != nil {
-		result, err = nil, c.network.unrecorded
+	defer c.sandbox.leave()
+	c.sandbox.earlier.forget(c.request.ID)
+	c.sandbox.egress.unwatch(c.id)
+	if result != nil && c.network.Unrecorded != nil {
+		result, err = nil, c.network.Unrecorded
 	}
 	if c.op != nil {
-		c.op.close()
+		c.op.Close()
 	}
 	c.inputMu.Lock()
 	c.over = true
 	c.inputMu.Unlock()
-	if recordErr := c.box.record(ctx, &Event{Kind: EventResult, CallID: c.id, Result: result, Err: err}); recordErr != nil {
+	if recordErr := c.sandbox.record(ctx, &Event{Kind: EventResult, CallID: c.id, Result: result, Err: err}); recordErr != nil {
 		return nil, recordErr
 	}
 	return result, err
@@ -244,24 +287,25 @@ func (c *call) end(ctx context.Context, result *Result, err error) (*Result, err
 
 // supervise stops the call when its time is up or it is cancelled, and destroys
 // a guest that does not obey. It returns the reason, if there was one.
-func (c *call) supervise(ctx context.Context, exited <-chan struct{}) wire.Reason {
+func (c *call) supervise(ctx context.Context, exited <-chan struct{}) protocol.Reason {
 	var deadline <-chan struct{}
 	if c.request.Timeout > 0 {
-		over, stop := c.box.clock.After(c.request.Timeout - time.Since(c.begun))
+		over, stop := c.sandbox.clock.After(c.request.Timeout - time.Since(c.begun))
 		defer stop()
 		deadline = over
 	}
-	reason := wire.ReasonCancel
+	reason := protocol.ReasonCancel
 	select {
 	case <-exited:
 		return ""
 	case <-deadline:
-		reason = wire.ReasonTimeout
+		reason = protocol.ReasonTimeout
 	case <-ctx.Done():
 	case <-c.broken.Done():
+	case <-c.refused.Done():
 	}
 	if c.request.Cell != nil { // a paused interpreter could not answer its interrupt, and would lose its state
-		running, stop := c.box.clock.After(0)
+		running, stop := c.sandbox.clock.After(0)
 		defer stop()
 		select {
 		case <-exited:
@@ -272,7 +316,7 @@ func (c *call) supervise(ctx context.Context, exited <-chan struct{}) wire.Reaso
 	c.stopped.Store(true)
 	go func() {
 		// The guest refuses only if the call has just ended.
-		_ = c.box.ask(context.WithoutCancel(ctx), &wire.Request{Op: wire.OpStop, ID: c.request.ID, Reason: reason}, nil)
+		_ = c.sandbox.guest.Ask(context.WithoutCancel(ctx), &protocol.Request{Op: protocol.OpStop, ID: c.request.ID, Reason: reason}, nil)
 	}()
 	const step = 100 * time.Millisecond
 	for waited := time.Duration(0); waited < stopGrace; {
@@ -285,38 +329,38 @@ func (c *call) supervise(ctx context.Context, exited <-chan struct{}) wire.Reaso
 			}
 		}
 	}
-	c.box.lose(errSilent)
+	c.sandbox.lose(guestclient.ErrSilent)
 	return reason
 }
 
 // receive takes the call's output up to its exit.
-func (c *call) receive(ctx context.Context) (exit wire.Exit, err error) {
+func (c *call) receive(ctx context.Context) (exit protocol.Exit, err error) {
 	for err == nil {
 		kind, data, recvErr := c.op.Recv()
 		switch {
 		case recvErr != nil:
-			err = c.op.fail(recvErr)
-		case kind == wire.KindStdout:
+			err = c.op.Fail(recvErr)
+		case kind == protocol.KindStdout:
 			err = c.output(ctx, "stdout", data, c.stdout, c.options.Stdout)
-		case kind == wire.KindStderr:
+		case kind == protocol.KindStderr:
 			err = c.output(ctx, "stderr", data, c.stderr, c.options.Stderr)
-		case kind == wire.KindReport:
+		case kind == protocol.KindReport:
 			_, err = c.reports.Write(data)
-		case kind == wire.KindExit:
-			return exit, c.op.fail(wire.Decode(data, &exit))
+		case kind == protocol.KindExit:
+			return exit, c.op.Fail(protocol.Decode(data, &exit))
 		default:
-			err = c.op.fail(wire.Unexpected(kind))
+			err = c.op.Fail(protocol.Unexpected(kind))
 		}
 	}
 	if !errors.Is(err, ErrLost) {
-		c.box.lose(err) // the process may be running, and nothing watches it any more
+		c.sandbox.lose(err) // the process may be running, and nothing watches it any more
 	}
 	return exit, err
 }
 
-func (c *call) output(ctx context.Context, stream string, data []byte, kept *capture.Buffer, w io.Writer) error {
+func (c *call) output(ctx context.Context, stream string, data []byte, kept *headtail.Buffer, w io.Writer) error {
 	_, _ = kept.Write(data)
-	if err := c.box.record(ctx, &Event{Kind: EventStream, CallID: c.id, Stream: stream, Data: data}); err != nil {
+	if err := c.sandbox.record(ctx, &Event{Kind: EventStream, CallID: c.id, Stream: stream, Data: data, stop: c.refuse}); err != nil {
 		return err
 	}
 	if c.stopped.Load() {

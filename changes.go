@@ -2,7 +2,6 @@ package sable
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/hex"
 	"errors"
@@ -11,38 +10,46 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sable/sable/internal/capture"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/host/filelist"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/guestclient"
 )
 
-const (
-	maxFiles     = 1000     // changes in one result
-	maxPath      = 8 << 10  // bytes of a path or a link's target in one
-	maxCollected = 16 << 20 // bytes of content in one
-)
+// maxCollected bounds the bytes of content in one result.
+const maxCollected = 16 << 20
 
 // trackedRoots are the paths whose changes are reported.
 func (s *Sandbox) trackedRoots() []string {
-	roots := []string{wall.Workspace}
+	roots := []string{protocol.Workspace}
 	for _, m := range s.plan.Mounts {
-		if m.Guest == wall.Workspace && !m.Writable && !s.copied(&m) {
+		if m.Guest == protocol.Workspace && !m.Writable && !s.copied(&m) {
 			roots = roots[1:]
-		} else if m.Guest != wall.Workspace && (m.Writable || s.copied(&m)) {
+		} else if m.Guest != protocol.Workspace && (m.Writable || s.copied(&m)) {
 			roots = append(roots, m.Guest)
 		}
 	}
-	if s.homeTracked.Load() {
-		roots = append(roots, wall.Home)
+	if s.homeTracked {
+		roots = append(roots, protocol.Home)
 	}
 	return roots
+}
+
+// trackHome honours Spec.TrackHome. It must come before any call.
+func (s *Sandbox) trackHome(ctx context.Context) error {
+	s.homeTracked = s.spec.TrackHome
+	if !s.homeTracked {
+		return nil
+	}
+	return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpTrack, Path: protocol.Text(s.toGuest(protocol.Home))}, nil)
 }
 
 // rootOf returns the innermost tracked path that holds file.
 func (s *Sandbox) rootOf(file string) (found string) {
 	for _, root := range s.trackedRoots() {
-		if mounts.Within(file, root) && len(root) > len(found) {
+		if slashpath.Within(file, root) && len(root) > len(found) {
 			found = root
 		}
 	}
@@ -50,18 +57,18 @@ func (s *Sandbox) rootOf(file string) (found string) {
 }
 
 // changes turns the guest's entries into what callers see.
-func (s *Sandbox) changes(batch []wire.Entry) []FileChange {
+func (s *Sandbox) changes(batch []protocol.Entry) []FileChange {
 	var list []FileChange
 	for _, e := range batch {
-		change := FileChange{Path: s.fromGuest(string(e.Path)), Change: string(wire.Modified), Size: max(e.Size, 0), Link: string(e.Target)}
-		if e.Change == wire.Created || e.Change == wire.Deleted {
+		change := FileChange{Path: s.fromGuest(string(e.Path)), Change: string(protocol.Modified), Size: max(e.Size, 0), Link: string(e.Target)}
+		if e.Change == protocol.Created || e.Change == protocol.Deleted {
 			change.Change = string(e.Change)
 		}
 		if sum, err := hex.DecodeString(e.SHA256); err == nil && len(sum) == 32 {
 			change.SHA256 = e.SHA256
 		}
 		switch {
-		case e.Change == wire.Deleted:
+		case e.Change == protocol.Deleted:
 		case strings.EqualFold(path.Base(change.Path), ".git"):
 			change.Flag = "git"
 		case e.Mode&fs.ModeSymlink != 0 && mounts.PointsOutward(s.rootOf(change.Path), change.Path, change.Link):
@@ -81,62 +88,34 @@ func (s *Sandbox) recordChanges(ctx context.Context, callID string, changes []Fi
 	return s.record(ctx, &Event{Kind: EventFiles, CallID: callID, Files: changes})
 }
 
-// fileList keeps the changes for a result. When there are too many, those that
-// are flagged come first, and then those to collect.
-type fileList struct {
-	ranks       [3][]FileChange
-	cut         bool
-	uncollected bool
-}
-
-func (l *fileList) add(changes []FileChange, wanted func(*FileChange) bool) {
-	for _, change := range changes {
-		rank := 2
-		if wanted(&change) && change.Flag != "git" {
-			rank = 1
-		} else if change.Flag != "" {
-			rank = 0
-		}
-		if len(l.ranks[rank]) == maxFiles || len(change.Path) > maxPath || len(change.Link) > maxPath {
-			l.cut = true
-			continue
-		}
-		l.ranks[rank] = append(l.ranks[rank], change)
-	}
-}
-
-func (l *fileList) sorted() []FileChange {
-	all := append([]FileChange{}, slices.Concat(l.ranks[:]...)...)
-	if len(all) > maxFiles {
-		all, l.cut = all[:maxFiles], true
-	}
-	slices.SortFunc(all, func(a, b FileChange) int { return cmp.Compare(a.Path, b.Path) })
-	return all
-}
-
 // wanted reports whether the caller asked for a file's content.
 func (c *call) wanted(change *FileChange) bool {
-	if len(c.options.Collect) == 0 || change.Change == string(wire.Deleted) || change.Link != "" {
+	if len(c.options.Collect) == 0 || change.Change == string(protocol.Deleted) || change.Link != "" {
 		return false
 	}
-	rel := strings.TrimPrefix(change.Path, c.box.rootOf(change.Path)+"/")
+	rel := strings.TrimPrefix(change.Path, c.sandbox.rootOf(change.Path)+"/")
 	return slices.ContainsFunc(c.options.Collect, func(glob string) bool { return mounts.Match(glob, change.Path, rel) })
 }
 
 // collect fetches the content of the wanted files that fit.
 func (c *call) collect(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), guestclient.Timeout)
 	defer cancel()
 	room := maxCollected
-	for i := range c.files.ranks[1] {
-		change := &c.files.ranks[1][i]
-		content := &capture.Capped{Limit: room}
-		err := capture.ErrTooLarge
+	c.files.trim()
+	for i := range c.files.listed {
+		change := &c.files.listed[i]
+		if change.rank != filelist.Collected {
+			continue
+		}
+		content := &headtail.Capped{Limit: room}
+		err := headtail.ErrTooLarge
 		if change.Size <= int64(room) {
-			err = c.box.download(ctx, change.Path, content)
+			err = c.sandbox.download(ctx, change.Path, content)
 		}
 		if err != nil {
-			c.files.cut, c.files.uncollected = true, c.files.uncollected || errors.Is(err, capture.ErrTooLarge)
+			c.files.unread = true
+			c.files.uncollected = c.files.uncollected || errors.Is(err, headtail.ErrTooLarge)
 			continue
 		}
 		change.Content = bytes.Clone(content.Bytes()) // without the buffer's spare room

@@ -11,12 +11,13 @@ import (
 	"path"
 	"path/filepath"
 	"strconv"
+	"strings"
 
-	"github.com/sable/sable/internal/capture"
-	"github.com/sable/sable/internal/driver"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/base/bytesize"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/interp"
 )
 
 // Language is a language that a sandbox can run.
@@ -46,11 +47,14 @@ type Code struct {
 	Language Language
 	// Args are a script's arguments. A cell has no File, Args or Stdin.
 	Args []string
-	// Rich makes a Python script fill Result.Results with its figures and what
-	// it displays, as a cell always does.
+	// Rich makes a script report as a cell does: Result.Results has all that it
+	// displays and, in Python, its last expression and the figures left open.
+	// Without it, Results has only the pictures and rich values that it shows.
 	Rich bool
 	// Interpreter names the one of a language's stateful interpreters that gets a cell.
 	Interpreter string
+	// CellEnv is laid over Env for one cell. An interpreter never keeps it, even if this cell starts it.
+	CellEnv map[string]string
 	Options
 }
 
@@ -59,32 +63,32 @@ func Run(ctx context.Context, backend Backend, spec Spec, code Code) (*Result, e
 	if err := code.check(); err != nil {
 		return nil, err
 	}
-	if err := spec.addScriptDeps(code); err != nil {
+	if err := spec.AddScriptDeps(code); err != nil {
 		return nil, err
 	}
-	box, err := Open(ctx, backend, spec)
+	sandbox, err := Open(ctx, backend, spec)
 	if err != nil {
 		return nil, err
 	}
-	result, err := box.RunScript(ctx, code)
-	return result, errors.Join(err, box.Close())
+	result, err := sandbox.RunScript(ctx, code)
+	return result, errors.Join(err, sandbox.Close())
 }
 
 func (code *Code) check() error {
-	code.Language = cmp.Or(code.Language, Language(driver.LanguageOf(code.File)))
+	code.Language = cmp.Or(code.Language, Language(interp.LanguageOf(code.File)))
 	if _, ok := languages[code.Language]; !ok {
-		return fault.Invalidf("%q is not a language that Sable runs; use python, javascript or bash", code.Language)
+		return errdefs.Invalidf("%q is not a language that Sable runs; use python, javascript or bash", code.Language)
 	}
 	if code.Source != "" && code.File != "" {
-		return fault.Invalidf("the code has both a Source and a File; give one")
+		return errdefs.Invalidf("the code has both a Source and a File; give one")
 	}
-	if len(code.Source) > wall.MaxCodeSize {
+	if len(code.Source) > protocol.MaxCodeSize {
 		return errCodeSize
 	}
-	return nil
+	return checkEnv(code.CellEnv)
 }
 
-var errCodeSize = fault.Invalidf("the code is larger than %s; put its data in a file, and read that from the workspace", size(wall.MaxCodeSize))
+var errCodeSize = errdefs.Invalidf("the code is larger than %s; put its data in a file, and read that from the workspace", bytesize.Format(protocol.MaxCodeSize))
 
 // RunScript runs code in a new process, as its interpreter would run a file.
 // If ctx ends first, the code is killed, and its result comes with ctx's error.
@@ -92,7 +96,13 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 	if err := code.check(); err != nil {
 		return nil, err
 	}
-	request := &wire.Call{ID: s.lastCall.Add(1)}
+	if len(code.CellEnv) > 0 {
+		env := map[string]string{}
+		maps.Copy(env, code.Env)
+		maps.Copy(env, code.CellEnv)
+		code.Env = env
+	}
+	request := &protocol.Call{ID: s.lastCall.Add(1)}
 	name, script := languages[code.Language].file, ""
 	if code.File != "" {
 		var err error
@@ -103,20 +113,23 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 	}
 	inPlace := script != ""
 	if !inPlace {
-		script = path.Join(s.info.Duties.Runtime, strconv.FormatUint(request.ID, 10), name)
-		request.Script = &wire.Script{Name: wire.Text(name), Source: []byte(code.Source)}
+		script = path.Join(s.info.BackendConfig.Runtime, strconv.FormatUint(request.ID, 10), name)
+		request.Script = &protocol.Script{Name: protocol.Text(name), Source: []byte(code.Source)}
 	}
-	var env map[string]string
-	if code.Rich && code.Language == Python {
-		env = map[string]string{"SABLE_RESULTS": "1"}
+	env := map[string]string{}
+	if code.Language == Bash {
+		s.addFigureHook(env, code.Source)
+	} else if code.Rich {
+		env["SABLE_RESULTS"] = "1"
 	}
-	return s.drive(ctx, &CallInfo{Kind: "script"}, &code, request, driver.Script(string(code.Language), s.library(), script, inPlace, code.Args), env)
+	return s.runInterpreter(ctx, &CallInfo{Kind: "script"}, &code, request, interp.Script(string(code.Language), s.library(), script, inPlace, code.Args), env)
 }
 
 // load reads a script. inPlace is its path in the sandbox, if it has one.
 func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string, err error) {
-	content := &capture.Capped{Limit: wall.MaxCodeSize}
-	if inPlace = s.mounted(file); inPlace != "" {
+	content := &headtail.Capped{Limit: protocol.MaxCodeSize}
+	inPlace = s.mounted(file)
+	if inPlace != "" {
 		err = s.withCopies(ctx, false, func() error { return s.download(ctx, inPlace, content) })
 		inPlace = s.toGuest(inPlace)
 	} else {
@@ -126,45 +139,38 @@ func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string
 			f.Close()
 		}
 	}
-	switch inner := (*fs.PathError)(nil); {
-	case errors.Is(err, capture.ErrTooLarge):
+	var pathErr *fs.PathError
+	switch {
+	case errors.Is(err, headtail.ErrTooLarge):
 		err = errCodeSize
-	case errors.As(err, &inner):
-		err = fault.Invalidf("cannot read %q: %w; name a script that exists, or pass code with -c", file, inner.Err)
+	case errors.As(err, &pathErr):
+		err = errdefs.Invalidf("cannot read %q: %w; name a script that exists, or pass code with {Code.Source}", file, pathErr.Err)
 	case errors.Is(err, ErrInvalid):
-		err = fault.Invalidf("%w; name a script that the sandbox can read, or pass code with -c", err)
+		err = errdefs.Invalidf("%w; name a script that the sandbox can read, or pass code with {Code.Source}", err)
 	}
 	return string(content.Bytes()), inPlace, err
 }
 
-// Run runs code as a cell in a stateful interpreter: variables persist, and the
+// Run is [Sandbox.RunCell], whose name tells it apart from the function [Run].
+func (s *Sandbox) Run(ctx context.Context, code Code) (*Result, error) { return s.RunCell(ctx, code) }
+
+// RunCell runs code as a cell in a stateful interpreter: variables persist, and the
 // last expression is the main result. A timeout, or the end of ctx, interrupts
 // the cell and keeps the state where it can; after a cancel, the result comes
-// with ctx's error. An interpreter takes its cells one at a time, and has the
-// Env and Dir of the cell that started it.
+// with ctx's error. An interpreter takes its cells one at a time. It keeps the
+// Env and Dir of the cell that started it; a later cell's last until that cell ends.
 //
 // Bash has no state, so its code runs as a script.
-func (s *Sandbox) Run(ctx context.Context, code Code) (*Result, error) {
-	return s.cell(ctx, code, nil)
-}
-
-// cell is Run, with variables that last only as long as the cell.
-func (s *Sandbox) cell(ctx context.Context, code Code, passing map[string]string) (*Result, error) {
-	if err := cmp.Or(code.check(), checkEnv(passing)); err != nil {
+func (s *Sandbox) RunCell(ctx context.Context, code Code) (*Result, error) {
+	if err := code.check(); err != nil {
 		return nil, err
 	}
-	args := driver.Interpreter(string(code.Language), s.library())
+	args := interp.Interpreter(string(code.Language), s.library())
 	if args == nil {
-		if len(passing) > 0 {
-			env := map[string]string{}
-			maps.Copy(env, code.Env)
-			maps.Copy(env, passing)
-			code.Env = env
-		}
 		return s.RunScript(ctx, code)
 	}
 	if code.File != "" || code.Args != nil || code.Stdin != nil {
-		return nil, fault.Invalidf("a cell has no File, Args or Stdin; use RunScript for those")
+		return nil, errdefs.Invalidf("a cell has no File, Args or Stdin; use RunScript for those")
 	}
 	name := interpreterName(code.Language, code.Interpreter)
 	release, err := s.takeTurn(ctx, name)
@@ -172,14 +178,52 @@ func (s *Sandbox) cell(ctx context.Context, code Code, passing map[string]string
 		return nil, err
 	}
 	defer release()
-	request := &wire.Call{ID: s.lastCall.Add(1), Cell: &wire.Cell{Interpreter: name, Request: driver.CellWith(code.Source, passing)}}
-	return s.drive(ctx, &CallInfo{Kind: "cell", EnvNames: names(passing)}, &code, request, args, nil)
+	request := &protocol.Call{ID: s.lastCall.Add(1), Cell: &protocol.Cell{Interpreter: name, Request: interp.CellWith(code.Source, s.cellSettings(code.Options, code.CellEnv))}}
+	return s.runInterpreter(ctx, &CallInfo{Kind: "cell", EnvNames: names(code.CellEnv)}, &code, request, args, nil)
+}
+
+func (s *Sandbox) cellSettings(options Options, cellEnv map[string]string) *interp.Settings {
+	settings := &interp.Settings{Env: map[string]string{}, Passing: cellEnv}
+	if options.Dir != "" {
+		settings.Dir = s.toGuest(options.Dir)
+	}
+	if len(options.Env) == 0 {
+		return settings
+	}
+	// Package layers add to some variables, as they would for a new process.
+	for _, variable := range s.packageLayers.environ(s.env, options.Env) {
+		name, value, _ := strings.Cut(string(variable), "=")
+		if _, given := options.Env[name]; given {
+			settings.Env[name] = value
+		}
+	}
+	return settings
+}
+
+// StopInterpreter waits for an interpreter's running cell, and then kills the interpreter and
+// all that it started. name is as in Code.Interpreter. The next cell starts a new one.
+func (s *Sandbox) StopInterpreter(ctx context.Context, language Language, name string) error {
+	code := Code{Language: language}
+	if err := code.check(); err != nil {
+		return err
+	}
+	key := interpreterName(code.Language, name)
+	release, err := s.takeTurn(ctx, key)
+	if err != nil {
+		return err
+	}
+	defer release()
+	defer s.turns.Delete(key)
+	return s.guest.Ask(context.WithoutCancel(ctx), &protocol.Request{Op: protocol.OpRetire, Interpreter: key}, nil)
 }
 
 func interpreterName(language Language, name string) string { return string(language) + "/" + name }
 
-// takeTurn waits until the interpreter has no cell.
+// takeTurn waits until the interpreter has no cell. In a paused sandbox, that might be never.
 func (s *Sandbox) takeTurn(ctx context.Context, name string) (release func(), err error) {
+	if s.Paused() {
+		return nil, ErrPaused
+	}
 	for {
 		stored, _ := s.turns.LoadOrStore(name, make(chan struct{}, 1))
 		turn := stored.(chan struct{})
@@ -191,30 +235,33 @@ func (s *Sandbox) takeTurn(ctx context.Context, name string) (release func(), er
 		if now, _ := s.turns.Load(name); now == stored {
 			return func() { <-turn }, nil
 		}
-		<-turn // the interpreter was retired meanwhile
+		<-turn // the interpreter was stopped meanwhile
 	}
 }
 
-func (s *Sandbox) library() string { return s.info.Duties.Runtime + "/lib" }
+func (s *Sandbox) library() string { return s.info.BackendConfig.Runtime + "/lib" }
 
-func (s *Sandbox) interpreter(language Language, args []string) []wire.Text {
+func (s *Sandbox) interpreter(language Language, args []string) []protocol.Text {
 	program := languages[language].program
 	if language == Python && s.plan.Python != nil {
 		program = s.plan.Python.Path
 	} else if language == Python {
-		program = cmp.Or(s.layers.python(), program)
+		program = cmp.Or(s.packageLayers.python(), program)
 	}
-	return wire.Texts(append([]string{program}, args...))
+	return protocol.Texts(append([]string{program}, args...))
 }
 
-// drive runs the language's interpreter with args.
-func (s *Sandbox) drive(ctx context.Context, info *CallInfo, code *Code, request *wire.Call, args []string, env map[string]string) (*Result, error) {
+// runInterpreter runs the language's interpreter with args.
+func (s *Sandbox) runInterpreter(ctx context.Context, info *CallInfo, code *Code, request *protocol.Call, args []string, env map[string]string) (*Result, error) {
 	// With less, Node hangs or crashes before it reads the code.
 	if l := s.spec.Limits; code.Language == JavaScript && (l.Pids < 12 || l.OpenFiles < 32) {
-		return nil, fault.Invalidf("the limits are too small to start Node; give --pids-limit 12 and --ulimit nofile=32, or more")
+		return nil, errdefs.Invalidf("the limits are too small to start Node; give {Limits.Pids} 12 and {Limits.OpenFiles}=32, or more")
 	}
 	request.Argv, request.Driver = s.interpreter(code.Language, args), true
 	request.Library = string(code.Language)
+	if code.Language == Python {
+		env = s.withHashSeed(env, code.Env)
+	}
 	info.Language, info.Source, info.File = code.Language, code.Source, code.File
 	info.Interpreter, info.Argv, info.Timeout = code.Interpreter, code.Args, s.spec.Limits.Timeout
 	c, err := s.begin(ctx, request, info, code.Options, env)

@@ -4,9 +4,9 @@ import (
 	"context"
 	"io"
 
-	"github.com/sable/sable/internal/capture"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // Command is a program to run.
@@ -17,6 +17,8 @@ type Command struct {
 	// Terminal, if not nil, gives the program a terminal of that size. All its
 	// output is then stdout, and only Options.Timeout limits its time.
 	Terminal *TerminalSize
+	// Attached makes the end of Start's ctx kill the command, as it always does in Exec.
+	Attached bool
 	Options
 }
 
@@ -42,41 +44,45 @@ func (s *Sandbox) Exec(ctx context.Context, command Command) (*Result, error) {
 
 func (s *Sandbox) command(ctx context.Context, command *Command, info *CallInfo, stdin bool) (*call, error) {
 	if len(command.Argv) == 0 || command.Argv[0] == "" {
-		return nil, fault.Invalidf("the command is empty; name a program to run")
+		return nil, errdefs.Invalidf("the command is empty; name a program to run")
 	}
 	info.Argv, info.Terminal = command.Argv, command.Terminal != nil
-	var env map[string]string
+	env := map[string]string{}
 	if info.Terminal {
-		env = map[string]string{"TERM": "xterm-256color"}
+		env["TERM"] = "xterm-256color"
 	}
-	request := &wire.Call{ID: s.lastCall.Add(1), Argv: wire.Texts(command.Argv), Terminal: (*wire.Size)(command.Terminal), Stdin: stdin}
+	s.addFigureHook(env, command.Argv...)
+	request := &protocol.Call{ID: s.lastCall.Add(1), Argv: protocol.Texts(command.Argv), Terminal: (*protocol.Size)(command.Terminal), Stdin: stdin}
 	return s.begin(ctx, request, info, command.Options, env)
 }
 
 // Process is a command that runs in the background. It is safe for concurrent use.
 type Process struct {
 	call           *call
-	stdout, stderr *capture.Buffer // not yet taken by Output
+	stdout, stderr *headtail.Buffer // not yet taken by Output
 
 	done   chan struct{}
 	result *Result
 	err    error
 }
 
-// Start starts a command in the background. ctx bounds only the start: the
-// command ends with the sandbox, or after Options.Timeout if that is set.
+// Start starts a command in the background. Unless it is Attached, ctx bounds only
+// the start: the command ends with the sandbox, or after Options.Timeout if that is set.
 // Without Options.Stdin, its input is what is written to the Process.
 func (s *Sandbox) Start(ctx context.Context, command Command) (*Process, error) {
 	limit := int(s.spec.Limits.Output)
-	p := &Process{stdout: capture.New(limit), stderr: capture.New(limit), done: make(chan struct{})}
+	p := &Process{stdout: headtail.New(limit), stderr: headtail.New(limit), done: make(chan struct{})}
 	command.Stdout, command.Stderr = tee(p.stdout, command.Stdout), tee(p.stderr, command.Stderr)
 	var err error
 	if p.call, err = s.command(ctx, &command, &CallInfo{Kind: "background"}, true); err != nil {
 		return nil, err
 	}
+	if !command.Attached {
+		ctx = context.WithoutCancel(ctx)
+	}
 	go func() {
 		defer close(p.done)
-		p.result, p.err = p.call.wait(context.WithoutCancel(ctx))
+		p.result, p.err = p.call.wait(ctx)
 	}()
 	return p, nil
 }
@@ -90,6 +96,13 @@ func tee(first, second io.Writer) io.Writer {
 
 // ID is the ID that the command's Result will have.
 func (p *Process) ID() string { return p.call.id }
+
+// PID is the command's process ID in the sandbox, or 0 if it could not be executed.
+func (p *Process) PID() int {
+	var started protocol.Started
+	_ = protocol.Decode(p.call.started, &started) // there is none without a process
+	return max(started.PID, 0)
+}
 
 // Output returns what the command has printed since the last call, without
 // waiting. Past the output limit, the head and the tail are kept.
@@ -105,7 +118,7 @@ func (p *Process) Write(data []byte) (int, error) {
 
 // CloseInput gives the command end-of-file.
 func (p *Process) CloseInput() error {
-	if p.call.op.Send(wire.KindEOF, nil) != nil {
+	if p.call.op.Send(protocol.KindEOF, nil) != nil {
 		return errCallOver
 	}
 	return nil
@@ -114,7 +127,7 @@ func (p *Process) CloseInput() error {
 // Signal sends the named signal, such as "SIGTERM", to the command's process
 // group. "SIGKILL" reaches all that the command started.
 func (p *Process) Signal(ctx context.Context, name string) error {
-	s := p.call.box
+	s := p.call.sandbox
 	enter := s.enter
 	if name == "SIGKILL" {
 		enter = s.enterEvenIfPaused
@@ -126,12 +139,12 @@ func (p *Process) Signal(ctx context.Context, name string) error {
 	if err := s.record(ctx, &Event{Kind: EventSignal, CallID: p.ID(), Signal: name}); err != nil {
 		return err
 	}
-	return s.ask(ctx, &wire.Request{Op: wire.OpSignal, ID: p.call.request.ID, Signal: name}, nil)
+	return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpSignal, ID: p.call.request.ID, Signal: name}, nil)
 }
 
 // Resize changes the size of the command's terminal.
 func (p *Process) Resize(ctx context.Context, size TerminalSize) error {
-	return p.call.box.ask(ctx, &wire.Request{Op: wire.OpResize, ID: p.call.request.ID, Size: (*wire.Size)(&size)}, nil)
+	return p.call.sandbox.guest.Ask(ctx, &protocol.Request{Op: protocol.OpResize, ID: p.call.request.ID, Size: (*protocol.Size)(&size)}, nil)
 }
 
 // Wait returns the command's result once it has exited. The end of ctx ends only the waiting.

@@ -1,6 +1,6 @@
 // Package sable runs code that a language model wrote, without trusting it.
 //
-// [Open] makes a [Sandbox] behind the wall of a [Backend], such as the one in
+// [Open] makes a [Sandbox] isolated by a [Backend], such as the one in
 // package native. A sandbox has limits, no network unless its [Spec] allows
 // it, and a workspace. [Run] does all that for one script.
 //

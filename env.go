@@ -1,18 +1,16 @@
 package sable
 
 import (
-	"cmp"
 	"maps"
 	"math"
-	"path"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/relay/link"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/egressmsg"
 )
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -29,26 +27,29 @@ func threads(cpus float64) int { return int(math.Ceil(cpus)) }
 func checkEnv(env map[string]string) error {
 	for key, value := range env {
 		if key == "" || strings.ContainsAny(key, "=\x00") || strings.ContainsRune(value, 0) {
-			return fault.Invalidf("%q cannot be an environment variable; give a name with no = and a value with no NUL byte", key)
+			return errdefs.Invalidf("%q cannot be an environment variable; give a name with no = and a value with no NUL byte", key)
 		}
 	}
 	return nil
 }
 
-// setEnv gives the code its variables. Those of the network lie beneath the caller's own.
+// setEnv gives the code its variables. The caller's own override those of the network.
 func (s *Sandbox) setEnv() {
-	if s.env = baseEnv(&s.spec, &s.plan, &s.info); s.can.Network {
-		for name, value := range s.outlet.gateway.Env(s.info.Duties.Runtime) {
-			if s.env[name] = value; s.info.Duties.SharedLoopback {
-				s.env[name] = strings.Replace(value, link.ProxyAddr, link.SharedProxyAddr, 1)
-			}
-		}
-		maps.Copy(s.env, s.spec.Env)
+	s.env = baseEnv(&s.spec, &s.plan, &s.info)
+	if !s.can.Network {
+		return
 	}
+	for name, value := range s.egress.gateway.Env(s.info.BackendConfig.Runtime) {
+		if s.info.BackendConfig.SharedLoopback {
+			value = strings.Replace(value, egressmsg.ProxyAddr, egressmsg.SharedProxyAddr, 1)
+		}
+		s.env[name] = value
+	}
+	maps.Copy(s.env, s.spec.Env)
 }
 
 // baseEnv is Sable's defaults, then the image's variables, then the caller's.
-func baseEnv(spec *Spec, plan *wall.Plan, info *wall.Info) map[string]string {
+func baseEnv(spec *Spec, plan *backend.Plan, info *backend.Info) map[string]string {
 	local := info.Home + "/.local"
 	env := map[string]string{
 		"LANG":                          "C.UTF-8",
@@ -68,31 +69,10 @@ func baseEnv(spec *Spec, plan *wall.Plan, info *wall.Info) map[string]string {
 			env[key] = value
 		}
 	}
-	env["HOME"], env["USER"], env["SABLE_WORKSPACE"] = info.Home, wall.User, info.Workspace
-	env["PATH"] = cmp.Or(env["PATH"], defaultPath) + ":" + local + "/bin"
-	if python := plan.Python; python != nil {
-		env["PATH"] = path.Dir(python.Path) + ":" + env["PATH"]
-		if python.Venv { // read-only, and blind to the user's site-packages
-			env["VIRTUAL_ENV"] = path.Dir(path.Dir(python.Path))
-			env["PIP_TARGET"], env["PYTHONPATH"] = local+"/lib/python", local+"/lib/python"
-			env["PATH"] += ":" + local + "/lib/python/bin"
-		}
-	}
+	env["HOME"], env["USER"], env["SABLE_WORKSPACE"] = info.Home, protocol.User, info.Workspace
+	setSearchPaths(env, spec, plan, info)
 	maps.Copy(env, spec.Env)
 	return env
-}
-
-// environ lays each map over the one before it.
-func environ(layers ...map[string]string) []wire.Text {
-	env := map[string]string{}
-	for _, layer := range layers {
-		maps.Copy(env, layer)
-	}
-	var list []wire.Text
-	for _, key := range slices.Sorted(maps.Keys(env)) {
-		list = append(list, wire.Text(key+"="+env[key]))
-	}
-	return list
 }
 
 func names(env map[string]string) []string {

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/native"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func ExampleRun() {
 	spec := sable.Spec{Limits: sable.Limits{Memory: 256 << 20}}

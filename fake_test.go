@@ -6,37 +6,38 @@ import (
 	"net"
 	"sync/atomic"
 
-	"github.com/sable/sable/internal/version"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/version"
+	"github.com/sable/sable/internal/protocol"
 )
 
-// fakeWall is a back end whose guest is a function of the test's.
-type fakeWall struct {
+// fakeBackend is a back end whose guest is a function of the test's.
+type fakeBackend struct {
 	name     string
-	can      wall.Capabilities
+	can      backend.Capabilities
 	level    Level // that it turns out to give, if not the one that it declares
-	weakened []wall.Weakness
+	weakened []backend.Weakness
 	failure  error
 	oom      bool
-	copies   bool // the plan's mounts, as a wall on another machine does
-	// serve answers every request but hello. raw, if set, is the whole guest instead.
-	serve func(request *wire.Request, stream io.ReadWriteCloser)
+	copies   bool   // the plan's mounts, as a back end on another machine does
+	earlier  []byte // the frames of the output outside any call
+	// serve answers every other request but hello. raw, if set, is the whole guest instead.
+	serve func(request *protocol.Request, stream io.ReadWriteCloser)
 	raw   func(stream net.Conn)
 
 	started, destroyed atomic.Int32
 	heard              atomic.Uint64 // as a guest counts the host's signs of life
 }
 
-func newFake(name string, level Level) *fakeWall {
-	return &fakeWall{name: name, can: wall.Capabilities{Level: string(level), HostImage: true, Paths: true, Network: true}}
+func newFake(name string, level Level) *fakeBackend {
+	return &fakeBackend{name: name, can: backend.Capabilities{Level: string(level), HostImage: true, Paths: true, Network: true}}
 }
 
-func (f *fakeWall) backend() Backend                { return wall.Only(f) }
-func (f *fakeWall) Name() string                    { return f.name }
-func (f *fakeWall) Capabilities() wall.Capabilities { return f.can }
+func (f *fakeBackend) backend() Backend                   { return backend.Only(f) }
+func (f *fakeBackend) Name() string                       { return f.name }
+func (f *fakeBackend) Capabilities() backend.Capabilities { return f.can }
 
-func (f *fakeWall) Start(_ context.Context, plan *wall.Plan) (wall.Instance, error) {
+func (f *fakeBackend) Start(_ context.Context, plan *backend.Plan) (backend.Instance, error) {
 	if f.failure != nil {
 		return nil, f.failure
 	}
@@ -50,21 +51,23 @@ func (f *fakeWall) Start(_ context.Context, plan *wall.Plan) (wall.Instance, err
 	return &fakeInstance{f, host, plan}, nil
 }
 
-func (f *fakeWall) guest(pipe net.Conn) {
-	session, _ := wire.GuestSession(pipe, &f.heard)
+func (f *fakeBackend) guest(pipe net.Conn) {
+	session, _ := protocol.GuestSession(pipe, &f.heard)
 	for {
 		stream, err := session.AcceptStream()
 		if err != nil {
 			return
 		}
 		go func() {
-			conn := wire.NewConn(stream, wire.MaxHostFrame)
-			var request wire.Request
-			if conn.Expect(wire.KindRequest, &request) != nil {
+			conn := protocol.NewConn(stream, protocol.MaxHostFrame)
+			var request protocol.Request
+			if conn.Expect(protocol.KindRequest, &request) != nil {
 				return
 			}
-			if request.Op == wire.OpHello {
-				_ = conn.Answer(wire.Hello{Version: wire.Version, Release: version.Stamp}, nil)
+			if request.Op == protocol.OpHello {
+				_ = conn.Answer(protocol.Hello{Version: protocol.Version, Release: version.Stamp}, nil)
+			} else if request.Op == protocol.OpEarlier {
+				_, _ = stream.Write(f.earlier)
 			} else if f.serve != nil {
 				f.serve(&request, stream)
 			}
@@ -74,18 +77,18 @@ func (f *fakeWall) guest(pipe net.Conn) {
 }
 
 type fakeInstance struct {
-	*fakeWall
+	*fakeBackend
 	pipe net.Conn
-	plan *wall.Plan
+	plan *backend.Plan
 }
 
 func (f *fakeInstance) Stream() io.ReadWriteCloser { return f.pipe }
-func (f *fakeInstance) Postmortem() wall.Postmortem {
-	return wall.Postmortem{OOM: f.oom, Log: "\x1b[2Jlog"}
+func (f *fakeInstance) Postmortem() backend.Postmortem {
+	return backend.Postmortem{OOM: f.oom, Log: "\x1b[2Jlog"}
 }
 
-func (f *fakeInstance) Info() wall.Info {
-	info := wall.Info{Level: f.can.Level, Weakened: f.weakened, Workspace: wall.Workspace, Home: wall.Home}
+func (f *fakeInstance) Info() backend.Info {
+	info := backend.Info{Level: f.can.Level, Weakened: f.weakened, Workspace: protocol.Workspace, Home: protocol.Home}
 	if f.level != "" {
 		info.Level = string(f.level)
 	}

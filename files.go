@@ -2,7 +2,6 @@ package sable
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -11,11 +10,11 @@ import (
 	"io"
 	"io/fs"
 	"strings"
-	"time"
 
-	"github.com/sable/sable/internal/capture"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/base/bytesize"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // File calls are carried out inside the sandbox, with the code's privileges. A
@@ -26,10 +25,10 @@ const maxReadFile = 256 << 20
 
 // ReadFile returns a file of up to 256 MiB. [Sandbox.Download] takes any size.
 func (s *Sandbox) ReadFile(ctx context.Context, path string) ([]byte, error) {
-	content := &capture.Capped{Limit: maxReadFile}
+	content := &headtail.Capped{Limit: maxReadFile}
 	err := s.Download(ctx, path, content)
-	if errors.Is(err, capture.ErrTooLarge) {
-		err = fault.Invalidf("%q is larger than %s; stream it with Download", path, size(maxReadFile))
+	if errors.Is(err, headtail.ErrTooLarge) {
+		err = errdefs.Invalidf("%w: %q is larger than %s; stream it with Download", ErrTooLarge, path, bytesize.Format(maxReadFile))
 	}
 	if err != nil {
 		return nil, err
@@ -47,83 +46,100 @@ func (s *Sandbox) Download(ctx context.Context, path string, w io.Writer) error 
 	return s.transfer(ctx, Transfer{Op: "read", Path: path}, func(seen io.Writer) error { return s.download(ctx, path, io.MultiWriter(seen, w)) })
 }
 
+// download is Download without a record.
 func (s *Sandbox) download(ctx context.Context, path string, w io.Writer) error {
-	op, err := s.open(ctx, &wire.Request{Op: wire.OpRead, Path: wire.Text(s.toGuest(path))})
-	if err != nil {
-		return err
-	}
-	defer op.close()
-	var writeErr error
-	_, err = op.WriteTo(writerFunc(func(p []byte) (n int, err error) {
-		defer op.extend()
-		n, writeErr = w.Write(p)
-		return n, writeErr
-	}))
-	if writeErr != nil {
-		return writeErr
-	}
-	return op.fail(err)
+	return s.guest.Download(ctx, s.toGuest(path), w)
 }
-
-type writerFunc func([]byte) (int, error)
-
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 // Upload is WriteFile for a stream. The old file stays whole unless all of r
 // arrives. A perm of 0 keeps the old file's permissions, or gives 0644. The end
 // of ctx does not interrupt a Read of r that is blocked.
 func (s *Sandbox) Upload(ctx context.Context, path string, r io.Reader, perm fs.FileMode) error {
-	return s.write(ctx, path, r, wire.Request{Mode: perm.Perm()})
+	entry := NewEntry{Content: r}
+	if perm.Perm() != 0 {
+		entry.Perm = &perm
+	}
+	return s.Put(ctx, path, entry)
 }
 
-// write takes the file's Mode and Attributes in request.
-func (s *Sandbox) write(ctx context.Context, path string, r io.Reader, request wire.Request) error {
+// NewEntry is a file, a folder or a symbolic link for [Sandbox.Put] to make.
+type NewEntry struct {
+	// Exactly one of Content, Folder and Link is set. Link is the link's target, which need not exist.
+	Content io.Reader
+	Folder  bool
+	Link    string
+	// Perm sets the permissions of a file or a folder, even to none. If it is nil, an
+	// existing one keeps its own, and a new one gets 0644 or, for a folder, 0755.
+	Perm *fs.FileMode
+	// Attributes are a file's extended attributes, as in [FileInfo], up to 4 KiB in all.
+	Attributes map[string]string
+}
+
+// Put makes path what entry describes, along with its missing parents. A file is written
+// as by Upload. A folder that exists keeps its contents. A link replaces a file or a link.
+func (s *Sandbox) Put(ctx context.Context, path string, entry NewEntry) error {
+	request := &protocol.Request{Op: protocol.OpWrite, Path: protocol.Text(s.toGuest(path)), Attributes: entry.Attributes}
+	if entry.Perm != nil {
+		request.Mode = entry.Perm.Perm() | protocol.ExactPerm
+	}
+	t := Transfer{Path: path, To: entry.Link}
+	switch file, link := entry.Content != nil, entry.Link != ""; {
+	case file && !entry.Folder && !link:
+		if err := checkNewFile(path, entry.Attributes); err != nil {
+			return err
+		}
+		t.Op = "write"
+		return s.transfer(ctx, t, func(seen io.Writer) error { return s.guest.Upload(ctx, request, io.TeeReader(entry.Content, seen)) })
+	case file || entry.Folder == link || len(entry.Attributes) > 0 || link && entry.Perm != nil:
+		return errdefs.Invalidf("the entry is not one file, folder or link; set one of Content, Folder and Link, with Attributes only for a file and no Perm for a link")
+	case link:
+		if err := checkPath(entry.Link); err != nil {
+			return err
+		}
+		t.Op, request.Mode = "link", fs.ModeSymlink
+	default:
+		t.Op, request.Mode = "mkdir", request.Mode|fs.ModeDir
+	}
+	// The guest takes a link's target as its content.
+	return s.transfer(ctx, t, func(io.Writer) error { return s.guest.Upload(ctx, request, strings.NewReader(entry.Link)) })
+}
+
+func checkNewFile(path string, attributes map[string]string) error {
 	if strings.HasSuffix(path, "/") {
-		return fault.Invalidf("%q names a folder; add the name of the file to write", path)
+		return errdefs.Invalidf("%q names a folder; add the name of the file to write", path)
 	}
-	request.Op, request.Path = wire.OpWrite, wire.Text(s.toGuest(path))
-	return s.transfer(ctx, Transfer{Op: "write", Path: path}, func(seen io.Writer) error { return s.upload(ctx, &request, io.TeeReader(r, seen)) })
-}
-
-func (s *Sandbox) upload(ctx context.Context, request *wire.Request, r io.Reader) error {
-	op, err := s.open(ctx, request)
-	if err != nil {
-		return err
+	total := 0
+	for name, value := range attributes {
+		total += len(name) + len(value)
 	}
-	defer op.close()
-	// The guest may refuse at any point, and then reads no more.
-	answer, unanswered := make(chan error, 1), make(chan struct{})
-	_ = op.stream.SetReadDeadline(time.Time{})
-	go func() {
-		answer <- op.Expect(wire.KindOK, nil)
-		close(unanswered)
-		op.stream.Close()
-	}()
-	for buf := make([]byte, wire.Chunk); ctx.Err() == nil; {
-		n, readErr := r.Read(buf)
-		op.extend()
-		if _, err := op.Write(buf[:n]); err != nil {
-			break
-		}
-		if errors.Is(readErr, io.EOF) {
-			_ = op.Send(wire.KindEOF, nil) // a failure shows in the answer
-			break
-		}
-		if readErr != nil {
-			op.stream.Close()
-			<-unanswered // by then the guest has removed what it had
-			return readErr
-		}
-		_ = op.stream.SetReadDeadline(time.Time{}) // the time that r takes is not the guest's
+	if total > protocol.MaxAttributes {
+		return errdefs.Invalidf("the file's metadata takes more than %s; put it in a file of its own", bytesize.Format(protocol.MaxAttributes))
 	}
-	op.extend()
-	return op.fail(<-answer)
+	return nil
 }
 
 // Remove removes a file, a link, or a folder with all that it holds.
 func (s *Sandbox) Remove(ctx context.Context, path string) error {
 	return s.transfer(ctx, Transfer{Op: "remove", Path: path}, func(io.Writer) error {
-		return s.ask(ctx, &wire.Request{Op: wire.OpRemove, Path: wire.Text(s.toGuest(path))}, nil)
+		return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpRemove, Path: protocol.Text(s.toGuest(path))}, nil)
+	})
+}
+
+// Mkdir makes a folder and its missing parents. The error matches fs.ErrExist only
+// if the folder is already there, which [Sandbox.Put] allows.
+func (s *Sandbox) Mkdir(ctx context.Context, path string) error {
+	return s.transfer(ctx, Transfer{Op: "mkdir", Path: path}, func(io.Writer) error {
+		return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpMkdir, Path: protocol.Text(s.toGuest(path))}, nil)
+	})
+}
+
+// Move renames an entry within one mount, and makes the missing parents of its new path. It replaces a file there.
+func (s *Sandbox) Move(ctx context.Context, from, to string) error {
+	if err := checkPath(to); err != nil {
+		return err
+	}
+	return s.transfer(ctx, Transfer{Op: "move", Path: from, To: absolute(to)}, func(io.Writer) error {
+		return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpMove, Path: protocol.Text(s.toGuest(from)), To: protocol.Text(s.toGuest(to))}, nil)
 	})
 }
 
@@ -145,23 +161,15 @@ func (s *Sandbox) transfer(ctx context.Context, t Transfer, move func(seen io.Wr
 	if (t.Op == "read" || t.Op == "write") && err == nil {
 		t.SHA256 = hex.EncodeToString(seen.hash.Sum(nil))
 	}
-	return cmp.Or(s.record(ctx, &Event{Kind: EventTransfer, Transfer: &t, Err: err}), err)
-}
-
-// look starts a file call that changes nothing and reads no contents, and so is not recorded.
-func (s *Sandbox) look(ctx context.Context, op wire.Op, path string, depth int) (*operation, error) {
-	if err := cmp.Or(checkPath(path), s.Err()); err != nil {
-		return nil, err
+	if recordErr := s.record(ctx, &Event{Kind: EventTransfer, Transfer: &t, Err: err}); recordErr != nil {
+		return recordErr
 	}
-	if err := s.refreshCopies(ctx); err != nil {
-		return nil, err
-	}
-	return s.open(ctx, &wire.Request{Op: op, Path: wire.Text(s.toGuest(path)), Depth: depth})
+	return err
 }
 
 func checkPath(path string) error {
 	if path == "" || len(path) > maxPath || strings.ContainsRune(path, 0) {
-		return fault.Invalidf("the path is empty, too long, or holds a NUL byte; give one such as data.csv or /tmp/out.txt")
+		return errdefs.Invalidf("the path is empty, too long, or holds a NUL byte; give one such as data.csv or /tmp/out.txt")
 	}
 	return nil
 }
@@ -174,34 +182,4 @@ type digest struct {
 func (d *digest) Write(p []byte) (int, error) {
 	d.size += int64(len(p))
 	return d.hash.Write(p)
-}
-
-// DirEntry is an entry of a folder. A link is not followed.
-type DirEntry struct {
-	Name    string
-	Mode    fs.FileMode
-	Size    int64
-	ModTime time.Time
-	Link    string // a symbolic link's target
-}
-
-// ReadDir lists a folder by name. Of more than 100,000 entries it returns that
-// many, along with an error.
-func (s *Sandbox) ReadDir(ctx context.Context, path string) ([]DirEntry, error) {
-	op, err := s.look(ctx, wire.OpList, path, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer op.close()
-	var list []DirEntry
-	listed, err := op.entries(func(batch []wire.Entry) error {
-		for _, e := range batch {
-			list = append(list, DirEntry{Name: string(e.Path), Mode: e.Mode, Size: e.Size, ModTime: time.Unix(0, e.ModTime), Link: string(e.Target)})
-		}
-		return nil
-	})
-	if err == nil && listed.Truncated {
-		err = fault.Invalidf("%q has more than %d entries; search it with a command such as find", path, len(list))
-	}
-	return list, err
 }

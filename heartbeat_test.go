@@ -8,7 +8,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/guestclient"
 )
 
 func TestAGuestHearsTheHostWhileFoldersAreCopiedIn(t *testing.T) {
@@ -19,10 +20,10 @@ func TestAGuestHearsTheHostWhileFoldersAreCopiedIn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		fake, heard := newFake("slow", LevelContainer), make(chan bool, 1)
 		fake.copies = true
-		fake.serve = func(*wire.Request, io.ReadWriteCloser) {
+		fake.serve = func(*protocol.Request, io.ReadWriteCloser) {
 			time.Sleep(time.Second) // until the host has sent all that it has
 			before := fake.heard.Load()
-			time.Sleep(heartbeat / 2)
+			time.Sleep(guestclient.Heartbeat / 2)
 			select {
 			case heard <- fake.heard.Load() > before:
 			default:

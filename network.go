@@ -3,11 +3,14 @@ package sable
 import (
 	"context"
 	"encoding/json"
+	"os"
+	"slices"
+	"strings"
 	"sync"
 
-	"github.com/sable/sable/internal/egress"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/host/egress"
 )
 
 // Network is what the code may reach. The zero value allows nothing.
@@ -21,8 +24,12 @@ type Network struct {
 	AddHosts []string `json:"add_hosts"`
 	// Secrets are each NAME@HOST[:PORT][,header=HEADER]. The code finds a
 	// placeholder in $NAME. In Authorization or HEADER, on requests to HOST over
-	// verified TLS, it is replaced with this process's own $NAME.
+	// verified TLS, it is replaced with the secret's value.
 	Secrets []string `json:"secrets"`
+	// LookupSecret returns the value of the secret NAME when the sandbox starts, or ""
+	// if there is none. It defaults to [os.Getenv]. A spec that has both it and
+	// Secrets never gets a sandbox that waits in a [Pool], since that could hold other values.
+	LookupSecret func(name string) string `json:"-"`
 	// MaxConnections caps the connections that are open at once. It defaults to 128.
 	MaxConnections int `json:"max_connections"`
 	// MaxTraffic caps the bytes sent and received in the sandbox's life. It
@@ -30,54 +37,65 @@ type Network struct {
 	MaxTraffic int64 `json:"max_traffic_bytes"`
 }
 
+// getenv gives the gateway the secrets from LookupSecret, and its own settings, such as HTTPS_PROXY, from the environment.
+func (n *Network) getenv(name string) string {
+	if slices.ContainsFunc(n.Secrets, func(secret string) bool { return strings.HasPrefix(secret, name+"@") }) {
+		return n.LookupSecret(name)
+	}
+	return os.Getenv(name)
+}
+
 // check refuses a back end that cannot give what n asks for.
-func (n *Network) check(backend string, can wall.Capabilities) error {
+func (n *Network) check(backend string, can backend.Capabilities) error {
 	if can.Network || len(n.AllowHosts)+len(n.AddHosts)+len(n.Secrets) == 0 {
 		return nil
 	}
-	return fault.Unsupportedf("the %s back end has no network; leave out --allow-host, --add-host and --secret, or choose another --backend", backend)
+	return errdefs.Unsupportedf("the %s back end has no network; leave out {Network.AllowHosts}, {Network.AddHosts} and {Network.Secrets}, or choose another {Backend}", backend)
 }
 
-// outlet is a sandbox's way out.
-type outlet struct {
+// sandboxEgress is a sandbox's gateway to the network, with the calls that are told of its decisions.
+type sandboxEgress struct {
 	gateway *egress.Gateway
 	policy  Network  // with its presets spelled out and its defaults filled in
-	box     *Sandbox // set before the gateway serves
+	sandbox *Sandbox // set before the gateway serves
 
 	// mu is read-locked while a decision is recorded, so that none which names
 	// a call follows that call's result.
 	mu    sync.RWMutex
-	calls map[string]*connectionList // of the calls that are running, by ID
+	calls map[string]*egress.DecisionList // of the calls that are running, by ID
 }
 
-// newOutlet checks the spec's network, and adds to plan what a back end needs of it. adjust may be nil.
-func newOutlet(spec *Spec, plan *wall.Plan, adjust func(*egress.Config)) (*outlet, error) {
+// newSandboxEgress checks the spec's network, and adds to plan what a back end needs of it. adjust may be nil.
+func newSandboxEgress(spec *Spec, plan *backend.Plan, adjust func(*egress.Config)) (*sandboxEgress, error) {
 	n := spec.Network
-	o := &outlet{calls: map[string]*connectionList{}}
+	e := &sandboxEgress{calls: map[string]*egress.DecisionList{}}
 	config := egress.Config{
 		Allow: n.AllowHosts, Pins: n.AddHosts, Secrets: n.Secrets,
-		MaxConnections: n.MaxConnections, MaxBytes: n.MaxTraffic, Record: o.decided,
+		MaxConnections: n.MaxConnections, MaxBytes: n.MaxTraffic, Record: e.decided,
+	}
+	if n.LookupSecret != nil {
+		config.Getenv = n.getenv
 	}
 	if adjust != nil {
 		adjust(&config)
 	}
 	var err error
-	if o.gateway, err = egress.New(config); err != nil {
+	if e.gateway, err = egress.New(config); err != nil {
 		return nil, err
 	}
-	if err := o.checkEnv(spec.Env); err != nil {
+	if err := e.checkEnv(spec.Env); err != nil {
 		return nil, err
 	}
-	o.policy = Network{AddHosts: append([]string{}, n.AddHosts...), Secrets: append([]string{}, n.Secrets...)}
-	o.policy.AllowHosts, o.policy.MaxConnections, o.policy.MaxTraffic = o.gateway.Effective()
-	plan.Routes = o.gateway.Routes()
-	return o, nil
+	e.policy = Network{AddHosts: append([]string{}, n.AddHosts...), Secrets: append([]string{}, n.Secrets...)}
+	e.policy.AllowHosts, e.policy.MaxConnections, e.policy.MaxTraffic = e.gateway.Effective()
+	plan.Routes = e.gateway.Routes()
+	return e, nil
 }
 
-func (o *outlet) checkEnv(env map[string]string) error {
-	for _, name := range o.gateway.SecretNames() {
+func (e *sandboxEgress) checkEnv(env map[string]string) error {
+	for _, name := range e.gateway.SecretNames() {
 		if _, given := env[name]; given {
-			return fault.Invalidf("%s is both a secret and a plain variable, which the code could read; leave out -e %[1]s", name)
+			return errdefs.Invalidf("%s is both a secret and a plain variable, which the code could read; leave out {Env} %[1]s", name)
 		}
 	}
 	return nil
@@ -85,43 +103,44 @@ func (o *outlet) checkEnv(env map[string]string) error {
 
 // relayConfig is nil where there can be no relay. Elsewhere there is one even
 // with no rules, so that a denial can name its host.
-func (o *outlet) relayConfig() json.RawMessage {
-	if !o.box.can.Network {
+func (e *sandboxEgress) relayConfig() json.RawMessage {
+	if !e.sandbox.can.Network {
 		return nil
 	}
-	config, _ := json.Marshal(o.gateway.Guest()) // its types cannot fail
+	config, _ := json.Marshal(e.gateway.Guest()) // its types cannot fail
 	return config
 }
 
-func (o *outlet) decided(d egress.Decision) error {
-	o.mu.RLock()
-	defer o.mu.RUnlock()
+func (e *sandboxEgress) decided(d egress.Decision) error {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
 	event := &Event{Kind: EventNetwork, Connection: new(connection(d))}
 	// The host cannot tell which process asked, so every running call is told.
-	for id, list := range o.calls {
-		if list.add(d); len(o.calls) == 1 {
+	for id, list := range e.calls {
+		list.Add(d)
+		if len(e.calls) == 1 {
 			event.CallID = id
 		}
 	}
-	err := o.box.record(context.Background(), event)
+	err := e.sandbox.record(context.Background(), event)
 	if err != nil {
 		// The code may end of itself before the sandbox has been destroyed.
-		for _, list := range o.calls {
-			list.fail(err)
+		for _, list := range e.calls {
+			list.Fail(err)
 		}
 	}
 	return err
 }
 
 // watch adds each decision to list until unwatch.
-func (o *outlet) watch(callID string, list *connectionList) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.calls[callID] = list
+func (e *sandboxEgress) watch(callID string, list *egress.DecisionList) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.calls[callID] = list
 }
 
-func (o *outlet) unwatch(callID string) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	delete(o.calls, callID)
+func (e *sandboxEgress) unwatch(callID string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.calls, callID)
 }

@@ -3,15 +3,18 @@ package sable
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
-	"github.com/sable/sable/internal/version"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/version"
+	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/guestclient"
 )
 
 // Open makes a fresh sandbox. ctx bounds only the start. The caller must Close it.
-func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
+func Open(ctx context.Context, b Backend, spec Spec) (*Sandbox, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -22,89 +25,108 @@ func Open(ctx context.Context, backend Backend, spec Spec) (*Sandbox, error) {
 	}
 	var s *Sandbox
 	if spec.Review {
-		s, err = launchForReview(ctx, backend, spec, plan)
-	} else if pool, ok := wall.PoolOf(backend).(*Pool); ok {
+		s, err = launchForReview(ctx, b, spec, plan)
+	} else if pool, ok := backend.PoolOf(b).(*Pool); ok {
 		s, err = pool.take(ctx, spec, plan)
 	} else {
-		s, err = launch(ctx, backend, spec, plan)
+		s, err = launch(ctx, b, spec, plan, nil)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := s.commission(ctx, s.Policy()); err != nil {
+	if err := s.trackHome(ctx); err != nil {
+		return nil, errors.Join(err, s.discard())
+	}
+	if err := s.activate(ctx, s.Policy()); err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-// commission records a launched sandbox, and only then opens its way out. After an error it is gone.
-func (s *Sandbox) commission(ctx context.Context, policy *Policy) error {
+// activate records a launched sandbox, and only then lets it reach the network. After an error it is gone.
+func (s *Sandbox) activate(ctx context.Context, policy *Policy) error {
 	if err := s.record(ctx, &Event{Kind: EventOpened, Policy: policy}); err != nil {
 		return errors.Join(err, s.discard())
 	}
-	go s.outlet.gateway.Serve(s.session.Accept)
+	go s.egress.gateway.Serve(s.guest.Accept)
+	s.readEarlier()
 	return nil
 }
 
-// launch makes a sandbox of which nothing is recorded yet, and which has no way out.
-func launch(ctx context.Context, backend Backend, spec Spec, plan wall.Plan) (*Sandbox, error) {
-	all, err := spec.layers(&plan)
+// launch makes a sandbox of which nothing is recorded yet, and which cannot reach the network.
+// draft is nil unless the workspace is under review.
+func launch(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, draft *review.Draft) (*Sandbox, error) {
+	all, err := spec.packageLayers(&plan)
 	if err != nil {
 		return nil, err
 	} else if len(all) > 0 {
-		return launchWithLayers(ctx, backend, spec, plan, all)
+		return launchWithPackages(ctx, backend, spec, plan, all, draft)
 	}
-	return boot(ctx, backend, spec, plan, fittings{})
+	return boot(ctx, backend, spec, plan, bootExtras{draft: draft})
 }
 
 // boot starts one guest, greets it, and copies in what the back end cannot mount.
-func boot(ctx context.Context, backend Backend, spec Spec, plan wall.Plan, f fittings) (*Sandbox, error) {
-	outlet, err := newOutlet(&spec, &plan, f.gateway)
+func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, extras bootExtras) (*Sandbox, error) {
+	network, err := newSandboxEgress(&spec, &plan, extras.gateway)
 	if err != nil {
 		return nil, err
 	}
-	w, err := choose(ctx, backend, &spec, plan)
+	started, err := choose(ctx, backend, &spec, plan, extras)
 	if err != nil {
 		return nil, err
 	}
-	s := &Sandbox{walled: w, spec: spec, plan: plan, outlet: outlet, idle: make(chan struct{}), ended: make(chan struct{})}
-	s.close, outlet.box = sync.OnceValue(s.shutDown), s
-	s.fit(f)
+	s := &Sandbox{startedGuest: started, spec: spec, plan: plan, egress: network, idle: make(chan struct{}), ended: make(chan struct{})}
+	s.close, network.sandbox = sync.OnceValue(s.shutDown), s
+	s.packageLayers, s.plan.Mounts = extras.packageLayers, extras.packageLayers.among(plan.Mounts)
+	if extras.output != nil {
+		s.info.Copies = append(slices.Clip(s.info.Copies), *extras.output)
+	}
 	s.setEnv()
-	if s.session, err = wire.HostSession(w.instance.Stream()); err != nil {
-		return nil, errors.Join(err, w.instance.Destroy())
-	}
-	if err = s.hello(ctx); err == nil {
-		go s.keepAlive() // the guest may work on a copy for longer than it bears silence
-		err = s.copyLayers(ctx)
-	}
-	if err == nil {
-		err = s.copyIn(ctx)
-	}
+	s.guest, err = guestclient.New(s.instance.Stream(), func(cause error) error {
+		s.lose(cause)
+		return s.cause
+	})
 	if err != nil {
+		return nil, errors.Join(err, s.instance.Destroy())
+	}
+	if err := s.prepare(ctx, extras.draft); err != nil {
 		return nil, errors.Join(err, s.discard())
 	}
 	return s, nil
 }
 
+func (s *Sandbox) prepare(ctx context.Context, draft *review.Draft) error {
+	if err := s.hello(ctx); err != nil {
+		return err
+	}
+	go s.guest.KeepAlive() // the copying may take longer than the guest waits for a silent host
+	if err := s.copyPackageLayers(ctx); err != nil {
+		return err
+	}
+	if err := s.writeWrappers(ctx); err != nil {
+		return err
+	}
+	return s.copyIn(ctx, draft)
+}
+
 func (s *Sandbox) hello(ctx context.Context) error {
 	l := s.spec.Limits
-	config := &wire.Config{
-		Version: wire.Version, Heartbeat: heartbeat, Duties: s.info.Duties, Relay: s.outlet.relayConfig(),
+	config := &protocol.Config{
+		Version: protocol.Version, Heartbeat: guestclient.Heartbeat, BackendConfig: s.info.BackendConfig, Relay: s.egress.relayConfig(),
 		Memory: l.Memory, Disk: l.Disk, Pids: l.Pids, OpenFiles: l.OpenFiles,
 	}
 	for _, root := range s.trackedRoots() {
-		config.Tracked = append(config.Tracked, wire.Text(s.toGuest(root)))
+		config.Tracked = append(config.Tracked, protocol.Text(s.toGuest(root)))
 	}
 	for _, m := range s.info.Copies {
-		config.Copied = append(config.Copied, wire.Text(s.toGuest(m.Guest)))
+		config.Copied = append(config.Copied, protocol.Text(s.toGuest(m.Guest)))
 	}
-	var hello wire.Hello
-	if err := s.ask(ctx, &wire.Request{Op: wire.OpHello, Config: config}, &hello); err != nil {
+	var hello protocol.Hello
+	if err := s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpHello, Config: config}, &hello); err != nil {
 		return err
 	}
-	if hello.Version != wire.Version || hello.Release != version.Stamp {
-		return wire.ErrVersion
+	if hello.Version != protocol.Version || hello.Release != version.Stamp {
+		return protocol.ErrVersion
 	}
 	return nil
 }

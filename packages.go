@@ -3,14 +3,14 @@ package sable
 import (
 	"strings"
 
-	"github.com/sable/sable/internal/packages"
+	"github.com/sable/sable/internal/host/packages"
 )
 
 // Packages are libraries that the code can import though the image lacks them.
 //
 // The first [Open] that wants a set of them installs it, from the index that this
 // user's pip or npm is configured with, in a sandbox that reaches nothing else.
-// That makes a layer in SABLE_HOME, which later sandboxes get read-only, with no
+// That makes a package layer in SABLE_HOME, which later sandboxes get read-only, with no
 // need of a network.
 type Packages struct {
 	// Pip holds requirements such as "pandas>=2". Each may also be the whole text
@@ -28,15 +28,18 @@ type Packages struct {
 	AllowHosts []string `json:"allow_hosts,omitempty"`
 }
 
-// addScriptDeps honours Packages.ScriptDeps.
-func (spec *Spec) addScriptDeps(code Code) error {
+// AddScriptDeps adds to Packages what a Python script declares, if Packages.ScriptDeps allows that.
+// [Run] calls it. Set Workspace and Mounts first, as for AddRequirements.
+func (spec *Spec) AddScriptDeps(code Code) error {
 	script := packages.Script{Source: code.Source, File: code.File, Language: string(code.Language)}
 	set, err := packages.Set(spec.Packages).WithScript(script, spec.writable())
 	spec.Packages = Packages(set)
 	return err
 }
 
-func (spec *Spec) addRequirements(files []string) error {
+// AddRequirements adds to Packages what pip's requirements files on the host list. Set Workspace and
+// Mounts first: a link that code may have left in a writable one is not followed out of it.
+func (spec *Spec) AddRequirements(files ...string) error {
 	set, err := packages.Set(spec.Packages).WithFiles(files, spec.writable())
 	spec.Packages = Packages(set)
 	return err
@@ -56,5 +59,5 @@ func (spec *Spec) writable() []string {
 // wantsScriptDeps reports whether a call failed for want of what its script declares.
 func (c *call) wantsScriptDeps(r *Result) bool {
 	return r.Error != nil && r.Error.Name == "ModuleNotFoundError" && c.info.Kind == "script" &&
-		!c.box.spec.Packages.ScriptDeps && strings.Contains(c.info.Source, packages.MetadataStart)
+		!c.sandbox.spec.Packages.ScriptDeps && strings.Contains(c.info.Source, packages.MetadataStart)
 }

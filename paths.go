@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // Callers always speak of /workspace and /home/user. On a back end with no file
@@ -18,21 +18,21 @@ func absolute(file string) string {
 	if path.IsAbs(file) {
 		return file
 	}
-	return strings.TrimSuffix(wall.Workspace+"/"+file, "/")
+	return strings.TrimSuffix(protocol.Workspace+"/"+file, "/")
 }
 
 func (s *Sandbox) toGuest(file string) string {
-	return rebase(absolute(file), wall.Workspace, s.info.Workspace, wall.Home, s.info.Home)
+	return rebase(absolute(file), protocol.Workspace, s.info.Workspace, protocol.Home, s.info.Home)
 }
 
 func (s *Sandbox) fromGuest(file string) string {
-	return rebase(file, s.info.Workspace, wall.Workspace, s.info.Home, wall.Home)
+	return rebase(file, s.info.Workspace, protocol.Workspace, s.info.Home, protocol.Home)
 }
 
 // rebase takes pairs of folders, and moves file from the first that holds it to its partner.
 func rebase(file string, pairs ...string) string {
 	for ; len(pairs) > 0; pairs = pairs[2:] {
-		if mounts.Within(file, pairs[0]) {
+		if slashpath.Within(file, pairs[0]) {
 			return pairs[1] + file[len(pairs[0]):]
 		}
 	}
@@ -54,7 +54,7 @@ func (s *Sandbox) mounted(hostFile string) string {
 			return ""
 		}
 		for _, m := range s.plan.Mounts {
-			if prefix, host := filepath.ToSlash(prefix), filepath.ToSlash(m.Host); mounts.Within(prefix, host) {
+			if prefix, host := filepath.ToSlash(prefix), filepath.ToSlash(m.Host); slashpath.Within(prefix, host) {
 				return path.Join(m.Guest, prefix[len(host):], path.Join(parts[n:]...))
 			}
 		}

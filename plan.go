@@ -7,10 +7,11 @@ import (
 	"os"
 	"slices"
 
-	"github.com/sable/sable/internal/guestbin"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/state"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/guestbin"
+	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/protocol"
 )
 
 func newID() string {
@@ -20,31 +21,32 @@ func newID() string {
 }
 
 // plan checks the spec, fills in its defaults, and decides what of the host the sandbox sees.
-func (spec *Spec) plan() (plan wall.Plan, err error) {
-	if spec.Limits, err = spec.Limits.resolve(); err != nil {
+func (spec *Spec) plan() (plan backend.Plan, err error) {
+	if spec.Limits, err = spec.Limits.Resolve(); err != nil {
 		return plan, err
 	}
 	if err := checkEnv(spec.Env); err != nil {
 		return plan, err
 	}
 	if !spec.NoHide {
-		spec.Hide = slices.Concat([]string{".env", ".env.*"}, spec.Hide)
+		spec.Hide = slices.Concat(mounts.DefaultHide(), spec.Hide)
 	}
 	l := spec.Limits
-	plan = wall.Plan{ID: newID(), Tenant: spec.Tenant, Image: spec.Image, Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles}
-	if plan.Progress = spec.Progress; plan.Progress == nil {
+	plan = backend.Plan{ID: newID(), Tenant: spec.Tenant, Image: spec.Image, Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles}
+	plan.Progress = spec.Progress
+	if plan.Progress == nil {
 		plan.Progress = io.Discard
 	}
 
 	var requests []mounts.Request
 	if spec.Workspace != "" {
-		requests = append(requests, mounts.Request{Host: spec.Workspace, Guest: wall.Workspace, Writable: true})
+		requests = append(requests, mounts.Request{Host: spec.Workspace, Guest: protocol.Workspace, Writable: true})
 	}
 	for _, m := range spec.Mounts {
 		requests = append(requests, mounts.Request(m))
 	}
 	policy := mounts.Policy{Hide: spec.Hide, Unsafe: spec.UnsafeMounts}
-	policy.State, _ = state.Home() // with no such folder there is none to expose
+	policy.State, _ = statedir.Home() // with no such folder there is none to expose
 	if len(requests) > 0 {
 		policy.Protect = slices.Concat(spec.Protect, guestbin.Programs(), []string{os.Getenv("SABLE_CONFIG")})
 	}

@@ -1,10 +1,6 @@
 package sable
 
-import (
-	"slices"
-
-	"github.com/sable/sable/internal/wall"
-)
+import "slices"
 
 // Policy is what a sandbox was really given. Its JSON form is the audit log's.
 type Policy struct {
@@ -26,23 +22,18 @@ type Policy struct {
 // Policy returns what the sandbox was really given.
 func (s *Sandbox) Policy() *Policy {
 	p := &Policy{
-		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: publicMounts(&s.plan), Preload: slices.Clone(s.preload),
-		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.outlet.policy, Strict: s.spec.Strict,
+		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: []Mount{}, Preload: slices.Clone(s.preload),
+		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.egress.policy, Strict: s.spec.Strict,
+	}
+	for _, m := range s.plan.Mounts {
+		p.Mounts = append(p.Mounts, Mount(m.Request))
 	}
 	p.Review = s.draft.Kind()
-	s.layers.describe(p)
+	s.packageLayers.describe(p)
 	n := &p.Network
 	n.AllowHosts, n.AddHosts, n.Secrets = slices.Clone(n.AllowHosts), slices.Clone(n.AddHosts), slices.Clone(n.Secrets)
 	if s.plan.Python != nil {
 		p.Python = s.plan.Python.Path
 	}
 	return p
-}
-
-func publicMounts(plan *wall.Plan) []Mount {
-	list := []Mount{}
-	for _, m := range plan.Mounts {
-		list = append(list, Mount(m.Request))
-	}
-	return list
 }

@@ -3,6 +3,7 @@ package sable
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"reflect"
@@ -11,9 +12,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/sable/sable/internal/driver"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/retry"
+	"github.com/sable/sable/internal/protocol/interp"
 )
 
 // PoolOptions say what a [Pool] does ahead.
@@ -22,9 +24,9 @@ type PoolOptions struct {
 	Size int
 	// Preload names modules that Python has imported before the code comes.
 	Preload []string
-	// NoFork starts each sandbox's Python anew. Otherwise, on the native back
-	// end, each is a fork of one that the pool keeps, and they have the same
-	// address layout, hash seed and whatever the modules computed on import.
+	// NoFork starts each sandbox's Python anew, with an address layout and a
+	// hash seed of its own. Otherwise, on the native back end, each is a fork of
+	// one that the pool keeps, if the modules hold nothing that differs between imports.
 	NoFork bool
 }
 
@@ -35,11 +37,11 @@ type Pool struct {
 	spec    Spec // as given
 	options PoolOptions
 
-	making  chan struct{} // a place for each processor
+	making  chan struct{} // a semaphore that bounds how many sandboxes are made at once
 	ctx     context.Context
 	cancel  context.CancelFunc
 	fillers sync.WaitGroup
-	parents parents
+	zygotes zygoteKeeper
 
 	// These are fixed by the first sandbox.
 	hasPython bool
@@ -53,39 +55,39 @@ type Pool struct {
 
 // offer is a sandbox that waits.
 type offer struct {
-	box   *Sandbox
-	taken chan struct{}
+	sandbox *Sandbox
+	taken   chan struct{}
 }
 
 const (
 	maxPoolSize = 4096
-	// makingElsewhere is how many sandboxes are made at once, if not by this machine's processors.
+	// makingElsewhere is that bound for a back end that makes its sandboxes on other machines.
 	makingElsewhere = 16
-	// refillDelay keeps the making of the next sandbox off a short call's processors.
+	// refillDelay is the pause before a taken sandbox is replaced, so that a short call has the processors to itself.
 	refillDelay = 10 * time.Millisecond
 )
 
 // NewPool returns once it has made a sandbox from spec, so that a fault in spec
 // or options shows here. ctx bounds only that. spec's Recorder is told only
 // of the installing of packages. The caller must Close the pool.
-func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOptions) (*Pool, error) {
+func NewPool(ctx context.Context, b Backend, spec Spec, options PoolOptions) (*Pool, error) {
 	if options.Size < 0 || options.Size > maxPoolSize {
-		return nil, fault.Invalidf("a pool of %d is out of range; give from 0 to %d", options.Size, maxPoolSize)
+		return nil, errdefs.Invalidf("a pool of %d is out of range; give from 0 to %d", options.Size, maxPoolSize)
 	}
 	if spec.Review {
-		return nil, fault.Invalidf("a view for review cannot be made ahead, since the folder may change meanwhile; open such a sandbox without a pool")
+		return nil, errdefs.Invalidf("a view for review cannot be made ahead, since the folder may change meanwhile; open such a sandbox without a pool")
 	}
 	for _, name := range options.Preload {
-		if err := driver.CheckModule(name); err != nil {
+		if err := interp.CheckModule(name); err != nil {
 			return nil, err
 		}
 	}
 	options.Preload = slices.Clone(options.Preload)
 	p := &Pool{
-		backend: wall.Pooled(backend, nil), spec: spec.clone(), options: options,
+		backend: backend.Pooled(b, nil), spec: spec.clone(), options: options,
 		making: make(chan struct{}, runtime.GOMAXPROCS(0)),
 	}
-	p.ctx, p.cancel = context.WithCancel(context.Background())
+	p.ctx, p.cancel = context.WithCancel(errdefs.WithSpelling(context.Background(), errdefs.SpellingOf(ctx)))
 	first, err := p.first(ctx)
 	if err != nil {
 		return nil, errors.Join(err, p.Close())
@@ -107,55 +109,68 @@ func NewPool(ctx context.Context, backend Backend, spec Spec, options PoolOption
 }
 
 // Backend hands out the pool's sandboxes to [Open] and [Run]. A spec gets one
-// that waits if it differs from the pool's only in Env, Recorder, Progress, or
+// that waits if it differs from the pool's only in Env, Recorder, Progress, TrackHome, or
 // the limits Timeout, CPUTime and Output. Any other gets a new sandbox, as does
 // every spec when none is waiting. [Auto] does not draw on a pool, so give
 // [NewPool] what Auto returns.
 //
 // The Python that was started ahead serves a sandbox's first call, if that is
 // Python code with the pool's own Env and the default Dir.
-func (p *Pool) Backend() Backend { return wall.Pooled(p.backend, p) }
+func (p *Pool) Backend() Backend { return backend.Pooled(p.backend, p) }
 
 // Close destroys the sandboxes that wait. Those handed out live on, and
 // Backend goes on working, with nothing made ahead.
 func (p *Pool) Close() error {
 	p.cancel()
 	p.fillers.Wait()
-	err := p.parents.close()
+	err := p.zygotes.close()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return errors.Join(err, p.left)
 }
 
-// first learns from a sandbox which back end the pool has, and whether it has Python.
+// first makes the pool's first sandbox, which shows which back end is chosen and whether its image has Python.
 func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	p.model = p.spec
 	plan, err := p.model.plan()
 	if err != nil {
 		return nil, err
 	}
-	box, err := launch(ctx, p.backend, p.model, plan)
+	sandbox, err := p.launchCold(ctx, p.backend, p.model, plan)
 	if err != nil {
 		return nil, err
 	}
-	p.isolation = box.isolation
+	p.isolation = sandbox.isolation
 	var unforked error
-	if forker, ok := box.backend.(wall.Forker); ok && !p.options.NoFork && !box.layers.untrusted(p.options.Preload) {
-		err := p.parents.begin(ctx, forker, box, p.options.Preload)
-		if p.hasPython = err == nil; p.hasPython {
-			p.discard(box)
+	if forker, ok := sandbox.backend.(backend.Forker); ok && !p.options.NoFork && !sandbox.packageLayers.untrusted(p.options.Preload) {
+		err := p.zygotes.begin(ctx, forker, sandbox, p.options.Preload)
+		p.hasPython = err == nil
+		if p.hasPython {
+			p.discard(sandbox)
 			return p.make(ctx)
 		}
-		unforked = err // if the fault is in a module, it shows again below
+		unforked = err // if a module is the cause, standBy fails too and reports it
 	}
-	err = box.standBy(ctx, p.options.Preload)
-	if p.hasPython = err == nil; p.hasPython && unforked != nil {
+	err = sandbox.standBy(ctx, p.options.Preload)
+	p.hasPython = err == nil
+	if p.hasPython && unforked != nil {
 		sayUnforked(plan.Progress, unforked)
 	}
-	if p.hasPython || errors.Is(err, ErrInvalid) && len(p.options.Preload) == 0 {
-		return box, nil // an image need not have Python, and then none is started ahead
+	preloads := len(p.options.Preload) > 0
+	if errors.Is(err, ErrUnsupported) {
+		if !preloads {
+			fmt.Fprintf(plan.Progress, "Python is not started ahead, since that would change what the code does: %v\n", err)
+			return sandbox, nil
+		}
+		fmt.Fprintf(plan.Progress, "nothing is preloaded, since that would change what the code does: %v; take that module out of preload\n", err)
+		p.discard(sandbox)
+		p.options.Preload = nil
+		return p.first(ctx)
 	}
-	return nil, errors.Join(err, box.discard())
+	if p.hasPython || errors.Is(err, ErrInvalid) && !preloads {
+		return sandbox, nil // an image need not have Python, and then none is started ahead
+	}
+	return nil, errors.Join(err, sandbox.discard())
 }
 
 // make makes a sandbox to wait in the pool.
@@ -165,69 +180,77 @@ func (p *Pool) make(ctx context.Context) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !p.likelyLayers(&spec, &plan) { // installing is left to a caller, who hears how it goes
-		return nil, fault.Unavailablef("the pool's layer of packages has been removed; try again")
+	if !p.likelyPackageLayers(&spec, &plan) { // installing is left to a caller, who hears how it goes
+		return nil, errdefs.Unavailablef("the pool's layer of packages has been removed; try again")
 	}
-	return p.launch(ctx, p.parents.renew(p.ctx, &plan), spec, plan)
+	return p.launch(ctx, p.zygotes.renew(p.ctx, &plan), spec, plan)
 }
 
-// launch makes a sandbox with Python started. parent may be nil.
-func (p *Pool) launch(ctx context.Context, parent wall.Parent, spec Spec, plan wall.Plan) (*Sandbox, error) {
-	backend := p.backend
-	if parent != nil {
-		backend = wall.Only(parent)
+// launch makes a sandbox with Python started. zygote may be nil.
+func (p *Pool) launch(ctx context.Context, zygote backend.Zygote, spec Spec, plan backend.Plan) (*Sandbox, error) {
+	b := p.backend
+	if zygote != nil {
+		b = backend.Only(zygote)
 	}
-	box, err := launch(ctx, backend, spec, plan)
-	if err == nil && p.hasPython {
-		if err = box.standBy(ctx, p.options.Preload); err != nil {
-			return nil, errors.Join(err, box.discard())
-		}
+	sandbox, err := p.launchCold(ctx, b, spec, plan)
+	if err != nil || !p.hasPython {
+		return sandbox, err
 	}
-	return box, err
+	if err := sandbox.standBy(ctx, p.options.Preload); err != nil && !errors.Is(err, ErrUnsupported) {
+		return nil, errors.Join(err, sandbox.discard())
+	}
+	return sandbox, nil
 }
 
-// fill keeps one place in the pool filled, at first with o if that is not nil.
+// launchCold makes a sandbox in which no Python has started.
+func (p *Pool) launchCold(ctx context.Context, b Backend, spec Spec, plan backend.Plan) (*Sandbox, error) {
+	sandbox, err := launch(ctx, b, spec, plan, nil)
+	if err == nil {
+		sandbox.randomHashSeed = p.options.NoFork
+	}
+	return sandbox, err
+}
+
+// fill keeps one slot of the pool filled until the pool is closed. It starts with o, if that is not nil.
 func (p *Pool) fill(o *offer) {
-	const firstPause, longestPause = 100 * time.Millisecond, time.Minute
-	for pause := firstPause; ; o = nil {
+	pauses := retry.Policy{First: 100 * time.Millisecond, Longest: time.Minute}.Pauses()
+	for ; ; o = nil {
 		if o == nil && p.ctx.Err() == nil {
 			p.making <- struct{}{}
-			if box, err := p.make(p.ctx); err == nil { // a caller who finds the pool empty meets the fault itself
-				o = p.offer(box)
+			if sandbox, err := p.make(p.ctx); err == nil { // a caller who finds the pool empty meets the fault itself
+				o = p.offer(sandbox)
 			}
 			<-p.making
 		}
-		if o != nil && p.await(o) {
-			pause = firstPause
+		if o != nil && p.hold(o) {
+			pauses.Reset()
 			continue
 		}
-		select {
-		case <-time.After(pause):
-			pause = min(2*pause, longestPause)
-		case <-p.ctx.Done():
+		await(p.ctx.Done(), pauses.NextBackOff())
+		if p.ctx.Err() != nil {
 			return
 		}
 	}
 }
 
-func (p *Pool) offer(box *Sandbox) *offer {
+func (p *Pool) offer(sandbox *Sandbox) *offer {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	o := &offer{box, make(chan struct{})}
+	o := &offer{sandbox, make(chan struct{})}
 	p.ready = append(p.ready, o)
 	return o
 }
 
-// await reports whether o was taken. If not, its sandbox is destroyed.
-func (p *Pool) await(o *offer) bool {
+// hold waits until o is taken, and reports whether it was. If not, its sandbox is destroyed.
+func (p *Pool) hold(o *offer) bool {
 	var stale <-chan time.Time
-	if life := o.box.info.ShelfLife; life > 0 {
+	if life := o.sandbox.info.ShelfLife; life > 0 {
 		stale = time.After(life)
 	}
 	select {
 	case <-o.taken:
 	case <-stale:
-	case <-o.box.ended:
+	case <-o.sandbox.ended:
 	case <-p.ctx.Done():
 	}
 	p.mu.Lock()
@@ -237,13 +260,10 @@ func (p *Pool) await(o *offer) bool {
 	}
 	p.mu.Unlock()
 	if i >= 0 {
-		p.discard(o.box)
+		p.discard(o.sandbox)
 		return false
 	}
-	select {
-	case <-o.box.ended:
-	case <-time.After(refillDelay):
-	}
+	await(o.sandbox.ended, refillDelay)
 	return true
 }
 
@@ -257,11 +277,11 @@ func (p *Pool) next() *Sandbox {
 	o := p.ready[0]
 	p.ready = slices.Delete(p.ready, 0, 1)
 	close(o.taken)
-	return o.box
+	return o.sandbox
 }
 
-func (p *Pool) discard(box *Sandbox) {
-	if err := box.discard(); err != nil {
+func (p *Pool) discard(sandbox *Sandbox) {
+	if err := sandbox.discard(); err != nil {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.left == nil {
@@ -271,36 +291,42 @@ func (p *Pool) discard(box *Sandbox) {
 }
 
 // take gives a checked spec its sandbox.
-func (p *Pool) take(ctx context.Context, spec Spec, plan wall.Plan) (*Sandbox, error) {
-	if !p.likelyLayers(&spec, &plan) {
-		return launch(ctx, p.backend, spec, plan)
+func (p *Pool) take(ctx context.Context, spec Spec, plan backend.Plan) (*Sandbox, error) {
+	if !p.likelyPackageLayers(&spec, &plan) {
+		return p.launchCold(ctx, p.backend, spec, plan)
 	}
-	own := sameWall(spec, p.model)
+	own := sameIsolation(spec, p.model)
 	if own {
-		for box := p.next(); box != nil; box = p.next() {
-			// A mounted folder may have gained files that must be hidden.
-			if box.Err() == nil && reflect.DeepEqual(box.plan.Mounts, plan.Mounts) && reflect.DeepEqual(box.plan.Python, plan.Python) {
-				return box.handTo(spec)
+		for sandbox := p.next(); sandbox != nil; sandbox = p.next() {
+			if sandbox.isCurrent(ctx, &plan) {
+				return sandbox.handTo(spec)
 			}
-			p.discard(box)
+			p.discard(sandbox)
 		}
 	}
-	parent := p.parents.serving(&plan)
-	if own && parent == nil {
-		parent = p.parents.renew(p.ctx, &plan)
+	zygote := p.zygotes.serving(&plan)
+	if own && zygote == nil {
+		zygote = p.zygotes.renew(p.ctx, &plan)
 	}
-	if parent != nil && sameParent(spec, p.model) {
-		// The parent may have just died, or the limits may be too small for its modules.
-		if box, err := p.launch(ctx, parent, spec, plan); err == nil || !gone(parent) && !errors.Is(err, ErrInvalid) {
-			return box, err
+	if zygote != nil && sameZygote(spec, p.model) {
+		// The zygote may have just died, or the limits may be too small for its modules.
+		if sandbox, err := p.launch(ctx, zygote, spec, plan); err == nil || !gone(zygote) && !errors.Is(err, ErrInvalid) {
+			return sandbox, err
 		}
 	}
-	return launch(ctx, p.backend, spec, plan)
+	return p.launchCold(ctx, p.backend, spec, plan)
 }
 
-// handTo applies those parts of spec that the host keeps.
+// isCurrent reports whether a sandbox that has waited is what plan would make now.
+// A mounted folder may have gained files that must be hidden, or the image may have been replaced.
+func (s *Sandbox) isCurrent(ctx context.Context, plan *backend.Plan) bool {
+	return s.Err() == nil && reflect.DeepEqual(s.plan.Mounts, plan.Mounts) && reflect.DeepEqual(s.plan.Python, plan.Python) &&
+		(s.info.ImageReplaced == nil || !s.info.ImageReplaced(ctx))
+}
+
+// handTo gives a waiting sandbox to its caller, and applies the parts of spec that need no change in the guest.
 func (s *Sandbox) handTo(spec Spec) (*Sandbox, error) {
-	if err := s.outlet.checkEnv(spec.Env); err != nil {
+	if err := s.egress.checkEnv(spec.Env); err != nil {
 		return nil, errors.Join(err, s.discard())
 	}
 	s.spec = spec
@@ -308,17 +334,17 @@ func (s *Sandbox) handTo(spec Spec) (*Sandbox, error) {
 	return s, nil
 }
 
-// sameWall reports whether a sandbox made from one spec can be given to the other. Both must be clones.
-func sameWall(a, b Spec) bool {
+// sameIsolation reports whether a sandbox made from one spec can be given to the other. Both must be clones.
+func sameIsolation(a, b Spec) bool {
 	for _, s := range []*Spec{&a, &b} {
-		s.Env, s.Recorder, s.Progress = nil, nil, nil
+		s.Env, s.Recorder, s.Progress, s.TrackHome = nil, nil, nil, false
 		s.Limits.Timeout, s.Limits.CPUTime, s.Limits.Output = 0, 0, 0
 	}
 	return reflect.DeepEqual(a, b)
 }
 
-// sameParent reports whether a Python that was started for one spec can be forked for the other.
-func sameParent(a, b Spec) bool {
+// sameZygote reports whether a Python that was started for one spec can be forked for the other.
+func sameZygote(a, b Spec) bool {
 	return a.Tenant == b.Tenant && a.Image == b.Image && a.Isolation == b.Isolation &&
 		maps.Equal(a.Env, b.Env) && threads(a.Limits.CPUs) == threads(b.Limits.CPUs)
 }

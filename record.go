@@ -7,7 +7,8 @@ import (
 	"io"
 	"time"
 
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // Recorder is told of all that happens in a sandbox. Package audit has one.
@@ -26,13 +27,16 @@ type EventKind string
 const (
 	EventOpened   EventKind = "opened"   // Policy; the first event
 	EventCall     EventKind = "call"     // Call; before it starts
-	EventStream   EventKind = "stream"   // Stream and Data; all of it, whatever the output limit
+	EventStream   EventKind = "stream"   // Stream and Data; all of it, whatever the output limit; with no CallID, written outside any call
+	EventEarlier  EventKind = "earlier"  // Earlier; it sums up the output outside any call since the last, which a result or the end follows
 	EventSignal   EventKind = "signal"   // Signal; before it is sent
 	EventFiles    EventKind = "files"    // Files, or Err if some may be missing; with no CallID, changes made between calls or after the last
-	EventResult   EventKind = "result"   // Result or Err; the call's last event
+	EventResult   EventKind = "result"   // the Result and the Err that the caller gets; the call's last event
 	EventTransfer EventKind = "transfer" // Transfer, and Err if it failed
 	EventNetwork  EventKind = "network"  // Connection; it has a CallID only if one call alone was running
-	EventClosed   EventKind = "closed"   // Err if the sandbox was lost; the last event
+	EventPaused   EventKind = "paused"   // none; before the code stops
+	EventResumed  EventKind = "resumed"  // none; before the code goes on
+	EventClosed   EventKind = "closed"   // Closure, and Err if the sandbox was lost; the last event
 )
 
 // Event is one thing that happened. It never holds an environment variable's value.
@@ -52,12 +56,16 @@ type Event struct {
 	Result     *Result
 	Transfer   *Transfer
 	Connection *Connection
+	Earlier    *Earlier
+	Closure    *Closure
 	Err        error
 
 	// Read copies a file of the sandbox's to w, and List is [Sandbox.ReadDir].
 	// Neither makes an event of its own.
 	Read func(ctx context.Context, path string, w io.Writer) error
 	List func(ctx context.Context, path string) ([]DirEntry, error)
+
+	stop context.CancelCauseFunc // stops the call whose stream this is
 }
 
 // CallInfo is what a call was asked to do. Its JSON form is the audit log's.
@@ -77,9 +85,9 @@ type CallInfo struct {
 
 // Transfer is a file call, or a connection to a port in the sandbox.
 type Transfer struct {
-	Op     string `json:"op"` // "read", "write", "remove", "mkdir", "move" or "dial"
+	Op     string `json:"op"` // "read", "write", "remove", "mkdir", "link", "move" or "dial"
 	Path   string `json:"path,omitempty"`
-	To     string `json:"to,omitempty"` // of a move
+	To     string `json:"to,omitempty"` // of a move or a link
 	Port   int    `json:"port,omitempty"`
 	Size   int64  `json:"size,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`
@@ -94,6 +102,15 @@ func (s *Sandbox) record(ctx context.Context, event *Event) error {
 	event.Read, event.List = s.download, s.ReadDir
 	// What was cancelled must be recorded too.
 	err := s.spec.Recorder.Record(context.WithoutCancel(ctx), event)
+	if refusal, ok := errors.AsType[errdefs.Refusal](err); ok {
+		if event.Kind != EventStream {
+			return refusal.Err
+		}
+		if event.stop != nil { // output from outside any call has none to stop
+			event.stop(refusal.Err)
+		}
+		return nil
+	}
 	if err != nil {
 		err = fmt.Errorf("the audit record cannot be written, so the sandbox is ended: %w", err)
 		s.lose(err)
@@ -104,7 +121,7 @@ func (s *Sandbox) record(ctx context.Context, event *Event) error {
 var errPartial = errors.New("some folders were too deep, too full or unreadable, so changes may be missing")
 
 // recordPartial notes a comparison of files that did not cover them all.
-func (s *Sandbox) recordPartial(ctx context.Context, callID string, listed wire.Listed) error {
+func (s *Sandbox) recordPartial(ctx context.Context, callID string, listed protocol.Listed) error {
 	if !listed.Truncated {
 		return nil
 	}

@@ -9,7 +9,8 @@ type Result struct {
 	SandboxID string `json:"sandbox_id"`
 	Status    Status `json:"status"`
 	// ExitCode is the program's own; 124 out of wall or CPU time; 137 out of
-	// memory; 126, 127 and 128 plus a signal's number as in a shell.
+	// memory; 126, 127 and 128 plus a signal's number as in a shell; 125 if the
+	// program succeeded but not all its changes reached a copied folder.
 	ExitCode int    `json:"exit_code"`
 	Signal   string `json:"signal,omitempty"`
 
@@ -25,6 +26,8 @@ type Result struct {
 	LimitsHit []Limit    `json:"limits_hit"`
 	Error     *Exception `json:"error,omitempty"`
 	Results   []Display  `json:"results"`
+	// Earlier is nil unless something was written outside any call since the previous result.
+	Earlier *Earlier `json:"earlier,omitempty"`
 	// StateLost says that the interpreter's variables are gone, and SandboxLost
 	// that the whole sandbox is.
 	StateLost   bool `json:"state_lost"`
@@ -34,6 +37,8 @@ type Result struct {
 	// Files is the net difference that the call made to the workspace and the
 	// writable mounts. Folders are left out, but for a new .git.
 	Files []FileChange `json:"files"`
+	// FileSummary has the true counts, since Files has at most 1,000 entries. It is nil if nothing changed.
+	FileSummary *FileSummary `json:"file_summary,omitempty"`
 	// Network holds the distinct decisions made while the call ran, whichever
 	// process of the sandbox asked.
 	Network   []Connection `json:"network"`
@@ -41,7 +46,21 @@ type Result struct {
 	Isolation Isolation    `json:"isolation"`
 	// Hint is one sentence that tells a model what stopped it and what to try.
 	Hint string `json:"hint,omitempty"`
+	// Cause is for programs what Hint is for a model. It is empty unless one of its values applies.
+	Cause Cause `json:"cause,omitempty"`
 }
+
+// Cause says why a call failed, where its status and exit code cannot.
+type Cause string
+
+// The causes.
+const (
+	CauseNotExecuted    Cause = "not_executed"     // the exit code 126 or 127 is Sable's, and no program ran
+	CauseLimit          Cause = "limit"            // it ran into a limit other than the output's, or its error suggests so
+	CauseHostMemory     Cause = "host_memory"      // the machine ran out of memory, and the sandbox was within its limit
+	CausePortNotAllowed Cause = "port_not_allowed" // it seems to have dialled an allowed host on another port
+	CauseScriptDeps     Cause = "script_deps"      // the script's inline dependencies were not installed
+)
 
 // Status is how a call ended.
 type Status string
@@ -95,13 +114,14 @@ type FileChange struct {
 	// hooks and config Git would run, and "outward_link" for a link that points
 	// out of its mount. Where a folder is copied rather than mounted, "conflict"
 	// means that the host changed the file too and its version was kept, and
-	// "not_copied" that the two sides differ for another reason.
+	// "not_copied" that the two sides differ for another reason. A result with
+	// either flag is never a success, and its Hint says where the change waits.
 	Flag string `json:"flag,omitempty"`
 	// Content is not nil if the file was collected.
 	Content []byte `json:"content_base64,omitzero"`
 }
 
-// Connection is a decision on the code's wish to reach a host.
+// Connection is a decision on the code's attempt to reach a host.
 type Connection struct {
 	Host    string `json:"host"`
 	Port    *int   `json:"port"` // nil when only the name was looked up
@@ -116,7 +136,7 @@ type Usage struct {
 	PeakMemoryBytes *int64   `json:"peak_memory_bytes"`
 }
 
-// Isolation describes the wall that a sandbox really has.
+// Isolation describes what really separates a sandbox from the host.
 type Isolation struct {
 	Backend  string     `json:"backend"`
 	Level    Level      `json:"level"`

@@ -3,76 +3,74 @@ package sable
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/yamux"
-
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/inert"
-	"github.com/sable/sable/internal/inner/hook"
-	"github.com/sable/sable/internal/mirror"
-	"github.com/sable/sable/internal/review"
-	"github.com/sable/sable/internal/runclock"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/pauseclock"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/filesync"
+	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/guestclient"
 )
-
-// heartbeat is how long the guest outlives a host that has fallen silent.
-const heartbeat = time.Minute
 
 // Sandbox runs one owner's code until it is closed. It is safe for concurrent use.
 type Sandbox struct {
-	*walled
-	spec    Spec
-	plan    wall.Plan
-	env     map[string]string
-	preload []string
-	session *yamux.Session
-	outlet  *outlet
-	copies  *mirror.Mirror
-	draft   *review.Draft
-	layers  layers
+	*startedGuest
+	spec          Spec
+	plan          backend.Plan
+	env           map[string]string
+	preload       []string
+	guest         *guestclient.Client
+	egress        *sandboxEgress
+	earlier       *earlierReader
+	copies        *filesync.Syncer
+	draft         *review.Draft
+	packageLayers packageLayers
 
-	lastCall    atomic.Uint64
-	quiet       atomic.Bool // the last call left no process
-	homeTracked atomic.Bool
-	pausing     sync.Mutex // held through a pause or a resume
-	paused      atomic.Bool
-	clock       runclock.Clock // of the calls' deadlines
-	turns       sync.Map       // of interpreter name to a channel that holds its one turn
+	homeTracked    bool // set once the guest tracks it, which for a pool's sandbox is after the start
+	randomHashSeed bool // Python chooses its own; see withHashSeed
+
+	lastCall atomic.Uint64
+	quiet    atomic.Bool // the last call left no process
+	pausing  sync.Mutex  // held through a pause or a resume
+	paused   atomic.Bool
+	clock    pauseclock.Clock // of the calls' deadlines
+	turns    sync.Map         // of interpreter name to a channel that is full while it runs a cell
 
 	mu      sync.Mutex
-	closing bool
+	closure *Closure      // nil until the sandbox is being closed
 	entered int           // operations so far
 	active  int           // operations in progress
 	idle    chan struct{} // closed once closing and none is active
 
 	ending     sync.Once
 	ended      chan struct{}
-	cause      error // why it ended; these three are valid once ended is closed
+	cause      error // why it ended; these four are valid once ended is closed
 	oom        bool
+	starved    bool // it was killed below its limit, since the machine had no memory left
 	destroyErr error
 
 	close func() error
 }
 
-var errClosed = fault.Lostf("the sandbox is closed; open a new one")
-
 // discard destroys a sandbox that no caller has had.
 func (s *Sandbox) discard() error {
-	s.lose(errClosed)
+	s.lose(Closure{}.Err())
 	s.copies.Close()
-	s.outlet.gateway.Close()
+	s.egress.gateway.Close()
 	return errors.Join(s.destroyErr, s.draft.Release())
 }
 
 // ID names the sandbox in results and in the audit log.
 func (s *Sandbox) ID() string { return s.plan.ID }
 
-// Isolation describes the wall that the sandbox has.
+// Isolation describes what separates the sandbox from the host.
 func (s *Sandbox) Isolation() Isolation {
 	isolation := s.isolation
 	isolation.Weakened = slices.Clone(isolation.Weakened)
@@ -92,66 +90,59 @@ func (s *Sandbox) Err() error {
 	}
 }
 
-// Close kills all the code and returns when nothing of the sandbox is left. It
-// may be called again, and must be called even after the sandbox was lost.
-func (s *Sandbox) Close() error { return s.close() }
-
+// shutDown is the work of Close, which runs it once.
 func (s *Sandbox) shutDown() error {
 	ctx := context.Background()
 	s.mu.Lock()
-	s.closing = true
-	busy := s.active > 0
+	why, busy := s.closure, s.active > 0
 	settled := s.entered == 1 && s.quiet.Load() // nothing can have changed since the one call
-	if !busy {
-		close(s.idle)
-	}
 	s.mu.Unlock()
 
 	var copyErr error
 	if busy || s.spec.Recorder != nil && !settled || s.copies != nil {
 		// A failure here is the sandbox's loss, which is recorded below.
 		lost := errors.Is(s.finish(ctx), ErrLost)
-		s.awaitIdle(time.Second) // for the results of the calls that were killed
+		await(s.earlier.done, stopGrace) // the guest has closed that stream
+		await(s.idle, time.Second)       // for the results of the calls that were killed
 		if !lost {
 			copyErr = s.copyBack(ctx)
 		}
 	}
-	s.lose(errClosed)
+	s.lose(why.Err())
 	s.copies.Close()
-	s.outlet.gateway.Close()
-	s.awaitIdle(stopGrace) // only a caller's own reader or writer can hold this up
-	event := &Event{Kind: EventClosed}
-	if !errors.Is(s.cause, errClosed) {
+	s.egress.gateway.Close()
+	await(s.idle, stopGrace) // only a caller's own reader or writer can hold this up
+	<-s.earlier.done
+	event := &Event{Kind: EventClosed, Closure: why}
+	if !errors.As(s.cause, new(closedError)) {
 		event.Err = s.cause
 	}
 	return errors.Join(copyErr, s.destroyErr, s.record(ctx, event), s.draft.Release())
 }
 
-func (s *Sandbox) awaitIdle(limit time.Duration) {
+// await returns when done is closed, or after limit.
+func await(done <-chan struct{}, limit time.Duration) {
 	select {
-	case <-s.idle:
+	case <-done:
 	case <-time.After(limit):
 	}
 }
 
 // finish kills all the code and records the last changes to files.
 func (s *Sandbox) finish(ctx context.Context) error {
-	op, err := s.open(ctx, &wire.Request{Op: wire.OpFinish})
-	if err != nil {
-		return err
-	}
-	defer op.close()
-	listed, err := op.entries(func(batch []wire.Entry) error { return s.recordChanges(ctx, "", s.changes(batch)) })
+	listed, err := s.guest.List(ctx, &protocol.Request{Op: protocol.OpFinish}, func(batch []protocol.Entry) error {
+		return s.recordChanges(ctx, "", s.changes(batch))
+	})
 	if err != nil {
 		return err
 	}
 	return s.recordPartial(ctx, "", listed)
 }
 
-// enter counts an operation in, so that Close waits for its records.
+// enter registers an operation until leave, so that Close waits for its records.
 func (s *Sandbox) enter() error {
-	if s.paused.Load() && s.Err() == nil {
-		return hook.ErrPaused
+	if s.Paused() {
+		return ErrPaused
 	}
 	return s.enterEvenIfPaused()
 }
@@ -163,8 +154,8 @@ func (s *Sandbox) enterEvenIfPaused() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closing {
-		return errClosed
+	if s.closure != nil {
+		return s.closure.Err()
 	}
 	s.entered++
 	s.active++
@@ -174,49 +165,33 @@ func (s *Sandbox) enterEvenIfPaused() error {
 func (s *Sandbox) leave() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.active--; s.active == 0 && s.closing {
+	s.active--
+	if s.active == 0 && s.closure != nil {
 		close(s.idle)
 	}
 }
 
-func (s *Sandbox) keepAlive() {
-	tick := time.NewTicker(heartbeat / 6)
-	defer tick.Stop()
-	for {
-		select {
-		case <-s.session.CloseChan():
-			s.lose(errStreamEnded)
-			return
-		case <-tick.C:
-			if _, err := s.session.Ping(); errors.Is(err, yamux.ErrTimeout) {
-				s.lose(errSilent)
-			}
-		}
-	}
-}
-
-var (
-	errStreamEnded = errors.New("its guest ended")
-	errSilent      = errors.New("its guest stopped answering")
-)
-
-// lose destroys the sandbox, and returns when it is gone. The first cause counts.
+// lose destroys the sandbox, and returns when it is gone. Only the first cause is kept.
 func (s *Sandbox) lose(cause error) {
 	s.ending.Do(func() {
-		s.outlet.gateway.Cut()
-		if s.cause = cause; !errors.Is(cause, errClosed) {
+		s.egress.gateway.Cut()
+		s.cause = cause
+		if !errors.As(cause, new(closedError)) {
 			last := s.instance.Postmortem()
 			detail := ""
-			if s.oom = last.OOM; s.oom {
+			s.oom, s.starved = last.OOM, last.Starved
+			if s.oom {
 				detail = " (out of memory)"
+			} else if s.starved {
+				detail = " (the machine ran out of memory)"
 			} else if last.Log != "" {
-				detail = " (" + inert.Line(last.Log, 500) + ")"
+				detail = " (" + termsafe.Line(last.Log, 500) + ")"
 			}
-			s.cause = fault.Lostf("the sandbox was lost: %w%s; open a new one", cause, detail)
+			s.cause = errdefs.Lost{Cause: fmt.Errorf("the sandbox was lost: %w%s", cause, detail)}
 		}
 		s.destroyErr = s.instance.Destroy()
-		s.layers.release()
-		s.session.Close()
+		s.packageLayers.release()
+		s.guest.Close()
 		close(s.ended)
 	})
 }

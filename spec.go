@@ -2,20 +2,20 @@ package sable
 
 import (
 	"cmp"
-	"fmt"
 	"io"
 	"maps"
 	"math"
 	"time"
 
-	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/base/bytesize"
+	"github.com/sable/sable/internal/base/errdefs"
 )
 
 // Spec describes a sandbox. The zero value has the default limits, an empty
 // workspace and no network. [Open] and [NewPool] keep a copy, so the caller may
 // change its lists and Env afterwards.
 type Spec struct {
-	// Isolation is the weakest wall that will do. It defaults to the level of
+	// Isolation is the weakest level that will do. It defaults to the level of
 	// the back end, and with [Auto] to LevelContainer.
 	Isolation Level
 	// Image is "host" for the system's /usr, or an OCI image. It defaults to
@@ -50,6 +50,8 @@ type Spec struct {
 	Protect []string
 	// UnsafeMounts allows mounting /, a whole home folder or SABLE_HOME.
 	UnsafeMounts bool
+	// TrackHome has results and the Recorder report changes in the home folder too.
+	TrackHome bool
 
 	// Strict refuses a sandbox in which nothing beyond the code's reach bounds
 	// a resource, unless AcceptWeakened names that guard.
@@ -74,6 +76,9 @@ func (spec Spec) clone() Spec {
 		&spec.Hide, &spec.Protect, &spec.AcceptWeakened,
 	} {
 		*list = append([]string(nil), *list...)
+	}
+	if n.Secrets == nil {
+		n.LookupSecret = nil
 	}
 	spec.Mounts, spec.Env = append([]Mount(nil), spec.Mounts...), maps.Clone(spec.Env)
 	return spec
@@ -111,8 +116,8 @@ const (
 	maxTimeout   = 365 * 24 * time.Hour
 )
 
-// resolve fills in the defaults and checks the ranges.
-func (l Limits) resolve() (Limits, error) {
+// Resolve returns the limits that [Open] would enforce: it fills in the defaults and checks the ranges.
+func (l Limits) Resolve() (Limits, error) {
 	l.Memory = cmp.Or(l.Memory, 512<<20)
 	l.CPUs = cmp.Or(l.CPUs, 1)
 	l.Pids = cmp.Or(l.Pids, 128)
@@ -122,19 +127,19 @@ func (l Limits) resolve() (Limits, error) {
 	l.Output = cmp.Or(l.Output, 1<<20)
 	switch {
 	case l.Memory < minMemory:
-		return l, fault.Invalidf("a memory limit of %s is too small to start anything; give --memory 16m or more", size(l.Memory))
+		return l, errdefs.Invalidf("a memory limit of %s is too small to start anything; give {Limits.Memory} 16m or more", bytesize.Format(l.Memory))
 	case l.Disk < minDisk:
-		return l, fault.Invalidf("a disk limit of %s is too small to start anything; give --disk 64k or more", size(l.Disk))
+		return l, errdefs.Invalidf("a disk limit of %s is too small to start anything; give {Limits.Disk} 64k or more", bytesize.Format(l.Disk))
 	case max(l.Memory, l.Disk) > maxBytes:
-		return l, fault.Invalidf("a limit of %s is more than any machine has; give a smaller --memory or --disk", size(max(l.Memory, l.Disk)))
+		return l, errdefs.Invalidf("a limit of %s is more than any machine has; give a smaller {Limits.Memory} or {Limits.Disk}", bytesize.Format(max(l.Memory, l.Disk)))
 	case math.IsNaN(l.CPUs) || l.CPUs < minCPUs || l.CPUs > maxCPUs:
-		return l, fault.Invalidf("a limit of %g CPUs is out of range; give --cpus from %g to %d", l.CPUs, minCPUs, maxCPUs)
+		return l, errdefs.Invalidf("a limit of %g CPUs is out of range; give {Limits.CPUs} from %g to %d", l.CPUs, minCPUs, maxCPUs)
 	case l.Pids < 1 || l.Pids > maxPids:
-		return l, fault.Invalidf("a limit of %d processes is out of range; give --pids-limit from 1 to %d", l.Pids, maxPids)
+		return l, errdefs.Invalidf("a limit of %d processes is out of range; give {Limits.Pids} from 1 to %d", l.Pids, maxPids)
 	case l.OpenFiles < minOpenFiles:
-		return l, fault.Invalidf("a limit of %d open files is too small to start anything; give --ulimit nofile=%d or more", l.OpenFiles, minOpenFiles)
+		return l, errdefs.Invalidf("a limit of %d open files is too small to start anything; give {Limits.OpenFiles}=%d or more", l.OpenFiles, minOpenFiles)
 	case l.Output < 0 || l.Output > maxOutput:
-		return l, fault.Invalidf("an output limit of %s is out of range; give --output-limit up to 1g, or stream the output", size(l.Output))
+		return l, errdefs.Invalidf("an output limit of %s is out of range; give {Limits.Output} up to 1g, or stream the output", bytesize.Format(l.Output))
 	}
 	return l, checkTimes(l.Timeout, l.CPUTime)
 }
@@ -142,16 +147,8 @@ func (l Limits) resolve() (Limits, error) {
 func checkTimes(times ...time.Duration) error {
 	for _, t := range times {
 		if t < 0 || t > maxTimeout {
-			return fault.Invalidf("a time limit of %s is out of range; give a positive time of at most a year", t)
+			return errdefs.Invalidf("a time limit of %s is out of range; give a positive time of at most a year", t)
 		}
 	}
 	return nil
-}
-
-func size(bytes int64) string {
-	n, units := float64(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
-	for ; math.Abs(n) >= 1024; n /= 1024 {
-		units = units[1:]
-	}
-	return fmt.Sprintf("%.4g%s", n, units[0])
 }

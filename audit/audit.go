@@ -15,8 +15,8 @@ import (
 	"sync"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/auditlog"
-	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/host/auditlog"
 )
 
 // Values of Options.OutputLimit.
@@ -29,6 +29,7 @@ const (
 type Options struct {
 	// OutputLimit is how many bytes are kept of each of a call's streams; 0
 	// means 1 MiB. The length and hash of the whole stream are always kept.
+	// A limit that is set also bounds a call's pictures and other displays.
 	OutputLimit int64
 	// Files also keeps the contents of changed files, before and after.
 	Files bool
@@ -38,7 +39,9 @@ type Options struct {
 type Log struct {
 	writer *auditlog.Writer
 	limit  int64
-	files  bool
+	// displayLimit is the room for all of a call's displays.
+	displayLimit int64
+	files        bool
 
 	mu     sync.Mutex // never held while a trail's is taken
 	trails map[string]*trail
@@ -52,7 +55,7 @@ var _ sable.Recorder = (*Log)(nil)
 // the call, which then does not run. The caller must Close it.
 func Open(options Options) (*Log, error) {
 	if options.OutputLimit < NoOutput {
-		return nil, fault.Invalidf("an audit output limit of %d is out of range; give a size, audit.Unlimited or audit.NoOutput", options.OutputLimit)
+		return nil, errdefs.Invalidf("an audit output limit of %d is out of range; give a size, audit.Unlimited or audit.NoOutput", options.OutputLimit)
 	}
 	dir, err := auditlog.Dir()
 	if err != nil {
@@ -60,7 +63,8 @@ func Open(options Options) (*Log, error) {
 	}
 	return &Log{
 		writer: auditlog.NewWriter(dir), limit: max(cmp.Or(options.OutputLimit, 1<<20), 0),
-		files: options.Files, trails: map[string]*trail{},
+		displayLimit: min(max(cmp.Or(options.OutputLimit, maxDisplays), 0), maxDisplays),
+		files:        options.Files, trails: map[string]*trail{},
 	}, nil
 }
 
@@ -69,12 +73,15 @@ func (l *Log) Record(ctx context.Context, event *sable.Event) error {
 	l.mu.Lock()
 	if l.closed {
 		l.mu.Unlock()
-		return fault.Unavailablef("the audit log is closed; close it only after its sandboxes")
+		return errdefs.Unavailablef("the audit log is closed; close it only after its sandboxes")
 	}
 	t := l.trails[event.SandboxID]
 	if t == nil {
 		// Only an operation that outlived its sandbox finds none after the first event.
-		t = newTrail(l, event.Kind != sable.EventOpened)
+		t = &trail{log: l, calls: map[string]streams{}, closed: event.Kind != sable.EventOpened}
+		if l.files {
+			t.contents = &contents{known: map[string][]byte{}, allowance: fullAllowance}
+		}
 		l.trails[event.SandboxID] = t
 	}
 	l.mu.Unlock()
@@ -88,6 +95,9 @@ func (l *Log) Record(ctx context.Context, event *sable.Event) error {
 	return err
 }
 
+// Written returns about how many bytes of disk a tenant's records have taken since the Log was opened.
+func (l *Log) Written(tenant string) int64 { return l.writer.Written(tenant) }
+
 // Close writes what is waiting and releases the log. Close the sandboxes first:
 // one that is still open ends at its next event. Close may be called again.
 func (l *Log) Close() error {
@@ -97,7 +107,8 @@ func (l *Log) Close() error {
 	l.mu.Unlock()
 	var err error
 	for _, t := range trails {
-		err = cmp.Or(err, t.flushNow())
+		flushErr := t.flushNow()
+		err = cmp.Or(err, flushErr)
 	}
 	return errors.Join(err, l.writer.Close())
 }

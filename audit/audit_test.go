@@ -18,14 +18,14 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/auditbody"
-	"github.com/sable/sable/internal/auditlog"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/host/auditlog"
+	"github.com/sable/sable/internal/host/auditlog/records"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.seed", "1")
-	testneed.Main(m)
+	testenv.Main(m)
 }
 
 func must[T any](v T, err error) T {
@@ -116,7 +116,7 @@ func TestWhatIsAboutToHappenIsCommittedFirst(t *testing.T) {
 func TestOutputOfARunningCallReachesTheLog(t *testing.T) {
 	log := open(t, Options{})
 	must(0, send(log, "s", opened, call, data("stdout", "listening\n")))
-	for deadline := time.Now().Add(time.Minute); len(stored(auditlog.Filter{Kind: auditbody.KindStream})) == 0; time.Sleep(maxDelay / 2) {
+	for deadline := time.Now().Add(time.Minute); len(stored(auditlog.Filter{Kind: records.KindStream})) == 0; time.Sleep(maxDelay / 2) {
 		if time.Now().After(deadline) {
 			t.Fatal("it never did")
 		}
@@ -178,11 +178,12 @@ func TestStreamsKeepBothEndsAndSumAll(t *testing.T) {
 			clear(e.Data) // the sandbox uses its buffer again
 			all[name] = append(all[name], chunk...)
 		}
-		must(0, send(log, id, result, closed))
+		told := &sable.Result{Stdout: string(all["stdout"]), StdoutBytes: int64(len(all["stdout"]))}
+		must(0, send(log, id, sable.Event{Kind: sable.EventResult, CallID: "c", Result: told}, closed))
 
-		records, kept, reach := stored(auditlog.Filter{Sandbox: id}), map[string]int64{}, map[string]int64{}
-		for _, r := range records {
-			if s := body[auditbody.Stream](r); r.Kind == auditbody.KindStream {
+		list, kept, reach := stored(auditlog.Filter{Sandbox: id}), map[string]int64{}, map[string]int64{}
+		for _, r := range list {
+			if s := body[records.Stream](r); r.Kind == records.KindStream {
 				if s.Offset < reach[s.Stream] || !bytes.HasPrefix(all[s.Stream][s.Offset:], r.Data) {
 					t.Fatalf("%+v has %q", s, r.Data)
 				}
@@ -190,10 +191,10 @@ func TestStreamsKeepBothEndsAndSumAll(t *testing.T) {
 				reach[s.Stream] = s.Offset + int64(len(r.Data))
 			}
 		}
-		end := body[auditbody.Result](records[len(records)-2])
+		end := body[records.Result](list[len(list)-2])
 		for name, text := range all {
 			total := int64(len(text))
-			want := auditbody.Sum{Bytes: total, Kept: min(total, log.limit), SHA256: fmt.Sprintf("%x", sha256.Sum256(text))}
+			want := records.Sum{Bytes: total, Kept: min(total, log.limit), SHA256: fmt.Sprintf("%x", sha256.Sum256(text))}
 			if end.Streams[name] != want || kept[name] != want.Kept || log.limit > 0 && reach[name] != total {
 				t.Fatalf("%s: %+v with %d stored up to %d, want %+v", name, end.Streams[name], kept[name], reach[name], want)
 			}
@@ -214,12 +215,12 @@ func TestNoResultIsTooLargeOrOddToRecord(t *testing.T) {
 	odd.Call = &sable.CallInfo{Source: "# caf\xe9", Argv: []string{"a", "\xff"}}
 	must(0, send(log, "s", opened, odd, sable.Event{Kind: sable.EventResult, CallID: "c", Result: r}))
 
-	records := stored(auditlog.Filter{})
-	if got := body[auditbody.Call](records[1]); string(records[1].Data) != "# caf\xe9" || string(got.ArgvRaw[1]) != "\xff" {
+	all := stored(auditlog.Filter{})
+	if got := body[records.Call](all[1]); string(all[1].Data) != "# caf\xe9" || string(got.ArgvRaw[1]) != "\xff" {
 		t.Errorf("the call is %+v", got)
 	}
-	got := body[auditbody.Result](records[2]).Result
-	if len(got.Files) == 0 || got.Files[0].Content != nil || !slices.Equal(got.Truncated, []string{"files"}) || len(got.Results) != 1 || auditbody.Raw(string(records[2].Body)) != nil {
+	got := body[records.Result](all[2]).Result
+	if len(got.Files) == 0 || got.Files[0].Content != nil || !slices.Equal(got.Truncated, []string{"files"}) || len(got.Results) != 1 || records.Raw(string(all[2].Body)) != nil {
 		t.Errorf("%d files and %d displays, truncated %v", len(got.Files), len(got.Results), got.Truncated)
 	}
 	if len(r.Files) != 400 || r.Files[0].Content == nil || r.Truncated != nil {
@@ -235,7 +236,7 @@ func TestNoOutputKeepsNoneInTheResultEither(t *testing.T) {
 	}}))
 	wantKinds(t, "opened call result")
 	end := stored(auditlog.Filter{})[2]
-	if sums := body[auditbody.Result](end).Streams; bytes.Contains(end.Body, []byte("private")) || sums["stdout"].Bytes != 7 || sums["results"].SHA256 == "" {
+	if sums := body[records.Result](end).Streams; bytes.Contains(end.Body, []byte("private")) || sums["stdout"].Bytes != 7 || sums["results"].SHA256 == "" {
 		t.Errorf("%s", end.Body)
 	}
 }

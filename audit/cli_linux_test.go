@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/auditlog"
-	"github.com/sable/sable/internal/auditview"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/host/auditlog"
+	"github.com/sable/sable/internal/host/auditlog/render"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 // freshHome gives the test an empty log, on a machine that can run a sandbox.
@@ -26,12 +26,12 @@ func freshHome(t *testing.T) {
 	t.Helper()
 	t.Setenv("SABLE_HOME", t.TempDir())
 	out, status := cli("", "exec", "--no-audit", "true")
-	testneed.That(t, status == 0, "a back end that works: "+out)
+	testenv.That(t, status == 0, "a back end that works: "+out)
 }
 
 // cli returns what sable printed on both streams, and its exit status.
 func cli(stdin string, args ...string) (string, int) {
-	cmd := exec.Command(testneed.CLI(), args...)
+	cmd := exec.Command(testenv.CLI(), args...)
 	cmd.Stdin = strings.NewReader(stdin)
 	out, _ := cmd.CombinedOutput()
 	return string(out), cmd.ProcessState.ExitCode()
@@ -59,10 +59,10 @@ func contains(t *testing.T, out string, texts ...string) {
 
 func words(line string, more ...string) []string { return append(strings.Fields(line), more...) }
 
-func list(t *testing.T, flags ...string) (rows []auditview.Row) {
+func list(t *testing.T, flags ...string) (rows []render.Row) {
 	t.Helper()
 	for line := range strings.Lines(expect(t, 0, words("audit ls --json --all", flags...))) {
-		var row auditview.Row
+		var row render.Row
 		must(0, json.Unmarshal([]byte(line), &row))
 		rows = append(rows, row)
 	}
@@ -122,7 +122,7 @@ func TestRunsAreRecordedByDefault(t *testing.T) {
 
 func TestNetworkDecisionsAreRecorded(t *testing.T) {
 	freshHome(t)
-	testneed.Program(t, "curl")
+	testenv.Program(t, "curl")
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "served") }))
 	defer server.Close()
 	port := server.URL[strings.LastIndex(server.URL, ":")+1:]

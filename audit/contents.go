@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/capture"
+	"github.com/sable/sable/internal/base/headtail"
 )
 
 const (
@@ -46,10 +46,6 @@ type allowance struct {
 
 var fullAllowance = allowance{maxCallBytes, maxCallFiles, maxReadTime}
 
-func newContents() *contents {
-	return &contents{known: map[string][]byte{}, allowance: fullAllowance}
-}
-
 func (c *contents) beginCall() {
 	c.called.Store(true)
 	c.mu.Lock()
@@ -61,7 +57,8 @@ func (c *contents) beginCall() {
 func (c *contents) swap(file string, data []byte) (old []byte) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if old = c.known[file]; old != nil {
+	old = c.known[file]
+	if old != nil {
 		delete(c.known, file)
 		c.knownSize -= len(file) + len(old) + recordCost
 	}
@@ -101,7 +98,8 @@ func (c *contents) readBaseline(ctx context.Context, e *sable.Event) {
 			files <- folders[0] // a mount may be a single file
 		}
 		for _, entry := range entries {
-			if seen++; seen > maxBaseline {
+			seen++
+			if seen > maxBaseline {
 				return
 			}
 			switch name := path.Join(folders[0], entry.Name); {
@@ -142,7 +140,7 @@ func (c *contents) fetch(ctx context.Context, e *sable.Event, file string, size 
 }
 
 func read(ctx context.Context, e *sable.Event, file string, limit int) ([]byte, error) {
-	content := &capture.Capped{Limit: limit}
+	content := &headtail.Capped{Limit: limit}
 	if err := e.Read(ctx, file, content); err != nil {
 		return nil, err
 	}

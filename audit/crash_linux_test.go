@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/auditview"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/host/auditlog/render"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 // witness knows, without the log, which commands started and which results were returned.
@@ -42,7 +42,7 @@ func (w *witness) run(size int, killAfter time.Duration) outcome {
 	w.runs++
 	script := fmt.Sprintf(": >mark%d.; head -c %d /dev/zero", w.runs, size)
 	w.mu.Unlock()
-	cmd := exec.Command(testneed.CLI(), "exec", "--json", "--workspace", w.workspace, "sh", "-c", script)
+	cmd := exec.Command(testenv.CLI(), "exec", "--json", "--workspace", w.workspace, "sh", "-c", script)
 	var stdout, stderr bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	must(0, cmd.Start())
@@ -64,7 +64,7 @@ func (w *witness) check(t *testing.T) {
 	t.Helper()
 	expect(t, 0, words("audit verify"))
 	var commands strings.Builder
-	rows := map[string]auditview.Row{}
+	rows := map[string]render.Row{}
 	for _, row := range list(t) {
 		rows[row.ID] = row
 		commands.WriteString(row.Command)
@@ -86,6 +86,7 @@ func (w *witness) check(t *testing.T) {
 }
 
 func TestTwoHundredKills(t *testing.T) {
+	testenv.Slow(t)
 	freshHome(t)
 	w := &witness{workspace: t.TempDir()}
 	var wg sync.WaitGroup
@@ -143,7 +144,7 @@ func onSmallDisk(t *testing.T) string {
 		cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
 	}
 	out, err := cmd.CombinedOutput()
-	testneed.That(t, cmd.Process != nil, "a mount namespace for a small disk")
+	testenv.That(t, cmd.Process != nil, "a mount namespace for a small disk")
 	if err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
@@ -151,6 +152,7 @@ func onSmallDisk(t *testing.T) string {
 }
 
 func TestFullDisk(t *testing.T) {
+	testenv.Slow(t)
 	freshHome(t)
 	disk := onSmallDisk(t)
 	if disk == "" {

@@ -3,62 +3,73 @@ package audit
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/auditbody"
-	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/host/auditlog"
+	"github.com/sable/sable/internal/host/auditlog/records"
+	"github.com/sable/sable/internal/host/changeview"
 )
 
 // These keep a result within the size of one record, whatever the code does.
 const (
-	maxDisplays = 24 << 20
-	maxList     = 2 << 20
+	maxExcerpt   = 16 << 10 // how much of a stream its result repeats
+	maxDisplays  = 24 << 20 // together with the error
+	maxError     = 1 << 20  // each of its value and its traceback
+	maxErrorName = 1 << 10
+	maxList      = 2 << 20
 )
 
 // result queues the tails of a call's streams, and how it ended.
 func (t *trail) result(e *sable.Event) {
-	call := t.calls[e.CallID]
-	delete(t.calls, e.CallID)
-	body, status := auditbody.Result{Error: message(e.Err), Streams: map[string]auditbody.Sum{}}, auditbody.StatusFailed
-	for _, name := range slices.Sorted(maps.Keys(call)) {
-		s := call[name]
-		if tail := s.lastBytes(); len(tail) > 0 {
-			t.add(entry(e, auditbody.KindStream, auditbody.Stream{Stream: name, Offset: s.total - int64(len(tail))}, tail))
-		}
-		body.Streams[name] = s.sum()
-	}
+	body, status := records.Result{Error: message(e.Err), Streams: t.endStreams(e)}, records.StatusFailed
 	if e.Result != nil {
-		body.Result, status = abridge(*e.Result, call, t.log.limit, body.Streams), string(e.Result.Status)
+		body.Result, status = t.log.abridge(*e.Result, body.Streams), string(e.Result.Status)
 	}
-	record := entry(e, auditbody.KindResult, body, nil)
+	record := entry(e, records.KindResult, body, nil)
 	record.Status = status
 	t.add(record)
 }
 
-// abridge holds a result to the log's limit, and adds its displays to sums.
-// The caller's result is left as it is.
-func abridge(r sable.Result, call streams, limit int64, sums map[string]auditbody.Sum) *sable.Result {
+// earlier queues the end of a stretch of output outside any call.
+func (t *trail) earlier(e *sable.Event) {
+	body := records.Earlier{Streams: t.endStreams(e)}
+	body.Results, _ = t.log.keptDisplays(e.Earlier.Results, t.log.displayLimit, body.Streams)
+	t.add(entry(e, records.KindEarlier, body, nil))
+}
+
+// abridge holds a copy of the caller's result to the log's limit, and adds its
+// displays to sums. It changes only the fields that it then names in Truncated.
+func (l *Log) abridge(r sable.Result, sums map[string]records.Sum) *sable.Result {
+	limit := l.limit
 	r.Truncated = append([]string{}, r.Truncated...)
 	cut := func(field string, was bool) {
 		if was && !slices.Contains(r.Truncated, field) {
 			r.Truncated = append(r.Truncated, field)
 		}
 	}
-	excerpt := func(name string) (string, []byte) {
-		if call[name] == nil {
-			return "", nil
+	excerpt := func(field string, text *string, raw *[]byte, total int64) {
+		if room := int(min(limit, maxExcerpt)); len(*text) > room {
+			*text, *raw = headtail.Shorten(*text, room, total), nil // the stream's own records have the true bytes
+			cut(field, true)
 		}
-		kept, _, wasCut := call[name].excerpt.Bytes()
-		cut(name, wasCut)
-		return strings.ToValidUTF8(string(kept), "\ufffd"), auditbody.Raw(string(kept))
 	}
-	r.Stdout, r.StdoutRaw = excerpt("stdout")
-	r.Stderr, r.StderrRaw = excerpt("stderr")
+	excerpt("stdout", &r.Stdout, &r.StdoutRaw, r.StdoutBytes)
+	excerpt("stderr", &r.Stderr, &r.StderrRaw, r.StderrBytes)
+	if r.Earlier != nil {
+		e := *r.Earlier
+		excerpt("earlier", &e.Stdout, &e.StdoutRaw, e.StdoutBytes)
+		excerpt("earlier", &e.Stderr, &e.StderrRaw, e.StderrBytes)
+		e.Results = fitting(e.Results, min(limit, maxExcerpt)) // the earlier record has them all
+		cut("earlier", len(e.Results) < len(r.Earlier.Results))
+		r.Earlier = &e
+	}
 	if e := r.Error; e != nil {
-		r.Error = &sable.Exception{Name: e.Name, Value: prefix(e.Value, limit), Traceback: prefix(e.Traceback, limit)}
+		room := min(limit, maxError)
+		r.Error = &sable.Exception{Name: prefix(e.Name, maxErrorName), Value: prefix(e.Value, room), Traceback: prefix(e.Traceback, room)}
 		cut("error", *r.Error != *e)
 	}
 
@@ -66,24 +77,44 @@ func abridge(r sable.Result, call streams, limit int64, sums map[string]auditbod
 	for i := range files {
 		files[i].Content = nil
 	}
-	r.Files = fitting(files, maxList)
-	cut("files", len(r.Files) < len(files))
+	r.Files = files
+	for len(fitting(r.Files, maxList)) < len(r.Files) {
+		cut("files", changeview.Shorten(&r, len(r.Files)/2))
+	}
 	network := r.Network
 	r.Network = fitting(network, maxList)
 	cut("network", len(r.Network) < len(network))
 
-	if displays := r.Results; len(displays) > 0 {
-		r.Results = fitting(displays, min(limit, maxDisplays))
-		cut("results", len(r.Results) < len(displays))
-		all, _ := auditlog.Marshal(displays)
-		sum := sha256.Sum256(all)
-		kept := all
-		if len(r.Results) < len(displays) {
-			kept, _ = auditlog.Marshal(r.Results)
-		}
-		sums["results"] = auditbody.Sum{Bytes: int64(len(all)), Kept: int64(len(kept)), SHA256: hex.EncodeToString(sum[:])}
-	}
+	errorText, _ := auditlog.Marshal(r.Error)
+	var displaysCut bool
+	r.Results, displaysCut = l.keptDisplays(r.Results, min(l.displayLimit, maxDisplays-int64(len(errorText))), sums)
+	cut("results", displaysCut)
 	return &r
+}
+
+// keptDisplays returns those that fit in room bytes, and adds the sum of them all to sums.
+func (l *Log) keptDisplays(displays []sable.Display, room int64, sums map[string]records.Sum) (kept []sable.Display, cut bool) {
+	if len(displays) == 0 {
+		return displays, false
+	}
+	kept = slices.Clone(displays)
+	for i, display := range kept {
+		// A value's text is output like any other, and keeps its two ends.
+		var text string
+		if raw := display.Data["text/plain"]; int64(len(raw)) > l.limit && json.Unmarshal(raw, &text) == nil && int64(len(text)) > l.limit {
+			kept[i].Data, cut = maps.Clone(display.Data), true
+			kept[i].Data["text/plain"], _ = json.Marshal(headtail.Shorten(text, int(l.limit/2), 0)) // half, so that it fits a limit that was set
+		}
+	}
+	kept = fitting(kept, room)
+	cut = cut || len(kept) < len(displays)
+	all, _ := auditlog.Marshal(displays)
+	sum, keptText := sha256.Sum256(all), all
+	if cut {
+		keptText, _ = auditlog.Marshal(kept)
+	}
+	sums["results"] = records.Sum{Bytes: int64(len(all)), Kept: int64(len(keptText)), SHA256: hex.EncodeToString(sum[:])}
+	return kept, cut
 }
 
 // fitting returns the items that fit in room bytes of JSON, the earliest first.

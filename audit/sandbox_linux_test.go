@@ -1,12 +1,15 @@
 package audit
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/host/auditlog"
 	"github.com/sable/sable/native"
 )
 
@@ -14,24 +17,24 @@ func TestALongLivedSandbox(t *testing.T) {
 	freshHome(t)
 	ctx, log := t.Context(), must(Open(Options{Files: true}))
 	defer log.Close()
-	box := must(sable.Open(ctx, native.New(), sable.Spec{Recorder: log, Tenant: "acme"}))
-	defer box.Close()
+	sandbox := must(sable.Open(ctx, native.New(), sable.Spec{Recorder: log, Tenant: "acme"}))
+	defer sandbox.Close()
 
-	must(0, box.WriteFile(ctx, "notes", []byte("one\n")))
-	first := must(box.Run(ctx, sable.Code{Language: sable.Bash, Source: "echo two >notes"}))
-	must(box.ReadFile(ctx, "notes"))
+	must(0, sandbox.WriteFile(ctx, "notes", []byte("one\n")))
+	first := must(sandbox.Run(ctx, sable.Code{Language: sable.Bash, Source: "echo two >notes"}))
+	must(sandbox.ReadFile(ctx, "notes"))
 
-	shell := must(box.Start(ctx, sable.Command{Argv: []string{"sh"}, Terminal: &sable.TerminalSize{Rows: 24, Cols: 80}}))
+	shell := must(sandbox.Start(ctx, sable.Command{Argv: []string{"sh"}, Terminal: &sable.TerminalSize{Rows: 24, Cols: 80}}))
 	must(shell.Write([]byte("echo $((6*7)); exit\n")))
 	must(shell.Wait(ctx))
-	sleeper := must(box.Start(ctx, sable.Command{Argv: []string{"sleep", "600"}}))
+	sleeper := must(sandbox.Start(ctx, sable.Command{Argv: []string{"sleep", "600"}}))
 	must(0, sleeper.Signal(ctx, "SIGKILL"))
 	must(sleeper.Wait(ctx))
-	must(box.Start(ctx, sable.Command{Argv: []string{"sleep", "601"}}))
-	must(0, box.WriteFile(ctx, "last", []byte("word\n")))
-	must(0, box.Close())
+	must(sandbox.Start(ctx, sable.Command{Argv: []string{"sleep", "601"}}))
+	must(0, sandbox.WriteFile(ctx, "last", []byte("word\n")))
+	must(0, sandbox.Close())
 
-	expect(t, 0, words("audit show", box.ID()), "tenant: acme", "write /workspace/notes (4B", "| +one\n", "| -one\n    | +two\n", "read /workspace/notes",
+	expect(t, 0, words("audit show", sandbox.ID()), "tenant: acme", "write /workspace/notes (4B", "| +one\n", "| -one\n    | +two\n", "read /workspace/notes",
 		"background on a terminal", "| echo $((6*7)); exit\n", "42\n", "signal SIGKILL to "+sleeper.ID(), "| +word\n", "closed sandbox")
 	if shown := expect(t, 0, words("audit show", first.ID), "opened sandbox", "| echo two >notes", "read /workspace/notes"); strings.Contains(shown, "background") {
 		t.Errorf("a call shows with those after it:\n%s", shown)
@@ -48,15 +51,35 @@ func TestASandboxEndsWhenItsLogFails(t *testing.T) {
 	freshHome(t)
 	ctx, log, workspace := t.Context(), must(Open(Options{})), t.TempDir()
 	defer log.Close()
-	box := must(sable.Open(ctx, native.New(), sable.Spec{Recorder: log, Workspace: workspace}))
-	defer box.Close()
-	must(box.Exec(ctx, sable.Command{Argv: []string{"touch", "before"}}))
+	sandbox := must(sable.Open(ctx, native.New(), sable.Spec{Recorder: log, Workspace: workspace}))
+	defer sandbox.Close()
+	must(sandbox.Exec(ctx, sable.Command{Argv: []string{"touch", "before"}}))
 
 	dir := must(auditlog.Dir())
 	must(0, os.RemoveAll(dir))
 	must(0, os.WriteFile(dir, nil, 0o600))
-	result, err := box.Exec(ctx, sable.Command{Argv: []string{"touch", "after"}})
+	result, err := sandbox.Exec(ctx, sable.Command{Argv: []string{"touch", "after"}})
 	if made := must(os.ReadDir(workspace)); result != nil || err == nil || len(made) != 1 {
 		t.Errorf("got %v and %v, and the workspace has %v", result, err, made)
+	}
+}
+
+func TestOutputBetweenCallsIsShownWithinTheLimit(t *testing.T) {
+	freshHome(t)
+	ctx, log := t.Context(), must(Open(Options{OutputLimit: 100}))
+	defer log.Close()
+	sandbox := must(sable.Open(ctx, native.New(), sable.Spec{Recorder: log}))
+	defer sandbox.Close()
+	for _, job := range []string{"seq 1000", "echo last words >&2"} {
+		must(sandbox.Run(ctx, sable.Code{Language: sable.Bash, Source: "rm -f go done; (until [ -e go ]; do sleep .02; done; " + job + "; touch done) &"}))
+		must(0, sandbox.WriteFile(ctx, "go", nil))
+		for _, err := sandbox.ReadFile(ctx, "done"); errors.Is(err, fs.ErrNotExist); _, err = sandbox.ReadFile(ctx, "done") {
+			time.Sleep(20 * time.Millisecond)
+		}
+	}
+	must(0, sandbox.Close())
+	shown := expect(t, 0, words("audit show", sandbox.ID()), "stdout outside any call\n    | 1\n", "| 1000\n", "stdout: 100 of 3893 bytes kept", "stderr outside any call\n    | last words\n")
+	if strings.Contains(shown, "unfinished") || len(list(t)) != 2 || len(log.trails) != 0 {
+		t.Errorf("output outside any call is taken for a call:\n%s", shown)
 	}
 }

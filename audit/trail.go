@@ -9,9 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/auditbody"
-	"github.com/sable/sable/internal/auditlog"
-	"github.com/sable/sable/internal/inner/hook"
+	"github.com/sable/sable/internal/host/auditlog"
+	"github.com/sable/sable/internal/host/auditlog/records"
 )
 
 const (
@@ -40,14 +39,6 @@ type trail struct {
 	failed  bool // the last commit did, so nothing waits until one succeeds
 }
 
-func newTrail(log *Log, closed bool) *trail {
-	t := &trail{log: log, calls: map[string]streams{}, closed: closed}
-	if log.files {
-		t.contents = newContents()
-	}
-	return t
-}
-
 func (t *trail) finished() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -71,18 +62,25 @@ func (t *trail) record(ctx context.Context, e *sable.Event) error {
 	case sable.EventStream:
 		return t.stream(e)
 	case sable.EventSignal:
-		return t.announce(entry(e, auditbody.KindSignal, auditbody.Signal{Signal: e.Signal}, nil))
+		return t.announce(entry(e, records.KindSignal, records.Signal{Signal: e.Signal}, nil))
 	case sable.EventNetwork:
-		return t.announce(entry(e, auditbody.KindNetwork, e.Connection, nil))
-	case hook.EventPaused:
-		return t.announce(entry(e, auditbody.KindPaused, struct{}{}, nil))
-	case hook.EventResumed:
-		return t.announce(entry(e, auditbody.KindResumed, struct{}{}, nil))
+		return t.announce(entry(e, records.KindNetwork, e.Connection, nil))
+	case sable.EventPaused:
+		return t.announce(entry(e, records.KindPaused, struct{}{}, nil))
+	case sable.EventResumed:
+		return t.announce(entry(e, records.KindResumed, struct{}{}, nil))
+	case sable.EventEarlier:
+		t.earlier(e)
+		return t.flushSoon()
 	case sable.EventResult:
 		t.result(e)
 	case sable.EventClosed:
 		t.closed = true
-		t.add(entry(e, auditbody.KindClosed, auditbody.Closed{Error: message(e.Err)}, nil))
+		body := records.Closed{Error: message(e.Err)}
+		if e.Closure != nil {
+			body.Closure = *e.Closure
+		}
+		t.add(entry(e, records.KindClosed, body, nil))
 	default:
 		return nil
 	}
@@ -108,7 +106,7 @@ func (t *trail) opened(ctx context.Context, e *sable.Event) error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	record := entry(e, auditbody.KindOpened, e.Policy, nil)
+	record := entry(e, records.KindOpened, e.Policy, nil)
 	if t.log.writer.Ready() == nil && record.Validate() == nil {
 		t.add(record)
 		return t.flushSoon()
@@ -120,14 +118,14 @@ func (t *trail) opened(ctx context.Context, e *sable.Event) error {
 
 func (t *trail) call(e *sable.Event) error {
 	source := e.Call.Source
-	body := auditbody.Call{CallInfo: *e.Call, Preview: prefix(strings.TrimSpace(source), previewBytes)}
+	body := records.Call{CallInfo: *e.Call, Preview: prefix(strings.TrimSpace(source), previewBytes)}
 	body.Source = ""
 	if slices.ContainsFunc(body.Argv, func(arg string) bool { return !utf8.ValidString(arg) }) {
 		for _, arg := range body.Argv {
 			body.ArgvRaw = append(body.ArgvRaw, []byte(arg))
 		}
 	}
-	if err := t.announce(entry(e, auditbody.KindCall, body, []byte(source))); err != nil {
+	if err := t.announce(entry(e, records.KindCall, body, []byte(source))); err != nil {
 		return err
 	}
 	t.calls[e.CallID] = streams{}
@@ -165,7 +163,8 @@ func (t *trail) flush(more ...auditlog.Entry) error {
 		return nil
 	}
 	err := t.log.writer.Append(slices.Concat(t.waiting, more)...).Wait()
-	if t.failed = err != nil; !t.failed {
+	t.failed = err != nil
+	if !t.failed {
 		t.waiting, t.size = nil, 0
 	}
 	return err

@@ -11,7 +11,7 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/host/auditlog"
 )
 
 func init() {
@@ -122,12 +122,14 @@ func repeatRun(records int, vary func(copies int, e *auditlog.Entry)) (middle st
 	}
 	var run []auditlog.Entry
 	err = log.Records(auditlog.Filter{}, func(r *auditlog.Record) error {
-		if run = append(run, r.Entry); r.Call != "" {
+		run = append(run, r.Entry)
+		if r.Call != "" {
 			middle = r.Call
 		}
 		return nil
 	})
-	if log.Close(); err != nil {
+	log.Close()
+	if err != nil {
 		return "", err
 	}
 
@@ -137,14 +139,16 @@ func repeatRun(records int, vary func(copies int, e *auditlog.Entry)) (middle st
 	for n := len(run); n < records; n += len(run) {
 		sandbox, call := randomID(), randomID()
 		for i := range run {
-			if run[i].Time, run[i].Sandbox = time.Now(), sandbox; run[i].Call != "" {
+			run[i].Time, run[i].Sandbox = time.Now(), sandbox
+			if run[i].Call != "" {
 				run[i].Call = call
 			}
 			if vary != nil {
 				vary(n/len(run), &run[i])
 			}
 		}
-		if commits[writer.Append(run...)] = true; n <= records/2 {
+		commits[writer.Append(run...)] = true
+		if n <= records/2 {
 			middle = call
 		}
 	}

@@ -40,7 +40,7 @@ func (b *bench) writeChart(path string) error {
 	slices.SortStableFunc(bars, func(x, y bar) int { return cmp.Compare(b.bars[x], b.bars[y]) })
 	title, note := "Time to the result of "+snippet, fmt.Sprintf("Medians from one run on %d cores. Shorter is better.", runtime.NumCPU())
 	if scale != 1 {
-		note += fmt.Sprintf(" Only a trial, at a scale of %g.", scale)
+		note += fmt.Sprintf(" Only a rough run, at a scale of %g.", scale)
 	}
 
 	const width, margin, top, row, left, longest = 760, 24, 76, 30, 250, 410

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sable/sable/internal/auditlog"
+	"github.com/sable/sable/internal/host/auditlog"
 )
 
 func init() { benchmarks["console"] = largeConsole }
@@ -58,7 +58,8 @@ func (ui *auditUI) get(path string) (answer consoleAnswer, err error) {
 func (ui *auditUI) page(query string, want int) error {
 	for at, rows := "", 0; ; {
 		answer, err := ui.get(fmt.Sprintf("activity?%s&limit=%d&at=%s", query, 50-rows, at))
-		if at, rows = answer.Next, rows+len(answer.Rows); err == nil && at != "" && rows < 50 {
+		at, rows = answer.Next, rows+len(answer.Rows)
+		if err == nil && at != "" && rows < 50 {
 			continue
 		} else if err == nil && rows != want {
 			err = fmt.Errorf("%s gave %d rows, not %d", query, rows, want)
@@ -77,7 +78,8 @@ func (b *bench) startAuditUI(records int) (_ *auditUI, stop func(), err error) {
 		if n <= rareRuns {
 			tenant, status = "rare", "timeout"
 		}
-		if e.Tenant = tenant; e.Status != "" {
+		e.Tenant = tenant
+		if e.Status != "" {
 			e.Status = status
 		}
 	})
@@ -93,7 +95,8 @@ func (b *bench) startAuditUI(records int) (_ *auditUI, stop func(), err error) {
 	address, _ := bufio.NewReader(out).ReadString('\n')
 	ui.url, ui.key, _ = strings.Cut(strings.TrimSpace(address), "/#key=")
 	found, err := ui.get("find?id=" + ui.call)
-	if ui.sandbox = found.Sandbox; err == nil {
+	ui.sandbox = found.Sandbox
+	if err == nil {
 		found, err = ui.get("timeline?sandbox=" + ui.sandbox)
 	}
 	var first struct{ Time time.Time }

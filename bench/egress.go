@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sable/sable/internal/egress/egresstest"
+	"github.com/sable/sable/internal/host/egress/egresstest"
 )
 
 func init() { benchmarks["egress"] = download }

@@ -34,7 +34,7 @@ func manyIdle(b *bench) (err error) {
 	case free>>10 < count*mostIdleMiB*5/4:
 		return fmt.Errorf("%w: it needs %d MiB of free memory", errMissing, count*mostIdleMiB*5/4)
 	}
-	server, err := b.serveTemplate("native", "pool: 0, preload: [sys]", count+roomy) // a preload keeps the parent
+	server, err := b.serveTemplate("native", "pool: 0, preload: [sys]", count+roomy) // a preload keeps the zygote
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,8 @@ func treeMemory(root int) (kib, processes int, _ error) {
 		}
 	}
 	for queue := []int{root}; len(queue) > 0; queue = append(queue[1:], children[queue[0]]...) {
-		switch n, err := kibibytes(fmt.Sprintf("/proc/%d/smaps_rollup", queue[0]), "\nPss:"); {
+		n, err := kibibytes(fmt.Sprintf("/proc/%d/smaps_rollup", queue[0]), "\nPss:")
+		switch {
 		case err == nil:
 			kib, processes = kib+n, processes+1
 		case !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ESRCH):

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/api/client/clienttest"
 )
 
 func init() { benchmarks["kubernetes"], benchmarks["kubernetes-open"] = pooledPods, openPods }
@@ -65,7 +66,7 @@ func openPods(b *bench) (err error) {
 				if err != nil {
 					return err
 				}
-				result, err := server.client.Sandbox(made.ID).Exec(context.Background(), api.Exec{Command: "echo 4"}, nil)
+				result, err := clienttest.Exec(context.Background(), server.client.Sandbox(made.ID), api.Exec{Command: "echo 4"}, nil)
 				return expect(result, err, 0, answer)
 			})
 		}
@@ -75,7 +76,8 @@ func openPods(b *bench) (err error) {
 		server.client.CloseIdle()
 		time.Sleep(time.Second)
 		open, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", server.PID))
-		if files[i] = len(open); err == nil {
+		files[i] = len(open)
+		if err == nil {
 			kib[i], err = kibibytes(fmt.Sprintf("/proc/%d/status", server.PID), "RssAnon:")
 		}
 		if err != nil {

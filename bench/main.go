@@ -79,6 +79,7 @@ func run(bin, only, chart string) (err error) {
 		} else if failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", name, failure))
 		}
+		err = errors.Join(err, b.table.Flush()) // so that an interrupted run keeps its rows
 		fmt.Fprintln(os.Stderr, name, "took", time.Since(begun).Round(time.Second))
 	}
 	if chart != "" {
@@ -87,7 +88,7 @@ func run(bin, only, chart string) (err error) {
 	if b.missed > 0 {
 		err = errors.Join(err, fmt.Errorf("%d targets were missed", b.missed))
 	}
-	return errors.Join(b.table.Flush(), err)
+	return err
 }
 
 // report adds a row. target is empty for a figure that has none.

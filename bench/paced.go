@@ -11,8 +11,8 @@ import (
 
 func init() {
 	benchmarks["paced"] = paced
-	benchmarks["paced-docker"] = func(b *bench) error { return b.pacedWall("docker", "runc", barDocker, barDockerRun) }
-	benchmarks["paced-gvisor"] = func(b *bench) error { return b.pacedWall("gvisor", "runsc", barGvisor, barDockerRunsc) }
+	benchmarks["paced-docker"] = func(b *bench) error { return b.pacedBackend("docker", "runc", barDocker, barDockerRun) }
+	benchmarks["paced-gvisor"] = func(b *bench) error { return b.pacedBackend("gvisor", "runsc", barGvisor, barDockerRunsc) }
 }
 
 // paced times POST /v1/run at its client, with the default template's own pool and
@@ -38,9 +38,9 @@ func paced(b *bench) (err error) {
 	return nil
 }
 
-// pacedWall times a pool on another back end, against `docker run` with that runtime.
+// pacedBackend times a pool on another back end, against `docker run` with that runtime.
 // gVisor runs the host's Python, which on the rig is the image's too.
-func (b *bench) pacedWall(backend, runtime string, ours, theirs bar) (err error) {
+func (b *bench) pacedBackend(backend, runtime string, ours, theirs bar) (err error) {
 	image, err := storedImage()
 	template := fmt.Sprintf("pool: 2, image: %q", image)
 	if backend == "gvisor" {

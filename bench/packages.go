@@ -10,7 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sable/sable/internal/packages/indextest"
+	"github.com/sable/sable/internal/host/packages/indextest"
 )
 
 func init() { benchmarks["packages"] = cachedPackages }
@@ -18,7 +18,7 @@ func init() { benchmarks["packages"] = cachedPackages }
 // systemPackages is where Debian, and so the image of the rigs too, has them.
 const systemPackages = "/usr/lib/python3/dist-packages"
 
-// cachedPackages times runs that import a package from a layer, against runs that
+// cachedPackages times runs that import a package from a package layer, against runs that
 // import it from the image. The index serves the image's own files, so both load the same code.
 func cachedPackages(b *bench) error {
 	var index indextest.Index
@@ -42,25 +42,25 @@ func cachedPackages(b *bench) error {
 	}
 
 	image, noDocker := storedImage()
-	for _, wall := range []struct {
+	for _, target := range []struct {
 		backend, image string
 		rounds         int
 		missing        error
 	}{{"native", "host", 50, nil}, {"gvisor", "host", 15, need("runsc")}, {"docker", image, 15, noDocker}} {
-		if wall.missing != nil {
-			fmt.Fprintf(os.Stderr, "packages on %s: %v\n", wall.backend, wall.missing)
+		if target.missing != nil {
+			fmt.Fprintf(os.Stderr, "packages on %s: %v\n", target.backend, target.missing)
 			continue
 		}
 		for _, name := range names {
 			code := fmt.Sprintf("import %s as m; print(m.__file__.split('/')[1])", name)
 			run := func(top string, flags ...string) func() error {
-				return process(top+"\n", append([]string{b.sable, "run", "--backend", wall.backend, "--image", wall.image, "-c", code}, flags...)...)
+				return process(top+"\n", append([]string{b.sable, "run", "--backend", target.backend, "--image", target.image, "-c", code}, flags...)...)
 			}
-			times, err := medians(wall.rounds, run("python_modules", "--pip", name), run("usr")) // the first round installs, and is not counted
+			times, err := medians(target.rounds, run("python_modules", "--pip", name), run("usr")) // the first round installs, and is not counted
 			if err != nil {
 				return err
 			}
-			b.compare(fmt.Sprintf("cached --pip %s on %s", name, wall.backend), times[0], "in the image", times[1], 1.2)
+			b.compare(fmt.Sprintf("cached --pip %s on %s", name, target.backend), times[0], "in the image", times[1], 1.2)
 		}
 	}
 	return nil

@@ -128,7 +128,7 @@ func (l load) inBatch(b *bench, count int) contender {
 				sable.Result
 			}
 			err := json.Unmarshal(line, &result)
-			if err := cmp.Or(expect(&result.Result, err, 0, missing[result.ID]), seen.check(&result.Result, "native")); err != nil {
+			if err := errors.Join(expect(&result.Result, err, 0, missing[result.ID]), seen.check(&result.Result, "native")); err != nil {
 				return 0, fmt.Errorf("job %d of sable batch: %w", result.ID, err)
 			}
 			delete(missing, result.ID)

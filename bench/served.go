@@ -10,8 +10,8 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/client"
-	"github.com/sable/sable/internal/client/clienttest"
+	"github.com/sable/sable/internal/api/client"
+	"github.com/sable/sable/internal/api/client/clienttest"
 )
 
 // served is a strict server with its audit log on, and one tenant whom no quota slows.
@@ -47,7 +47,7 @@ func (b *bench) serveTemplate(backend, more string, sandboxes int) (*served, err
 const roomy = 1024
 
 func (s *served) post(code string) (*sable.Result, error) {
-	result, err := s.client.Run(context.Background(), api.Run{Source: api.Source{Code: code}}, nil)
+	result, err := clienttest.Run(context.Background(), s.client, api.Run{Source: api.Source{Code: code}}, nil)
 	if err == nil {
 		err = s.seen.check(result, s.backend)
 	}

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/client"
-	"github.com/sable/sable/internal/client/clienttest"
+	"github.com/sable/sable/internal/api/client"
+	"github.com/sable/sable/internal/api/client/clienttest"
 )
 
 func init() { benchmarks["soak"] = soak }

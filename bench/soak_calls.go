@@ -15,7 +15,8 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/client"
+	"github.com/sable/sable/internal/api/client"
+	"github.com/sable/sable/internal/api/client/clienttest"
 )
 
 // user is one client of the soak. Every answer must hold a word that only this
@@ -26,10 +27,10 @@ type user struct {
 	server       *client.Client
 	random       *rand.Rand
 
-	id    string // of its sandbox, if it has one
-	box   *client.Sandbox
-	owner string // the sandbox's word
-	cells int    // the value of n in its interpreter
+	id      string // of its sandbox, if it has one
+	sandbox *client.Sandbox
+	owner   string // the sandbox's word
+	cells   int    // the value of n in its interpreter
 }
 
 // mix holds each kind of step, with its share in a thousand.
@@ -54,19 +55,20 @@ var mix = []struct {
 // work takes steps until the run has made that many calls, and then lets go of all that it holds.
 func (u *user) work(until int64) {
 	for u.run.calls.Load() < until {
-		if u.box == nil {
+		if u.sandbox == nil {
 			u.take("create", (*user).create)
 			continue
 		}
 		lot := u.random.IntN(1000)
 		for _, kind := range mix {
-			if lot -= kind.share; lot < 0 {
+			lot -= kind.share
+			if lot < 0 {
 				u.take(kind.name, kind.step)
 				break
 			}
 		}
 	}
-	if u.box != nil {
+	if u.sandbox != nil {
 		u.take("destroy", (*user).destroy)
 	}
 	u.server.CloseIdle()
@@ -79,9 +81,9 @@ func (u *user) take(name string, step func(*user, context.Context, string) error
 	word := fmt.Sprintf("%s-%d", u.name, u.run.calls.Add(1))
 	if err := patiently(ctx, &u.run.refused, func() error { return step(u, ctx, word) }); err != nil {
 		u.run.fail(word, name, err)
-		if u.box != nil { // its state is unknown, and one fault must count once
-			_ = u.box.Destroy(ctx)
-			u.box = nil
+		if u.sandbox != nil { // its state is unknown, and one fault must count once
+			_ = u.sandbox.Destroy(ctx)
+			u.sandbox = nil
 		}
 	}
 }
@@ -91,9 +93,9 @@ func (u *user) create(ctx context.Context, word string) error {
 	if err != nil {
 		return err
 	}
-	u.id, u.box, u.owner, u.cells = made.ID, u.server.Sandbox(made.ID), word, 0
+	u.id, u.sandbox, u.owner, u.cells = made.ID, u.server.Sandbox(made.ID), word, 0
 	var entries []api.Entry
-	err = patiently(ctx, &u.run.refused, func() (err error) { entries, err = u.box.Entries(ctx, "/workspace"); return err })
+	err = patiently(ctx, &u.run.refused, func() (err error) { entries, err = u.sandbox.Entries(ctx, "/workspace"); return err })
 	if err == nil && len(entries) > 0 {
 		err = fmt.Errorf("a new sandbox holds %v", entries)
 	}
@@ -101,12 +103,12 @@ func (u *user) create(ctx context.Context, word string) error {
 }
 
 func (u *user) destroy(ctx context.Context, _ string) error {
-	box := u.box
-	if err := box.Destroy(ctx); err != nil {
+	sandbox := u.sandbox
+	if err := sandbox.Destroy(ctx); err != nil {
 		return err
 	}
-	u.box = nil
-	return wantMissing(patiently(ctx, &u.run.refused, func() error { _, err := box.Inspect(ctx); return err }))
+	u.sandbox = nil
+	return wantMissing(patiently(ctx, &u.run.refused, func() error { _, err := clienttest.Inspect(ctx, sandbox); return err }))
 }
 
 func wantMissing(err error) error {
@@ -133,7 +135,7 @@ func expect(result *sable.Result, err error, exitCode int, stdout string) error 
 
 func (u *user) cell(ctx context.Context, word string) error {
 	code := fmt.Sprintf("import os; n = globals().get('n', 0) + 1; print(os.environ['OWNER'], n, %q)", word)
-	result, err := u.box.Run(ctx, api.Cell{Source: api.Source{Code: code}}, nil)
+	result, err := u.sandbox.Run(ctx, api.Cell{Source: api.Source{Code: code}}, nil)
 	if err == nil {
 		u.cells++
 	}
@@ -142,7 +144,7 @@ func (u *user) cell(ctx context.Context, word string) error {
 
 func (u *user) exec(ctx context.Context, word string) error {
 	status := u.random.IntN(100)
-	result, err := u.box.Exec(ctx, api.Exec{Command: fmt.Sprintf("echo $OWNER %s; exit %d", word, status)}, nil)
+	result, err := clienttest.Exec(ctx, u.sandbox, api.Exec{Command: fmt.Sprintf("echo $OWNER %s; exit %d", word, status)}, nil)
 	return u.expect(result, err, status, fmt.Sprintln(u.owner, word))
 }
 
@@ -150,7 +152,7 @@ func (u *user) stream(ctx context.Context, word string) error {
 	var stdout, stderr bytes.Buffer
 	lines := 1 + u.random.IntN(2000)
 	command := fmt.Sprintf("yes '%s €' | head -n %d; echo $OWNER >&2", word, lines)
-	result, err := u.box.Exec(ctx, api.Exec{Command: command}, &client.Output{Stdout: &stdout, Stderr: &stderr})
+	result, err := clienttest.Exec(ctx, u.sandbox, api.Exec{Command: command}, &client.Output{Stdout: &stdout, Stderr: &stderr})
 	want := strings.Repeat(word+" €\n", lines)
 	if err == nil && (stdout.String() != want || stderr.String() != u.owner+"\n") {
 		return fmt.Errorf("the stream had %.100q (%d bytes of %d) and %.100q", &stdout, stdout.Len(), len(want), &stderr)
@@ -160,24 +162,24 @@ func (u *user) stream(ctx context.Context, word string) error {
 
 func (u *user) attach(ctx context.Context, word string) error {
 	start := api.Start{Exec: api.Exec{Argv: []string{"cat"}}}
-	result, err := u.box.Attach(ctx, start, client.Input{Stdin: strings.NewReader(word)}, nil)
+	result, err := u.sandbox.Attach(ctx, start, client.Input{Stdin: strings.NewReader(word)}, nil)
 	return u.expect(result, err, 0, word)
 }
 
 func (u *user) files(ctx context.Context, word string) error {
 	data := bytes.Repeat([]byte(word+"\xff"), 1+u.random.IntN(10_000))
-	if err := u.box.Upload(ctx, "data", bytes.NewReader(data), 0); err != nil {
+	if err := u.sandbox.Upload(ctx, "data", bytes.NewReader(data), 0); err != nil {
 		return err
 	}
 	var back bytes.Buffer
-	if err := u.box.Download(ctx, "data", &back); err != nil || bytes.Equal(back.Bytes(), data) {
+	if err := u.sandbox.Download(ctx, "data", &back); err != nil || bytes.Equal(back.Bytes(), data) {
 		return err
 	}
 	return fmt.Errorf("the file came back as %.100q (%d bytes of %d)", &back, back.Len(), len(data))
 }
 
 func (u *user) oneShot(ctx context.Context, word string) error {
-	result, err := u.server.Run(ctx, api.Run{
+	result, err := clienttest.Run(ctx, u.server, api.Run{
 		Source: api.Source{Code: "import os; print(os.listdir(), open('in').read(), os.environ.get('OWNER'))"},
 		Setup:  api.Setup{Files: []api.File{{Path: "in", Content: word}}},
 	}, nil)
@@ -194,7 +196,7 @@ func (u *user) list(ctx context.Context, _ string) error {
 }
 
 func (u *user) trespass(ctx context.Context, _ string) error {
-	_, err := u.run.stranger.Sandbox(u.id).Exec(ctx, api.Exec{Command: "true"}, nil)
+	_, err := clienttest.Exec(ctx, u.run.stranger.Sandbox(u.id), api.Exec{Command: "true"}, nil)
 	return wantMissing(err)
 }
 
@@ -202,7 +204,7 @@ func (u *user) trespass(ctx context.Context, _ string) error {
 func (u *user) hangUp(ctx context.Context, _ string) error {
 	reader, writer := io.Pipe()
 	reader.Close()
-	_, err := u.box.Exec(ctx, api.Exec{Command: "echo started; exec sleep 60"}, &client.Output{Stdout: writer})
+	_, err := clienttest.Exec(ctx, u.sandbox, api.Exec{Command: "echo started; exec sleep 60"}, &client.Output{Stdout: writer})
 	if errors.Is(err, io.ErrClosedPipe) {
 		return nil
 	}
@@ -226,7 +228,7 @@ func (u *user) hog(ctx context.Context, _ string) error {
 	hog := hogs[u.random.IntN(len(hogs))]
 	run := api.Run{Source: api.Source{Code: hog.code}}
 	run.Limits.Timeout = hog.timeout
-	result, err := u.server.Run(ctx, run, nil)
+	result, err := clienttest.Run(ctx, u.server, run, nil)
 	if err != nil {
 		return err
 	}

@@ -12,7 +12,8 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/client"
+	"github.com/sable/sable/internal/api/client"
+	"github.com/sable/sable/internal/api/client/clienttest"
 )
 
 func init() { benchmarks["soak-fairness"] = fairness }
@@ -74,7 +75,7 @@ func fairness(b *bench) (err error) {
 }
 
 func runScript(ctx context.Context, server *client.Client, code string) error {
-	result, err := server.Run(ctx, api.Run{Source: api.Source{Code: code}}, nil)
+	result, err := clienttest.Run(ctx, server, api.Run{Source: api.Source{Code: code}}, nil)
 	return expect(result, err, 0, answer)
 }
 

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sable/sable/internal/lease"
+	"github.com/sable/sable/internal/base/cleanup"
 )
 
 // watch samples what a server holds while it has no client, and no sandbox but its pools'.
@@ -39,7 +39,7 @@ func newWatch(pid int, before map[string]bool) *watch {
 func sandboxCgroups() map[string]bool {
 	found := map[string]bool{}
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.IsDir() && strings.HasPrefix(entry.Name(), lease.Prefix) && entry.Name() != lease.Prefix+"host" {
+		if entry != nil && entry.IsDir() && strings.HasPrefix(entry.Name(), cleanup.Prefix) && entry.Name() != cleanup.Prefix+"host" {
 			found[path] = true
 			return fs.SkipDir
 		}

@@ -10,16 +10,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/hosted"
+	"github.com/sable/sable/internal/backend/hosted"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/retry"
 )
 
-const (
-	// minutes is the lifetime in the only unit that Daytona takes.
-	minutes = int(hosted.Lifetime / time.Minute)
-	// The wait between two looks at a sandbox grows from the first of these to the second.
-	firstPoll, lastPoll = 20 * time.Millisecond, time.Second
-)
+// minutes is the lifetime in the only unit that Daytona takes.
+const minutes = int(hosted.Lifetime / time.Minute)
+
+// polling spaces out the requests that wait for a sandbox to change its state.
+var polling = retry.Policy{First: 20 * time.Millisecond, Longest: time.Second}
 
 // account is a hosted.Vendor.
 type account struct {
@@ -50,13 +50,13 @@ func (a *account) call(purpose, method, url string, body any) *hosted.Call {
 }
 
 // Create gives the sandbox a name, of which Daytona allows an account only one.
-func (a *account) Create(ctx context.Context, order *hosted.Order) (hosted.Machine, error) {
+func (a *account) Create(ctx context.Context, params *hosted.CreateParams) (hosted.Machine, error) {
 	body := map[string]any{
-		"name": order.Name, "public": false, "networkBlockAll": true,
+		"name": params.Name, "public": false, "networkBlockAll": true,
 		"ttlMinutes": minutes, "autoStopInterval": 0, "autoDeleteInterval": 0, // never stopped for being idle, and never kept once stopped
 	}
-	if order.Image != defaultSnapshot {
-		body["snapshot"] = order.Image
+	if params.Image != defaultSnapshot {
+		body["snapshot"] = params.Image
 	}
 	if a.target != "" {
 		body["target"] = a.target
@@ -65,16 +65,16 @@ func (a *account) Create(ctx context.Context, order *hosted.Order) (hosted.Machi
 	call.Once = true
 	machine, err := a.fetch(ctx, call)
 	// Daytona keeps a sandbox that it could not start. Ready will say why, and it can then be deleted.
-	if refusal, ok := errors.AsType[*hosted.Failure](err); ok && refusal.Status == http.StatusBadRequest && strings.Contains(refusal.Message, "failed to start") {
-		if failed, _ := a.Find(ctx, order); failed != nil {
+	if refusal, ok := errors.AsType[*hosted.Failure](err); ok && refusal.Status == http.StatusBadRequest && refusal.Says(hosted.FailedToStart) {
+		if failed, _ := a.Find(ctx, params); failed != nil {
 			return failed, nil
 		}
 	}
 	return machine, err
 }
 
-func (a *account) Find(ctx context.Context, order *hosted.Order) (hosted.Machine, error) {
-	machine, err := a.fetch(ctx, a.call("find a sandbox", http.MethodGet, a.url+"/sandbox/"+order.Name, nil))
+func (a *account) Find(ctx context.Context, params *hosted.CreateParams) (hosted.Machine, error) {
+	machine, err := a.fetch(ctx, a.call("find a sandbox", http.MethodGet, a.url+"/sandbox/"+params.Name, nil))
 	if errors.Is(err, hosted.ErrEnded) {
 		return nil, nil
 	}
@@ -86,7 +86,8 @@ func (a *account) fetch(ctx context.Context, call *hosted.Call) (hosted.Machine,
 	if err := a.Do(ctx, call, &s.last); err != nil {
 		return nil, err
 	}
-	if s.id = url.PathEscape(s.last.ID); s.id == "" {
+	s.id = url.PathEscape(s.last.ID)
+	if s.id == "" {
 		return nil, a.Unanswered(ctx, call.Purpose, errors.New("its answer names no sandbox"))
 	}
 	return s, nil
@@ -98,11 +99,11 @@ func (s *sandbox) about(purpose, method, suffix string, body any) *hosted.Call {
 
 func (s *sandbox) Ready(ctx context.Context) error {
 	now := s.last
-	for wait := firstPoll; now.State != "started"; wait = min(wait*3/2, lastPoll) {
+	for pauses := polling.Pauses(); now.State != "started"; {
 		if slices.Contains([]string{"error", "build_failed", "stopped", "destroying", "destroyed"}, now.State) {
-			return fault.Unavailablef("Daytona could not start the sandbox (%s); check the snapshot that --image names, or try again", s.Quote(now.State+" "+now.ErrorReason))
+			return errdefs.Unavailablef("Daytona could not start the sandbox (%s); check the snapshot that {Image} names, or try again", s.Quote(now.State+" "+now.ErrorReason))
 		}
-		if err := hosted.Sleep(ctx, wait); err != nil {
+		if err := retry.Sleep(ctx, pauses.NextBackOff()); err != nil {
 			return err
 		}
 		if err := s.Do(ctx, s.about("describe the sandbox", http.MethodGet, "", nil), &now); err != nil {
@@ -110,11 +111,12 @@ func (s *sandbox) Ready(ctx context.Context) error {
 		}
 	}
 	if now.AutoDestroyAt == "" {
-		return fault.Unavailablef("Daytona gave the sandbox no lifetime, so a crash could leave it running; use a Daytona that knows ttlMinutes")
+		return errdefs.Unavailablef("Daytona gave the sandbox no lifetime, so a crash could leave it running; use a Daytona that knows ttlMinutes")
 	}
-	if s.toolbox = strings.TrimRight(now.ToolboxProxyURL, "/") + "/" + s.id; s.Check(now.ToolboxProxyURL) != nil ||
+	s.toolbox = strings.TrimRight(now.ToolboxProxyURL, "/") + "/" + s.id
+	if s.Check(now.ToolboxProxyURL) != nil ||
 		strings.HasPrefix(s.url, "https:") && !strings.HasPrefix(s.toolbox, "https:") {
-		return fault.Unavailablef("Daytona puts the sandbox at %q, where Sable will not send the key; have the service give an https address", s.Quote(now.ToolboxProxyURL))
+		return errdefs.Unavailablef("Daytona puts the sandbox at %q, where Sable will not send the key; have the service give an https address", s.Quote(now.ToolboxProxyURL))
 	}
 	return s.blockNetwork(ctx)
 }
@@ -128,9 +130,9 @@ func (s *sandbox) blockNetwork(ctx context.Context) error {
 	err := s.Do(ctx, s.about("turn the sandbox's network off", http.MethodPost, "/network-settings", map[string]bool{"networkBlockAll": true}), &now)
 	switch {
 	case hosted.Status(err) == http.StatusBadRequest:
-		return fault.Unavailablef("%w; move the account to a tier that allows it, or choose another --backend", err)
+		return errdefs.Unavailablef("%w; move the account to a tier that allows it, or choose another {Backend}", err)
 	case err == nil && !now.NetworkBlockAll:
-		return fault.Unavailablef("Daytona did not turn the sandbox's network off; move the account to a tier that allows it, or choose another --backend")
+		return errdefs.Unavailablef("Daytona did not turn the sandbox's network off; move the account to a tier that allows it, or choose another {Backend}")
 	}
 	return err
 }
@@ -146,10 +148,6 @@ func (s *sandbox) Upload(ctx context.Context, path string, content []byte) error
 
 // Delete waits while the sandbox is between two states, when Daytona refuses.
 func (s *sandbox) Delete(ctx context.Context) error {
-	for wait := firstPoll; ; wait = min(2*wait, lastPoll) {
-		err := s.Do(ctx, s.about("delete the sandbox", http.MethodDelete, "", nil), nil)
-		if hosted.Status(err) != http.StatusConflict || hosted.Sleep(ctx, wait) != nil {
-			return err
-		}
-	}
+	conflict := func(err error) bool { return hosted.Status(err) == http.StatusConflict }
+	return polling.While(ctx, conflict, func() error { return s.Do(ctx, s.about("delete the sandbox", http.MethodDelete, "", nil), nil) })
 }

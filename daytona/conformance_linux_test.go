@@ -6,18 +6,18 @@ import (
 	"testing"
 
 	"github.com/sable/sable/daytona/internal/standin"
-	"github.com/sable/sable/internal/conformance"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/conformance"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 func TestMain(m *testing.M) {
 	standin.Main()
-	testneed.Main(m)
+	testenv.Main(m)
 }
 
 // serve starts a stand-in, and returns it with the URL of its root.
 func serve(t *testing.T) (*standin.Server, string) {
-	testneed.That(t, os.Geteuid() == 0, "root, for the stand-in's containers")
+	testenv.That(t, os.Geteuid() == 0, "root, for the stand-in's containers")
 	service := standin.New()
 	server := httptest.NewServer(service)
 	t.Cleanup(func() {
@@ -50,11 +50,12 @@ func conform(t *testing.T, snapshot string, only ...string) {
 }
 
 func TestConformance(t *testing.T) {
-	testneed.Program(t, "sudo")
+	testenv.Program(t, "sudo")
 	conform(t, "")
 }
 
 func TestConformanceWithoutSudo(t *testing.T) {
+	testenv.Slow(t)
 	conform(t, standin.Unprivileged, "limits/memory", "limits/pids", "limits/cpus", "containment/guest_is_out_of_reach",
 		"containment/only_scratch_is_writable", "mounts/workspace_changes_reach_the_host")
 }
@@ -67,12 +68,14 @@ func conformInPart(t *testing.T, snapshot string, only ...string) {
 }
 
 func TestConformanceWithoutNamespaces(t *testing.T) {
+	testenv.Slow(t)
 	conformInPart(t, standin.Locked, "limits/memory", "limits/pids", "containment/guest_is_out_of_reach", "containment/no_privileges",
 		"containment/no_inherited_descriptor_or_terminal", "mounts/workspace_changes_reach_the_host")
 }
 
 // Here the workspace is not at /workspace, and the code has the user of the vendor's daemon.
 func TestConformanceWithTheLeast(t *testing.T) {
+	testenv.Slow(t)
 	conformInPart(t, standin.Least, "limits/pids", "limits/disk_covers_all_scratch", "containment/guest_is_out_of_reach", "containment/no_privileges",
 		"mounts/workspace_changes_reach_the_host", "mounts/read_only_and_writable", "files/net_difference", "clients/curl", "packages", "review")
 }

@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/hosted"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/hosted"
 )
 
 // defaultSnapshot stands for the one that Daytona takes when none is named.
@@ -26,7 +26,7 @@ type Options struct {
 }
 
 // New returns the back end. Daytona is not reached until a sandbox is opened.
-func New(options Options) sable.Backend { return wall.Only(newBackend(options)) }
+func New(options Options) sable.Backend { return backend.Only(newBackend(options)) }
 
 var names = hosted.Names{Vendor: "Daytona", KeyVariable: "DAYTONA_API_KEY", URLVariable: "DAYTONA_API_URL"}
 

@@ -13,15 +13,16 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/daytona/internal/standin"
-	"github.com/sable/sable/internal/hosted"
-	"github.com/sable/sable/internal/hosted/hostedtest"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/backend/hosted"
+	"github.com/sable/sable/internal/backend/hosted/hostedtest"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 func TestOfficialSDKAcceptsTheStandIn(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	sdk := os.Getenv("SABLE_TEST_DAYTONA_SDK")
-	testneed.That(t, sdk != "", "SABLE_TEST_DAYTONA_SDK=$(rigs/daytona-sdk)")
+	testenv.That(t, sdk != "", "SABLE_TEST_DAYTONA_SDK=$(rigs/daytona-sdk)")
 	_, url := serve(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 4*time.Minute)
 	defer cancel()
@@ -32,12 +33,13 @@ func TestOfficialSDKAcceptsTheStandIn(t *testing.T) {
 	}
 }
 
-// walls is the case that a snapshot has these guards weakened, and gives the code its PATH and none of the vendor's secrets.
+// isolated checks that a snapshot has these guards weakened, and gives the code its PATH and none of the vendor's secrets.
 // The code reaches the daemon only if that is said, and then a strict start needs leave.
-func walls(snapshot string, want ...string) func(*hostedtest.Case) {
+func isolated(snapshot string, want ...string) func(*hostedtest.Case) {
 	return func(c *hostedtest.Case) {
-		if c.Spec.Image = snapshot; snapshot == standin.Usual {
-			testneed.Program(c, "sudo")
+		c.Spec.Image = snapshot
+		if snapshot == standin.Usual {
+			testenv.Program(c, "sudo")
 		}
 		c.Spec.Strict = true
 		daemon := ""
@@ -63,6 +65,7 @@ func environment(url, key string) []string {
 }
 
 func TestFaults(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	service, url := serve(t)
 	hostedtest.Run(t, hostedtest.Service{
@@ -103,7 +106,7 @@ func TestFaults(t *testing.T) {
 				_ = c.Fails(sable.ErrUnavailable, "Permission denied", "/tmp from which programs run")
 			},
 			"shell_would_greet_a_new_user": func(c *hostedtest.Case) {
-				testneed.Program(c, "zsh")
+				testenv.Program(c, "zsh")
 				c.Spec.Image = standin.Zsh
 				c.Open()
 			},
@@ -111,14 +114,14 @@ func TestFaults(t *testing.T) {
 				c.Spec.Mounts = []sable.Mount{{Host: "testdata", Guest: "/mnt/deep/data"}}
 				c.Prints(c.Open(), "ls /mnt/deep/data", "sdk.py\n")
 			},
-			"wall_with_sudo":    walls(standin.Usual),
-			"wall_as_root":      walls(standin.Root),
-			"wall_without_sudo": walls(standin.Unprivileged, "memory by watchdog", "pids by rlimit", "cpus by affinity"),
-			"wall_without_namespaces": walls(standin.Locked, "processes by vendor", "memory by watchdog", "pids by rlimit", "cpus by affinity",
+			"isolation_with_sudo":    isolated(standin.Usual),
+			"isolation_as_root":      isolated(standin.Root),
+			"isolation_without_sudo": isolated(standin.Unprivileged, "memory by watchdog", "pids by rlimit", "cpus by affinity"),
+			"isolation_without_namespaces": isolated(standin.Locked, "processes by vendor", "memory by watchdog", "pids by rlimit", "cpus by affinity",
 				"disk by polling", "files by landlock", "network by vendor", "egress by proxy"),
 			"strict_refuses_a_daemon_within_reach": func(c *hostedtest.Case) {
 				c.Spec.Image, c.Spec.Strict = standin.Locked, true
-				_ = c.Fails(sable.ErrUnavailable, "--strict", "the vendor's daemon")
+				_ = c.Fails(sable.ErrUnavailable, "Strict refuses", "the vendor's daemon")
 			},
 		},
 	})
@@ -127,10 +130,17 @@ func TestFaults(t *testing.T) {
 func TestDoctorProvesEgressThatHasOnlyTheProxy(t *testing.T) {
 	t.Parallel()
 	_, url := serve(t)
-	cmd := exec.Command(testneed.CLI(), "doctor", "--backend", "daytona", "--image", standin.Locked)
-	cmd.Env = append(os.Environ(), environment(url, standin.Key)...)
+	cmd := exec.Command(testenv.CLI(), "doctor", "--backend", "daytona", "--image", standin.Locked)
+	env := append(append(os.Environ(), environment(url, standin.Key)...), "SABLE_HOME="+t.TempDir())
+	cmd.Env = env
 	if out, err := cmd.CombinedOutput(); err != nil || !regexp.MustCompile(`egress +by proxy`).Match(out) {
 		t.Errorf("%v\n%s", err, out)
+	}
+	// The folders are copied here, and the probes make changes that cannot come back.
+	cmd = exec.Command(testenv.CLI(), "changes", "ls")
+	cmd.Env = env
+	if out, err := cmd.CombinedOutput(); err != nil || strings.Contains(string(out), "sable-probe") {
+		t.Errorf("doctor left pending changes: %v\n%s", err, out)
 	}
 }
 

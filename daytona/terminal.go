@@ -12,7 +12,7 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/sable/sable/internal/hosted"
+	"github.com/sable/sable/internal/backend/hosted"
 )
 
 // A terminal is the only channel to a process that Daytona passes bytes through
@@ -50,7 +50,7 @@ func (s *sandbox) Start(ctx context.Context, line string) (io.ReadWriteCloser, e
 
 func (s *sandbox) Attach(ctx context.Context) (io.ReadWriteCloser, error) {
 	call := s.call("connect to the terminal", http.MethodGet, s.toolbox+"/process/pty/"+terminalID+"/connect", nil)
-	conn, response, err := websocket.Dial(ctx, call.URL, &websocket.DialOptions{HTTPClient: s.HTTP(), HTTPHeader: call.Header})
+	conn, response, err := websocket.Dial(ctx, call.URL, &websocket.DialOptions{HTTPClient: s.HTTP, HTTPHeader: call.Header})
 	switch {
 	case err == nil:
 		conn.SetReadLimit(1 << 20)
@@ -72,6 +72,7 @@ type terminal struct {
 func (t *terminal) Read(p []byte) (int, error) {
 	for len(t.unread) == 0 {
 		kind, message, err := t.conn.Read(t.ctx)
+		// When the shell exits, the reason of the close is a JSON object with this key.
 		if closed, ok := errors.AsType[websocket.CloseError](err); ok && strings.Contains(closed.Reason, `"exitCode"`) {
 			return 0, fmt.Errorf("%w: %s", hosted.ErrEnded, t.Quote(closed.Reason))
 		} else if err != nil {

@@ -10,9 +10,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // maxMasks is the most masks and pins that are mounted for one folder. Past it a copy is quicker.
@@ -29,17 +28,18 @@ type binds struct {
 
 // stamp changes when a file is replaced or renamed.
 type stamp struct {
-	id    wire.FileID
+	id    protocol.FileID
 	ctime int64
 }
 
-var noBinds = binds{as: stranger}
+func (l *layout) noBinds() binds { return binds{as: defaultUser(l.plan.Tenant)} }
 
 func (l *layout) chooseBinds() binds {
 	if len(l.plan.Mounts) == 0 || !l.daemon.sharesFiles() {
-		return noBinds
+		return l.noBinds()
 	}
-	b, stamps := binds{as: stranger, stamps: map[string]stamp{}}, map[string]map[string]stamp{}
+	fallback := defaultUser(l.plan.Tenant)
+	b, stamps := binds{as: fallback, stamps: map[string]stamp{}}, map[string]map[string]stamp{}
 	candidates := slices.DeleteFunc(slices.Clone(l.plan.Mounts), func(m mounts.Mount) bool {
 		stamps[m.Guest] = l.examine(&m)
 		return stamps[m.Guest] == nil
@@ -49,8 +49,8 @@ func (l *layout) chooseBinds() binds {
 	shifted := l.daemon.hasSecurity("rootless") || l.daemon.hasSecurity("userns")
 	for _, writable := range []bool{true, false} {
 		for _, m := range candidates {
-			if b.as == stranger && m.Writable == writable && !shifted && m.ID.UID != 0 && !m.Sealed {
-				b.as = user{m.ID.UID, cmp.Or(m.ID.GID, stranger.gid)}
+			if b.as == fallback && m.Writable == writable && !shifted && m.ID.UID != 0 && !m.Sealed {
+				b.as = user{m.ID.UID, cmp.Or(m.ID.GID, fallback.gid)}
 			}
 		}
 	}
@@ -64,14 +64,14 @@ func (l *layout) chooseBinds() binds {
 }
 
 // examine returns the stamps for binding m. It returns nil if the daemon, which
-// mounts by name and follows links, cannot carry out all that is decided for m
+// mounts by name and follows links, cannot mount m with all its masks and nested mounts
 // without changing the host's folder.
 func (l *layout) examine(m *mounts.Mount) map[string]stamp {
 	beneath := func(guest string) bool { return strings.HasPrefix(guest, m.Guest+"/") }
-	if len(m.Masks)+len(m.Pins) > maxMasks || !utf8.ValidString(m.Host) || mounts.HasSubmounts(m.Host) || slices.ContainsFunc(imageVolumes(&l.image), beneath) {
+	if len(m.Masks)+len(m.Pins) > maxMasks || !utf8.ValidString(m.Host) || mounts.HasSubmounts(m.Host) || slices.ContainsFunc(l.image.volumes, beneath) {
 		return nil
 	}
-	points, inner := slices.Clone(m.Pins), []string{wall.Home}
+	points, inner := slices.Clone(m.Pins), []string{protocol.Home}
 	for _, mask := range m.Masks {
 		points = append(points, mask.Path)
 	}
@@ -83,12 +83,19 @@ func (l *layout) examine(m *mounts.Mount) map[string]stamp {
 			points = append(points, guest[len(m.Guest)+1:])
 		}
 	}
+	// gVisor forgets a mount when a folder above it is renamed from outside: by the user, by
+	// another sandbox, or through a second mount. The code could then change what it covered.
+	inSubfolder := func(rel string) bool { return strings.Contains(rel, "/") }
+	if l.level == sable.LevelUserKernel && m.Writable && slices.ContainsFunc(points, inSubfolder) {
+		return nil
+	}
 	stamps := map[string]stamp{}
 	if l.level != sable.LevelContainer { // another kernel numbers files in its own way, so the survey cannot vouch for m
 		own, ok := stampOf(m.Host)
-		if stamps[m.Host] = own; !ok || own.id != fileID(m) {
+		if !ok || own.id != fileID(m) {
 			return nil
 		}
+		stamps[m.Host] = own
 	}
 	for _, rel := range points {
 		host := m.Host
@@ -97,20 +104,21 @@ func (l *layout) examine(m *mounts.Mount) map[string]stamp {
 			if _, ok := stamps[host]; ok {
 				continue
 			}
-			var ok bool
-			if stamps[host], ok = stampOf(host); !ok || !utf8.ValidString(name) {
+			found, ok := stampOf(host)
+			if !ok || !utf8.ValidString(name) {
 				return nil
 			}
+			stamps[host] = found
 		}
 	}
 	return stamps
 }
 
-func fileID(m *mounts.Mount) wire.FileID { return wire.FileID{Dev: m.ID.Dev, Ino: m.ID.Ino} }
+func fileID(m *mounts.Mount) protocol.FileID { return protocol.FileID{Dev: m.ID.Dev, Ino: m.ID.Ino} }
 
 // verify reports whether the daemon bound what was checked (CVE-2021-30465).
 // seen is what the guest found at the guest paths.
-func (l *layout) verify(b binds, seen []wire.FileID) bool {
+func (l *layout) verify(b binds, seen []protocol.FileID) bool {
 	for _, m := range l.plan.Mounts {
 		if i := slices.Index(b.guests, m.Guest); i >= 0 && l.level == sable.LevelContainer && seen[i] != fileID(&m) {
 			return false

@@ -3,15 +3,15 @@ package docker
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
+	"errors"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/state"
+	"github.com/moby/moby/client"
+
+	"github.com/sable/sable/internal/base/cleanup"
+	"github.com/sable/sable/internal/base/lockfile"
 )
 
 // When Sable is killed, its guests lose their streams and end, and the daemon
@@ -24,67 +24,56 @@ const (
 	labelSandbox = "sable.sandbox" // on all that belongs to one sandbox, with its id
 	labelCache   = "sable.cache"   // on volumes that sandboxes share
 
-	claimsFolder = "docker"
-	// stillborn is the age at which a container that is not running has no owner, on any machine.
-	stillborn = time.Hour
+	// neverStarted is the age at which a container that is not running has no owner, on any machine.
+	neverStarted = time.Hour
 )
 
-// claimPrefix starts the names of claims on this daemon: their format, and who it is.
-func (d *daemon) claimPrefix() string {
-	who := cmp.Or(d.info.ID, d.Host)
-	if d.Podman { // it makes up a new id each time
-		who = d.Host
+func (d *daemon) claims() cleanup.Claims {
+	who := cmp.Or(d.info.ID, d.host)
+	if d.podman { // it makes up a new id each time
+		who = d.host
 	}
-	sum := sha256.Sum256([]byte(who))
-	return "v1-" + hex.EncodeToString(sum[:8]) + "-"
+	return cleanup.Claims{Folder: "docker", Scope: who}
 }
 
-// claim must come before anything of that name is made.
-func (d *daemon) claim(name string) (*os.File, error) {
-	dir, err := state.Dir(claimsFolder)
-	if err != nil {
-		return nil, err
+// release removes what a claim names, and then the claim. After a failure the claim stays for a later sweep.
+func (d *daemon) release(claim *os.File, name string, extras bool) error {
+	defer claim.Close()
+	if err := d.removeClaimed(name, extras); err != nil {
+		return err
 	}
-	f, err := createHeld(filepath.Join(dir, d.claimPrefix()+name))
-	if err != nil {
-		return nil, fault.Unavailablef("cannot record the sandbox: %v; set SABLE_HOME to a folder that you can write", err)
-	}
-	return f, nil
+	_ = lockfile.Remove(claim) // or the next sweep does
+	return nil
 }
 
-// release removes the container and the volume of that name, and then their
-// claim. After a failure the claim stays for a later sweep.
-func (d *daemon) release(claim *os.File, name string, volume bool) error {
-	err := d.remove(name)
-	if err == nil && volume {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		defer cancel()
-		err = d.failure("remove the volume "+name, d.RemoveVolume(ctx, name))
+// removeClaimed removes the container of that name and, with extras, the helper container and the volume that go by the name.
+func (d *daemon) removeClaimed(name string, extras bool) (err error) {
+	if extras { // first, or the container's unnamed volumes would be in use, and stay
+		err = d.remove(name + helperSuffix)
 	}
-	claim.Close()
 	if err == nil {
-		_ = os.Remove(filepath.Join(filepath.Dir(claim.Name()), d.claimPrefix()+name)) // a sweep may have come between
+		err = d.remove(name)
+	}
+	if err == nil && extras {
+		err = d.removeVolume(name)
 	}
 	return err
 }
 
 // sweep removes what dead owners left. What it fails to remove waits for the next one.
 func (d *daemon) sweep(ctx context.Context) {
-	if home, err := state.Home(); err == nil {
-		dir := filepath.Join(home, claimsFolder)
-		entries, _ := os.ReadDir(dir)
-		for _, entry := range entries {
-			if name, ok := strings.CutPrefix(entry.Name(), d.claimPrefix()); ok && strings.HasPrefix(name, namePrefix) {
-				if claim, err := takeOver(filepath.Join(dir, entry.Name())); err == nil {
-					_ = d.release(claim, name, true)
-				}
-			}
+	d.claims().Sweep(func(name string) error {
+		if !strings.HasPrefix(name, namePrefix) {
+			return errors.New("not a name that Sable gives")
 		}
-	}
-	stopped, _ := d.Stopped(ctx, labelSandbox)
-	for _, container := range stopped {
-		if d.now().Sub(time.Unix(container.Created, 0)) > stillborn {
-			_ = d.Remove(ctx, container.ID)
+		return d.removeClaimed(name, true)
+	})
+	stopped, _ := d.api.ContainerList(ctx, client.ContainerListOptions{
+		All: true, Filters: client.Filters{}.Add("label", labelSandbox).Add("status", "created", "exited"),
+	})
+	for _, container := range stopped.Items { // the newest comes first, so a helper container goes before its sandbox
+		if ctx.Err() == nil && d.now().Sub(time.Unix(container.Created, 0)) > neverStarted {
+			_ = d.remove(container.ID)
 		}
 	}
 }

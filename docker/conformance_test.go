@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/conformance"
+	"github.com/sable/sable/internal/testing/conformance"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 func conform(t *testing.T, options Options, only ...string) {
@@ -15,8 +16,11 @@ func conform(t *testing.T, options Options, only ...string) {
 	})
 }
 
-func TestConformance(t *testing.T)      { conform(t, Options{}) }
-func TestConformanceRunsc(t *testing.T) { conform(t, Options{Runtime: "runsc"}) }
+func TestConformance(t *testing.T) { conform(t, Options{}) }
+func TestConformanceRunsc(t *testing.T) {
+	testenv.Slow(t)
+	conform(t, Options{Runtime: "runsc"})
+}
 
 // The container is the same on a remote daemon. The stream and the folders are not.
 func TestConformanceRemote(t *testing.T) {
@@ -25,6 +29,7 @@ func TestConformanceRemote(t *testing.T) {
 }
 
 func TestConformanceOfAPool(t *testing.T) {
+	testenv.Slow(t)
 	conformance.Run(t, conformance.Target{
 		Backend: New(Options{}), Image: testImage(t), Pool: &sable.PoolOptions{Size: 1}, Only: []string{"scripts/one_shot", "scripts/output_and_an_error"},
 	})

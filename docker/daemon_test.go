@@ -13,29 +13,34 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/system"
+
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/engine"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // standIn is a daemon for what the test daemon cannot be. It starts nothing, and keeps what it is asked to create.
 type standIn struct {
-	info   engine.Info
+	info   system.Info
 	podman bool
 	gives  string // the runtime that containers get, if not the one asked for
 
 	mu      sync.Mutex
-	created *engine.Container
+	created *container.CreateRequest
 	live    int
-	// early is set if a sandbox was created before the kit was looked for.
+	// early is set if a sandbox was created before the guest was looked for.
 	early, looked bool
 }
 
+func listed(r system.Runtime) system.RuntimeWithStatus { return system.RuntimeWithStatus{Runtime: r} }
+
 func newStandIn() *standIn {
-	return &standIn{info: engine.Info{
-		OSType: "linux", Architecture: runtime.GOARCH, DefaultRuntime: "runc", MemoryLimit: true, SwapLimit: true, PidsLimit: true, CPUQuota: true,
-		Runtimes: map[string]engine.Runtime{
-			"runc": {Path: "runc"}, "a-kata": {Type: "io.containerd.kata-qemu.v2"}, "sandboxed": {Path: "/opt/runsc"}, "runsc": {Path: "/usr/bin/crun"},
+	return &standIn{info: system.Info{
+		OSType: "linux", Architecture: runtime.GOARCH, DefaultRuntime: "runc",
+		Runtimes: map[string]system.RuntimeWithStatus{
+			"runc": listed(system.Runtime{Path: "runc"}), "a-kata": listed(system.Runtime{Type: "io.containerd.kata-qemu.v2"}), "sandboxed": listed(system.Runtime{Path: "/opt/runsc"}), "runsc": listed(system.Runtime{Path: "/usr/bin/crun"}),
 		},
 	}}
 }
@@ -46,19 +51,23 @@ func (s *standIn) open(t *testing.T, named string, floor sable.Level) error {
 		defer s.mu.Unlock()
 		switch path := strings.TrimPrefix(r.URL.Path, "/v1.44"); {
 		case path == "/_ping":
-			if w.Header().Set("Api-Version", "1.44"); s.podman {
+			w.Header().Set("Api-Version", "1.44")
+			if s.podman {
 				w.Header().Set("Libpod-Api-Version", "5.0.0")
 			}
 		case path == "/info":
 			_ = json.NewEncoder(w).Encode(s.info)
 		case path == "/containers/create":
-			var container engine.Container
-			if _ = json.NewDecoder(r.Body).Decode(&container); container.OpenStdin {
-				s.created, s.early = &container, s.early || !s.looked
+			var request container.CreateRequest
+			_ = json.NewDecoder(r.Body).Decode(&request)
+			if request.OpenStdin {
+				s.created, s.early = &request, s.early || !s.looked
 			}
 			s.live = 1
+			fmt.Fprint(w, "{}")
 		case r.Method == http.MethodHead:
 			s.looked = true
+			w.Header().Set("X-Docker-Container-Path-Stat", "e30=") // {}
 		case r.Method == http.MethodDelete:
 			s.live = 0
 		case strings.HasSuffix(path, "/attach"):
@@ -87,8 +96,8 @@ func TestWhatIsSentForKata(t *testing.T) {
 			t.Fatalf("%+v: %v", c, err)
 		}
 		h := s.created.HostConfig
-		got := fmt.Sprintln(h.Runtime, h.NetworkMode, h.ReadonlyRootfs, h.CapDrop, h.SecurityOpt, h.Memory>>20, h.CPUQuota, s.created.User)
-		if want := c.want + " none true [ALL] [no-new-privileges] 768 100000 60900:60900\n"; got != want {
+		got := fmt.Sprintln(h.Runtime, h.NetworkMode, h.ReadonlyRootfs, h.CapDrop, h.SecurityOpt, h.Memory>>20, h.CPUQuota, s.created.User, *h.Init)
+		if want := c.want + " none true [ALL] [no-new-privileges] 768 100000 60900:60900 false\n"; got != want {
 			t.Errorf("sent %swant %s", got, want)
 		}
 	}
@@ -101,7 +110,7 @@ func TestWhatIsSentForPodman(t *testing.T) {
 		t.Fatal(err)
 	}
 	if s.early {
-		t.Error("the kit came second, so Podman would have made folders in place of its files")
+		t.Error("the guest volume came second, so Podman would have made folders in place of its files")
 	}
 	for _, dir := range []string{"/run", "/var/tmp"} {
 		if options := s.created.HostConfig.Tmpfs[dir]; !strings.HasPrefix(options, "ro,") {
@@ -112,8 +121,8 @@ func TestWhatIsSentForPodman(t *testing.T) {
 
 func TestARuntimesLevelIsItsPrograms(t *testing.T) {
 	d := &daemon{info: newStandIn().info}
-	d.info.Runtimes["old-kata"] = engine.Runtime{Path: "/usr/bin/kata-runtime"}
-	d.info.Runtimes["katana"] = engine.Runtime{Path: "/usr/bin/katana"}
+	d.info.Runtimes["old-kata"] = listed(system.Runtime{Path: "/usr/bin/kata-runtime"})
+	d.info.Runtimes["katana"] = listed(system.Runtime{Path: "/usr/bin/katana"})
 	for name, want := range map[string]sable.Level{
 		"runc": "container", "runsc": "container", "katana": "container", "io.containerd.other.v1": "container",
 		"sandboxed": "user-kernel", "io.containerd.runsc.v1": "user-kernel", "a-kata": "vm", "old-kata": "vm", "io.containerd.kata.v2": "vm",
@@ -154,15 +163,28 @@ func TestTheGuestIsForTheDaemonsArchitecture(t *testing.T) {
 	}
 }
 
-func TestLimitsThatTheDaemonWouldDropAreReported(t *testing.T) {
-	l := layout{daemon: &daemon{}, plan: &wall.Plan{Memory: 1 << 30, CPUs: 1.5, Pids: 8}, level: sable.LevelContainer}
-	l.limit()
-	var got []string
-	for _, w := range l.info.Weakened {
-		got = append(got, fmt.Sprint(w.Guard, " ", w.HeldBy, " ", w.Bounded))
-	}
-	duties := l.info.Duties
-	if strings.Join(got, ", ") != "memory watchdog false, pids rlimit true, cpus affinity true" || !duties.WatchMemory || !duties.LimitPids || duties.Cores != 2 {
-		t.Errorf("got %q and %+v", got, duties)
+func TestOnlyALimitThatIsFoundCounts(t *testing.T) {
+	const ceiling = 1<<30 + protocol.GuestMemory
+	plan := &backend.Plan{Memory: 1<<30 + 1, CPUs: 0.255, Pids: 8}
+	rootless := &daemon{podman: true, info: system.Info{SecurityOptions: []string{"name=rootless"}}}
+	runc := &layout{daemon: rootless, plan: plan, level: sable.LevelContainer}
+	runsc := &layout{daemon: &daemon{}, plan: plan, level: sable.LevelUserKernel}
+	for name, c := range map[string]struct {
+		on       *layout
+		seen     protocol.Cgroup
+		recorded container.Resources
+		want     limitSet
+	}{
+		"rounded":             {runc, protocol.Cgroup{Memory: ceiling, NoSwap: true, Pids: 40, CPUQuota: 26000, CPUPeriod: cpuPeriod}, container.Resources{}, allLimits},
+		"swap is allowed":     {runc, protocol.Cgroup{Memory: ceiling}, container.Resources{}, limitSet{memory: true}},
+		"only on record":      {runc, protocol.Cgroup{}, runc.resources(allLimits), limitSet{}},
+		"a session's cgroup":  {runc, protocol.Cgroup{Memory: 8 << 30, NoSwap: true, Pids: 4915, CPUQuota: protocol.Unlimited, CPUPeriod: cpuPeriod}, container.Resources{}, limitSet{}},
+		"Docker dropped some": {runsc, protocol.Cgroup{}, container.Resources{Memory: ceiling + 1, MemorySwap: -1}, limitSet{memory: true}},
+		"Docker kept all":     {runsc, protocol.Cgroup{}, runsc.resources(allLimits), allLimits},
+		"nobody can tell":     {&layout{daemon: rootless, plan: plan, level: sable.LevelUserKernel}, protocol.Cgroup{}, runsc.resources(allLimits), limitSet{}},
+	} {
+		if got := c.on.held(c.seen, c.recorded); got != c.want {
+			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		}
 	}
 }

@@ -1,11 +1,11 @@
 // Package docker is the back end that puts each sandbox in a container of a
 // Docker daemon, near or remote, or of Podman's service. Any Linux image will
-// do as it is. With gVisor or Kata as the runtime, the wall is theirs.
+// do as it is. With gVisor or Kata as the runtime, the isolation is theirs.
 package docker
 
 import (
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
 )
 
 // Options choose a daemon and a runtime. The zero value chooses as the docker command does.
@@ -20,18 +20,17 @@ type Options struct {
 }
 
 // New returns the back end. The daemon is not reached until a sandbox is opened.
-func New(options Options) sable.Backend { return wall.Only(&backend{options: options}) }
+func New(options Options) sable.Backend { return backend.Only(&driver{options: options}) }
 
-type backend struct {
+type driver struct {
 	options Options
-	known   daemonCache
+	cache   daemonCache
 }
 
-func (*backend) Name() string { return "docker" }
+func (*driver) Name() string { return "docker" }
 
-func (*backend) Capabilities() wall.Capabilities {
-	return wall.Capabilities{
+func (*driver) Capabilities() backend.Capabilities {
+	return backend.Capabilities{
 		Level: string(sable.LevelVM), OCIImages: true, Paths: true, Network: true,
-		OpenDescriptors: true, ThrottledCPU: true, EndlessTerminals: true, // only with runsc
 	}
 }

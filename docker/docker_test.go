@@ -18,24 +18,25 @@ import (
 	"testing"
 	"time"
 
+	"github.com/moby/moby/api/types/system"
+
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/engine"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 func TestTheContainerIsConfined(t *testing.T) {
 	t.Parallel()
-	box := open(t, Options{}, sable.Spec{Env: map[string]string{"TOKEN": "for the code"}, Limits: sable.Limits{Memory: 100 << 20, CPUs: 64, Pids: 10}})
-	prints(t, box, "echo $TOKEN; id -un", "for the code\nuser\n")
-	got := cli(t, "inspect", namePrefix+box.ID(), "--format", "{{.Config.User}} [{{.LogPath}}] {{with .HostConfig}}{{.LogConfig.Type}} {{.NetworkMode}} "+
+	sandbox := open(t, Options{}, sable.Spec{Env: map[string]string{"TOKEN": "for the code"}, Limits: sable.Limits{Memory: 100 << 20, CPUs: 64, Pids: 10}})
+	prints(t, sandbox, "echo $TOKEN; id -un", "for the code\nuser\n")
+	got := cli(t, "inspect", namePrefix+sandbox.ID(), "--format", "{{.Config.User}} [{{.LogPath}}] {{with .HostConfig}}{{.LogConfig.Type}} {{.NetworkMode}} "+
 		"{{.ReadonlyRootfs}} {{.AutoRemove}} {{.CapDrop}} {{.SecurityOpt}} {{.Memory}} {{.MemorySwap}} {{.CPUQuota}} {{.PidsLimit}}{{end}}")
 	if want := "60900:60900 [] none none true true [ALL] [no-new-privileges] 373293056 373293056 6400000 42"; got != want {
 		t.Errorf("the container has %s, want %s", got, want)
 	}
-	if strings.Contains(cli(t, "inspect", namePrefix+box.ID()), "TOKEN") {
+	if strings.Contains(cli(t, "inspect", namePrefix+sandbox.ID()), "TOKEN") {
 		t.Error("the caller's variable reached the daemon")
 	}
 }
@@ -43,7 +44,7 @@ func TestTheContainerIsConfined(t *testing.T) {
 func TestTooManyOpenFilesHasARemedy(t *testing.T) {
 	t.Parallel()
 	spec := sable.Spec{Image: testImage(t), Limits: sable.Limits{OpenFiles: math.MaxInt32}} // past what any kernel allows
-	if _, err := sable.Open(t.Context(), New(Options{}), spec); !errors.Is(err, sable.ErrInvalid) || !strings.Contains(err.Error(), "lower --ulimit") {
+	if _, err := sable.Open(t.Context(), New(Options{}), spec); !errors.Is(err, sable.ErrInvalid) || !strings.Contains(err.Error(), "lower Limits.OpenFiles") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -56,10 +57,10 @@ func TestAnImagesOwnSettingsAreOverridden(t *testing.T) {
 		"-c", "VOLUME /etc/apt /tmp /workspace/inner", "-c", "USER root", "-c", "WORKDIR /missing", "-c", "ENV GOMEMLIMIT=malformed", base)
 	t.Cleanup(func() { cli(t, "rmi", image) })
 	t.Cleanup(func() { cli(t, "volume", "rm", volumeName("image", image, "/etc/apt")) })
-	box := open(t, Options{}, sable.Spec{Image: image})
-	prints(t, box, "echo $GOMEMLIMIT $PWD; id -un; ls -d /etc/apt/apt.conf.d; touch /etc/apt/x 2>&1 | grep -o Read-only; touch inner/x && stat -fc %T /tmp inner",
+	sandbox := open(t, Options{}, sable.Spec{Image: image})
+	prints(t, sandbox, "echo $GOMEMLIMIT $PWD; id -un; ls -d /etc/apt/apt.conf.d; touch /etc/apt/x 2>&1 | grep -o Read-only; touch inner/x && stat -fc %T /tmp inner",
 		"malformed /workspace\nuser\n/etc/apt/apt.conf.d\nRead-only\ntmpfs\ntmpfs\n")
-	if got := cli(t, "inspect", namePrefix+box.ID(), "--format", "{{.Config.Healthcheck.Test}}{{range .Mounts}}{{if .RW}} {{.Destination}}{{end}}{{end}}"); got != "[NONE]" {
+	if got := cli(t, "inspect", namePrefix+sandbox.ID(), "--format", "{{.Config.Healthcheck.Test}}{{range .Mounts}}{{if .RW}} {{.Destination}}{{end}}{{end}}"); got != "[NONE]" {
 		t.Errorf("the health check and the writable mounts are %s", got)
 	}
 }
@@ -79,31 +80,33 @@ func ownedFolder(t *testing.T, parent string, files map[string]string) string {
 	return dir
 }
 
-func copies(box *sable.Sandbox) bool {
-	return slices.ContainsFunc(box.Isolation().Weakened, func(w sable.Weakness) bool { return w.HeldBy == "copy" })
+func copies(sandbox *sable.Sandbox) bool {
+	return slices.ContainsFunc(sandbox.Isolation().Weakened, func(w sable.Weakness) bool { return w.HeldBy == "copy" })
 }
 
 func TestAnOwnersFolderIsBoundWithItsMasks(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
-	for _, runtime := range []string{"runc", "runsc"} {
-		dir := ownedFolder(t, "", map[string]string{".env": "secret", "keys/id": "secret", "lib/.git/config": "trusted", "open": "plain"})
-		box := open(t, Options{Runtime: runtime}, sable.Spec{Workspace: dir, Hide: []string{"keys"}})
-		prints(t, box, "cat .env lib/.git/config open; ls keys; echo new > lib/new", "trustedplain")
-		prints(t, box, `for line in "chmod u+w .env" "rm -f .env" "mv .env e" "touch keys/k" "mv keys k" "touch lib/.git/config" "mv lib/.git g" "mv lib l" "touch open"; do
+	// Under runsc, a folder with a mask in a subfolder is copied.
+	for runtime, git := range map[string]string{"runc": "lib/.git", "runsc": ".git"} {
+		dir := ownedFolder(t, "", map[string]string{".env": "secret", "keys/id": "secret", git + "/config": "trusted", "lib/code": "", "open": "plain"})
+		sandbox := open(t, Options{Runtime: runtime}, sable.Spec{Workspace: dir, Hide: []string{"keys"}})
+		prints(t, sandbox, "cat .env "+git+"/config open; ls keys; echo new > lib/new", "trustedplain")
+		prints(t, sandbox, `for line in "chmod u+w .env" "rm -f .env" "mv .env e" "touch keys/k" "mv keys k" "touch `+git+`/config" "mv `+git+` g" "mv `+filepath.Dir(git)+` l" "touch open"; do
 			$line 2>/dev/null && echo $line; done`, "touch open\n")
-		if content, err := os.ReadFile(filepath.Join(dir, "lib/new")); copies(box) || string(content) != "new\n" {
-			t.Errorf("with %s: the new file holds %q (%v), and the wall is %+v", runtime, content, err, box.Isolation())
+		if content, err := os.ReadFile(filepath.Join(dir, "lib/new")); copies(sandbox) || string(content) != "new\n" {
+			t.Errorf("with %s: the new file holds %q (%v), and the isolation is %+v", runtime, content, err, sandbox.Isolation())
 		}
 	}
 }
 
 func TestABindThatCouldHaveBeenSwappedIsRefused(t *testing.T) {
 	dir := ownedFolder(t, "", map[string]string{"lib/.git/config": "trusted"})
-	planned, err := mounts.Plan([]mounts.Request{{Host: dir, Guest: wall.Workspace, Writable: true}}, mounts.Policy{})
+	planned, err := mounts.Plan([]mounts.Request{{Host: dir, Guest: protocol.Workspace, Writable: true}}, mounts.Policy{})
 	must(t, err)
-	l := layout{plan: &wall.Plan{Mounts: planned}, level: sable.LevelContainer}
-	b, seen := binds{guests: []string{wall.Workspace}, stamps: l.examine(&planned[0])}, []wire.FileID{fileID(&planned[0])}
-	if !l.verify(b, seen) || l.verify(b, []wire.FileID{{}}) {
+	l := layout{plan: &backend.Plan{Mounts: planned}, level: sable.LevelContainer}
+	b, seen := binds{guests: []string{protocol.Workspace}, stamps: l.examine(&planned[0])}, []protocol.FileID{fileID(&planned[0])}
+	if !l.verify(b, seen) || l.verify(b, []protocol.FileID{{}}) {
 		t.Error("the survey does not decide")
 	}
 	time.Sleep(20 * time.Millisecond) // a step of the clock that stamps files
@@ -114,6 +117,7 @@ func TestABindThatCouldHaveBeenSwappedIsRefused(t *testing.T) {
 }
 
 func TestWhatCannotBeBoundIsCopied(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	t.Run("a hidden link", func(t *testing.T) {
 		dir := ownedFolder(t, "", map[string]string{"real": "secret"})
@@ -122,8 +126,8 @@ func TestWhatCannotBeBoundIsCopied(t *testing.T) {
 	})
 	t.Run("a mount point that the folder lacks", func(t *testing.T) {
 		outer, inner := ownedFolder(t, "", nil), ownedFolder(t, "", map[string]string{"f": "inner"})
-		box := open(t, Options{}, sable.Spec{Workspace: outer, Mounts: []sable.Mount{{Host: inner, Guest: "/workspace/a/b"}}})
-		prints(t, box, "cat a/b/f; touch a/new && echo ' made'", "inner made\n")
+		sandbox := open(t, Options{}, sable.Spec{Workspace: outer, Mounts: []sable.Mount{{Host: inner, Guest: "/workspace/a/b"}}})
+		prints(t, sandbox, "cat a/b/f; touch a/new && echo ' made'", "inner made\n")
 		if found, _ := filepath.Glob(outer + "/a/*"); !slices.Equal(found, []string{outer + "/a/new"}) {
 			t.Errorf("the host has %q", found)
 		}
@@ -133,43 +137,45 @@ func TestWhatCannotBeBoundIsCopied(t *testing.T) {
 		if os.Geteuid() != 0 || os.Getenv("SABLE_TEST_DOCKER_NETNS") == "" {
 			t.Skip("only root can use /run, and only the rig's daemon has one of its own")
 		}
-		box := open(t, Options{}, sable.Spec{Workspace: ownedFolder(t, "/run", map[string]string{"f": "here", ".env": "x"})})
-		if prints(t, box, "cat f .env", "here"); !copies(box) {
-			t.Errorf("the wall is %+v", box.Isolation())
+		sandbox := open(t, Options{}, sable.Spec{Workspace: ownedFolder(t, "/run", map[string]string{"f": "here", ".env": "x"})})
+		prints(t, sandbox, "cat f .env", "here")
+		if !copies(sandbox) {
+			t.Errorf("the isolation is %+v", sandbox.Isolation())
 		}
 	})
 }
 
 func TestSingleFilesAreCopiedToARemoteDaemon(t *testing.T) {
 	dir := ownedFolder(t, "", map[string]string{"in": "in ", "out": "old", "beside": "unseen"})
-	box := open(t, Options{Host: remote(t)}, sable.Spec{Mounts: []sable.Mount{
+	sandbox := open(t, Options{Host: remote(t)}, sable.Spec{Mounts: []sable.Mount{
 		{Host: dir + "/in", Guest: "/in.txt"}, {Host: dir + "/out", Guest: "/etc/out put", Writable: true},
 	}})
-	prints(t, box, "cat /in.txt /etc/out*; echo new > '/etc/out put'", "in old")
+	prints(t, sandbox, "cat /in.txt /etc/out*; echo new > '/etc/out put'", "in old")
 	must(t, os.WriteFile(dir+"/in", []byte("changed"), 0o600))
-	prints(t, box, "cat /in.txt", "changed")
-	must(t, box.Close())
-	if content, _ := os.ReadFile(dir + "/out"); string(content) != "new\n" || len(leftovers(t, box.ID())) > 0 {
-		t.Errorf("the host has %q, and the daemon %q", content, leftovers(t, box.ID()))
+	prints(t, sandbox, "cat /in.txt", "changed")
+	must(t, sandbox.Close())
+	if content, _ := os.ReadFile(dir + "/out"); string(content) != "new\n" || len(leftovers(t, sandbox.ID())) > 0 {
+		t.Errorf("the host has %q, and the daemon %q", content, leftovers(t, sandbox.ID()))
 	}
 }
 
 func TestTheFloorChoosesTheRuntime(t *testing.T) {
 	t.Parallel()
-	box := open(t, Options{}, sable.Spec{Isolation: sable.LevelUserKernel})
-	if runtime := cli(t, "inspect", namePrefix+box.ID(), "--format", "{{.HostConfig.Runtime}}"); runtime != "runsc" || box.Isolation().Level != sable.LevelUserKernel {
-		t.Errorf("got %s at %s", runtime, box.Isolation().Level)
+	sandbox := open(t, Options{}, sable.Spec{Isolation: sable.LevelUserKernel})
+	if runtime := cli(t, "inspect", namePrefix+sandbox.ID(), "--format", "{{.HostConfig.Runtime}}"); runtime != "runsc" || sandbox.Isolation().Level != sable.LevelUserKernel {
+		t.Errorf("got %s at %s", runtime, sandbox.Isolation().Level)
 	}
 }
 
 func TestOnGVisorTheCodeCannotOpenTheStream(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for program, level := range map[string]sable.Level{"runsc": sable.LevelUserKernel, "a-wrapper": sable.LevelContainer} {
-		image, b := testImage(t), &backend{options: Options{Runtime: "runsc"}}
-		d, err := b.known.get(t.Context(), "")
+		image, b := testImage(t), &driver{options: Options{Runtime: "runsc"}}
+		d, err := b.cache.get(t.Context(), "")
 		must(t, err)
-		d.info.Runtimes["runsc"], d.asked = engine.Runtime{Path: program}, time.Now()
-		r, err := sable.Run(t.Context(), wall.Only(b), sable.Spec{Image: image, Limits: sable.Limits{Timeout: 2 * time.Minute}}, sable.Code{Source: `
+		d.info.Runtimes["runsc"], d.asked = listed(system.Runtime{Path: program}), time.Now()
+		r, err := sable.Run(t.Context(), backend.Only(b), sable.Spec{Image: image, Limits: sable.Limits{Timeout: 2 * time.Minute}}, sable.Code{Source: `
 import glob, os
 streams = [p for p in glob.glob("/proc/1/fd/[0-9]") if os.readlink(p).startswith("host:")]
 for p in streams:
@@ -185,16 +191,17 @@ print(os.getresuid(), {line.split()[1] for pid in ("1", "self") for line in open
 }
 
 func TestOnGVisorTheCPULimitHolds(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
-	box := open(t, Options{Runtime: "runsc"}, sable.Spec{Limits: sable.Limits{CPUs: 0.25}})
-	id, counter := cli(t, "inspect", namePrefix+box.ID(), "--format", "{{.Id}}"), ""
+	sandbox := open(t, Options{Runtime: "runsc"}, sable.Spec{Limits: sable.Limits{CPUs: 0.25}})
+	id, counter := cli(t, "inspect", namePrefix+sandbox.ID(), "--format", "{{.Id}}"), ""
 	_ = filepath.WalkDir("/sys/fs/cgroup", func(path string, _ fs.DirEntry, _ error) error {
 		if strings.HasSuffix(path, id+"/cpuacct.usage") {
 			counter = path
 		}
 		return nil
 	})
-	testneed.That(t, counter != "", "the container's cgroup v1 in sight")
+	testenv.That(t, counter != "", "the container's cgroup v1 in sight")
 	used := func() (d time.Duration) {
 		text, err := os.ReadFile(counter)
 		must(t, err)
@@ -204,27 +211,31 @@ func TestOnGVisorTheCPULimitHolds(t *testing.T) {
 	}
 	// Load can only lower the share, so this bound never fails for slowness.
 	start, before := time.Now(), used()
-	bash(t, box, "timeout 2 sh -c 'while :; do :; done'")
+	r := bash(t, sandbox, "timeout 2 sh -c 'while :; do :; done'")
 	if cpu, wall := used()-before, time.Since(start); cpu == 0 || cpu > wall/4+300*time.Millisecond {
 		t.Errorf("it used %v in %v", cpu, wall)
+	}
+	if reported, wall := *r.Usage.CPUMS, float64(time.Since(start).Milliseconds()); reported == 0 || reported > wall/4+100 {
+		t.Errorf("it is said to have used %v ms in %v", reported, wall)
 	}
 }
 
 // unwatched is the back end with the guest's memory watchdog off.
-type unwatched struct{ backend }
+type unwatched struct{ driver }
 
-func (u *unwatched) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
-	started, err := u.backend.Start(ctx, plan)
+func (u *unwatched) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
+	started, err := u.driver.Start(ctx, plan)
 	if err == nil {
-		started.(*instance).info.Duties.WatchMemory = false
+		started.(*instance).info.BackendConfig.WatchMemory = false
 	}
 	return started, err
 }
 
 func TestTheKernelsCeilingIsOutOfMemory(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for runtime, diesWhole := range map[string]bool{"runc": false, "runsc": true} {
-		r, err := sable.Run(t.Context(), wall.Only(&unwatched{backend{options: Options{Runtime: runtime}}}),
+		r, err := sable.Run(t.Context(), backend.Only(&unwatched{driver{options: Options{Runtime: runtime}}}),
 			sable.Spec{Image: testImage(t), Limits: sable.Limits{Memory: 16 << 20, Timeout: 4 * time.Minute}},
 			sable.Code{Source: "x = bytearray(b'x') * (400 << 20)"})
 		must(t, err)
@@ -235,9 +246,10 @@ func TestTheKernelsCeilingIsOutOfMemory(t *testing.T) {
 }
 
 func TestTheGuestWorksWhileTheCodeHasEveryProcess(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
-	box := open(t, Options{}, sable.Spec{Limits: sable.Limits{Pids: 8}})
-	prints(t, box, `python3 -c '
+	sandbox := open(t, Options{}, sable.Spec{Limits: sable.Limits{Pids: 8}})
+	prints(t, sandbox, `python3 -c '
 import os, time
 def fill():
     try:
@@ -253,8 +265,9 @@ for _ in range(60000): fill(); time.sleep(0.01)
 	for i := range failures {
 		all.Go(func() {
 			name := fmt.Sprint("/tmp/", i)
-			if failures[i] = box.WriteFile(t.Context(), name, make([]byte, 512<<10)); failures[i] == nil {
-				_, failures[i] = box.ReadFile(t.Context(), name)
+			failures[i] = sandbox.WriteFile(t.Context(), name, make([]byte, 512<<10))
+			if failures[i] == nil {
+				_, failures[i] = sandbox.ReadFile(t.Context(), name)
 			}
 		})
 	}
@@ -268,7 +281,7 @@ func TestTheNextStartRemovesOnlyWhatDeadOwnersLeft(t *testing.T) {
 	must(t, err)
 	claims := map[string]*os.File{}
 	for _, id := range []string{"dead" + fmt.Sprint(os.Getpid()), "live" + fmt.Sprint(os.Getpid())} {
-		claim, err := d.claim(namePrefix + id)
+		claim, err := d.claims().Add(namePrefix + id)
 		must(t, err)
 		defer func() { must(t, d.release(claim, namePrefix+id, true)) }()
 		claims[id] = claim
@@ -288,7 +301,7 @@ func TestADaemonBehindSSH(t *testing.T) {
 	testImage(t)
 	// This ssh runs the remote command here, where Docker's own client carries the stream.
 	dir := t.TempDir()
-	must(t, os.WriteFile(dir+"/ssh", []byte("#!/bin/sh\nfor last; do :; done\nexec "+testneed.Program(t, "sh")+" -c \"$last\"\n"), 0o755))
+	must(t, os.WriteFile(dir+"/ssh", []byte("#!/bin/sh\nfor last; do :; done\nexec "+testenv.Program(t, "sh")+" -c \"$last\"\n"), 0o755))
 	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
 	prints(t, open(t, Options{Host: "ssh://someone@daemon.invalid"}, sable.Spec{Workspace: ownedFolder(t, "", map[string]string{"f": "far"})}), "cat f", "far")
 }

@@ -7,26 +7,26 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/sable/sable/internal/engine"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/wire"
+	"github.com/moby/moby/api/types/mount"
+
+	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // filesDir is where a container has the volume that holds its copies of single files.
 const filesDir = "/.sable-files"
 
 func (l *layout) bind(source, target string, writable bool) {
-	host := &l.container.HostConfig
 	// A submount would stay writable beneath a read-only bind.
-	host.Mounts = append(host.Mounts, engine.Mount{
-		Type: "bind", Source: source, Target: target, ReadOnly: !writable, BindOptions: &engine.BindOptions{NonRecursive: true},
+	l.host.Mounts = append(l.host.Mounts, mount.Mount{
+		Type: mount.TypeBind, Source: source, Target: target, ReadOnly: !writable, BindOptions: &mount.BindOptions{NonRecursive: true},
 	})
 }
 
 // folders shows the plan's mounts. files is the path of the volume for copies of
 // single files, if there are any.
 func (l *layout) folders(bound []string, volume, files string) {
-	host := &l.container.HostConfig
 	var copied []mounts.Mount
 	for i, m := range l.plan.Mounts {
 		switch {
@@ -37,13 +37,13 @@ func (l *layout) folders(bound []string, volume, files string) {
 			l.volume(m.Guest, 0o755)
 		default:
 			name := strconv.Itoa(i)
-			l.give(filesDir, tar.Header{Name: name, Mode: 0o600})
-			host.Binds = append(host.Binds, files+"/"+name+":"+m.Guest)
+			l.addToVolume(filesDir, tar.Header{Name: name, Mode: 0o600})
+			l.host.Binds = append(l.host.Binds, files+"/"+name+":"+m.Guest)
 		}
 		copied = append(copied, m)
 	}
 	if files != "" {
-		host.Mounts = append(host.Mounts, engine.Mount{Type: "volume", Source: volume, Target: filesDir, VolumeOptions: &engine.VolumeOptions{NoCopy: true}})
+		l.host.Mounts = append(l.host.Mounts, mount.Mount{Type: mount.TypeVolume, Source: volume, Target: filesDir, VolumeOptions: &mount.VolumeOptions{NoCopy: true}})
 	}
 	l.info.Copy(copied)
 	l.info.PollMounts(l.plan.Mounts)
@@ -51,11 +51,11 @@ func (l *layout) folders(bound []string, volume, files string) {
 
 func (l *layout) bindFolder(m *mounts.Mount) {
 	l.bind(m.Host, m.Guest, m.Writable)
-	l.survey.Paths = append(l.survey.Paths, wire.Text(m.Guest))
+	l.survey.Paths = append(l.survey.Paths, protocol.Text(m.Guest))
 	// What another mount covers needs no mask, and what a mask covers needs no pin.
 	open := func(rel string) bool { return l.holder(path.Join(m.Guest, rel)) == m.Guest }
 	masked := func(rel string) bool {
-		return slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return mounts.Within(rel, mask.Path) })
+		return slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return slashpath.Within(rel, mask.Path) })
 	}
 	for _, pin := range m.Pins {
 		if open(pin) && !masked(pin) {
@@ -68,9 +68,9 @@ func (l *layout) bindFolder(m *mounts.Mount) {
 		case !open(mask.Path):
 			continue
 		case mask.Hide && mask.Dir:
-			source = l.kit.path + "/" + emptyDir
+			source = l.guest.path + "/" + emptyDir
 		case mask.Hide:
-			source = l.kit.path + "/" + emptyFile
+			source = l.guest.path + "/" + emptyFile
 		}
 		l.bind(source, path.Join(m.Guest, mask.Path), false)
 	}

@@ -20,10 +20,10 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -36,8 +36,8 @@ func must(t testing.TB, err error) {
 func testImage(t testing.TB) string {
 	t.Helper()
 	image := os.Getenv("SABLE_TEST_IMAGE")
-	testneed.That(t, image != "" && strings.HasPrefix(os.Getenv("DOCKER_HOST"), "unix://"), "a Docker daemon for tests, such as rigs/docker starts")
-	testneed.Program(t, "docker")
+	testenv.That(t, image != "" && strings.HasPrefix(os.Getenv("DOCKER_HOST"), "unix://"), "a Docker daemon for tests, such as rigs/docker starts")
+	testenv.Program(t, "docker")
 	return image
 }
 
@@ -66,22 +66,22 @@ func open(t *testing.T, options Options, spec sable.Spec) *sable.Sandbox {
 		spec.Image = image
 	}
 	spec.Limits.Timeout = 2 * time.Minute
-	box, err := sable.Open(t.Context(), New(options), spec)
+	sandbox, err := sable.Open(t.Context(), New(options), spec)
 	must(t, err)
-	t.Cleanup(func() { must(t, box.Close()) })
-	return box
+	t.Cleanup(func() { must(t, sandbox.Close()) })
+	return sandbox
 }
 
-func bash(t *testing.T, box *sable.Sandbox, source string) *sable.Result {
+func bash(t *testing.T, sandbox *sable.Sandbox, source string) *sable.Result {
 	t.Helper()
-	result, err := box.RunScript(t.Context(), sable.Code{Source: source, Language: sable.Bash})
+	result, err := sandbox.RunScript(t.Context(), sable.Code{Source: source, Language: sable.Bash})
 	must(t, err)
 	return result
 }
 
-func prints(t *testing.T, box *sable.Sandbox, source, want string) {
+func prints(t *testing.T, sandbox *sable.Sandbox, source, want string) {
 	t.Helper()
-	if r := bash(t, box, source); r.Stdout != want {
+	if r := bash(t, sandbox, source); r.Stdout != want {
 		t.Errorf("%s printed %q and %q, want %q", source, r.Stdout, r.Stderr, want)
 	}
 }

@@ -3,75 +3,63 @@ package docker
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"io"
-	"net/http"
-	"strings"
-	"time"
+	"path"
+	"slices"
 
-	"github.com/docker/go-units"
-	"github.com/google/go-containerregistry/pkg/authn"
+	cerrdefs "github.com/containerd/errdefs"
 
-	"github.com/sable/sable/internal/engine"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/image"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/image"
 )
 
+// imageInfo describes an image that the daemon has.
+type imageInfo struct {
+	id      string
+	env     []string
+	volumes []string // the clean paths of its VOLUMEs, sorted
+}
+
+func (d *daemon) inspectImage(ctx context.Context, ref string) (imageInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	found, err := d.api.ImageInspect(ctx, ref)
+	if err != nil || found.Config == nil {
+		return imageInfo{id: found.ID}, err
+	}
+	var volumes []string
+	for dir := range found.Config.Volumes {
+		volumes = append(volumes, path.Join("/", dir))
+	}
+	slices.Sort(volumes)
+	return imageInfo{found.ID, found.Config.Env, slices.Compact(volumes)}, nil
+}
+
 // findImage looks an image up, and has the daemon pull it if it is missing.
-func (d *daemon) findImage(ctx context.Context, ref string, progress io.Writer) (engine.Image, error) {
+func (d *daemon) findImage(ctx context.Context, ref string, progress io.Writer) (imageInfo, error) {
 	name, err := image.ParseName(ref)
 	if err != nil {
-		return engine.Image{}, err
+		return imageInfo{}, err
 	}
-	look := func() (engine.Image, error) {
-		ctx, cancel := context.WithTimeout(ctx, patience)
-		defer cancel()
-		return d.Image(ctx, ref)
-	}
-	found, err := look()
-	if engine.Status(err) == http.StatusNotFound {
+	found, err := d.inspectImage(ctx, ref)
+	if cerrdefs.IsNotFound(err) {
 		if err := d.pull(ctx, name, progress); err != nil {
 			return found, cmp.Or(ctx.Err(), name.Failure("pull", err))
 		}
-		found, err = look()
+		found, err = d.inspectImage(ctx, ref)
 	}
-	if engine.Status(err) == http.StatusBadRequest {
-		return found, fault.Invalidf("Docker refuses the image name %q: %v; correct it", ref, err)
+	if cerrdefs.IsInvalidArgument(err) {
+		return found, errdefs.Invalidf("Docker refuses the image name %q: %v; correct it", ref, termsafe.Error(err, 600))
 	}
 	return found, d.failure("look up the image", err)
 }
 
-func (d *daemon) pull(ctx context.Context, name image.Name, progress io.Writer) error {
-	repository := name.Ref.Context()
-	keys, err := authn.Resolve(ctx, authn.DefaultKeychain, repository)
-	var login *authn.AuthConfig
-	if err == nil {
-		login, err = authn.Authorization(ctx, keys)
+// replaced returns a function that reports whether ref has stopped meaning the image id. If the daemon
+// cannot say, it reports true, and the start of a new sandbox gives the cause.
+func (d *daemon) replaced(ref, id string) func(context.Context) bool {
+	return func(ctx context.Context) bool {
+		found, err := d.inspectImage(ctx, ref)
+		return err != nil || found.id != id
 	}
-	if err != nil {
-		return fmt.Errorf("check your Docker credentials for %s: %w", repository.RegistryStr(), err)
-	}
-	fmt.Fprintf(progress, "sable: pulling %s\n", name.Short)
-	last := time.Now()
-	err = d.Pull(ctx, strings.TrimPrefix(repository.Name(), dockerHubPrefix(repository.RegistryStr())), name.Ref.Identifier(), engine.Login{
-		Username: login.Username, Password: login.Password, IdentityToken: login.IdentityToken, RegistryToken: login.RegistryToken,
-		Server: repository.RegistryStr(),
-	}, func(done, total int64) {
-		if total > 0 && time.Since(last) > 2*time.Second {
-			last = time.Now()
-			fmt.Fprintf(progress, "sable: pulling %s: %s of %s\n", name.Short, units.BytesSize(float64(done)), units.BytesSize(float64(total)))
-		}
-	})
-	if err != nil {
-		return fmt.Errorf("%w; check the name and the daemon's way to %s, or sign in with `docker login`", err, repository.RegistryStr())
-	}
-	return nil
-}
-
-// dockerHubPrefix is what daemons leave out of index.docker.io.
-func dockerHubPrefix(registry string) string {
-	if registry == "index.docker.io" {
-		return "index."
-	}
-	return ""
 }

@@ -21,7 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/image/imagetest"
+	"github.com/sable/sable/internal/host/image/imagetest"
 )
 
 // listenForDaemon listens on the loopback that the daemon has.

@@ -5,11 +5,12 @@ import (
 	"maps"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/termsafe"
 )
 
 // levels are those that a runtime can give, in rising order.
@@ -35,11 +36,21 @@ func (d *daemon) levelOf(runtime string) sable.Level {
 	return sable.LevelContainer
 }
 
+// ignoresCgroups reports whether runsc is told to set no limits, as is usual with a rootless daemon.
+func (d *daemon) ignoresCgroups(runtime string) (ignores bool) {
+	for _, arg := range d.info.Runtimes[runtime].Args {
+		if name, value, _ := strings.Cut(strings.TrimLeft(arg, "-"), "="); name == "ignore-cgroups" {
+			ignores, _ = strconv.ParseBool(cmp.Or(value, "true")) // runsc does not start with any other value
+		}
+	}
+	return ignores
+}
+
 // chooseRuntime returns the named runtime, or else the cheapest that meets the floor.
 func (d *daemon) chooseRuntime(named string, floor sable.Level) (string, error) {
 	rank := func(runtime string) int { return slices.Index(levels, d.levelOf(runtime)) }
 	offered := slices.Sorted(maps.Keys(d.info.Runtimes))
-	if d.Podman { // it lists runtimes that are not installed, and ignores the one that is asked for
+	if d.podman { // it lists runtimes that are not installed, and ignores the one that is asked for
 		offered = []string{d.info.DefaultRuntime}
 	}
 	candidates := slices.Clone(offered)
@@ -47,20 +58,20 @@ func (d *daemon) chooseRuntime(named string, floor sable.Level) (string, error) 
 	candidates = slices.Insert(candidates, 0, d.info.DefaultRuntime)
 	switch {
 	case named == "":
-	case slices.Contains(offered, named) || strings.HasPrefix(named, "io.containerd.") && !d.Podman:
+	case slices.Contains(offered, named) || strings.HasPrefix(named, "io.containerd.") && !d.podman:
 		candidates = []string{named}
-	case d.Podman:
-		return "", fault.Unavailablef("Podman's service runs every container with %s; start it as `podman --runtime %s system service`, or leave --runtime out",
-			inert.Line(d.info.DefaultRuntime, 80), named)
+	case d.podman:
+		return "", errdefs.Unavailablef("Podman's service runs every container with %s; start it as `podman --runtime %s system service`, or leave {Runtime} out",
+			termsafe.Line(d.info.DefaultRuntime, 80), named)
 	default:
-		return "", fault.Unavailablef("the Docker daemon at %s has no runtime named %q; add it to its daemon.json, or use one of %s",
-			d.Host, named, inert.Line(strings.Join(offered, ", "), 300))
+		return "", errdefs.Unavailablef("the Docker daemon at %s has no runtime named %q; add it to its daemon.json, or use one of %s",
+			d.host, named, termsafe.Line(strings.Join(offered, ", "), 300))
 	}
 	if i := slices.IndexFunc(candidates, func(runtime string) bool { return rank(runtime) >= slices.Index(levels, floor) }); i >= 0 {
 		return candidates[i], nil
 	}
 	if named != "" {
-		return "", fault.Unsupportedf("the runtime %s gives %s isolation, not %s; choose another --runtime, or change --isolation", named, d.levelOf(named), floor)
+		return "", errdefs.Unsupportedf("the runtime %s gives %s isolation, not %s; choose another {Runtime}, or change {Isolation}", named, d.levelOf(named), floor)
 	}
-	return "", fault.Unavailablef("the Docker daemon at %s has no runtime that gives %s isolation; add gVisor's runsc for user-kernel or Kata for vm, or lower --isolation", d.Host, floor)
+	return "", errdefs.Unavailablef("the Docker daemon at %s has no runtime that gives %s isolation; add gVisor's runsc for user-kernel or Kata for vm, or lower {Isolation}", d.host, floor)
 }

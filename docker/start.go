@@ -5,20 +5,23 @@ import (
 	"context"
 	"errors"
 	"io"
-	"maps"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/events"
+	"github.com/moby/moby/client"
+
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/capture"
-	"github.com/sable/sable/internal/engine"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/inert"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // namePrefix and a sandbox's id name its container, and its volume if it has one.
@@ -30,18 +33,20 @@ type instance struct {
 	name      string
 	claim     *os.File
 	hasVolume bool
-	started   time.Time // by the daemon's clock
+	hasHelper bool
+	created   container.InspectResponse // filled in only where it is needed
+	started   time.Time                 // by the daemon's clock
 	stream    io.ReadWriteCloser
-	log       *capture.Buffer
+	log       *headtail.Buffer
 }
 
-func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
 	go guestFor(runtime.GOARCH) //nolint:errcheck // only gets the likely guest hashed while the daemon thinks
-	d, err := b.known.get(ctx, b.options.Host)
+	d, err := b.cache.get(ctx, b.options.Host)
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{layout: layout{daemon: d, plan: plan}, name: namePrefix + plan.ID, log: capture.New(4 << 10)}
+	in := &instance{layout: layout{daemon: d, plan: plan}, name: namePrefix + plan.ID, log: headtail.New(4 << 10)}
 	if in.runtime, err = d.chooseRuntime(b.options.Runtime, sable.Level(plan.Floor)); err != nil {
 		return nil, err
 	}
@@ -49,14 +54,15 @@ func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 	if in.image, err = d.findImage(ctx, plan.Image, plan.Progress); err != nil {
 		return nil, err
 	}
-	if in.claim, err = d.claim(in.name); err != nil {
+	if in.claim, err = d.claims().Add(in.name); err != nil {
 		return nil, err
 	}
-	bounded, cancel := context.WithTimeout(ctx, patience)
+	bounded, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	// gVisor may hide behind a program of any name.
-	if err = in.start(bounded); errors.Is(err, wire.ErrExposed) {
-		if in.level, err = sable.LevelUserKernel, in.discard(); err == nil {
+	err = in.start(bounded)
+	if errors.Is(err, protocol.ErrExposed) { // the runtime is gVisor, behind a program of another name
+		in.level = sable.LevelUserKernel
+		if err = in.discard(); err == nil {
 			err = in.start(bounded)
 		}
 	}
@@ -66,7 +72,7 @@ func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 	return in, nil
 }
 
-// start tries the quick way first, in which the kit is on the daemon already and
+// start tries the quick way first, in which the guest is on the daemon already and
 // the daemon sees the folders that this process does. No code has run before a
 // later try, and each has the same guards.
 func (in *instance) start(ctx context.Context) error {
@@ -74,7 +80,7 @@ func (in *instance) start(ctx context.Context) error {
 	err := in.try(ctx, bound)
 	if err != nil && len(bound.guests) > 0 && ctx.Err() == nil {
 		if err = in.discard(); err == nil {
-			err = in.try(ctx, noBinds)
+			err = in.try(ctx, in.noBinds())
 		}
 	}
 	return err
@@ -83,12 +89,12 @@ func (in *instance) start(ctx context.Context) error {
 // try makes the container with one choice of binds, and returns once its guest has answered.
 func (in *instance) try(ctx context.Context, bound binds) (err error) {
 	d := in.daemon
-	if in.kit, err = d.findKit(ctx, bound.as); err != nil {
+	if in.guest, err = d.findGuestVolume(ctx, bound.as); err != nil {
 		return err
 	}
-	// Podman makes a folder for a bind's missing source, so the kit cannot wait for a failure.
-	if d.Podman && !d.showsWhole(in.kit) {
-		if err := d.install(ctx, in.kit, in.name, in.image.ID); err != nil {
+	// Podman makes a folder for a bind's missing source, so the guest volume must be filled first.
+	if d.podman && !d.isInstalled(in.guest) {
+		if err := d.install(ctx, in.guest, in.name, &in.image); err != nil {
 			return err
 		}
 	}
@@ -98,11 +104,11 @@ func (in *instance) try(ctx context.Context, bound binds) (err error) {
 			continue
 		}
 		if strings.Contains(m.Guest, ":") {
-			return fault.Unsupportedf("Docker cannot show a copy of a single file at %q; give a guest path with no colon", m.Guest)
+			return errdefs.Unsupportedf("Docker cannot show a copy of a single file at %q; give a guest path with no colon", m.Guest)
 		}
 		in.hasVolume = true
-		if files, err = d.Volume(ctx, in.name, map[string]string{labelSandbox: in.plan.ID}); err != nil {
-			return d.failure("make a volume", err)
+		if files, err = d.ensureVolume(ctx, in.name, map[string]string{labelSandbox: in.plan.ID}); err != nil {
+			return err
 		}
 	}
 	in.user = bound.as
@@ -112,74 +118,107 @@ func (in *instance) try(ctx context.Context, bound binds) (err error) {
 	in.sealVolumes()
 	in.sealPodmansScratch()
 	in.folders(bound.guests, in.name, files)
-
-	if err = in.launch(ctx); err != nil && ctx.Err() == nil { // the kit's volume may be empty
-		if err = in.discard(); err == nil {
-			err = d.install(ctx, in.kit, in.name, in.image.ID)
-		}
-		if err == nil {
-			err = in.launch(ctx)
+	if d.podman {
+		if err := in.checkMountsForPodman(); err != nil {
+			return err
 		}
 	}
+
+	err = in.launch(ctx)
 	switch {
-	case err != nil && in.plan.OpenFiles > spareFiles && strings.Contains(err.Error(), "rlimit"):
-		return fault.Invalidf("the Docker daemon at %s cannot allow %d open files; lower --ulimit nofile", d.Host, in.plan.OpenFiles)
+	case err == nil || ctx.Err() != nil:
+	case d.podman:
+		err = in.relaunchWithFewerLimits(ctx, err)
+	default:
+		err = in.relaunchWithGuest(ctx)
+	}
+	switch {
+	case in.plan.OpenFiles > spareFiles && refusedRlimit(err):
+		return errdefs.Invalidf("the Docker daemon at %s cannot allow %d open files; lower {Limits.OpenFiles}", d.host, in.plan.OpenFiles)
 	case err != nil:
 		return err
 	}
 	return in.greet(ctx, bound)
 }
 
+// refusedRlimit reports whether the runtime could not set a resource limit. The daemon
+// passes that on as an internal error like any other, so only its text tells.
+func refusedRlimit(err error) bool { return err != nil && strings.Contains(err.Error(), "rlimit") }
+
+// relaunchWithGuest follows a launch that may have failed because the guest volume is empty.
+func (in *instance) relaunchWithGuest(ctx context.Context) error {
+	if err := in.discard(); err != nil {
+		return err
+	}
+	if err := in.daemon.install(ctx, in.guest, in.name, &in.image); err != nil {
+		return err
+	}
+	return in.launch(ctx)
+}
+
+// relaunchWithFewerLimits follows a launch that may have failed for want of a cgroup
+// controller. It returns that failure if nothing helps. greet reports each limit that is left out.
+func (in *instance) relaunchWithFewerLimits(ctx context.Context, failure error) error {
+	for _, set := range in.daemon.fewerLimits(ctx) {
+		if err := in.discard(); err != nil {
+			return err
+		}
+		in.host.Resources = in.resources(set)
+		if in.launch(ctx) == nil {
+			return nil
+		}
+	}
+	return failure
+}
+
 // launch returns once the guest's process has started.
 func (in *instance) launch(ctx context.Context) (err error) {
 	d := in.daemon
-	if err := d.create(ctx, in.name, &in.container); err != nil {
+	if err := d.create(ctx, in.name, &in.config, &in.host); err != nil {
 		return d.failure("create the container", err)
 	}
-	if in.level != sable.LevelContainer {
-		if got, err := d.RuntimeOf(ctx, in.name); err != nil {
+	var inspected client.ContainerInspectResult
+	if in.ownKernel() || len(in.volumeEntries) > 0 {
+		if inspected, err = d.api.ContainerInspect(ctx, in.name, client.ContainerInspectOptions{}); err != nil {
 			return d.failure("describe the container", err)
-		} else if got != in.runtime && !d.Podman {
-			return fault.Unavailablef("the Docker daemon at %s chose the runtime %q instead of %s; check what stands between it and Sable", d.Host, inert.Line(got, 80), in.runtime)
 		}
 	}
-	for _, dir := range slices.Sorted(maps.Keys(in.handOver)) {
-		if err := d.Extract(ctx, in.name, dir, archive(in.handOver[dir])); err != nil {
-			return d.failure("prepare "+dir, err)
-		}
+	in.created = inspected.Container
+	in.created.HostConfig = cmp.Or(in.created.HostConfig, &container.HostConfig{})
+	if got := in.created.HostConfig.Runtime; in.ownKernel() && got != in.runtime && !d.podman {
+		return errdefs.Unavailablef("the Docker daemon at %s chose the runtime %q instead of %s; check what stands between it and Sable", d.host, termsafe.Line(got, 80), in.runtime)
 	}
-	if in.stream, err = d.Attach(ctx, in.name, in.log); err != nil {
+	if err := in.prepareVolumes(ctx); err != nil {
+		return err
+	}
+	if in.stream, err = d.attach(ctx, in.name, in.log); err != nil {
 		return d.failure("attach to the container", err)
 	}
 	in.started = d.now()
-	return d.failure("start the container", d.Start(ctx, in.name))
+	_, err = d.api.ContainerStart(ctx, in.name, client.ContainerStartOptions{})
+	return d.failure("start the container", err)
 }
 
 var errOtherFolder = errors.New("the daemon mounted something other than the folder that was checked")
 
-// greet waits for the guest, and checks its mounts before any code can run.
+// greet waits for the guest, and checks its mounts and limits before any code can run.
 func (in *instance) greet(ctx context.Context, bound binds) error {
-	stream := in.stream
-	stop := context.AfterFunc(ctx, func() { stream.Close() })
-	conn := wire.NewConn(stream, wire.MaxGuestFrame)
-	var seen []wire.FileID
-	err := conn.SendJSON(wire.KindRequest, &in.survey)
-	if err == nil {
-		err = conn.Expect(wire.KindOK, &seen)
-	}
-	if !stop() {
+	var seen protocol.Surveyed
+	err := backend.Ask(ctx, in.stream, &in.survey, &seen)
+	if err != nil && ctx.Err() != nil {
 		return in.daemon.failure("start the guest", ctx.Err())
 	}
-	if _, refused := errors.AsType[*wire.Failure](err); refused {
+	if _, refused := errors.AsType[*protocol.Failure](err); refused {
 		return err
 	}
-	if err != nil || len(seen) != len(bound.guests) {
-		return fault.Unavailablef("the guest ended while it started (%s); check that sable-guest is from the same build as this program, and that `docker run --runtime %s` works",
-			inert.Line(in.lastWords(), 300), in.runtime)
+	if err != nil || len(seen.Files) != len(bound.guests) {
+		return errdefs.Unavailablef("the guest ended while it started (%s); check that sable-guest is from the same build as this program, and that `docker run --runtime %s` works",
+			termsafe.Line(in.stderr(), 300), in.runtime)
 	}
-	if !in.verify(bound, seen) {
+	if !in.verify(bound, seen.Files) {
 		return errOtherFolder
 	}
+	in.assignGuestLimits(ctx, in.held(seen.Cgroup, in.created.HostConfig.Resources), seen.Cgroup.Counters)
 	return nil
 }
 
@@ -189,41 +228,56 @@ func (in *instance) discard() error {
 		in.stream.Close()
 		in.stream = nil
 	}
+	if in.hasHelper {
+		if err := in.daemon.remove(in.name + helperSuffix); err != nil {
+			return err
+		}
+	}
 	return in.daemon.remove(in.name)
 }
 
 func (in *instance) Stream() io.ReadWriteCloser { return in.stream }
-func (in *instance) Info() wall.Info            { return in.info }
+func (in *instance) Info() backend.Info         { return in.info }
 
-func (in *instance) lastWords() string {
+func (in *instance) stderr() string {
 	log, _, _ := in.log.Bytes()
 	return strings.TrimSpace(string(log))
 }
 
 // Postmortem asks for the container's events, since the daemon may have removed
 // it already. Its cgroup was out of memory if the kernel said so as it died.
-func (in *instance) Postmortem() wall.Postmortem {
+func (in *instance) Postmortem() backend.Postmortem {
 	const wait, near = 3 * time.Second, int64(2 * time.Second)
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
 	var oom, died int64
-	_ = in.daemon.Events(ctx, in.name, in.started.Add(-time.Minute), func(e engine.Event) bool { // without them nothing is known
-		switch e.Action {
-		case "start":
-			oom, died = 0, 0
-		case "oom":
-			oom = e.TimeNano
-		case "die", "died":
-			died = e.TimeNano
-		}
-		return died == 0 || e.Action != "destroy" && e.Action != "remove"
+	history := in.daemon.api.Events(ctx, client.EventsListOptions{
+		Since:   strconv.FormatInt(in.started.Add(-time.Minute).Unix(), 10),
+		Filters: client.Filters{}.Add("type", "container").Add("container", in.name),
 	})
-	return wall.Postmortem{OOM: oom != 0 && died != 0 && died-oom < near, Log: in.lastWords()}
+	for done := false; !done; {
+		select {
+		case <-history.Err:
+			done = true
+		case e := <-history.Messages:
+			switch e.Action {
+			case events.ActionStart:
+				oom, died = 0, 0
+			case events.ActionOOM:
+				oom = e.TimeNano
+			case events.ActionDie, "died": // as Podman calls it
+				died = e.TimeNano
+			case events.ActionDestroy, events.ActionRemove:
+				done = died != 0
+			}
+		}
+	}
+	return backend.Postmortem{OOM: oom != 0 && died != 0 && died-oom < near, Log: in.stderr()}
 }
 
 func (in *instance) Destroy() error {
 	if in.stream != nil {
 		in.stream.Close() // first, so that the guest ends even if the daemon takes no more requests
 	}
-	return in.daemon.release(in.claim, in.name, in.hasVolume)
+	return in.daemon.release(in.claim, in.name, in.hasVolume || in.hasHelper)
 }

@@ -9,13 +9,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sable/sable/internal/client/clienttest"
-	"github.com/sable/sable/internal/conformance"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/api/client/clienttest"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/testing/conformance"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // The template is larger than any that the suite asks for, as a vendor's must be.
 const config = `
@@ -40,7 +40,7 @@ type service struct {
 // serve takes the network settings of the template "open".
 func serve(t *testing.T, network string) *service {
 	dir := t.TempDir()
-	server, err := clienttest.Serve(testneed.CLI(), dir, fmt.Sprintf(config, network))
+	server, err := clienttest.Serve(testenv.CLI(), dir, fmt.Sprintf(config, network))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -105,10 +105,10 @@ func TestConformance(t *testing.T) {
 			return left
 		}
 	}
-	backend := newBackend(Options{APIKey: os.Getenv(keyVariable), APIURL: os.Getenv(urlVariable), SandboxURL: os.Getenv(urlVariable)})
+	b := newBackend(Options{APIKey: os.Getenv(keyVariable), APIURL: os.Getenv(urlVariable), SandboxURL: os.Getenv(urlVariable)})
 	if owner { // one is killed, and the suite waits for the lifetime of its sandbox to pass
-		backend.Lifetime, backend.Renewal = 10*time.Second, 500*time.Millisecond
+		b.Lifetime, b.Renewal = 10*time.Second, 500*time.Millisecond
 	}
-	target.Backend = wall.Only(backend)
+	target.Backend = backend.Only(b)
 	conformance.Run(t, target)
 }

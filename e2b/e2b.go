@@ -8,8 +8,8 @@ import (
 	"os"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/hosted"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/hosted"
 )
 
 const vendorDomain = "e2b.app"
@@ -26,7 +26,7 @@ type Options struct {
 }
 
 // New returns the back end. E2B is not reached until a sandbox is opened.
-func New(options Options) sable.Backend { return wall.Only(newBackend(options)) }
+func New(options Options) sable.Backend { return backend.Only(newBackend(options)) }
 
 var names = hosted.Names{Vendor: "E2B", KeyVariable: "E2B_API_KEY", URLVariable: "E2B_API_URL and E2B_SANDBOX_URL"}
 

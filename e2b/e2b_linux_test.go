@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/egress/egresstest"
-	"github.com/sable/sable/internal/hosted"
-	"github.com/sable/sable/internal/hosted/hostedtest"
-	"github.com/sable/sable/internal/relay/link"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/hosted"
+	"github.com/sable/sable/internal/backend/hosted/hostedtest"
+	"github.com/sable/sable/internal/host/egress/egresstest"
+	"github.com/sable/sable/internal/protocol/egressmsg"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 func backendAt(url, key string) *hosted.Backend {
@@ -34,19 +34,20 @@ func refusedIf(pattern, with, words string) func(*hostedtest.Case) {
 
 // fetch goes by the proxy of the server's own sandbox, which is on the loopback that the code shares.
 const fetch = `import sys, urllib.request as u
-try: u.build_opener(u.ProxyHandler({"http": "` + link.ProxyAddr + `"})).open(sys.argv[1]); print("fetched")
+try: u.build_opener(u.ProxyHandler({"http": "` + egressmsg.ProxyAddr + `"})).open(sys.argv[1]); print("fetched")
 except OSError: print("refused")`
 
 func TestFaults(t *testing.T) {
+	testenv.Slow(t)
 	site := egresstest.NewSite(t, egresstest.Content(), "api.test")
 	address := fmt.Sprintf("http://api.test:%d/hello", site.Port)
 	s := serve(t, fmt.Sprintf(`allow_hosts: ["api.test:%d"], add_hosts: ["api.test:127.0.0.1"]`, site.Port))
-	control := exec.Command(testneed.CLI(), "run", "--template", "open", "--config", s.config, "-c", fetch, "--", address)
+	control := exec.Command(testenv.CLI(), "run", "--template", "open", "--config", s.config, "-c", fetch, "--", address)
 	if out, err := control.CombinedOutput(); err != nil || string(out) != "fetched\n" {
 		t.Fatalf("the template does not open the network: %v\n%s", err, out)
 	}
 	full := s.as("full")
-	only, err := sable.Open(t.Context(), wall.Only(backendAt(s.URL, full.key)), sable.Spec{})
+	only, err := sable.Open(t.Context(), backend.Only(backendAt(s.URL, full.key)), sable.Spec{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -84,7 +85,8 @@ func TestFaults(t *testing.T) {
 						hostedtest.Refuse(http.StatusNotFound, `{"code":404,"message":"validation error: method not allowed"}`)(w, r, pass)
 					case r.URL.Path == "/sandboxes": // its answer is lost, so that connect is used too
 						body, _ := io.ReadAll(r.Body)
-						if r.Body = io.NopCloser(bytes.NewReader(body)); !bytes.Contains(body, []byte(`"secure":true`)) {
+						r.Body = io.NopCloser(bytes.NewReader(body))
+						if !bytes.Contains(body, []byte(`"secure":true`)) {
 							c.Errorf("%s asks for no access token", body)
 						}
 						hostedtest.AfterTheFact(hostedtest.Refuse(http.StatusBadGateway, ""))(w, r, pass)
@@ -141,7 +143,7 @@ func TestWhereRequestsGo(t *testing.T) {
 		t.Setenv("E2B_API_URL", try.apiURL)
 		t.Setenv("E2B_SANDBOX_URL", try.sandboxURL)
 		t.Setenv("E2B_DOMAIN", try.domain)
-		s := &sandbox{account: newBackend(Options{}).Vendor.(*account), grant: grant{ID: "id", Domain: try.granted}}
+		s := &sandbox{account: newBackend(Options{}).Vendor.(*account), access: access{ID: "id", Domain: try.granted}}
 		if api, envd := s.call("", "", "", nil).URL, s.envd("", "", nil).URL; api != try.api || envd != try.envd {
 			t.Errorf("%+v: got %s and %s", try, api, envd)
 		}

@@ -12,7 +12,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/sable/sable/internal/hosted"
+	"github.com/sable/sable/internal/backend/hosted"
 )
 
 // envd is the daemon in a sandbox. It speaks the Connect protocol, in JSON.
@@ -22,8 +22,8 @@ const (
 	// endOfStream flags the last message of an answer.
 	endOfStream = 2
 	maxMessage  = 4 << 20
-	// startPatience bounds the wait for a stream's first event.
-	startPatience = time.Minute
+	// startTimeout bounds the wait for a stream's first event.
+	startTimeout = time.Minute
 )
 
 // envd carries the sandbox's own token, and never the account's key.
@@ -79,10 +79,9 @@ func (s *sandbox) follow(ctx context.Context, purpose, method string, request an
 	message, _ := json.Marshal(request) // its types cannot fail
 	call := s.envd(purpose, "/process.Process/"+method, append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...))
 	call.Header.Set("Content-Type", "application/connect+json")
-	call.Once = true
 	p := &process{sandbox: s}
 	p.ctx, p.cancel = context.WithCancel(ctx)
-	defer time.AfterFunc(startPatience, p.cancel).Stop()
+	defer time.AfterFunc(startTimeout, p.cancel).Stop()
 	var err error
 	if p.events, err = s.Open(p.ctx, call); err != nil {
 		p.cancel()
@@ -92,7 +91,8 @@ func (s *sandbox) follow(ctx context.Context, purpose, method string, request an
 		err = p.next()
 	}
 	if err != nil {
-		if p.cancel(); !errors.Is(err, hosted.ErrEnded) {
+		p.cancel()
+		if !errors.Is(err, hosted.ErrEnded) {
 			err = s.Unanswered(ctx, purpose, err)
 		}
 		return nil, err
@@ -130,7 +130,7 @@ func (p *process) next() error {
 	case header[0]&endOfStream != 0:
 		return errors.New("the stream ended: " + p.sandbox.Quote(message.Error.Message))
 	default:
-		// Only a shell that cannot run the guest writes to stderr, and the tether keeps that apart.
+		// Only a shell that cannot run the guest writes to stderr, and the resumable stream keeps that apart.
 		p.pid, p.unread = cmp.Or(p.pid, event.Start.PID), append(event.Data.Stdout, event.Data.Stderr...)
 		return nil
 	}
@@ -147,7 +147,7 @@ func (p *process) Read(buf []byte) (int, error) {
 	return n, nil
 }
 
-// Write may deliver data twice, if an answer is lost. The tether takes it once.
+// Write may deliver data twice, if an answer is lost. The resumable stream takes it once.
 func (p *process) Write(data []byte) (int, error) {
 	s := p.sandbox
 	body := map[string]any{"process": map[string]int{"pid": s.pid}, "input": map[string][]byte{"stdin": data}}

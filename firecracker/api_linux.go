@@ -7,9 +7,9 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/inert"
-	"github.com/sable/sable/internal/vm"
+	"github.com/sable/sable/internal/backend/vm"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/termsafe"
 )
 
 // maxAnswers bounds all that is read from Firecracker's API.
@@ -70,5 +70,5 @@ func (r request) put(api io.Writer, answers *bufio.Reader) error {
 		Message string `json:"fault_message"`
 	}{answer.Status}
 	_ = json.NewDecoder(answer.Body).Decode(&refusal) // or else the status must do
-	return fault.Unavailablef("Firecracker refused PUT %s: %s; check that it is release 1.8 or later, and that KVM works here", r.path, inert.Line(refusal.Message, 400))
+	return errdefs.Unavailablef("Firecracker refused PUT %s: %s; check that it is release 1.8 or later, and that KVM works here", r.path, termsafe.Line(refusal.Message, 400))
 }

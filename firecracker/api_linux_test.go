@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/vm"
+	"github.com/sable/sable/internal/backend/vm"
+	"github.com/sable/sable/internal/base/errdefs"
 )
 
 const accepted = "HTTP/1.1 204 \r\nServer: Firecracker API\r\nConnection: keep-alive\r\n\r\n"
@@ -53,7 +53,7 @@ func TestARefusalStopsTheStart(t *testing.T) {
 		"HTTP/1.1 500 Broken\r\n\r\nnot JSON":                              "/boot-source: 500 Broken",
 	} {
 		got, err := exchange(strings.NewReader(accepted + answer))
-		if !errors.Is(err, fault.ErrUnavailable) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\x1b") || strings.Count(got, "PUT") != 2 {
+		if !errors.Is(err, errdefs.ErrUnavailable) || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\x1b") || strings.Count(got, "PUT") != 2 {
 			t.Errorf("got %q after\n%s", err, got)
 		}
 	}

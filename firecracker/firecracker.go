@@ -1,13 +1,13 @@
-// Package firecracker is the back end whose wall is a Firecracker microVM. It
-// drives the firecracker program on PATH and, as root, its jailer.
+// Package firecracker is the back end that runs each sandbox in a Firecracker microVM. It drives the firecracker program on
+// PATH and, as root, its jailer.
 package firecracker
 
 import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/vm"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/vm"
 )
 
 // Options configure the back end. The zero value uses a kernel in /boot.
@@ -20,10 +20,15 @@ type Options struct {
 
 // New returns the back end. Off Linux, or without Firecracker, KVM or a kernel,
 // it makes no sandbox, and [sable.Auto] passes it over.
-func New(options Options) sable.Backend { return wall.Only(backend{options}) }
+func New(options Options) sable.Backend {
+	return backend.Only(driver{options: options, WrongSystem: "the firecracker back end needs Linux; choose another {Backend}"})
+}
 
-type backend struct{ options Options }
+type driver struct {
+	backend.WrongSystem
+	options Options
+}
 
-func (backend) Name() string { return "firecracker" }
+func (driver) Name() string { return "firecracker" }
 
-func (backend) Capabilities() wall.Capabilities { return vm.Capabilities() }
+func (driver) Capabilities() backend.Capabilities { return vm.Capabilities() }

@@ -7,12 +7,12 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/firecracker"
-	"github.com/sable/sable/internal/conformance"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/vm/vmtest"
+	"github.com/sable/sable/internal/backend/vm/vmtest"
+	"github.com/sable/sable/internal/testing/conformance"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func with(kernel string, bootTimeout time.Duration) sable.Backend {
 	return firecracker.New(firecracker.Options{Kernel: kernel, BootTimeout: bootTimeout})

@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/hostuser"
-	"github.com/sable/sable/internal/jail"
-	"github.com/sable/sable/internal/vm"
-	"github.com/sable/sable/internal/vm/boot"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/launcher/hostuser"
+	"github.com/sable/sable/internal/backend/vm"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
+	"github.com/sable/sable/internal/protocol/setup/vmmsg"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 	vsockSocket = "vsock"
 )
 
-func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+func (b driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
 	program, err := vm.Program("firecracker", "install it and its jailer from "+releases, plan)
 	jailer, needs := "", []string{program}
 	if err == nil && hostuser.RealRoot() {
@@ -37,25 +37,26 @@ func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, err
 	}
 	return vm.Start(ctx, plan, &vm.Monitor{
 		Name: "Firecracker", Kernel: b.options.Kernel, BootTimeout: b.options.BootTimeout, Unfiltered: forGlibc(program),
-		Needs: needs, Way: boot.Vsock, Drivers: []string{"vmw_vsock_virtio_transport"},
+		Needs: needs, Transport: vmmsg.Vsock, Drivers: []string{"vmw_vsock_virtio_transport"},
 		KernelArgs: []string{"reboot=k", "i8042.noaux", "i8042.nomux", "i8042.dumbkbd"},
-		Describe: func(machine *vm.Machine, config *jail.Monitor) (vm.Connect, error) {
+		Describe: func(machine *vm.Machine, config *setup.Monitor) (vm.Connect, error) {
 			return describe(program, jailer, machine, config)
 		},
 	}, err)
 }
 
-func describe(program, jailer string, machine *vm.Machine, config *jail.Monitor) (vm.Connect, error) {
+func describe(program, jailer string, machine *vm.Machine, config *setup.Monitor) (vm.Connect, error) {
 	args := []string{program}
-	if config.Jailer = jailer != ""; config.Jailer {
+	config.Jailer = jailer != ""
+	if config.Jailer {
 		// The jailer is given no cgroup, since it starts in the sandbox's.
 		owner := strconv.Itoa(config.Owner)
-		args = []string{jailer, "--id", machine.ID, "--exec-file", program, "--uid", owner, "--gid", owner, "--chroot-base-dir", jail.MonitorRoot, "--"}
-		config.Dir = wire.Text(path.Join(jail.MonitorRoot, path.Base(program), machine.ID, "root"))
+		args = []string{jailer, "--id", machine.ID, "--exec-file", program, "--uid", owner, "--gid", owner, "--chroot-base-dir", setup.MonitorRoot, "--"}
+		config.Dir = protocol.Text(path.Join(setup.MonitorRoot, path.Base(program), machine.ID, "root"))
 	}
-	config.Args = wire.Texts(append(args, "--api-sock", apiSocket, "--level", "Error"))
+	config.Args = protocol.Texts(append(args, "--api-sock", apiSocket, "--level", "Error"))
 	// Firecracker takes the guest's connection to a port to the socket that is named for it.
-	config.Dial, config.Listen = &jail.Socket{Name: apiSocket}, &jail.Socket{Name: fmt.Sprintf("%s_%d", vsockSocket, boot.Port)}
+	config.Dial, config.Listen = &setup.Socket{Name: apiSocket}, &setup.Socket{Name: fmt.Sprintf("%s_%d", vsockSocket, vmmsg.Port)}
 	api, err := share(machine, config.Dial)
 	if err != nil {
 		return nil, err
@@ -79,7 +80,7 @@ func describe(program, jailer string, machine *vm.Machine, config *jail.Monitor)
 }
 
 // share makes a socket for the supervisor to bind or connect, since only it sees the monitor's folder.
-func share(machine *vm.Machine, socket *jail.Socket) (*os.File, error) {
+func share(machine *vm.Machine, socket *setup.Socket) (*os.File, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socket", err)

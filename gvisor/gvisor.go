@@ -1,23 +1,24 @@
-// Package gvisor is the back end whose wall is gVisor's kernel in user space.
-// It drives the runsc program on PATH directly, with no daemon and no root.
+// Package gvisor is the back end that runs each sandbox on gVisor's kernel in user space. It drives the runsc program on
+// PATH directly, with no daemon and no root.
 package gvisor
 
 import (
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
 )
 
 // New returns the back end. Off Linux, or without runsc, it makes no sandbox,
 // and [sable.Auto] passes it over.
-func New() sable.Backend { return wall.Only(backend{}) }
+func New() sable.Backend {
+	return backend.Only(driver{WrongSystem: "the gvisor back end needs Linux; use {Backend} docker"})
+}
 
-type backend struct{}
+type driver struct{ backend.WrongSystem }
 
-func (backend) Name() string { return "gvisor" }
+func (driver) Name() string { return "gvisor" }
 
-func (backend) Capabilities() wall.Capabilities {
-	return wall.Capabilities{
+func (driver) Capabilities() backend.Capabilities {
+	return backend.Capabilities{
 		Level: string(sable.LevelUserKernel), HostImage: true, OCIImages: true, Paths: true, Network: true, Overlays: true,
-		OpenDescriptors: true, EndlessTerminals: true,
 	}
 }

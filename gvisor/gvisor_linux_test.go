@@ -11,32 +11,33 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/gvisor"
-	"github.com/sable/sable/internal/conformance"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/conformance"
+	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/native"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestConformance(t *testing.T) {
-	testneed.Program(t, "runsc")
+	testenv.Program(t, "runsc")
 	conformance.Run(t, conformance.Target{Backend: gvisor.New()})
 }
 
 func TestConformanceOfAPool(t *testing.T) {
-	testneed.Program(t, "runsc")
+	testenv.Program(t, "runsc")
 	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Pool: &sable.PoolOptions{Size: 1}, Only: []string{"scripts/one_shot", "scripts/output_and_an_error"}})
 }
 
 // Only the root file system differs from the host image's run.
 func TestConformanceOnAnImage(t *testing.T) {
-	testneed.Program(t, "runsc")
+	testenv.Slow(t)
+	testenv.Program(t, "runsc")
 	if os.Geteuid() != 0 {
 		t.Skip("only root can build the image")
 	}
-	testneed.Program(t, "mmdebstrap")
+	testenv.Program(t, "mmdebstrap")
 	const image = "sable-test"
-	out, err := exec.Command("sh", "-ec", `tarball=$(../rigs/image); "$0" image import "$tarball" "$1"`, testneed.CLI(), image).CombinedOutput()
+	out, err := exec.Command("sh", "-ec", `tarball=$(../rigs/image); "$0" image import "$tarball" "$1"`, testenv.CLI(), image).CombinedOutput()
 	if err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
@@ -48,7 +49,7 @@ func TestConformanceOnAnImage(t *testing.T) {
 
 func run(t *testing.T, backend sable.Backend, spec sable.Spec, code sable.Code) *sable.Result {
 	t.Helper()
-	testneed.Program(t, "runsc")
+	testenv.Program(t, "runsc")
 	spec.Limits.Timeout = 5 * time.Minute
 	r, err := sable.Run(t.Context(), backend, spec, code)
 	if err != nil {
@@ -71,8 +72,9 @@ func TestAutoRisesToGVisor(t *testing.T) {
 
 // The watchdog does not see what pipes hold, since that is gVisor's own memory.
 func TestTheCeilingIsOutOfMemory(t *testing.T) {
+	testenv.Slow(t)
 	spec := sable.Spec{Strict: true, Limits: sable.Limits{Memory: 64 << 20}}
-	testneed.Program(t, "runsc")
+	testenv.Program(t, "runsc")
 	if _, err := sable.Run(t.Context(), gvisor.New(), spec, sable.Code{Language: sable.Bash}); errors.Is(err, sable.ErrUnavailable) {
 		t.Skipf("needs a memory cgroup: %v", err)
 	}
@@ -100,7 +102,7 @@ func TestTheGuestsOwnFilesAreClosed(t *testing.T) {
 }
 
 func TestRunscsOwnErrorIsShown(t *testing.T) {
-	testneed.Program(t, "runsc")
+	testenv.Program(t, "runsc")
 	runsc, _ := exec.LookPath("runsc")
 	dir := t.TempDir()
 	if err := os.WriteFile(filepath.Join(dir, "runsc"), []byte("#!/bin/sh\nexec "+runsc+" --platform=none \"$@\"\n"), 0o755); err != nil {

@@ -7,13 +7,14 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/jail"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // runtimeSpec returns the config.json with which runsc starts the guest.
-func runtimeSpec(plan *wall.Plan) ([]byte, error) {
+func runtimeSpec(plan *backend.Plan) ([]byte, error) {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err
@@ -21,31 +22,31 @@ func runtimeSpec(plan *wall.Plan) ([]byte, error) {
 	// The root already holds every mount. Those that can change are named again,
 	// so that gVisor does not cache them.
 	bind := func(path string, writable bool) specs.Mount {
-		m := specs.Mount{Type: "bind", Source: jail.RunscRoot + path, Destination: path, Options: []string{"rbind", "nosuid", "nodev", "ro"}}
+		m := specs.Mount{Type: "bind", Source: setup.RunscRoot + path, Destination: path, Options: []string{"rbind", "nosuid", "nodev", "ro"}}
 		if writable {
 			m.Options[3] = "rw"
 		}
 		return m
 	}
-	all := []specs.Mount{bind(wall.Runtime, false), bind(jail.GuestRuntime, true)}
-	for _, path := range []string{"/tmp", "/dev/shm", wall.Home, wall.Workspace} {
+	all := []specs.Mount{bind(protocol.Runtime, false), bind(setup.GuestRuntime, true)}
+	for _, path := range []string{"/tmp", "/dev/shm", protocol.Home, protocol.Workspace} {
 		if !plan.Mounted(path) {
 			all = append(all, bind(path, true))
 		}
 	}
 	for _, m := range plan.Mounts {
 		if !utf8.ValidString(m.Guest) {
-			return nil, fault.Unsupportedf("gVisor cannot mount at %q, which is not UTF-8; choose another guest path", m.Guest)
+			return nil, errdefs.Unsupportedf("gVisor cannot mount at %q, which is not UTF-8; choose another guest path", m.Guest)
 		}
 		all = append(all, bind(m.Guest, m.Writable))
 	}
 	// The one id that runsc's namespace has is 0, and gVisor gives new files its
-	// caller's. So the guest is root there, and shows the code that id as wall.UID.
+	// caller's. So the guest is root there, and shows the code that id as protocol.UID.
 	capabilities := []string{"CAP_CHOWN", "CAP_DAC_READ_SEARCH", "CAP_SETFCAP"}
 	return json.Marshal(&specs.Spec{
-		Version: "1.0.2", Hostname: wall.Hostname, Root: &specs.Root{Path: jail.RunscRoot, Readonly: true}, Mounts: all,
+		Version: "1.0.2", Hostname: protocol.Hostname, Root: &specs.Root{Path: setup.RunscRoot, Readonly: true}, Mounts: all,
 		Process: &specs.Process{
-			Args: []string{jail.GuestProgram, "gvisor"}, Env: []string{"GOMAXPROCS=2", "HOME=/"}, Cwd: "/", NoNewPrivileges: true,
+			Args: []string{setup.GuestProgram, "gvisor"}, Env: []string{"GOMAXPROCS=2", "HOME=/"}, Cwd: "/", NoNewPrivileges: true,
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
 			Rlimits: []specs.POSIXRlimit{
 				{Type: "RLIMIT_NOFILE", Soft: files.Max, Hard: files.Max},

@@ -8,43 +8,44 @@ import (
 	"slices"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/cores"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/jail"
-	"github.com/sable/sable/internal/jailer"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/launcher"
+	"github.com/sable/sable/internal/base/cgroup"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // hostTasks is how many of the host's tasks gVisor may use for each of the code's.
 const hostTasks = 16
 
-// flags are known to every release since December 2022.
+// flags are known to every release since December 2022. They name each default that a guard
+// rests on, since releases change them. Package namespaces turns directfs off where there is one.
 var flags = []string{
-	"--root=" + jail.Bundle + "/state", "--rootless", "--ignore-cgroups", "--network=none",
+	"--root=" + setup.Bundle + "/state", "--rootless", "--ignore-cgroups", "--network=none",
 	"--overlay2=none", "--host-uds=none", "--host-fifo=none", "--file-access-mounts=shared",
 }
 
-func (backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+func (driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
 	path, err := exec.LookPath("runsc")
 	if err != nil {
-		return nil, fault.Unavailablef("runsc is not on PATH; install gVisor (https://gvisor.dev/docs/user_guide/install/), or choose another --backend")
+		return nil, errdefs.Unavailablef("runsc is not on PATH; install gVisor (https://gvisor.dev/docs/user_guide/install/), or choose another {Backend}")
 	}
-	if err := jailer.CheckOutOfReach(path, plan); err != nil {
+	if err := launcher.CheckOutOfReach(path, plan); err != nil {
 		return nil, err
 	}
-	return jailer.Start(ctx, plan, string(sable.LevelUserKernel), func(ctx context.Context, in *jailer.Instance) error {
+	return launcher.Start(ctx, plan, string(sable.LevelUserKernel), func(ctx context.Context, in *launcher.Instance) error {
 		return build(ctx, in, path)
 	})
 }
 
-func build(ctx context.Context, in *jailer.Instance, path string) error {
+func build(ctx context.Context, in *launcher.Instance, path string) error {
 	program, err := os.Open(path)
 	if err != nil {
-		return fault.Unavailablef("cannot open runsc: %w; give it mode 755", err)
+		return errdefs.Unavailablef("cannot open runsc: %w; give it mode 755", err)
 	}
-	config := &jail.Runsc{Config: jail.Config{Version: wire.Version}, Program: in.Pass(program)}
-	config.Args = slices.Concat([]string{"runsc"}, flags, []string{"run", "--bundle=" + jail.Bundle, in.Plan.ID})
+	config := &setup.Runsc{Config: setup.Config{Version: protocol.Version}, Program: in.Pass(program)}
+	config.Args = slices.Concat([]string{"runsc"}, flags, []string{"run", "--bundle=" + setup.Bundle, in.Plan.ID})
 	if err := in.DescribeFiles(ctx, &config.Config); err != nil {
 		return err
 	}
@@ -62,12 +63,12 @@ func build(ctx context.Context, in *jailer.Instance, path string) error {
 	holdLimits(in)
 	config.CPUCounter = in.Group.Counters.CPU
 	if !in.Group.CPU {
-		if config.Cores, err = cores.Pick(int(math.Ceil(in.Plan.CPUs))); err != nil {
+		if config.Cores, err = cgroup.PickCores(int(math.Ceil(in.Plan.CPUs))); err != nil {
 			return err
 		}
-		in.Facts.Weaken("cpus", "affinity", in.Group.Why+", so gVisor is pinned to whole cores", true)
+		in.Details.Weaken("cpus", "affinity", in.Group.Why+", so gVisor is pinned to whole cores", true)
 	}
-	in.AlsoCheck, in.Harmless = ", and that `runsc --rootless --network=none do true` works", jail.RunscWarning
+	in.ExtraRemedy, in.HarmlessLog = ", and that `runsc --rootless --network=none do true` works", setup.RunscWarning
 	if err := in.SetUp(ctx, config); err != nil {
 		return err
 	}
@@ -76,14 +77,14 @@ func build(ctx context.Context, in *jailer.Instance, path string) error {
 }
 
 // holdLimits has the guest hold memory and processes, because gVisor dies whole at a cgroup's limit.
-func holdLimits(in *jailer.Instance) {
-	duties := &in.Facts.Duties
-	duties.WatchMemory, duties.LimitPids, duties.WatchPids = true, true, true
-	duties.ScratchInMemory = in.Plan.ScratchInMemory()
+func holdLimits(in *launcher.Instance) {
+	guestConfig := &in.Details.BackendConfig
+	guestConfig.WatchMemory, guestConfig.LimitPids, guestConfig.WatchPids = true, true, true
+	guestConfig.ScratchInMemory = in.Plan.ScratchInMemory()
 	if in.Group.Memory {
-		in.Facts.Weaken("memory", "watchdog", "memory is polled, beneath a higher limit of the kernel's at which the whole sandbox is lost", true)
+		in.Details.Weaken("memory", "watchdog", "memory is polled, beneath a higher limit of the kernel's at which the whole sandbox is lost", true)
 	} else {
-		in.Facts.Weaken("memory", "watchdog", in.Group.Why+", so memory is polled and gVisor's own use is not counted", false)
+		in.Details.Weaken("memory", "watchdog", in.Group.Why+", so memory is polled and gVisor's own use is not counted", false)
 	}
-	in.Facts.Weaken("pids", "rlimit", "gVisor holds the limit but keeps no count, so a refused fork may go unreported", true)
+	in.Details.Weaken("pids", "rlimit", "gVisor holds the limit but keeps no count, so a refused fork may go unreported", true)
 }

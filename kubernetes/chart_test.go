@@ -10,7 +10,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
-	remoteapi "github.com/sable/sable/internal/client"
+	remoteapi "github.com/sable/sable/internal/api/client"
 )
 
 func TestChart(t *testing.T) {
@@ -45,12 +45,12 @@ config:
 		t.Helper()
 		request := api.Run{Source: api.Source{Code: "print(2 + 2)"}}
 		request.Template = template
-		result, err := must(remoteapi.New("http://"+server.IP+":7411", key)).Run(t.Context(), request, nil)
+		result, err := must(remoteapi.New("http://"+server.IP+":7411", key)).Call(t.Context(), "/v1/run", request, nil)
 		if err != nil {
 			t.Fatal(err, kubectl(t, "logs", "--namespace=server", server.Name))
 		}
 		same(t, "the output", result.Stdout, "4\n")
-		same(t, "the wall", result.Isolation.Backend+" "+string(result.Isolation.Level), "kubernetes "+string(level))
+		same(t, "the isolation", result.Isolation.Backend+" "+string(result.Isolation.Level), "kubernetes "+string(level))
 		return result.ID
 	}
 	first := run("default", sable.LevelContainer)

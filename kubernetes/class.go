@@ -6,10 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	nodev1 "k8s.io/api/node/v1"
+
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/inert"
-	"github.com/sable/sable/internal/kube"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/termsafe"
 )
 
 // class is a RuntimeClass, or with no name the nodes' default.
@@ -32,37 +33,32 @@ func levelOf(handler string) sable.Level {
 	return sable.LevelContainer
 }
 
-// runtimeClass names a handler of the nodes' container runtime.
-type runtimeClass struct {
-	Metadata struct{ Name string }
-	Handler  string
-}
-
 // chooseClass returns the named class, or else the cheapest that meets the floor.
 func (c *cluster) chooseClass(ctx context.Context, floor sable.Level) (class, error) {
 	named, least := c.options.RuntimeClass, slices.Index(levels, floor)
 	if named == "" && least <= 0 {
 		return class{level: sable.LevelContainer}, nil
 	}
-	offered, err := kube.List[runtimeClass](ctx, c.Client, "/apis/node.k8s.io/v1/runtimeclasses")
-	if err != nil {
+	var offered nodev1.RuntimeClassList
+	if err := send(ctx, c.api.Get().MaxRetries(0).AbsPath("/apis/node.k8s.io/v1/runtimeclasses"), &offered); err != nil {
 		return class{}, c.failure("list the RuntimeClasses for pods", err)
 	}
 	var names []string
-	rank := func(offer runtimeClass) int { return slices.Index(levels, levelOf(offer.Handler)) }
-	slices.SortStableFunc(offered, func(a, b runtimeClass) int { return cmp.Compare(rank(a), rank(b)) })
-	for _, offer := range offered {
-		found := class{offer.Metadata.Name, levelOf(offer.Handler)}
-		switch names = append(names, found.name); {
+	rank := func(offer nodev1.RuntimeClass) int { return slices.Index(levels, levelOf(offer.Handler)) }
+	slices.SortStableFunc(offered.Items, func(a, b nodev1.RuntimeClass) int { return cmp.Compare(rank(a), rank(b)) })
+	for _, offer := range offered.Items {
+		found := class{offer.Name, levelOf(offer.Handler)}
+		names = append(names, found.name)
+		switch {
 		case (named == "" || named == found.name) && rank(offer) >= least:
 			return found, nil
 		case named == found.name:
-			return class{}, fault.Unsupportedf("the RuntimeClass %s has the handler %s, which gives %s isolation, not %s; choose another --runtime, or change --isolation",
-				named, inert.Line(offer.Handler, 80), found.level, floor)
+			return class{}, errdefs.Unsupportedf("the RuntimeClass %s has the handler %s, which gives %s isolation, not %s; choose another {Runtime}, or change {Isolation}",
+				named, termsafe.Line(offer.Handler, 80), found.level, floor)
 		}
 	}
 	if named != "" {
-		return class{}, fault.Unavailablef("the cluster at %s has no RuntimeClass named %q; create it, or use one of [%s]", c.Server, named, inert.Line(strings.Join(names, ", "), 300))
+		return class{}, errdefs.Unavailablef("the cluster at %s has no RuntimeClass named %q; create it, or use one of [%s]", c.server, named, termsafe.Line(strings.Join(names, ", "), 300))
 	}
-	return class{}, fault.Unavailablef("the cluster at %s has no RuntimeClass that gives %s isolation; add one whose handler is runsc for user-kernel or kata for vm, or lower --isolation", c.Server, floor)
+	return class{}, errdefs.Unavailablef("the cluster at %s has no RuntimeClass that gives %s isolation; add one whose handler is runsc for user-kernel or kata for vm, or lower {Isolation}", c.server, floor)
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/conformance"
+	"github.com/sable/sable/internal/testing/conformance"
 )
 
 func conform(t *testing.T, o Options, pool *sable.PoolOptions, only ...string) {

@@ -5,7 +5,7 @@ package kubernetes
 import (
 	"context"
 	"errors"
-	"net/url"
+	"net/http"
 	"os"
 	"os/exec"
 	"slices"
@@ -13,12 +13,13 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/kube"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 var testImage, shellImage, sableImage = os.Getenv("SABLE_TEST_KUBE_IMAGE"), os.Getenv("SABLE_TEST_KUBE_SHELL"), os.Getenv("SABLE_TEST_KUBE_SABLE")
 
@@ -75,36 +76,36 @@ func isolated(t *testing.T, policy bool) Options {
 	return o
 }
 
-func client(o Options) *kube.Client {
-	return must((&backend{options: o}).connect()).Client
-}
-
 // pods lists Sable's, or the one of that name.
 func pods(t *testing.T, o Options, name string) (names []string) {
 	t.Helper()
 	if name != "" {
 		name = "metadata.name=" + name
 	}
-	c, query := client(o), url.Values{"labelSelector": {"app.kubernetes.io/managed-by=sable"}, "fieldSelector": {name}}
-	for _, pod := range must(kube.List[kube.Pod](context.Background(), c, "/api/v1/namespaces/"+c.Namespace+"/pods?"+query.Encode())) {
-		names = append(names, pod.Metadata.Name)
+	c := must((&driver{options: o}).connect())
+	var list corev1.PodList
+	if err := send(context.Background(), c.request(http.MethodGet, "pods").Param("labelSelector", "app.kubernetes.io/managed-by=sable").Param("fieldSelector", name), &list); err != nil {
+		t.Fatal(err)
+	}
+	for _, pod := range list.Items {
+		names = append(names, pod.Name)
 	}
 	return names
 }
 
 func open(t *testing.T, backend sable.Backend, spec sable.Spec) *sable.Sandbox {
 	t.Helper()
-	box, err := sable.Open(t.Context(), backend, spec)
+	sandbox, err := sable.Open(t.Context(), backend, spec)
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { _ = box.Close() }) // isolated sees what is left
-	return box
+	t.Cleanup(func() { _ = sandbox.Close() }) // isolated sees what is left
+	return sandbox
 }
 
-func shell(t *testing.T, box *sable.Sandbox, line string) string {
+func shell(t *testing.T, sandbox *sable.Sandbox, line string) string {
 	t.Helper()
-	result, err := box.Exec(t.Context(), sable.Command{Argv: []string{"sh", "-c", line}})
+	result, err := sandbox.Exec(t.Context(), sable.Command{Argv: []string{"sh", "-c", line}})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -128,15 +129,15 @@ func fails(t *testing.T, err, class error, words ...string) {
 
 func refused(t *testing.T, o Options, spec sable.Spec, class error, words ...string) {
 	t.Helper()
-	box, err := sable.Open(t.Context(), New(o), spec)
+	sandbox, err := sable.Open(t.Context(), New(o), spec)
 	if err == nil {
-		_ = box.Close()
+		_ = sandbox.Close()
 	}
 	fails(t, err, class, words...)
 }
 
-func heldBy(box *sable.Sandbox, guard string) string {
-	for _, weak := range box.Isolation().Weakened {
+func heldBy(sandbox *sable.Sandbox, guard string) string {
+	for _, weak := range sandbox.Isolation().Weakened {
 		if weak.Guard == guard {
 			return weak.HeldBy
 		}

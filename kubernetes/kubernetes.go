@@ -1,6 +1,6 @@
 // Package kubernetes is the back end that puts each sandbox in a pod of a
 // cluster. The pods meet the restricted Pod Security Standard. With a
-// RuntimeClass for gVisor or Kata, the wall is theirs.
+// RuntimeClass for gVisor or Kata, that runtime provides the isolation.
 package kubernetes
 
 import (
@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
 )
 
 // Options choose a cluster, and say where and how its pods run. The zero value
@@ -59,10 +59,10 @@ type Toleration struct {
 func New(options Options) sable.Backend {
 	options.StartTimeout = cmp.Or(options.StartTimeout, 3*time.Minute)
 	options.Lifetime = cmp.Or(options.Lifetime, 24*time.Hour)
-	return wall.Only(&backend{options: options})
+	return backend.Only(&driver{options: options, listeners: listeners{current: map[listenerKind]*listener{}}})
 }
 
-type backend struct {
+type driver struct {
 	options   Options
 	listeners listeners
 
@@ -70,11 +70,10 @@ type backend struct {
 	cluster *cluster
 }
 
-func (*backend) Name() string { return "kubernetes" }
+func (*driver) Name() string { return "kubernetes" }
 
-func (*backend) Capabilities() wall.Capabilities {
-	return wall.Capabilities{
-		Level: string(sable.LevelVM), OCIImages: true, Paths: true, Network: true, PodInterface: true,
-		OpenDescriptors: true, ThrottledCPU: true, EndlessTerminals: true, // only with runsc
+func (*driver) Capabilities() backend.Capabilities {
+	return backend.Capabilities{
+		Level: string(sable.LevelVM), OCIImages: true, Paths: true, Network: true,
 	}
 }

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 // The namespace would refuse a pod that is not restricted.
@@ -24,21 +24,21 @@ func TestThePod(t *testing.T) {
 	o.GuestImage, o.Lifetime, o.StartTimeout = "", 2*time.Hour, 10*time.Minute // so the guest is uploaded
 	o.NodeSelector, o.PullSecrets = map[string]string{"kubernetes.io/hostname": "localhost"}, []string{"login"}
 	o.Tolerations = []Toleration{{Key: "sandboxes", Operator: "Exists"}}
-	box := open(t, New(o), sable.Spec{Image: shellImage, Limits: sable.Limits{Memory: 64 << 20, CPUs: 0.5, Disk: 1 << 20}})
-	name := "sable-" + box.ID()
+	sandbox := open(t, New(o), sable.Spec{Image: shellImage, Limits: sable.Limits{Memory: 64 << 20, CPUs: 0.5, Disk: 1 << 20}})
+	name := "sable-" + sandbox.ID()
 
 	same(t, "the spec", kubectl(t, "get", "pod", "--namespace", o.Namespace, name, "--output=jsonpath={.spec.activeDeadlineSeconds} {.spec.nodeSelector} "+
 		"{.spec.tolerations[0]} {.spec.imagePullSecrets} {.spec.containers[0].resources}"),
 		`11400 {"kubernetes.io/hostname":"localhost"} {"key":"sandboxes","operator":"Exists"} [{"name":"login"}] `+
 			`{"limits":{"cpu":"500m","memory":"335544320"},"requests":{"cpu":"10m","memory":"16777216"}}`)
-	same(t, "who and where", shell(t, box, "whoami; hostname; echo $FROM_IMAGE; env | grep KUBERNETES; ls -d /*/secrets /*/*/secrets 2>/dev/null"), "user\nsable\nyes\n")
-	same(t, "the network's guard", heldBy(box, "network"), "policy")
-	same(t, "the node's file with no cap", shell(t, box, "for f in /dev/termination-log "+terminationLog+"; do (chmod 700 ${f%/*}; echo x >$f) 2>/dev/null && echo $f; done"), "")
-	for _, container := range []string{sandbox, carrier} {
+	same(t, "who and where", shell(t, sandbox, "whoami; hostname; echo $FROM_IMAGE; env | grep KUBERNETES; ls -d /*/secrets /*/*/secrets 2>/dev/null"), "user\nsable\nyes\n")
+	same(t, "the network's guard", heldBy(sandbox, "network"), "policy")
+	same(t, "the node's file with no cap", shell(t, sandbox, "for f in /dev/termination-log "+terminationLog+"; do (chmod 700 ${f%/*}; echo x >$f) 2>/dev/null && echo $f; done"), "")
+	for _, container := range []string{sandboxContainer, streamContainer} {
 		same(t, "the node's log of "+container, kubectl(t, "logs", "--namespace", o.Namespace, name, container), "")
 	}
-	if !strings.Contains(string(must(json.Marshal(box.Isolation()))), "/declared") {
-		t.Errorf("the image's VOLUME is not reported: %v", box.Isolation())
+	if !strings.Contains(string(must(json.Marshal(sandbox.Isolation()))), "/declared") {
+		t.Errorf("the image's VOLUME is not reported: %v", sandbox.Isolation())
 	}
 }
 
@@ -65,10 +65,10 @@ func TestANamespaceNeedsNoPolicy(t *testing.T) {
 	t.Parallel()
 	o := isolated(t, false)
 	o.SeccompProfile = "namespaces.json"
-	box := open(t, New(o), sable.Spec{Image: testImage, Strict: true})
-	same(t, "the network's guard", heldBy(box, "network"), "")
+	sandbox := open(t, New(o), sable.Spec{Image: testImage, Strict: true})
+	same(t, "the network's guard", heldBy(sandbox, "network"), "")
 	same(t, "pods", len(pods(t, o, "")), 1)
-	same(t, "after signals to all", shell(t, box, "exec 2>/dev/null; kill -KILL -1; kill -TERM 1; kill -KILL -$PPID; echo alive"), "alive\n")
+	same(t, "after signals to all", shell(t, sandbox, "exec 2>/dev/null; kill -KILL -1; kill -TERM 1; kill -KILL -$PPID; echo alive"), "alive\n")
 }
 
 func TestRuntimeClasses(t *testing.T) {
@@ -90,7 +90,7 @@ func TestCommandLine(t *testing.T) {
 		t.Fatal(err)
 	}
 	var result sable.Result
-	out := command(t, "", testneed.CLI(), "exec", "--config", config, "--runtime", "gvisor", "--image", shellImage, "--json", "--", "cat", "/proc/version")
+	out := command(t, "", testenv.CLI(), "exec", "--config", config, "--runtime", "gvisor", "--image", shellImage, "--json", "--", "cat", "/proc/version")
 	if err := json.Unmarshal([]byte(out), &result); err != nil {
 		t.Fatal(err, out)
 	}
@@ -156,8 +156,8 @@ func TestEviction(t *testing.T) {
 	t.Parallel()
 	o := isolated(t, true)
 	backend, spec := New(o), sable.Spec{Image: shellImage}
-	box := open(t, backend, spec)
-	sleeper := must(box.Start(t.Context(), sable.Command{Argv: []string{"sleep", "900"}}))
+	sandbox := open(t, backend, spec)
+	sleeper := must(sandbox.Start(t.Context(), sable.Command{Argv: []string{"sleep", "900"}}))
 	for _, pod := range slices.Backward(pods(t, o, "")) { // the listener first
 		evict(t, o, pod)
 	}
@@ -170,10 +170,10 @@ func TestTheClusterKeepsTheDeadline(t *testing.T) {
 	t.Parallel()
 	o := isolated(t, true)
 	o.SeccompProfile = "namespaces.json"
-	box := open(t, New(o), sable.Spec{Image: shellImage})
-	kubectl(t, "patch", "pod", "--namespace", o.Namespace, "sable-"+box.ID(), "--patch", `{"spec": {"activeDeadlineSeconds": 1}}`)
-	<-box.Done()
-	fails(t, box.Err(), sable.ErrLost, "deadline")
+	sandbox := open(t, New(o), sable.Spec{Image: shellImage})
+	kubectl(t, "patch", "pod", "--namespace", o.Namespace, "sable-"+sandbox.ID(), "--patch", `{"spec": {"activeDeadlineSeconds": 1}}`)
+	<-sandbox.Done()
+	fails(t, sandbox.Err(), sable.ErrLost, "deadline")
 }
 
 // inject has the rig do something to the whole cluster, so its tests are not parallel.
@@ -191,13 +191,13 @@ func inject(t *testing.T, fault string) {
 func TestALostNode(t *testing.T) {
 	o := isolated(t, true)
 	o.SeccompProfile = "namespaces.json"
-	box := open(t, New(o), sable.Spec{Image: shellImage})
+	sandbox := open(t, New(o), sable.Spec{Image: shellImage})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	running, ended := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(ended)
-		_, _ = box.Exec(ctx, sable.Command{Argv: []string{"sh", "-c", "echo; sleep 900"}, Options: sable.Options{
+		_, _ = sandbox.Exec(ctx, sable.Command{Argv: []string{"sh", "-c", "echo; sleep 900"}, Options: sable.Options{
 			Timeout: time.Hour, Stdout: onWrite(func(string) { close(running) }),
 		}})
 	}()
@@ -208,7 +208,7 @@ func TestALostNode(t *testing.T) {
 	o.StartTimeout = 10 * time.Second
 	refused(t, o, sable.Spec{Image: shellImage}, sable.ErrUnavailable, "the node localhost", "may be lost")
 	<-ended
-	fails(t, box.Err(), sable.ErrLost, "the node localhost", "lost")
+	fails(t, sandbox.Err(), sable.ErrLost, "the node localhost", "lost")
 }
 
 func TestAPoolOutlastsTheAPIServer(t *testing.T) {
@@ -216,13 +216,13 @@ func TestAPoolOutlastsTheAPIServer(t *testing.T) {
 	spec := sable.Spec{Image: shellImage}
 	pool := must(sable.NewPool(t.Context(), New(o), spec, sable.PoolOptions{Size: 1}))
 	defer pool.Close() //nolint:errcheck // it tells of the pod that could not be removed at once
-	box := open(t, pool.Backend(), spec)
-	before := "sable-" + box.ID()
+	sandbox := open(t, pool.Backend(), spec)
+	before := "sable-" + sandbox.ID()
 
 	inject(t, "stop-apiserver")
-	<-box.Done()
-	fails(t, box.Err(), sable.ErrLost, "API server")
-	fails(t, box.Close(), sable.ErrUnavailable, before, "once the cluster answers")
+	<-sandbox.Done()
+	fails(t, sandbox.Err(), sable.ErrLost, "API server")
+	fails(t, sandbox.Close(), sable.ErrUnavailable, before, "once the cluster answers")
 	refused(t, o, spec, sable.ErrUnavailable, "could not create a pod")
 
 	inject(t, "start-apiserver")

@@ -12,9 +12,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/pod"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/retry"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup/podmsg"
 )
 
 const (
@@ -42,7 +44,7 @@ type listener struct {
 	broken atomic.Bool
 
 	ready chan struct{}
-	pod   *remote // these two are valid once ready is closed
+	pod   *pod // these two are valid once ready is closed
 	err   error
 
 	asking sync.Mutex
@@ -56,17 +58,14 @@ func (ls *listeners) acquire(c *cluster, kind listenerKind) *listener {
 	if l == nil || l.broken.Load() {
 		ctx, cancel := context.WithCancel(context.Background())
 		l = &listener{cancel: cancel, ready: make(chan struct{})}
-		if ls.current == nil {
-			ls.current = map[listenerKind]*listener{}
-		}
 		ls.current[kind] = l
-		go l.keep(ctx, c, kind)
+		go l.run(ctx, c, kind)
 	}
 	l.users++
 	return l
 }
 
-// release takes nil too.
+// release removes the listener's pod if this was its last user. l may be nil.
 func (ls *listeners) release(l *listener) error {
 	if l == nil {
 		return nil
@@ -82,23 +81,26 @@ func (ls *listeners) release(l *listener) error {
 		return nil
 	}
 	l.cancel()
-	if <-l.ready; l.err != nil {
+	<-l.ready
+	if l.err != nil {
 		return nil //nolint:nilerr // then there is no pod
 	}
 	return l.pod.discard()
 }
 
-func (l *listener) keep(ctx context.Context, c *cluster, kind listenerKind) {
-	d := newDesign(listenerName+"-"+strings.ToLower(rand.Text()[:16]), listenerName, kind.image, kind.class)
-	d.cpus, d.cpuRequest, d.memory, d.memRequest = 1, leastCPU, 2*helperMemory, helperRequest
+// run starts the listener's pod, and sends it heartbeats until it is released or breaks.
+func (l *listener) run(ctx context.Context, c *cluster, kind listenerKind) {
+	d := newPodConfig(listenerName+"-"+strings.ToLower(rand.Text()[:16]), listenerName, kind.image, kind.class)
+	d.cpus, d.cpuRequest, d.memory, d.memRequest = 1, minCPU, 2*helperMemory, helperRequest
 	starting, cancel := context.WithTimeoutCause(ctx, c.options.StartTimeout, errSlow)
-	l.pod, l.err = c.launch(starting, d, io.Discard, &pod.Request{Version: wire.Version, Listen: true}, &pod.Report{})
-	if cancel(); l.err != nil {
+	l.pod, l.err = c.launch(starting, d, io.Discard, &podmsg.Request{Version: protocol.Version, Listen: true}, &podmsg.Report{})
+	cancel()
+	if l.err != nil {
 		l.broken.Store(true)
 	}
 	close(l.ready)
-	for sleep(ctx, heartbeatEvery); !l.broken.Load(); sleep(ctx, heartbeatEvery) {
-		_, _ = l.heard(nil) // a failure marks it
+	for retry.Sleep(ctx, heartbeatEvery) == nil && !l.broken.Load() {
+		_, _ = l.heard(nil) // a failure marks it as broken
 	}
 }
 
@@ -108,9 +110,9 @@ func (l *listener) heard(from []netip.Addr) (came bool, err error) {
 	defer l.asking.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), answerTime)
 	defer cancel()
-	if err = l.pod.exchange(ctx, from, &came); err != nil {
+	if err = backend.Ask(ctx, l.pod.stream, from, &came); err != nil {
 		l.broken.Store(true)
-		return false, fault.Unavailablef("the pod's network could not be checked, because the listener %s did not answer: %v; try again", l.pod.name, err)
+		return false, errdefs.Unavailablef("the pod's network could not be checked, because the listener %s did not answer: %v; try again", l.pod.name, err)
 	}
 	return came, nil
 }
@@ -124,7 +126,7 @@ func (l *listener) await(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		if errors.Is(context.Cause(ctx), errSlow) {
-			return fault.Unavailablef("the listener that checks the pod's network did not start in time; see that the namespace has room for one more pod, or raise start_timeout")
+			return errdefs.Unavailablef("the listener that checks the pod's network did not start in time; see that the namespace has room for one more pod, or raise start_timeout")
 		}
 		return ctx.Err()
 	}

@@ -15,15 +15,24 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/kube"
-	"github.com/sable/sable/internal/mounts"
+	"github.com/sable/sable/internal/base/lockfile"
+	"github.com/sable/sable/internal/host/mounts"
 )
 
 // These are for what a real cluster would take hours, or other nodes, to show.
 
+func inJSON(handler http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		handler(w, r)
+	}
+}
+
 func faked(t *testing.T, handler http.HandlerFunc) Options {
-	server := httptest.NewServer(handler)
+	server := httptest.NewServer(inJSON(handler))
 	t.Cleanup(server.Close)
 	file := filepath.Join(t.TempDir(), "kubeconfig")
 	text := "current-context: a\ncontexts: [{name: a, context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: '" + server.URL + "'}}]"
@@ -42,14 +51,14 @@ func TestASweepRemovesOnlyWhatItsHomeHasClaimed(t *testing.T) {
 		}
 		fmt.Fprint(w, `{"items": [{"metadata": {"name": "anothers", "creationTimestamp": "2000-01-01T00:00:00Z"}, "spec": {"activeDeadlineSeconds": 1}}]}`)
 	})
-	c := must((&backend{options: o}).connect())
-	defer drop(must(c.claim("live")))
-	dead := must(c.claim("dead"))
+	c := must((&driver{options: o}).connect())
+	defer lockfile.Remove(must(c.claims.Add("live"))) //nolint:errcheck // nothing depends on it
+	dead := must(c.claims.Add("dead"))
 	dead.Close()
 	o.Namespace = "other"
-	elsewhere := must(must((&backend{options: o}).connect()).claim("elsewhere"))
+	elsewhere := must(must((&driver{options: o}).connect()).claims.Add("elsewhere"))
 	elsewhere.Close()
-	defer drop(elsewhere)
+	defer lockfile.Remove(elsewhere) //nolint:errcheck // nothing depends on it
 
 	c.sweep(t.Context())
 	close(deleted)
@@ -66,7 +75,7 @@ func TestASweepRemovesOnlyWhatItsHomeHasClaimed(t *testing.T) {
 func TestAMountMayNotShowTheKubeconfig(t *testing.T) {
 	o := faked(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) })
 	spec := sable.Spec{Workspace: filepath.Dir(o.Kubeconfig)}
-	refused(t, o, spec, sable.ErrInvalid, o.Kubeconfig, "--hide")
+	refused(t, o, spec, sable.ErrInvalid, o.Kubeconfig, "with Hide")
 	spec.Hide = []string{"kubeconfig"}
 	refused(t, o, spec, sable.ErrUnavailable, "renew")
 }
@@ -85,8 +94,8 @@ func TestAWritableMountMayNotHoldWhatSignsIn(t *testing.T) {
 	}
 	t.Chdir(dir)
 	for file, given := range map[string]struct{ user, before string }{
-		"login":        {user: "exec: {command: " + dir + "/login}"},
-		"login.sh":     {user: "exec: {command: sh, args: [login.sh]}"},
+		"login":        {user: "exec: {" + pluginVersion + "command: " + dir + "/login}"},
+		"login.sh":     {user: "exec: {" + pluginVersion + "command: sh, args: [login.sh]}"},
 		".kube/config": {before: ".kube/config"}, // which is not there yet
 	} {
 		text := "current-context: a\ncontexts: [{name: a, context: {cluster: c, user: u}}]\n" +
@@ -95,7 +104,7 @@ func TestAWritableMountMayNotHoldWhatSignsIn(t *testing.T) {
 			t.Fatal(err)
 		}
 		t.Setenv("KUBECONFIG", given.before+":"+config)
-		c, shown := must((&backend{}).connect()), []mounts.Mount{{Request: mounts.Request{Host: dir}}}
+		c, shown := must((&driver{}).connect()), []mounts.Mount{{Request: mounts.Request{Host: dir}}}
 		same(t, "read-only", c.checkMounts(shown), nil)
 		shown[0].Writable = true
 		fails(t, c.checkMounts(shown), sable.ErrInvalid, filepath.Join(dir, file)+",")
@@ -118,6 +127,7 @@ func TestPolicies(t *testing.T) {
 		"": false, deny: true, policy("", "Ingress", ""): false, policy(`"matchLabels": {"b": ""}`, "Egress", ""): false,
 		deny + "," + policy(when("In", `"1"`), "Egress", "{}"):        false,
 		deny + "," + policy(when("NotIn", `"1"`), "Egress", "{}"):     true,
+		deny + "," + policy(when("Resembles", `"2"`), "Egress", "{}"): false,
 		deny + "," + policy(when("Exists", ""), "Egress", "{}"):       false,
 		deny + "," + policy(when("DoesNotExist", ""), "Egress", "{}"): true,
 
@@ -131,7 +141,7 @@ func TestPolicies(t *testing.T) {
 		deny + port(`"protocol": "TCP", "port": 80, "endPort": 8000`): true,
 	} {
 		o := faked(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, `{"items": [`+policies+`]}`) })
-		same(t, policies, must((&backend{options: o}).connect()).checkPolicies(t.Context(), map[string]string{"a": "1"}, map[string]string{"a": "2"}) == nil, accepted)
+		same(t, policies, must((&driver{options: o}).connect()).checkPolicies(t.Context(), map[string]string{"a": "1"}, map[string]string{"a": "2"}) == nil, accepted)
 	}
 }
 
@@ -152,7 +162,7 @@ func TestPostmortems(t *testing.T) {
 		`"containerStatuses": [{"name": "sandbox", "state": {"terminated": {"exitCode": 137}}}]`:       "false its container ended with status 137",
 		`"conditions": [{"type": "Ready", "status": "False"}]`:                                         "false the cluster has lost the node n",
 	} {
-		p := &remote{state: &kube.Pod{}, stream: &stream{}}
+		p := &pod{state: &corev1.Pod{}, stream: &stream{ended: t.Context()}}
 		if err := json.Unmarshal([]byte(`{"spec": {"nodeName": "n"}, "status": {`+status+`}}`), p.state); err != nil {
 			t.Fatal(err)
 		}

@@ -10,26 +10,26 @@ import (
 	"sync"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/pod"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup/podmsg"
 )
 
 // instance is one sandbox.
 type instance struct {
-	*remote
-	info wall.Info
+	*pod
+	info backend.Info
 
 	listeners *listeners
 	listen    func()    // sets listener
 	listener  *listener // kept while the sandbox lives, so that the next need not wait for one
 }
 
-func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
 	o := &b.options
 	if o.StartTimeout < 0 || o.Lifetime < 0 || o.MemoryRequest < 0 || !(o.CPURequest >= 0) {
-		return nil, fault.Invalidf("a time or a request in the options for Kubernetes is negative; give a positive one, or 0 for the default")
+		return nil, errdefs.Invalidf("a time or a request in the options for Kubernetes is negative; give a positive one, or 0 for the default")
 	}
 	c, err := b.connect()
 	if err != nil {
@@ -44,7 +44,7 @@ func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 	if err != nil {
 		return nil, err
 	}
-	d, err := c.sandboxDesign(plan, class)
+	d, err := c.sandboxPodConfig(plan, class)
 	if err != nil {
 		return nil, err
 	}
@@ -55,14 +55,14 @@ func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 	if class.level == sable.LevelContainer && o.SeccompProfile == "" { // runtimes' default profiles allow no namespace
 		in.listen()
 	}
-	var report pod.Report
-	request := &pod.Request{Version: wire.Version, Routes: plan.Routes, Mounts: slices.Collect(maps.Keys(d.sources))}
-	if in.remote, err = c.launch(ctx, d, plan.Progress, request, &report); err != nil {
+	var report podmsg.Report
+	request := &podmsg.Request{Version: protocol.Version, Routes: plan.Routes, Mounts: slices.Collect(maps.Keys(d.sources))}
+	if in.pod, err = c.launch(ctx, d, plan.Progress, request, &report); err != nil {
 		return nil, errors.Join(err, b.listeners.release(in.listener))
 	}
 	switch {
 	case class.level == sable.LevelUserKernel && !report.GVisor:
-		err = fault.Unavailablef("the handler of the RuntimeClass %s is named for gVisor, but the pod runs on another kernel; check the node's container runtime", class.name)
+		err = errdefs.Unavailablef("the handler of the RuntimeClass %s is named for gVisor, but the pod runs on another kernel; check the node's container runtime", class.name)
 	case report.NoNamespace != "":
 		err = in.probe(ctx)
 	default:
@@ -76,7 +76,7 @@ func (b *backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, er
 }
 
 func (in *instance) Stream() io.ReadWriteCloser { return in.stream }
-func (in *instance) Info() wall.Info            { return in.info }
+func (in *instance) Info() backend.Info         { return in.info }
 
 func (in *instance) Destroy() error {
 	var both sync.WaitGroup

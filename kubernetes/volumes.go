@@ -8,109 +8,116 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/pod"
-	"github.com/sable/sable/internal/wall"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup/podmsg"
 )
 
 const (
 	// terminationLog is a file of the node's with no cap, which the kubelet lets
 	// anyone write. So it lies in a folder that the code can neither enter nor change.
-	terminationLog = pod.KitDir + "/shut/log"
+	terminationLog = podmsg.SharedDir + "/shut/log"
 	// largestPage rounds a size as tmpfs would, since the kubelet evicts a pod that has more than it asked for.
 	largestPage = 64 << 10
 )
 
-var kitMount = object{"name": "kit", "mountPath": pod.KitDir, "readOnly": true}
+// sharedMount has the guest and the files for /etc. Only the init container can write it.
+var sharedMount = corev1.VolumeMount{Name: "shared", MountPath: podmsg.SharedDir, ReadOnly: true}
 
 // volumes are a pod's. An emptyDir belongs to root, so the init container makes
 // folders in it as the code's user, and the code's container mounts those.
 type volumes struct {
-	declared []object
-	staged   []object // the init container's mounts
-	shown    []object // the code's
-	entries  []pod.Entry
+	declared   []corev1.Volume
+	initMounts []corev1.VolumeMount // the init container's mounts
+	codeMounts []corev1.VolumeMount // the code's
+	entries    []podmsg.Entry
 	// sources holds, by its path for the code, where the init container finds each writable mount.
 	sources map[string]string
 
 	inMemory, onDisk []string // the scratch folders
 }
 
-func staging(volume string) string { return pod.KitDir + "-" + volume }
+func staging(volume string) string { return podmsg.SharedDir + "-" + volume }
 
-func (v *volumes) declare(name, dir string, emptyDir object) {
-	v.declared = append(v.declared, object{"name": name, "emptyDir": emptyDir})
-	v.staged = append(v.staged, object{"name": name, "mountPath": dir})
+func (v *volumes) declare(name, dir string, emptyDir corev1.EmptyDirVolumeSource) {
+	v.declared = append(v.declared, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &emptyDir}})
+	v.initMounts = append(v.initMounts, corev1.VolumeMount{Name: name, MountPath: dir})
 }
 
-func tmpfs(size int64) object {
-	return object{"medium": "Memory", "sizeLimit": strconv.FormatInt((size+largestPage-1)/largestPage*largestPage, 10)}
+func quantity(bytes int64) *resource.Quantity { return resource.NewQuantity(bytes, resource.DecimalSI) }
+
+func tmpfs(size int64) corev1.EmptyDirVolumeSource {
+	return corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory, SizeLimit: quantity((size + largestPage - 1) / largestPage * largestPage)}
 }
 
-func (v *volumes) addKit() {
-	v.declare("kit", pod.KitDir, object{})
-	v.shown = append(v.shown, kitMount)
-	v.entries = append(v.entries, pod.Entry{Path: path.Dir(terminationLog), Dir: true}, pod.Entry{Path: terminationLog})
+func (v *volumes) addShared() {
+	v.declare(sharedMount.Name, podmsg.SharedDir, corev1.EmptyDirVolumeSource{})
+	v.codeMounts = append(v.codeMounts, sharedMount)
+	v.entries = append(v.entries, podmsg.Entry{Path: path.Dir(terminationLog), Dir: true}, podmsg.Entry{Path: terminationLog})
 }
 
-// give shows the code an empty folder or file of its own at guest.
-func (v *volumes) give(volume, guest string, dir bool, mode uint32) {
-	name := strconv.Itoa(len(v.shown))
+// addOwned mounts an empty folder or file, which the code owns, at the path guest.
+func (v *volumes) addOwned(volume, guest string, dir bool, mode uint32) {
+	name := strconv.Itoa(len(v.codeMounts))
 	v.sources[guest] = path.Join(staging(volume), name)
-	v.entries = append(v.entries, pod.Entry{Path: v.sources[guest], Dir: dir, Mode: mode})
-	v.shown = append(v.shown, object{"name": volume, "subPath": name, "mountPath": guest})
+	v.entries = append(v.entries, podmsg.Entry{Path: v.sources[guest], Dir: dir, Mode: mode})
+	v.codeMounts = append(v.codeMounts, corev1.VolumeMount{Name: volume, SubPath: name, MountPath: guest})
 }
 
-func (v *volumes) addFolders(plan *wall.Plan, uid int) error {
+func (v *volumes) addFolders(plan *backend.Plan, uid int) error {
 	v.sources = map[string]string{}
-	etc := wall.EtcFiles(uid, uid)
+	etc := protocol.EtcFiles(uid, uid)
 	for _, name := range []string{"passwd", "group", "hosts"} { // the runtime writes the others as the pod asks
 		if !plan.Mounted("/etc/" + name) {
-			v.entries = append(v.entries, pod.Entry{Path: pod.KitDir + "/" + name, Mode: 0o444, Content: etc[name]})
-			v.shown = append(v.shown, object{"name": "kit", "subPath": name, "mountPath": "/etc/" + name, "readOnly": true})
+			v.entries = append(v.entries, podmsg.Entry{Path: podmsg.SharedDir + "/" + name, Mode: 0o444, Content: etc[name]})
+			v.codeMounts = append(v.codeMounts, corev1.VolumeMount{Name: sharedMount.Name, SubPath: name, MountPath: "/etc/" + name, ReadOnly: true})
 		}
 	}
-	v.declare("runtime", staging("runtime"), tmpfs(wall.RuntimeSize))
-	v.give("runtime", wall.Runtime, true, 0o755)
+	v.declare("runtime", staging("runtime"), tmpfs(protocol.RuntimeSize))
+	v.addOwned("runtime", protocol.Runtime, true, 0o755)
 
 	v.declare("memory", staging("memory"), tmpfs(min(plan.Disk, plan.Memory/2)))
-	if !plan.ScratchInMemory() { // the kubelet's eviction stands behind the guest's polling
-		v.declare("disk", staging("disk"), object{"sizeLimit": strconv.FormatInt(2*plan.Disk+1<<30, 10)})
+	if !plan.ScratchInMemory() { // the guest polls its size; should that fail, the kubelet evicts the pod
+		v.declare("disk", staging("disk"), corev1.EmptyDirVolumeSource{SizeLimit: quantity(2*plan.Disk + 1<<30)})
 	}
-	for _, dir := range slices.Sorted(maps.Keys(wall.ScratchModes)) {
+	for _, dir := range slices.Sorted(maps.Keys(protocol.ScratchModes)) {
 		switch {
 		case plan.Mounted(dir):
-		case plan.ScratchInMemory() || dir == wall.SharedMemory:
-			v.give("memory", dir, true, uint32(wall.ScratchModes[dir]))
+		case plan.ScratchInMemory() || dir == protocol.SharedMemory:
+			v.addOwned("memory", dir, true, uint32(protocol.ScratchModes[dir]))
 			v.inMemory = append(v.inMemory, dir)
 		default:
-			v.give("disk", dir, true, uint32(wall.ScratchModes[dir]))
+			v.addOwned("disk", dir, true, uint32(protocol.ScratchModes[dir]))
 			v.onDisk = append(v.onDisk, dir)
 		}
 	}
 
 	if len(plan.Mounts) > 0 {
-		v.declare("copies", staging("copies"), object{})
+		v.declare("copies", staging("copies"), corev1.EmptyDirVolumeSource{})
 	}
 	for _, m := range plan.Mounts {
-		if !utf8.ValidString(m.Guest) || strings.HasPrefix(m.Guest+"/", pod.KitDir+"/") {
-			return fault.Unsupportedf("a pod cannot have a mount at %q; give another guest path", m.Guest)
+		if !utf8.ValidString(m.Guest) || strings.HasPrefix(m.Guest+"/", podmsg.SharedDir+"/") {
+			return errdefs.Unsupportedf("a pod cannot have a mount at %q; give another guest path", m.Guest)
 		}
-		v.give("copies", m.Guest, m.Dir, map[bool]uint32{true: 0o755, false: 0o600}[m.Dir])
+		v.addOwned("copies", m.Guest, m.Dir, map[bool]uint32{true: 0o755, false: 0o600}[m.Dir])
 	}
 	for _, guest := range slices.Sorted(maps.Keys(v.sources)) {
-		v.makeWay(guest)
+		v.addParents(guest)
 	}
 	return nil
 }
 
-// makeWay makes the folders that lead to a mount within another, which the runtime would keep for root.
-func (v *volumes) makeWay(guest string) {
+// addParents makes the folders that lead to a mount within another, which the runtime would make as root.
+func (v *volumes) addParents(guest string) {
 	parent := path.Dir(guest)
 	for holder := parent; holder != "/"; holder = path.Dir(holder) {
 		if source, ok := v.sources[holder]; ok {
 			if holder != parent {
-				v.entries = append(v.entries, pod.Entry{Path: source + parent[len(holder):], Dir: true, Mode: 0o755})
+				v.entries = append(v.entries, podmsg.Entry{Path: source + parent[len(holder):], Dir: true, Mode: 0o755})
 			}
 			return
 		}

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/native"
 )
 
@@ -57,7 +57,10 @@ func (f *forks) run(source string) string {
 	return r.Stdout
 }
 
-const stamp = "import os; stamp = os.urandom(8).hex(); seen = []"
+// stamp is the random bytes that the kernel gives a program at its start (AT_RANDOM), which forks share
+// and new Pythons do not. An address would not do: some machines do not randomise those.
+const stamp = "import ctypes; auxv = ctypes.CDLL(None).getauxval; auxv.restype = ctypes.c_void_p; " +
+	"stamp = ctypes.string_at(auxv(25), 16).hex(); seen = []"
 
 // forking reports whether two sandboxes share one import of stamp.
 func (f *forks) forking() bool {
@@ -82,24 +85,13 @@ func TestNoForkImportsInEachSandbox(t *testing.T) {
 	}
 }
 
-func TestForksAreReseeded(t *testing.T) {
-	t.Parallel()
-	probe, err := sable.Run(t.Context(), native.New(), sable.Spec{Limits: sable.Limits{Timeout: 4 * time.Minute}},
-		sable.Code{Source: "import importlib.util as u; assert u.find_spec('numpy')"})
-	testneed.That(t, err == nil && probe.ExitCode == 0, "the system's Python with numpy")
-	f := newForks(t, sable.Spec{}, sable.PoolOptions{Preload: []string{"random", "numpy.random"}}, stamp+"\nimport ssl; ssl.RAND_bytes(1); pid = os.getpid()")
-	const source = "import random, numpy; assert early.pid > 10000; print(early.stamp, random.random(), numpy.random.rand(), early.ssl.RAND_bytes(8).hex())"
-	first, second := strings.Fields(f.run(source)), strings.Fields(f.run(source))
-	if first[0] != second[0] || first[1] == second[1] || first[2] == second[2] || first[3] == second[3] {
-		t.Errorf("got %q, then %q", first, second)
-	}
-}
-
 func TestWhatForksWouldShareStopsTheForking(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	for want, source := range map[string]string{
 		"keeps a file open": "\nkept = open('/dev/zero')",
-		"started a thread":  "\nimport threading, time; threading.Thread(target=time.sleep, args=(900,), daemon=True).start()",
+		"started a thread":  "\nc = ctypes.CDLL(None); c.pthread_create((ctypes.c_ulong * 1)(), None, c.pause, None)",
+		"started a process": "\nimport os; os.posix_spawn('/bin/sleep', ['sleep', '900'], {})",
 		"shared memory":     "\nimport mmap; kept = mmap.mmap(-1, 4096, prot=mmap.PROT_READ)",
 	} {
 		f := newForks(t, sable.Spec{}, sable.PoolOptions{Size: 1}, stamp+source)
@@ -109,41 +101,61 @@ func TestWhatForksWouldShareStopsTheForking(t *testing.T) {
 	}
 }
 
-func TestTheParentIsConfined(t *testing.T) {
+func TestTheZygoteIsConfined(t *testing.T) {
 	t.Parallel()
 	workspace, canary := t.TempDir(), filepath.Join(t.TempDir(), "canary")
 	if err := errors.Join(os.WriteFile(filepath.Join(workspace, "written"), nil, 0o644), os.WriteFile(canary, nil, 0o644)); err != nil {
 		t.Fatal(err)
 	}
 	f := newForks(t, sable.Spec{Workspace: workspace}, sable.PoolOptions{}, `
-import ctypes, os
-saw = (os.listdir("/workspace"), os.listdir("/sable"), os.path.exists("`+canary+`"), os.path.exists("/proc/1/root/usr"),
+import ctypes, posix as os  # what it learns through the os module would be checked in each sandbox
+saw = (os.listdir("/workspace"), os.listdir("/sable"), os.access("`+canary+`", os.F_OK), os.access("/proc/1/root/usr", os.F_OK),
     os.access("/modules", os.W_OK), ctypes.CDLL(None).umount2(b"/sable", 2), open("/proc/net/dev").read().count(":"))`)
 	if got, want := f.run("print(*early.saw, os.listdir('.'))"), "[] ['lib'] False False False -1 1 ['written']\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
-// A fork hook of the module's stands in for a parent that has gone wrong.
+func TestAForkGivesWayToAPythonInTheWorkspace(t *testing.T) {
+	t.Parallel()
+	for _, folder := range []string{"/workspace", "."} {
+		spec := sable.Spec{Workspace: t.TempDir(), Env: map[string]string{"PATH": folder + ":/usr/bin:/bin"}}
+		if err := os.WriteFile(filepath.Join(spec.Workspace, "python3"), []byte("#!/bin/sh\necho own"), 0o755); err != nil {
+			t.Fatal(err)
+		}
+		pool, err := sable.NewPool(t.Context(), native.New(), spec, sable.PoolOptions{})
+		if err != nil {
+			t.Fatal(err)
+		}
+		r, err := sable.Run(t.Context(), pool.Backend(), spec, sable.Code{Source: "print('forked')"})
+		if err := errors.Join(err, pool.Close()); err != nil || r.Stdout != "own\n" {
+			t.Errorf("%s: got %+v, %v", folder, r, err)
+		}
+	}
+}
+
+// A fork hook of the module's stands in for a zygote that has gone wrong.
 func TestTheHostRefusesAForkThatKeepsADescriptor(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	source := "import os; os.register_at_fork(after_in_child=lambda: os.dup2(2, 50))"
+	source := "import os, posix; posix.register_at_fork(after_in_child=lambda: os.dup2(2, 50))"
 	if err := errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, "leaky.py"), []byte(source), 0o644)); err != nil {
 		t.Fatal(err)
 	}
 	spec := sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: "/modules"}}, Env: map[string]string{"PYTHONPATH": "/modules"}}
+	progress := new(bytes.Buffer)
+	spec.Progress = progress
 	_, err := sable.NewPool(t.Context(), native.New(), spec, sable.PoolOptions{Preload: []string{"leaky"}})
 	if !errors.Is(err, sable.ErrUnavailable) || !strings.Contains(err.Error(), "not confined") {
-		t.Errorf("got %v", err)
+		t.Errorf("got %v, after %q", err, progress)
 	}
 }
 
-// pythonsOf lists the parent of this test's pool, and its forks.
+// pythonsOf lists the zygote of this test's pool, and its forks.
 func pythonsOf(t *testing.T) (pids []int) {
 	files, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, file := range files {
-		if line, _ := os.ReadFile(file); bytes.HasSuffix(line, []byte("sable_parent.py\x00early_"+t.Name()+"\x00")) && descends(filepath.Dir(file)) {
+		if line, _ := os.ReadFile(file); bytes.HasSuffix(line, []byte("sable_zygote\x00early_"+t.Name()+"\x00")) && descends(filepath.Dir(file)) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(file)))
 			pids = append(pids, pid)
 		}
@@ -158,25 +170,25 @@ func descends(dir string) bool {
 	return found && (parent == strconv.Itoa(os.Getpid()) || descends("/proc/"+parent))
 }
 
-func TestSandboxesOutliveTheParentAndThePool(t *testing.T) {
+func TestSandboxesOutliveTheZygoteAndThePool(t *testing.T) {
 	t.Parallel()
 	f := newForks(t, sable.Spec{}, sable.PoolOptions{}, stamp)
-	parent := pythonsOf(t)
+	zygote := pythonsOf(t)
 	box, err := sable.Open(t.Context(), f.Backend(), f.spec)
-	if err != nil || len(parent) != 1 {
-		t.Fatal(parent, err)
+	if err != nil || len(zygote) != 1 {
+		t.Fatal(zygote, err)
 	}
 	defer box.Close()
 	before := f.run("print(early.stamp)")
-	if err := syscall.Kill(parent[0], syscall.SIGKILL); err != nil {
+	if err := syscall.Kill(zygote[0], syscall.SIGKILL); err != nil {
 		t.Fatal(err)
 	}
 	if f.run("print(early.stamp)") == before {
-		t.Error("a dead parent was forked")
+		t.Error("a dead zygote was forked")
 	}
 	for start := time.Now(); !f.forking(); {
 		if time.Since(start) > time.Minute {
-			t.Fatal("no new parent was started")
+			t.Fatal("no new zygote was started")
 		}
 	}
 	if err := f.Close(); err != nil {

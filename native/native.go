@@ -1,19 +1,21 @@
-// Package native is the back end that needs no daemon, root or image. Its wall
-// is Linux's namespaces, seccomp and cgroups, on a kernel from 5.14 on.
+// Package native is the back end that needs no daemon, root or image. It isolates with Linux's namespaces, seccomp and
+// cgroups, on a kernel from 5.14 on.
 package native
 
 import (
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
 )
 
 // New returns the back end. Off Linux it makes no sandbox, and [sable.Auto] passes it over.
-func New() sable.Backend { return wall.Only(backend{}) }
+func New() sable.Backend {
+	return backend.Only(driver{WrongSystem: "the native back end needs Linux; use {Backend} docker"})
+}
 
-type backend struct{}
+type driver struct{ backend.WrongSystem }
 
-func (backend) Name() string { return "native" }
+func (driver) Name() string { return "native" }
 
-func (backend) Capabilities() wall.Capabilities {
-	return wall.Capabilities{Level: string(sable.LevelContainer), HostImage: true, OCIImages: true, Paths: true, Network: true, Overlays: true}
+func (driver) Capabilities() backend.Capabilities {
+	return backend.Capabilities{Level: string(sable.LevelContainer), HostImage: true, OCIImages: true, Paths: true, Network: true, Overlays: true}
 }

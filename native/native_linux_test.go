@@ -2,6 +2,7 @@ package native_test
 
 import (
 	"errors"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,9 +13,9 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/native"
 )
 
@@ -105,8 +106,8 @@ func TestAFolderSwappedAfterItsCheckIsNotMounted(t *testing.T) {
 	must(t, os.Mkdir(dir, 0o755))
 	checked, err := mounts.Plan([]mounts.Request{{Host: dir, Guest: "/data"}}, mounts.Policy{})
 	must(t, errors.Join(err, os.Remove(dir), os.Symlink(secret, dir)))
-	backends, _ := wall.Candidates(native.New())
-	plan := &wall.Plan{ID: "swapped", Image: wall.HostImage, Memory: 64 << 20, Disk: 1 << 20, CPUs: 1, Pids: 8, Mounts: checked}
+	backends, _ := backend.Candidates(native.New())
+	plan := &backend.Plan{ID: "swapped", Image: backend.HostImage, Memory: 64 << 20, Disk: 1 << 20, CPUs: 1, Pids: 8, Mounts: checked}
 	if _, err := backends[0].Start(t.Context(), plan); !errors.Is(err, sable.ErrInvalid) || !strings.Contains(err.Error(), "replaced") {
 		t.Errorf("got %v", err)
 	}
@@ -116,7 +117,7 @@ func TestSubmountsAreReadOnlyToo(t *testing.T) {
 	dir := t.TempDir()
 	must(t, errors.Join(os.Mkdir(dir+"/sub", 0o755), os.Chmod(dir, 0o755)))
 	const line = `mount -t tmpfs -o mode=777 none "$1/sub" && touch "$1/sub/host" && exec "$0" exec --no-audit -v "$1:/data" -- sh -c 'touch /data/sub/code 2>&1; ls /data/sub'`
-	cmd := exec.Command("sh", "-c", line, testneed.CLI(), dir)
+	cmd := exec.Command("sh", "-c", line, testenv.CLI(), dir)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	if os.Geteuid() != 0 {
 		cmd.SysProcAttr = &syscall.SysProcAttr{
@@ -142,7 +143,7 @@ func TestAMountNeedsNoMountPoint(t *testing.T) {
 func TestAPythonEnvironmentIsReadOnly(t *testing.T) {
 	project := t.TempDir()
 	venv := filepath.Join(project, ".venv")
-	testneed.That(t, exec.Command(testneed.Program(t, "python3"), "-m", "venv", "--without-pip", venv).Run() == nil, "Python's venv module")
+	testenv.That(t, exec.Command(testenv.Program(t, "python3"), "-m", "venv", "--without-pip", venv).Run() == nil, "Python's venv module")
 	packages, _ := filepath.Glob(venv + "/lib/*/site-packages")
 	ran := filepath.Join(t.TempDir(), "ran")
 	must(t, os.WriteFile(packages[0]+"/only_here.py", []byte("x = 5"), 0o644))
@@ -150,11 +151,45 @@ func TestAPythonEnvironmentIsReadOnly(t *testing.T) {
 
 	box := open(t, sable.Spec{Workspace: project, Python: venv + "/bin/python"})
 	r, err := box.RunScript(t.Context(), sable.Code{Source: "import only_here, sys; print(only_here.x, sys.prefix)"})
-	if must(t, err); r.Stdout != "5 "+venv+"\n" {
+	must(t, err)
+	if r.Stdout != "5 "+venv+"\n" {
 		t.Errorf("got %+v", r)
 	}
 	shell(t, box, `python -c 'import only_here' && touch free && ! touch .venv/x && ! touch "$VIRTUAL_ENV/x" && ! mv .venv old`)
 	if _, err := os.Stat(ran); err == nil {
 		t.Error("the interpreter was run on the host")
+	}
+}
+
+func TestASocketInTheHostImageIsOutOfReach(t *testing.T) {
+	if !testenv.Unshared(t, 0) {
+		return
+	}
+	const dir = "/usr/src"
+	testenv.That(t, syscall.Mount("none", dir, "tmpfs", 0, "mode=755") == nil, dir+" to mount on")
+	// The pool has laid out the image before the socket exists.
+	pool := newForks(t, sable.Spec{}, sable.PoolOptions{Size: 1}, stamp)
+
+	link := filepath.Join(t.TempDir(), "run")
+	must(t, os.Symlink(dir, link))
+	listener, err := net.Listen("unix", link+"/a daemon")
+	must(t, err)
+	defer listener.Close()
+	must(t, errors.Join(os.Chmod(dir+"/a daemon", 0o777), os.WriteFile(dir+"/plain", []byte("seen"), 0o644)))
+
+	const source = "import socket; print(open('/usr/src/plain').read(), socket.socket(socket.AF_UNIX).connect_ex('/usr/src/a daemon') == 0)"
+	if out, err := exec.Command(testenv.Program(t, "python3"), "-c", source).Output(); string(out) != "seen True\n" {
+		t.Fatalf("without isolation: got %q, %v", out, err)
+	}
+	if out := shell(t, open(t, sable.Spec{}), `python3 -c "`+source+`"`); out != "seen False\n" {
+		t.Errorf("in a cold sandbox: got %q", out)
+	}
+	for range 2 { // these use up the sandboxes that were made before the socket
+		if !pool.forking() {
+			t.Fatalf("the pool does not fork: %s", pool.progress)
+		}
+	}
+	if out := pool.run(source); out != "seen False\n" {
+		t.Errorf("in a forked sandbox: got %q", out)
 	}
 }

@@ -8,42 +8,44 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/egress/egresstest"
-	"github.com/sable/sable/internal/jailer"
-	"github.com/sable/sable/internal/packages"
-	"github.com/sable/sable/internal/packages/indextest"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/launcher"
+	"github.com/sable/sable/internal/host/egress/egresstest"
+	"github.com/sable/sable/internal/host/packages"
+	"github.com/sable/sable/internal/host/packages/indextest"
+	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/native"
 )
 
 // rented says that it is someone else's machine, where layers are kept out of the root folder.
 type rented struct {
-	wall.Backend
+	backend.Backend
 	imageID string
 }
 
-func (b rented) Capabilities() wall.Capabilities {
+func (b rented) Capabilities() backend.Capabilities {
 	can := b.Backend.Capabilities()
 	can.Level = string(sable.LevelHosted)
 	return can
 }
 
-func (b rented) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+func (b rented) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
 	in, err := b.Backend.Start(ctx, plan)
 	if err == nil {
-		facts := &in.(*jailer.Instance).Facts
-		facts.Level, facts.ImageID = string(sable.LevelHosted), b.imageID
+		details := &in.(*launcher.Instance).Details
+		details.Level, details.ImageID = string(sable.LevelHosted), b.imageID
 	}
 	return in, err
 }
 
 func rent(imageID string) sable.Backend {
-	return wall.Wrapped(native.New(), func(b wall.Backend) wall.Backend { return rented{b, imageID} })
+	backends, _ := backend.Candidates(native.New())
+	return backend.Only(rented{backends[0], imageID})
 }
 
 func TestPackagesOfAScriptWhereTheRootIsClosed(t *testing.T) {
-	testneed.Program(t, "npm")
+	testenv.Slow(t)
+	testenv.Program(t, "npm")
 	t.Setenv("SABLE_HOME", t.TempDir())
 	var index indextest.Index
 	index.Wheel("tiny", "1.0", map[string]string{"tiny.py": ""})

@@ -4,22 +4,22 @@ import (
 	"context"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/jail"
-	"github.com/sable/sable/internal/jailer"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/launcher"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
-func (backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
-	return jailer.Start(ctx, plan, string(sable.LevelContainer), build)
+func (driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
+	return launcher.Start(ctx, plan, string(sable.LevelContainer), build)
 }
 
-func (b backend) StartParent(ctx context.Context, plan *wall.Plan, python *wire.Call) (wall.Parent, error) {
-	return jailer.StartParent(ctx, b, plan, python)
+func (b driver) StartZygote(ctx context.Context, plan *backend.Plan, python *protocol.Call) (backend.Zygote, error) {
+	return launcher.StartZygote(ctx, b, plan, python)
 }
 
-func build(ctx context.Context, in *jailer.Instance) error {
-	config := &jail.Config{Version: wire.Version, Routes: in.Plan.Routes}
+func build(ctx context.Context, in *launcher.Instance) error {
+	config := &setup.Config{Version: protocol.Version, Routes: in.Plan.Routes}
 	if err := in.DescribeFiles(ctx, config); err != nil {
 		return err
 	}
@@ -28,7 +28,8 @@ func build(ctx context.Context, in *jailer.Instance) error {
 	if err != nil {
 		return err
 	}
-	if err := in.Launch(ctx, "native", in.Namespaces(wall.UID, jail.Capabilities)); err != nil {
+	in.PassCounters()
+	if err := in.Launch(ctx, "native", in.Namespaces(protocol.UID, setup.Capabilities)); err != nil {
 		return err
 	}
 	config.Cgroup = in.HoldLimits(join, true)

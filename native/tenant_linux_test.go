@@ -4,8 +4,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable"
 )
@@ -38,5 +42,38 @@ func TestATenantsSandboxesShareOneCgroup(t *testing.T) {
 	must(t, second.Close())
 	if _, err := os.Stat(share); err == nil {
 		t.Errorf("%s outlived its last sandbox", share)
+	}
+}
+
+// The kernel divides a disk's time equally among sibling cgroups, if its scheduler takes weights.
+func TestTenantsAreSiblingsAtTheDisk(t *testing.T) {
+	ioShare := func(tenant string) (share string) {
+		box := open(t, sable.Spec{Tenant: tenant})
+		cpu := shareOf(t, box)
+		if _, err := os.Stat(cpu + "/cgroup.controllers"); err == nil {
+			base, _, _ := strings.Cut(cpu, "/sable-tenant")
+			offered, _ := os.ReadFile(base + "/cgroup.controllers")
+			if !slices.Contains(strings.Fields(string(offered)), "io") {
+				t.Skip("this process's own cgroup has no io controller to hand on")
+			}
+			_, err := os.Stat(cpu + "/io.stat")
+			must(t, err)
+			return cpu
+		}
+		if unix.Access("/sys/fs/cgroup/blkio", unix.W_OK) != nil {
+			t.Skip("this process may make no blkio cgroup")
+		}
+		tasks, err := os.ReadFile(filepath.Join(cpu, "sable-"+box.ID(), "cgroup.procs"))
+		must(t, err)
+		guest := slices.DeleteFunc(strings.Fields(string(tasks)), func(pid string) bool { return pid == strconv.Itoa(os.Getpid()) })[0]
+		membership, err := os.ReadFile("/proc/" + guest + "/cgroup")
+		must(t, err)
+		_, share, _ = strings.Cut(string(membership), ":blkio:")
+		share, _, _ = strings.Cut(share, "\n")
+		return share
+	}
+	first, second, other := ioShare("a"), ioShare("a"), ioShare("b")
+	if first != second || first == other || filepath.Dir(first) != filepath.Dir(other) {
+		t.Errorf("one tenant has %s and %s, and the other %s", first, second, other)
 	}
 }

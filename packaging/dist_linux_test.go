@@ -10,11 +10,11 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/version"
+	"github.com/sable/sable/internal/base/version"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // shell runs a line in dir, with no guest named, and returns all that it printed.
 func shell(dir, line string, args ...string) (string, error) {
@@ -32,15 +32,17 @@ func prints(t *testing.T, want, dir, line string, args ...string) {
 }
 
 func TestAnArchive(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	tools, dist := os.Getenv("SABLE_PYTHON_TOOLS"), t.TempDir()
-	testneed.That(t, tools != "", "Python's test tools: export SABLE_PYTHON_TOOLS=$(rigs/python-tools)")
+	testenv.That(t, tools != "", "Python's test tools: export SABLE_PYTHON_TOOLS=$(rigs/python-tools)")
 	prints(t, "", ".", `PYTHON=$1/bin/python ./dist "$2" "linux/$3"`, tools, dist, runtime.GOARCH)
 
 	name := "sable-" + version.Release + "-linux-" + runtime.GOARCH
 	prints(t, name+".tar.gz: OK\nsable_sandbox-"+version.Release+"-py3-none-manylinux", dist, "sha256sum -c SHA256SUMS | LC_ALL=C sort")
 	prints(t, "", dist, `tar -xf "$1.tar.gz" && mkdir bin && ln -s "../$1/sable" bin/`, name)
 	prints(t, "42\n", dist, "bin/sable run -c 'print(6 * 7)'")
+	prints(t, "the kubeconfig none does not exist", dist, "KUBECONFIG=none bin/sable run --backend kubernetes -c 1 || true")
 	prints(t, "sable "+version.Release+" (", dist, "bin/sable version")
 	prints(t, "", filepath.Join(dist, name), "ls sable-guest-a??64 docs/install.md packaging/systemd/sable.service completions/{_sable,sable.fish,sable.ps1}")
 
@@ -52,10 +54,12 @@ func TestAnArchive(t *testing.T) {
 }
 
 func TestGoInstall(t *testing.T) {
+	testenv.Slow(t)
 	t.Parallel()
 	bin := t.TempDir()
 	prints(t, "", "..", `GOBIN=$1 CGO_ENABLED=0 go install ./cmd/...`, bin)
 	prints(t, "42\n", bin, "./sable run -c 'print(6 * 7)'")
+	prints(t, "the kubeconfig none does not exist", bin, "KUBECONFIG=none ./sable run --backend kubernetes -c 1 || true")
 }
 
 func TestAWrongGuestIsRefused(t *testing.T) {
@@ -64,16 +68,16 @@ func TestAWrongGuestIsRefused(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	dynamic, err := os.ReadFile(testneed.Program(t, "bash"))
+	dynamic, err := os.ReadFile(testenv.Program(t, "bash"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	other := strings.TrimSuffix(version.Stamp, version.Release) + strings.Repeat("9", len(version.Release))
 	for want, program := range map[string][]byte{
-		"from another version of Sable; install both programs from one build": bytes.ReplaceAll(guest, []byte(version.Stamp), []byte(other)),
-		"linked dynamically, so it cannot run in every image; build it with":  dynamic,
-		"not a 64-bit Linux program; build it with":                           []byte("#!/bin/sh\n"),
-		"does not exist; correct or unset it":                                 nil,
+		"from another version of Sable; install all its programs from one build": bytes.ReplaceAll(guest, []byte(version.Stamp), []byte(other)),
+		"linked dynamically, so it cannot run in every image; build it with":     dynamic,
+		"not a 64-bit Linux program; build it with":                              []byte("#!/bin/sh\n"),
+		"does not exist; correct or unset it":                                    nil,
 	} {
 		file := filepath.Join(t.TempDir(), "sable-guest")
 		if err := os.WriteFile(file, program, 0o755); err != nil {
@@ -81,7 +85,7 @@ func TestAWrongGuestIsRefused(t *testing.T) {
 		} else if program == nil {
 			file += "-gone"
 		}
-		out, err := shell(".", `SABLE_GUEST=$2 "$1" run -c 'print(6 * 7)' || echo "status $?"`, testneed.CLI(), file)
+		out, err := shell(".", `SABLE_GUEST=$2 "$1" run -c 'print(6 * 7)' || echo "status $?"`, testenv.CLI(), file)
 		if err != nil || !strings.Contains(out, want) || !strings.HasSuffix(out, "status 125\n") {
 			t.Errorf("want status 125 and %q, got %v and:\n%s", want, err, out)
 		}

@@ -8,60 +8,59 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sable/sable/internal/confine"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/hostimage"
-	"github.com/sable/sable/internal/jail"
-	"github.com/sable/sable/internal/jailer"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/scratch"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend/launcher"
+	"github.com/sable/sable/internal/backend/launcher/scratch"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/host/image/hostfs"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
-// describeFiles decides what the code may use. Everything has its host's path,
-// but a workspace that only mounts could show as it must be is copied instead.
+// describeFiles decides which files the code may use. All keep their host paths. A workspace is copied instead if it needs
+// masks or another owner, which take mounts.
 func (l *layout) describeFiles() error {
 	dir, err := l.makeScratch()
 	if err != nil {
 		return err
 	}
-	facts := &l.Facts
-	facts.Workspace, facts.Home, facts.Env = dir+"/workspace", dir+"/home", []string{"TMPDIR=" + dir + "/tmp"}
-	facts.Duties.Runtime, facts.Duties.PolledScratch = dir+"/sable", []string{facts.Home, dir + "/tmp"}
-	if !l.Plan.Mounted(wall.Workspace) {
-		facts.Duties.PolledScratch = append(facts.Duties.PolledScratch, facts.Workspace)
+	details := &l.Details
+	details.Workspace, details.Home, details.Env = dir+"/workspace", dir+"/home", []string{"TMPDIR=" + dir + "/tmp"}
+	details.BackendConfig.Runtime, details.BackendConfig.PolledScratch = dir+"/sable", []string{details.Home, dir + "/tmp"}
+	if !l.Plan.Mounted(protocol.Workspace) {
+		details.BackendConfig.PolledScratch = append(details.BackendConfig.PolledScratch, details.Workspace)
 	}
-	l.Facts.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
+	l.Details.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
 	var shown, polled []mounts.Mount
 	for _, m := range l.Plan.Mounts {
-		if m.Guest == wall.Workspace && !l.chrooted() && m.Dir && (l.User.Own || l.checkUnmounted(&m, l.Plan.Mounts) != nil) {
-			facts.Copy([]mounts.Mount{m})
-			m.Guest, m.Writable = facts.Workspace, true
+		if m.Guest == protocol.Workspace && !l.chrooted() && m.Dir && (l.User.Own || l.checkUnmounted(&m, l.Plan.Mounts) != nil) {
+			details.Copy([]mounts.Mount{m})
+			m.Guest, m.Writable = details.Workspace, true
 			polled = append(polled, m)
 			continue
 		}
-		if m.Guest == wall.Workspace {
-			facts.Workspace = m.Host
+		if m.Guest == protocol.Workspace {
+			details.Workspace = m.Host
 		}
 		m.Guest = m.Host
 		shown, polled = append(shown, m), append(polled, m)
 	}
-	facts.PollMounts(polled)
+	details.PollMounts(polled)
 
 	l.grantSystem()
 	for _, name := range []string{"workspace", "home", "tmp"} {
-		l.grant(confine.Grant{Path: wire.Text(dir + "/" + name), Code: confine.Write})
+		l.grant(setup.Grant{Path: protocol.Text(dir + "/" + name), Code: setup.AccessWrite})
 	}
-	l.grant(confine.Grant{Path: wire.Text(facts.Duties.Runtime), Code: confine.Read, Guest: confine.Write})
+	l.grant(setup.Grant{Path: protocol.Text(details.BackendConfig.Runtime), Code: setup.AccessRead, Guest: setup.AccessWrite})
 	all := shown
 	if l.Plan.Python != nil {
 		all = slices.Concat(all, l.Plan.Python.Mounts)
 	}
 	for _, m := range all {
-		g := confine.Grant{Path: wire.Text(m.Host), Code: confine.Read}
+		g := setup.Grant{Path: protocol.Text(m.Host), Code: setup.AccessRead}
 		if m.Writable {
-			g.Code = confine.Write
+			g.Code = setup.AccessWrite
 		}
 		if !l.chrooted() { // else the mount is what is checked
 			if err := l.checkUnmounted(&m, shown); err != nil {
@@ -77,14 +76,14 @@ func (l *layout) describeFiles() error {
 	return l.describeRoot(dir, shown)
 }
 
-func (l *layout) grant(g confine.Grant) { l.config.Grants = append(l.config.Grants, g) }
+func (l *layout) grant(g setup.Grant) { l.config.Grants = append(l.config.Grants, g) }
 
 // makeScratch returns the folder that holds all that is the sandbox's own.
 func (l *layout) makeScratch() (dir string, err error) {
 	if l.User.Own && !l.chrooted() { // SABLE_HOME is closed to that user
-		dir, err = scratch.FolderIn("/tmp", l.Lease, l.Plan.ID, os.Geteuid(), l.User.GID)
+		dir, err = scratch.FolderIn("/tmp", l.Cleanup, l.Plan.ID, os.Geteuid(), l.User.GID)
 	} else {
-		dir, err = scratch.Folder(l.Lease, l.Plan.ID, os.Geteuid(), l.User.GID)
+		dir, err = scratch.Folder(l.Cleanup, l.Plan.ID, os.Geteuid(), l.User.GID)
 	}
 	if err != nil {
 		return "", err
@@ -96,50 +95,50 @@ func (l *layout) makeScratch() (dir string, err error) {
 		err = errors.Join(err, os.Chmod(dir, 0o710))
 	}
 	if err != nil {
-		return "", fault.Unavailablef("cannot make scratch space: %v; free some room, or set SABLE_HOME to another folder", err)
+		return "", errdefs.Unavailablef("cannot make scratch space: %v; free some room, or set SABLE_HOME to another folder", err)
 	}
 	return filepath.EvalSymlinks(dir)
 }
 
 func (l *layout) grantSystem() {
-	system := func(access confine.Access, paths ...string) {
+	system := func(access setup.Access, paths ...string) {
 		for _, path := range paths {
-			l.grant(confine.Grant{Path: wire.Text(path), Code: access, Optional: true})
+			l.grant(setup.Grant{Path: protocol.Text(path), Code: access, Optional: true})
 		}
 	}
-	for _, e := range hostimage.Entries() {
+	for _, e := range hostfs.Entries() {
 		if e.Source != "" {
-			system(confine.Read, e.Path)
+			system(setup.AccessRead, e.Path)
 		}
 	}
-	system(confine.Read, "/proc", "/sys/devices/system/cpu")
-	system(confine.Device, "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
+	system(setup.AccessRead, "/proc", "/sys/devices/system/cpu")
+	system(setup.AccessDevice, "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
 	if l.chrooted() {
-		system(confine.Read, "/etc")
-		system(confine.Device, "/dev/pts")
-		system(confine.Write, "/dev/shm")
+		system(setup.AccessRead, "/etc")
+		system(setup.AccessDevice, "/dev/pts")
+		system(setup.AccessWrite, "/dev/shm")
 		return
 	}
 	// The user's own terminals are there too, so only the guest may open one.
-	l.grant(confine.Grant{Path: "/dev/pts", Guest: confine.Device, Optional: true})
+	l.grant(setup.Grant{Path: "/dev/pts", Guest: setup.AccessDevice, Optional: true})
 	// POSIX semaphores, and so Python's process pools, can be nowhere else.
-	system(confine.Unlisted, "/dev/shm")
+	system(setup.AccessUnlisted, "/dev/shm")
 }
 
 // checkUnmounted refuses what only a mount could carry out. Landlock can allow a
 // folder, but cannot take back a part of it.
 func (l *layout) checkUnmounted(m *mounts.Mount, all []mounts.Mount) error {
 	if mask, ok := needsMask(m); ok {
-		return fault.Unsupportedf("the process back end cannot hide or protect %q (%s); mount a folder without it, or choose another --backend",
+		return errdefs.Unsupportedf("the process back end cannot hide or protect %q (%s); mount a folder without it, or choose another {Backend}",
 			filepath.Join(m.Host, mask), l.whyNoChroot)
 	}
 	if m.Writable && l.User.Own {
-		return fault.Unsupportedf("the process back end cannot let its user write to %q (%s); run Sable as the folder's owner, or choose another --backend",
+		return errdefs.Unsupportedf("the process back end cannot let its user write to %q (%s); run Sable as the folder's owner, or choose another {Backend}",
 			m.Host, l.whyNoChroot)
 	}
 	for _, outer := range all {
-		if !m.Writable && outer.Writable && mounts.Within(m.Host, outer.Host) {
-			return fault.Unsupportedf("the process back end cannot keep %q read-only inside %q (%s); move it out, or choose another --backend",
+		if !m.Writable && outer.Writable && slashpath.Within(m.Host, outer.Host) {
+			return errdefs.Unsupportedf("the process back end cannot keep %q read-only inside %q (%s); move it out, or choose another {Backend}",
 				m.Host, outer.Host, l.whyNoChroot)
 		}
 	}
@@ -158,14 +157,14 @@ func needsMask(m *mounts.Mount) (string, bool) {
 
 // describeRoot lays out a root folder that holds nothing of the host's but what is granted.
 func (l *layout) describeRoot(dir string, shown []mounts.Mount) error {
-	root := &jail.Config{Version: wire.Version, Image: jailer.HostImage()}
-	etc := wall.EtcFiles(l.User.UID, l.User.GID)
+	root := &setup.Config{Version: protocol.Version, Image: launcher.HostImage()}
+	etc := protocol.EtcFiles(l.User.UID, l.User.GID)
 	for _, name := range []string{"passwd", "group", "nsswitch.conf"} {
-		root.Image = append(root.Image, jail.Entry{Path: wire.Text("/etc/" + name), Content: strings.ReplaceAll(etc[name], wall.Home, l.Facts.Home)})
+		root.Image = append(root.Image, setup.Entry{Path: protocol.Text("/etc/" + name), Content: strings.ReplaceAll(etc[name], protocol.Home, l.Details.Home)})
 	}
-	root.Scratch.Source = &jail.Source{Path: wire.Text(dir + "/shm")}
-	l.Facts.Duties.PolledScratch = append(l.Facts.Duties.PolledScratch, "/dev/shm")
-	root.Mounts = []jail.Entry{{Path: wire.Text(dir), Source: &jail.Source{Path: wire.Text(dir)}, Writable: true}}
+	root.Scratch.Source = &setup.Source{Path: protocol.Text(dir + "/shm")}
+	l.Details.BackendConfig.PolledScratch = append(l.Details.BackendConfig.PolledScratch, "/dev/shm")
+	root.Mounts = []setup.Entry{{Path: protocol.Text(dir), Source: &setup.Source{Path: protocol.Text(dir)}, Writable: true}}
 	l.config.Root = root
 	return l.DescribeMounts(root, shown)
 }

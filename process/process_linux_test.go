@@ -15,16 +15,16 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/confine"
-	"github.com/sable/sable/internal/conformance"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/protocol/setup"
+	"github.com/sable/sable/internal/testing/conformance"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestConformance(t *testing.T) {
-	testneed.That(t, confine.ABI() > 0, "Landlock")
+	testenv.That(t, setup.LandlockABI() > 0, "Landlock")
 	conformance.Run(t, conformance.Target{Backend: New()})
 }
 
@@ -35,11 +35,11 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, b backend, spec sable.Spec) *sable.Sandbox {
+func open(t *testing.T, b driver, spec sable.Spec) *sable.Sandbox {
 	t.Helper()
-	testneed.That(t, confine.ABI() > 0, "Landlock")
+	testenv.That(t, setup.LandlockABI() > 0, "Landlock")
 	spec.Limits.Timeout = 5 * time.Minute
-	box, err := sable.Open(t.Context(), wall.Only(b), spec)
+	box, err := sable.Open(t.Context(), backend.Only(b), spec)
 	must(t, err)
 	t.Cleanup(func() { must(t, box.Close()) })
 	return box
@@ -48,17 +48,18 @@ func open(t *testing.T, b backend, spec sable.Spec) *sable.Sandbox {
 func prints(t *testing.T, box *sable.Sandbox, want string, argv ...string) {
 	t.Helper()
 	r, err := box.Exec(t.Context(), sable.Command{Argv: argv})
-	if must(t, err); r.Stdout != want {
+	must(t, err)
+	if r.Stdout != want {
 		t.Errorf("got %q and %q, want %q", r.Stdout, r.Stderr, want)
 	}
 }
 
 // eachWall tries the Landlock of Ubuntu 22.04, of 24.04 and of this kernel, with and without a chroot.
-func eachWall(t *testing.T, try func(*testing.T, backend)) {
+func eachWall(t *testing.T, try func(*testing.T, driver)) {
 	for _, abi := range []int{1, 4, 99} {
 		for _, noChroot := range []bool{true, false} {
 			if noChroot || os.Geteuid() == 0 {
-				t.Run(fmt.Sprintf("abi=%d,chroot=%t", abi, !noChroot), func(t *testing.T) { try(t, backend{newestABI: &abi, noChroot: noChroot}) })
+				t.Run(fmt.Sprintf("abi=%d,chroot=%t", abi, !noChroot), func(t *testing.T) { try(t, driver{newestABI: &abi, noChroot: noChroot}) })
 			}
 		}
 	}
@@ -74,7 +75,7 @@ for name, probe in probes.items():
 func unconfined(t *testing.T, want string, argv ...string) {
 	t.Helper()
 	if out, err := exec.Command("/usr/bin/"+argv[0], argv[1:]...).CombinedOutput(); err != nil || string(out) != want {
-		t.Fatalf("with no wall the probe printed %q (%v), want %q", out, err, want)
+		t.Fatalf("without isolation the probe printed %q (%v), want %q", out, err, want)
 	}
 }
 
@@ -108,7 +109,7 @@ own.kill()
 	defer func() { _, _ = other.Process.Kill(), other.Wait() }()
 	pid := strconv.Itoa(other.Process.Pid)
 	unconfined(t, all+"pidfd sigio ", "python3", "-c", probe, pid)
-	eachWall(t, func(t *testing.T, b backend) {
+	eachWall(t, func(t *testing.T, b driver) {
 		box := open(t, b, sable.Spec{})
 		prints(t, box, "", "python3", "-c", probe, pid)
 		prints(t, box, all, "python3", "-c", probe, "0")
@@ -139,7 +140,7 @@ probes = {
     "pair": socketpair,
 }` + tryEach
 	unconfined(t, "tcp udp netlink connect datagram raw pair ", "python3", "-c", probe, dir)
-	eachWall(t, func(t *testing.T, b backend) {
+	eachWall(t, func(t *testing.T, b driver) {
 		prints(t, open(t, b, sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: dir}}}), "pair ", "python3", "-c", probe, dir)
 	})
 }
@@ -159,7 +160,7 @@ probes = {
 	must(t, os.WriteFile(file, nil, 0o666))
 	unconfined(t, "read write truncate O_TRUNC neither remove ", "python3", "-c", probe, file)
 	must(t, errors.Join(os.WriteFile(file, []byte("kept"), 0o666), os.Chmod(file, 0o666), os.Chmod(dir, 0o777)))
-	eachWall(t, func(t *testing.T, b backend) {
+	eachWall(t, func(t *testing.T, b driver) {
 		box := open(t, b, sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: dir}}})
 		prints(t, box, "read ", "python3", "-c", probe, file)
 		prints(t, box, "kept", "cat", file)
@@ -167,7 +168,7 @@ probes = {
 }
 
 func TestTheWorkspaceHasAnotherPath(t *testing.T) {
-	eachWall(t, func(t *testing.T, b backend) {
+	eachWall(t, func(t *testing.T, b driver) {
 		dir := t.TempDir()
 		must(t, os.WriteFile(dir+"/.env", []byte("secret"), 0o644))
 		box := open(t, b, sable.Spec{Workspace: dir})
@@ -180,7 +181,7 @@ func TestTheWorkspaceHasAnotherPath(t *testing.T) {
 }
 
 func TestCloseEndsEveryProcess(t *testing.T) {
-	eachWall(t, func(t *testing.T, b backend) {
+	eachWall(t, func(t *testing.T, b driver) {
 		box := open(t, b, sable.Spec{})
 		name := "sleeper-" + box.ID()
 		running := func() bool {
@@ -189,14 +190,15 @@ func TestCloseEndsEveryProcess(t *testing.T) {
 		}
 		prints(t, box, "", "bash", "-c", `setsid bash -c 'exec -a $0 sleep 600' $0 & until grep -qsa ^$0 /proc/$!/cmdline; do sleep 0.01; done`, name)
 		before := running()
-		if must(t, box.Close()); !before || running() {
+		must(t, box.Close())
+		if !before || running() {
 			t.Errorf("running before Close: %t; after: %t", before, running())
 		}
 	})
 }
 
 func TestWeakenedSaysWhatIsLacking(t *testing.T) {
-	eachWall(t, func(t *testing.T, b backend) {
+	eachWall(t, func(t *testing.T, b driver) {
 		box := open(t, b, sable.Spec{})
 		admitted := slices.ContainsFunc(box.Isolation().Weakened, func(w sable.Weakness) bool { return w.Guard == "files" })
 		if admitted != b.noChroot {
@@ -207,15 +209,15 @@ func TestWeakenedSaysWhatIsLacking(t *testing.T) {
 }
 
 func TestRefusals(t *testing.T) {
-	testneed.That(t, confine.ABI() > 0, "Landlock")
+	testenv.That(t, setup.LandlockABI() > 0, "Landlock")
 	dir := t.TempDir()
 	must(t, os.WriteFile(dir+"/.env", nil, 0o644))
 	for want, c := range map[string]struct {
 		backend sable.Backend
 		spec    sable.Spec
 	}{
-		"needs Landlock":      {wall.Only(backend{newestABI: new(0)}), sable.Spec{}},
-		"cannot hide":         {wall.Only(backend{noChroot: true}), sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: dir}}}},
+		"needs Landlock":      {backend.Only(driver{newestABI: new(0)}), sable.Spec{}},
+		"cannot hide":         {backend.Only(driver{noChroot: true}), sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: dir}}}},
 		"at another path":     {New(), sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: "/data"}}}},
 		"only the host image": {New(), sable.Spec{Image: "python:3.12-slim"}},
 		"name one with":       {sable.Auto(New()), sable.Spec{Isolation: sable.LevelProcess}},

@@ -8,36 +8,36 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/confine"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/jailer"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/launcher"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // layout is one attempt at a sandbox.
 type layout struct {
-	*jailer.Instance
-	config confine.Config
+	*launcher.Instance
+	config setup.Landlock
 	// whyNoChroot is empty if the sandbox has a root folder of its own.
 	whyNoChroot string
 }
 
 func (l *layout) chrooted() bool { return l.whyNoChroot == "" }
 
-func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
-	abi := confine.ABI()
+func (b driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
+	abi := setup.LandlockABI()
 	if b.newestABI != nil {
 		abi = min(abi, *b.newestABI)
 	}
 	if abi == 0 {
-		return nil, fault.Unavailablef("the process back end needs Landlock, which this kernel lacks or a container's seccomp profile denies; " +
-			"use Linux 5.13 or later with landlock in its lsm= list, or choose another --backend")
+		return nil, errdefs.Unavailablef("the process back end needs Landlock, which this kernel lacks or a container's seccomp profile denies; " +
+			"use Linux 5.13 or later with landlock in its lsm= list, or choose another {Backend}")
 	}
 	chrooted := false
-	start := func(whyNoChroot string) (wall.Instance, error) {
-		return jailer.Start(ctx, plan, string(sable.LevelProcess), func(ctx context.Context, in *jailer.Instance) error {
-			l := &layout{Instance: in, config: confine.Config{Version: wire.Version, ABI: abi}, whyNoChroot: whyNoChroot}
+	start := func(whyNoChroot string) (backend.Instance, error) {
+		return launcher.Start(ctx, plan, string(sable.LevelProcess), func(ctx context.Context, in *launcher.Instance) error {
+			l := &layout{Instance: in, config: setup.Landlock{Version: protocol.Version, ABI: abi}, whyNoChroot: whyNoChroot}
 			if !in.User.Own {
 				l.whyNoChroot = "only root can chroot"
 			}
@@ -50,7 +50,7 @@ func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, err
 	}
 	in, err := start("")
 	// A security module may forbid mounts, and mapping a folder's owner takes a user namespace.
-	if chrooted && (errors.Is(err, fault.ErrUnavailable) || errors.Is(err, fault.ErrUnsupported)) {
+	if chrooted && (errors.Is(err, errdefs.ErrUnavailable) || errors.Is(err, errdefs.ErrUnsupported)) {
 		return start("the mounts for a chroot failed")
 	}
 	return in, err
@@ -88,9 +88,9 @@ func (l *layout) build(ctx context.Context) error {
 	return l.SetUp(ctx, &l.config)
 }
 
-// reportWeaknesses says what the wall lacks beside a container's.
+// reportWeaknesses lists what this back end lacks, compared with a container.
 func (l *layout) reportWeaknesses() {
-	l.Facts.Weaken("network", "seccomp", "there is no network namespace, so every socket but a connected pair is denied, loopback included", true)
+	l.Details.Weaken("network", "seccomp", "there is no network namespace, so every socket but a connected pair is denied, loopback included", true)
 	if l.chrooted() {
 		return
 	}
@@ -98,11 +98,11 @@ func (l *layout) reportWeaknesses() {
 	if !l.User.Own {
 		metadata += ", and change the mode, times and attributes of this user's"
 	}
-	l.Facts.Weaken("files", "landlock", l.whyNoChroot+", so the code can "+metadata, false)
-	l.Facts.Weaken("shared_memory", "landlock", "/dev/shm is the host's: the code cannot list it, but can use a file there by name, and what it leaves is neither capped nor removed", false)
+	l.Details.Weaken("files", "landlock", l.whyNoChroot+", so the code can "+metadata, false)
+	l.Details.Weaken("shared_memory", "landlock", "/dev/shm is the host's: the code cannot list it, but can use a file there by name, and what it leaves is neither capped nor removed", false)
 	detail := "the code can list the host's processes and read their command lines"
 	if !l.User.Own {
 		detail += ", and runs as this user"
 	}
-	l.Facts.Weaken("processes", "landlock", detail, false)
+	l.Details.Weaken("processes", "landlock", detail, false)
 }

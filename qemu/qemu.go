@@ -1,13 +1,13 @@
-// Package qemu is the back end whose wall is a virtual machine under QEMU's
-// microvm machine. It needs only what a distribution packages, and no root.
+// Package qemu is the back end that runs each sandbox in a virtual machine, on QEMU's microvm machine type. It needs only
+// what a distribution packages, and no root.
 package qemu
 
 import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/vm"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/vm"
 )
 
 // Options configure the back end. The zero value uses KVM and a kernel in /boot.
@@ -23,10 +23,15 @@ type Options struct {
 
 // New returns the back end. Off Linux on x86-64, or without QEMU, KVM or a
 // kernel, it makes no sandbox, and [sable.Auto] passes it over.
-func New(options Options) sable.Backend { return wall.Only(backend{options}) }
+func New(options Options) sable.Backend {
+	return backend.Only(driver{options: options, WrongSystem: "the qemu back end needs Linux on x86-64; choose another {Backend}"})
+}
 
-type backend struct{ options Options }
+type driver struct {
+	backend.WrongSystem
+	options Options
+}
 
-func (backend) Name() string { return "qemu" }
+func (driver) Name() string { return "qemu" }
 
-func (backend) Capabilities() wall.Capabilities { return vm.Capabilities() }
+func (driver) Capabilities() backend.Capabilities { return vm.Capabilities() }

@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/conformance"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/vm/vmtest"
+	"github.com/sable/sable/internal/backend/vm/vmtest"
+	"github.com/sable/sable/internal/testing/conformance"
+	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/qemu"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 var emulated = os.Getenv("SABLE_TEST_KVM") == ""
 

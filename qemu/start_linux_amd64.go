@@ -9,29 +9,29 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/jail"
-	"github.com/sable/sable/internal/parcel"
-	"github.com/sable/sable/internal/vm"
-	"github.com/sable/sable/internal/vm/boot"
-	"github.com/sable/sable/internal/wall"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/vm"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/fdpass"
+	"github.com/sable/sable/internal/protocol/setup"
+	"github.com/sable/sable/internal/protocol/setup/vmmsg"
 )
 
 // emulatedCPU is the least that current builds of NumPy run on. Wider vectors are slower to emulate,
 // and OpenBLAS takes QEMU's own model for an Opteron, whose instructions it lacks.
 const emulatedCPU = "Nehalem,+rdrand"
 
-func (b backend) Start(ctx context.Context, plan *wall.Plan) (wall.Instance, error) {
+func (b driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
 	program, err := vm.Program("qemu-system-x86_64", "install QEMU (on Debian, `apt install qemu-system-x86`)", plan)
 	monitor := &vm.Monitor{
 		Name: "QEMU", Kernel: b.options.Kernel, BootTimeout: b.options.BootTimeout, Emulated: b.options.UnsafeEmulation,
-		Needs: parts(program), Way: boot.Serial, Drivers: []string{"virtio_console"}, KernelArgs: []string{"reboot=t"},
-		Describe: func(machine *vm.Machine, config *jail.Monitor) (vm.Connect, error) {
-			ours, theirs, err := parcel.Pair(unix.SOCK_STREAM)
+		Needs: parts(program), Transport: vmmsg.Serial, Drivers: []string{"virtio_console"}, KernelArgs: []string{"reboot=t"},
+		Describe: func(machine *vm.Machine, config *setup.Monitor) (vm.Connect, error) {
+			ours, theirs, err := fdpass.Pair(unix.SOCK_STREAM)
 			if err != nil {
 				return nil, err
 			}
-			config.Args, config.Stream = wire.Texts(b.arguments(program, machine)), machine.Pass(theirs)
+			config.Args, config.Stream = protocol.Texts(b.arguments(program, machine)), machine.Pass(theirs)
 			machine.Keep(ours)
 			return func(<-chan struct{}) (*os.File, error) { return ours, nil }, nil
 		},
@@ -53,7 +53,7 @@ func parts(program string) []string {
 	return parts
 }
 
-func (b backend) arguments(program string, machine *vm.Machine) []string {
+func (b driver) arguments(program string, machine *vm.Machine) []string {
 	accelerator, cpu := "kvm", "host,-vmx,-svm"
 	if b.options.UnsafeEmulation {
 		accelerator, cpu = "tcg,tb-size=192", emulatedCPU

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/base/termsafe"
 )
 
 // schema is the JSON Schema of what parse accepts.
@@ -58,7 +58,7 @@ func (t *tool) decode(arguments json.RawMessage) (map[string]string, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		if !slices.ContainsFunc(t.parameters, func(p parameter) bool { return p.name == name }) {
-			return nil, fmt.Errorf("there is no argument %q", inert.Line(name, 100))
+			return nil, fmt.Errorf("there is no argument %q", termsafe.Line(name, 100))
 		}
 	}
 	args := map[string]string{}

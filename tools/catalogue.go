@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/base/bytesize"
 )
 
 // tool is the one definition from which every form is derived.
@@ -14,7 +15,7 @@ type tool struct {
 	readOnly   bool
 	describe   func(*facts) string
 	// run returns an output, an error, or after a cancel both. It is nil for reset_sandbox.
-	run func(ctx context.Context, box *sable.Sandbox, args map[string]string) (*Output, error)
+	run func(ctx context.Context, sandbox *sable.Sandbox, args map[string]string) (*Output, error)
 }
 
 // parameter is a string argument.
@@ -63,7 +64,7 @@ var catalogue = []tool{{
 	parameters: []parameter{filePath},
 	readOnly:   true,
 	describe: func(*facts) string {
-		return fmt.Sprintf("Read a file in the sandbox. Text is returned up to %s, a PNG or JPEG comes back as an image, and any other binary file is described.", size(maxFileText))
+		return fmt.Sprintf("Read a file in the sandbox. Text is returned up to %s, a PNG or JPEG comes back as an image, and any other binary file is described.", bytesize.Format(maxFileText))
 	},
 	run: readFile,
 }, {
@@ -89,8 +90,8 @@ var catalogue = []tool{{
 }}
 
 func execute(language sable.Language, source string) func(context.Context, *sable.Sandbox, map[string]string) (*Output, error) {
-	return func(ctx context.Context, box *sable.Sandbox, args map[string]string) (*Output, error) {
-		result, err := box.Run(ctx, sable.Code{Language: language, Source: args[source]})
+	return func(ctx context.Context, sandbox *sable.Sandbox, args map[string]string) (*Output, error) {
+		result, err := sandbox.RunCell(ctx, sable.Code{Language: language, Source: args[source]})
 		if result == nil {
 			return nil, err
 		}

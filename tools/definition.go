@@ -23,11 +23,11 @@ type Definition struct {
 // of its own (after [Bind], in the bound one), so keep the answer: it holds for
 // every set that is made the same way.
 func (s *Set) Definitions(ctx context.Context) ([]Definition, error) {
-	box, release, err := s.open(ctx)
+	sandbox, release, err := s.open(ctx)
 	if err != nil {
 		return nil, err
 	}
-	f, err := probe(ctx, box)
+	f, err := probe(ctx, sandbox)
 	if err := errors.Join(err, release()); err != nil {
 		return nil, err
 	}

@@ -8,11 +8,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/docker/go-units"
-
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/inert"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/base/bytesize"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // facts are what descriptions say of a sandbox.
@@ -43,13 +42,13 @@ for name in sys.argv[1:]:
 ' %s
 exit 0`
 
-func probe(ctx context.Context, box *sable.Sandbox) (*facts, error) {
-	f := &facts{policy: box.Policy(), found: map[string]string{}}
+func probe(ctx context.Context, sandbox *sable.Sandbox) (*facts, error) {
+	f := &facts{policy: sandbox.Policy(), found: map[string]string{}}
 	script := fmt.Sprintf(probeScript, strings.Join(programs, " "), strings.Join(modules, " "))
-	result, err := box.Exec(ctx, sable.Command{
+	result, err := sandbox.Exec(ctx, sable.Command{
 		Argv: []string{"/bin/sh", "-c", script, cmp.Or(f.policy.Python, "python3")},
 		// Python would import from the workspace, were it the working directory.
-		Options: sable.Options{Dir: "/usr", Timeout: time.Minute, CPUTime: time.Minute},
+		Options: sable.Options{Dir: "/usr", Timeout: time.Minute, CPUTime: time.Minute, SkipEarlier: true},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("finding the sandbox's interpreters: %w", err)
@@ -62,7 +61,8 @@ func probe(ctx context.Context, box *sable.Sandbox) (*facts, error) {
 	// Only names of ours and digits get into a description, whatever the sandbox printed.
 	for line := range strings.Lines(result.Stdout) {
 		name, version, _ := strings.Cut(strings.TrimSpace(line), " ")
-		if version = strings.TrimPrefix(version, "v"); len(version) > 16 || strings.Trim(version, "0123456789.") != "" {
+		version = strings.TrimPrefix(version, "v")
+		if len(version) > 16 || strings.Trim(version, "0123456789.") != "" {
 			version = ""
 		}
 		f.found[name] = version
@@ -109,7 +109,7 @@ func added(packages []string) string {
 	if len(packages) == 0 {
 		return ""
 	}
-	return "Installed for this work: " + inert.Line(strings.Join(packages, ", "), 600) + "."
+	return "Installed for this work: " + termsafe.Line(strings.Join(packages, ", "), 600) + "."
 }
 
 func (f *facts) shell() string {
@@ -129,7 +129,7 @@ func (f *facts) limits() string {
 		cpuTime = fmt.Sprintf(" (%s of CPU time)", l.CPUTime)
 	}
 	return fmt.Sprintf("Limits: %s for each call%s, %s of memory, %g CPU, %d processes and threads, %s of disk. Long output keeps only its start and end.",
-		l.Timeout, cpuTime, size(l.Memory), l.CPUs, l.Pids, size(l.Disk))
+		l.Timeout, cpuTime, bytesize.Format(l.Memory), l.CPUs, l.Pids, bytesize.Format(l.Disk))
 }
 
 func (f *facts) hosts() []string { return f.policy.Network.AllowHosts }
@@ -154,14 +154,14 @@ func (f *facts) files() string {
 	var mounts []string
 	for _, m := range f.policy.Mounts {
 		mode := " (read-only)"
-		if m.Guest == wall.Workspace && f.policy.Review != "" {
+		if m.Guest == protocol.Workspace && f.policy.Review != "" {
 			mode = " (writable; the user reviews your changes before they reach the real folder, and you cannot apply them)"
 		} else if m.Writable {
 			mode = " (writable; changes are permanent)"
 		}
-		mounts = append(mounts, inert.Line(m.Guest, 200)+mode)
+		mounts = append(mounts, termsafe.Line(m.Guest, 200)+mode)
 	}
-	text := "All tools share the working directory " + wall.Workspace + "."
+	text := "All tools share the working directory " + protocol.Workspace + "."
 	if len(mounts) > 0 {
 		text += " Mounted from the user's machine: " + strings.Join(mounts, ", ") + "."
 	}
@@ -171,5 +171,3 @@ func (f *facts) files() string {
 func sentences(all ...string) string {
 	return strings.Join(slices.DeleteFunc(all, func(s string) bool { return s == "" }), " ")
 }
-
-func size(bytes int64) string { return units.BytesSize(float64(bytes)) }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"image/jpeg"
 	"image/png"
+
+	"github.com/sable/sable/internal/base/bytesize"
 )
 
 // Model APIs refuse a whole request for one image that is too large or is not
@@ -39,9 +41,9 @@ func (o *Output) attach(data []byte) string {
 	what := fmt.Sprintf("%s, %dx%d", mime, width, height)
 	switch {
 	case len(data) > maxImageBytes || max(width, height) > maxImageSide:
-		return fmt.Sprintf("(an image was left out: %s; scale it to below %s and %d pixels a side)", what, size(maxImageBytes), maxImageSide)
+		return fmt.Sprintf("(an image was left out: %s; scale it to below %s and %d pixels a side)", what, bytesize.Format(maxImageBytes), maxImageSide)
 	case total > maxImageBytes || len(o.Images) == maxImages:
-		return fmt.Sprintf("(an image was left out: a call returns at most %d, and %s in all)", maxImages, size(maxImageBytes))
+		return fmt.Sprintf("(an image was left out: a call returns at most %d, and %s in all)", maxImages, bytesize.Format(maxImageBytes))
 	}
 	o.Images = append(o.Images, Image{MIMEType: mime, Data: data})
 	return fmt.Sprintf("(image %d: %s)", len(o.Images), what)

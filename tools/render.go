@@ -9,8 +9,9 @@ import (
 	"strings"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/capture"
-	"github.com/sable/sable/internal/inert"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/changeview"
 )
 
 // The bytes of text that each part of a result may take. Each has a share of its
@@ -21,15 +22,20 @@ const (
 	maxDisplayed = 3000
 	maxMain      = 4000
 	maxTraceback = 3000
-	maxList      = 1000
+	maxEarlier   = 3000
+	maxDenials   = 1000
 )
+
+// maxFileLines is about how many lines the changed files may take.
+const maxFileLines = 30
 
 // render tells a model what a call did. Plain output stands alone, and all else has a label.
 func render(r *sable.Result) *Output {
 	out := &Output{Result: r, IsError: r.Status != sable.StatusOK}
 	var parts []string
 	add := func(label, text string) {
-		if text = strings.TrimRight(text, "\n"); text != "" {
+		text = strings.TrimRight(text, "\n")
+		if text != "" {
 			parts = append(parts, label+text)
 		}
 	}
@@ -45,11 +51,9 @@ func render(r *sable.Result) *Output {
 			displayed = append(displayed, text)
 		}
 	}
-	if slices.Contains(r.Truncated, "results") {
-		displayed = append(displayed, "(some values were cut or left out, being too large or too many)")
-	}
 	add("[displayed]\n", fit(strings.Join(displayed, "\n"), maxDisplayed, 0))
-	if main = fit(main, maxMain, 0); len(parts) == 0 {
+	main = fit(main, maxMain, 0)
+	if len(parts) == 0 {
 		add("", main)
 	} else {
 		add("[result]\n", main)
@@ -64,27 +68,45 @@ func render(r *sable.Result) *Output {
 	if len(parts) == 0 {
 		add("", "(no output)")
 	}
-	add("[files]\n", changes(r))
+	add("", out.earlier(r.Earlier))
+	add("[files]\n", strings.Join(changeview.Lines(r, maxFileLines), "\n"))
 	add("[network]\n", denials(r))
+	add("[cut] ", cuts(r))
 	add("[hint] ", r.Hint)
 	out.Text = strings.Join(parts, "\n")
 	return out
 }
 
-// fit makes text inert and at most about limit bytes long. total is the size of
+// earlier returns the text of what was written outside any call, and attaches its images.
+func (o *Output) earlier(e *sable.Earlier) string {
+	if e == nil {
+		return ""
+	}
+	short := sable.Earlier{Stdout: fit(e.Stdout, maxEarlier, e.StdoutBytes), Stderr: fit(e.Stderr, maxEarlier, e.StderrBytes)}
+	if len(e.Results) == 0 {
+		return short.Text()
+	}
+	var displayed []string
+	for _, d := range e.Results {
+		displayed = append(displayed, o.show(d))
+	}
+	return short.Text() + "[displayed earlier, outside any call]\n" + fit(strings.Join(displayed, "\n"), maxEarlier, 0)
+}
+
+// fit escapes text and cuts it to about limit bytes. total is the size of
 // the stream that it came from, or 0.
 func fit(text string, limit int, total int64) string {
 	const mark = 50
 	for keep := limit; ; keep /= 2 { // spelling out control characters makes text longer
-		shown := inert.Text(settle(capture.Shorten(text, keep, total)))
+		shown := termsafe.Text(lastRedraw(headtail.Shorten(text, keep, total)))
 		if len(shown) <= limit+mark {
 			return shown
 		}
 	}
 }
 
-// settle keeps the last state of each line that is redrawn, as a progress bar is.
-func settle(text string) string {
+// lastRedraw keeps the last state of each line that is redrawn, as a progress bar is.
+func lastRedraw(text string) string {
 	lines := strings.Split(text, "\n")
 	for i, line := range lines {
 		line = strings.TrimRight(line, "\r")
@@ -121,37 +143,19 @@ func (o *Output) show(d sable.Display) string {
 	return strings.TrimSpace(plain + " (a value in " + strings.Join(formats, ", ") + ")")
 }
 
-func changes(r *sable.Result) string {
-	return list(r.Files, maxList, func(f sable.FileChange) string {
-		line := f.Change + " " + inert.Line(f.Path, 200)
-		if f.SHA256 != "" {
-			line += fmt.Sprintf(" (%d bytes)", f.Size)
-		}
-		return line
-	})
-}
-
+// denials gives each denied connection a line, up to maxDenials bytes, and counts the rest.
 func denials(r *sable.Result) string {
 	denied := slices.DeleteFunc(slices.Clone(r.Network), func(c sable.Connection) bool { return c.Allowed })
-	return list(denied, maxList, func(c sable.Connection) string {
-		host := c.Host
+	var lines strings.Builder
+	for i, c := range denied {
 		if c.Port != nil {
-			host += fmt.Sprintf(":%d", *c.Port)
+			c.Host += fmt.Sprintf(":%d", *c.Port)
 		}
-		return inert.Line("denied "+host+": "+c.Reason, 300)
-	})
-}
-
-// list gives each item a line, up to limit bytes, and counts the rest.
-func list[T any](items []T, limit int, line func(T) string) string {
-	var lines []string
-	for i, item := range items {
-		text := line(item)
-		if limit -= len(text) + 1; limit < 0 {
-			lines = append(lines, fmt.Sprintf("... and %d more", len(items)-i))
-			break
+		line := termsafe.Line("denied "+c.Host+": "+c.Reason, 300) + "\n"
+		if lines.Len()+len(line) > maxDenials {
+			return fmt.Sprintf("%s... and %d more", &lines, len(denied)-i)
 		}
-		lines = append(lines, text)
+		lines.WriteString(line)
 	}
-	return strings.Join(lines, "\n")
+	return lines.String()
 }

@@ -15,9 +15,9 @@ import (
 	"sync"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/inert"
-	"github.com/sable/sable/internal/review"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/review"
 )
 
 // Set is the tools of one conversation, which share one sandbox. It is safe for
@@ -29,34 +29,34 @@ type Set struct {
 	series review.Series
 
 	turn    chan struct{} // held while the fields below are used, which can take as long as an open
-	current *held
+	current *openSandbox
 	closed  bool
 	failed  error // of releasing earlier sandboxes
 
-	mu   sync.Mutex
-	news string // a loss that the model has not been told of
+	mu          sync.Mutex
+	pendingNote string // a loss that the model has not been told of
 }
 
-type held struct {
-	box     *sable.Sandbox
+type openSandbox struct {
+	sandbox *sable.Sandbox
 	release func() error
 }
 
 // Opener makes a fresh sandbox, and passes ctx on to [sable.Open]: it bounds only
 // the start, and carries a review over from the sandbox before. release is called
 // once, in place of the sandbox's Close.
-type Opener func(ctx context.Context) (box *sable.Sandbox, release func() error, err error)
+type Opener func(ctx context.Context) (sandbox *sable.Sandbox, release func() error, err error)
 
 // New returns tools whose sandbox is made on first use, and made again after it
 // is lost or reset. The caller must Close them, and until then must not change
 // the spec's lists or Env.
 func New(backend sable.Backend, spec sable.Spec) *Set {
 	return From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
-		box, err := sable.Open(ctx, backend, spec)
+		sandbox, err := sable.Open(ctx, backend, spec)
 		if err != nil {
 			return nil, nil, err
 		}
-		return box, box.Close, nil
+		return sandbox, sandbox.Close, nil
 	})
 }
 
@@ -65,9 +65,9 @@ func From(open Opener) *Set { return &Set{open: open, turn: make(chan struct{}, 
 
 // Bind returns tools for a sandbox that stays the caller's: it is never closed
 // or replaced, so there is no reset_sandbox.
-func Bind(box *sable.Sandbox) *Set {
+func Bind(sandbox *sable.Sandbox) *Set {
 	s := From(func(context.Context) (*sable.Sandbox, func() error, error) {
-		return box, func() error { return nil }, nil
+		return sandbox, func() error { return nil }, nil
 	})
 	s.bound = true
 	return s
@@ -83,6 +83,8 @@ type Output struct {
 	IsError bool
 	// Result is the uncut result of a tool that ran code, and else nil.
 	Result *sable.Result
+	// Note is what Text says beyond Result, such as a loss in an earlier call. It is for a host that shows the model only Result.
+	Note string
 }
 
 // Image is a PNG or a JPEG.
@@ -102,7 +104,7 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 		args, err = t.parse(arguments)
 	}
 	if err != nil {
-		return refusal(err), nil
+		return refusal(ctx, err), nil
 	}
 	if t.run == nil {
 		return s.reset(ctx)
@@ -111,17 +113,16 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 	if err != nil {
 		return nil, err
 	}
-	out, err := t.run(ctx, h.box, args)
+	out, err := t.run(ctx, h.sandbox, args)
 	if out == nil {
-		out = refusal(err)
+		out = refusal(ctx, err)
 	}
 
 	loss := ""
 	if errors.Is(err, sable.ErrLost) || out.Result != nil && out.Result.SandboxLost {
 		loss = s.replace(h)
-		if out.Result == nil {
-			cause, _, _ := strings.Cut(err.Error(), "; open a new one")
-			out.Text = "Error: the call did not finish, because " + inert.Line(cause, 1000) + "."
+		if lost, ok := errors.AsType[errdefs.Lost](err); ok && out.Result == nil { // its remedy is not for a model
+			out.Text = "Error: the call did not finish, because " + termsafe.Line(lost.Cause.Error(), 1000) + "."
 		}
 		out.tell(loss)
 	} else if out.Result != nil && out.Result.StateLost {
@@ -131,27 +132,25 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 	defer s.mu.Unlock()
 	if err != nil && ctx.Err() != nil { // nobody will read this output
 		if loss != "" {
-			s.news = "An earlier call was cancelled. " + loss
+			s.pendingNote = "An earlier call was cancelled. " + loss
 		}
 		return nil, ctx.Err()
 	}
-	if s.news != "" {
-		out.tell(s.news)
-		s.news = ""
+	if s.pendingNote != "" {
+		out.tell(s.pendingNote)
+		s.pendingNote = ""
 	}
 	return out, nil
 }
 
-func refusal(err error) *Output {
-	return &Output{Text: "Error: " + inert.Line(err.Error(), 2000), IsError: true}
+func refusal(ctx context.Context, err error) *Output {
+	return &Output{Text: "Error: " + termsafe.Line(errdefs.SpellingOf(ctx).Message(err), 2000), IsError: true}
 }
 
-// tell adds a note to the text and to the hint, since a host may show the model either.
+// tell adds a note. The result stays as it was recorded.
 func (o *Output) tell(note string) {
 	o.Text += "\n[note] " + note
-	if o.Result != nil {
-		o.Result.Hint = strings.TrimSpace(o.Result.Hint + " " + note)
-	}
+	o.Note = strings.TrimSpace(o.Note + " " + note)
 }
 
 func (s *Set) tools() []tool {
@@ -169,10 +168,10 @@ func (s *Set) find(name string) (*tool, error) {
 		}
 		names = append(names, t.name)
 	}
-	return nil, fmt.Errorf("there is no tool named %q; use one of %s", inert.Line(name, 100), strings.Join(names, ", "))
+	return nil, fmt.Errorf("there is no tool named %q; use one of %s", termsafe.Line(name, 100), strings.Join(names, ", "))
 }
 
-var errClosed = fault.Lostf("these tools are closed; make a new set")
+var errClosed = errdefs.Classf(errdefs.ErrLost, "these tools are closed; make a new set")
 
 // lock takes the turn of a set that is not closed.
 func (s *Set) lock(ctx context.Context) error {
@@ -190,17 +189,17 @@ func (s *Set) lock(ctx context.Context) error {
 
 func (s *Set) unlock() { <-s.turn }
 
-func (s *Set) acquire(ctx context.Context) (*held, error) {
+func (s *Set) acquire(ctx context.Context) (*openSandbox, error) {
 	if err := s.lock(ctx); err != nil {
 		return nil, err
 	}
 	defer s.unlock()
 	if s.current == nil {
-		box, release, err := s.open(s.series.Join(ctx))
+		sandbox, release, err := s.open(s.series.Join(ctx))
 		if err != nil {
 			return nil, err
 		}
-		s.current = &held{box, release}
+		s.current = &openSandbox{sandbox, release}
 	}
 	return s.current, nil
 }
@@ -213,10 +212,10 @@ func (s *Set) drop() {
 	}
 }
 
-const afresh = "The next call gets a fresh sandbox, with no variables, processes, installed packages or files, other than those in mounted folders."
+const nextIsFresh = "The next call gets a fresh sandbox, with no variables, processes, installed packages or files, other than those in mounted folders."
 
 // replace gives up a lost sandbox, unless another call already has, and returns what to tell the model.
-func (s *Set) replace(lost *held) string {
+func (s *Set) replace(lost *openSandbox) string {
 	if s.bound {
 		return "The sandbox is gone, and these tools cannot make another; tell the user."
 	}
@@ -225,7 +224,7 @@ func (s *Set) replace(lost *held) string {
 	if s.current == lost {
 		s.drop()
 	}
-	return "The sandbox is gone. " + afresh
+	return "The sandbox is gone. " + nextIsFresh
 }
 
 func (s *Set) reset(ctx context.Context) (*Output, error) {
@@ -236,8 +235,8 @@ func (s *Set) reset(ctx context.Context) (*Output, error) {
 	s.drop()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.news = ""
-	return &Output{Text: "The sandbox was reset. " + afresh}, nil
+	s.pendingNote = ""
+	return &Output{Text: "The sandbox was reset. " + nextIsFresh}, nil
 }
 
 // Close destroys the sandbox, which ends the calls that are running. It reports

@@ -13,44 +13,44 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/testneed"
-	"github.com/sable/sable/internal/wall"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/native"
 	"github.com/sable/sable/tools"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // agent is a set of tools that keeps track of its sandboxes.
 type agent struct {
 	*tools.Set
 	t *testing.T
 
-	mu       sync.Mutex
-	boxes    []*sable.Sandbox
-	released int
+	mu        sync.Mutex
+	sandboxes []*sable.Sandbox
+	released  int
 }
 
 func newAgent(t *testing.T, spec sable.Spec) *agent {
 	a := &agent{t: t}
 	a.Set = tools.From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
-		box, err := sable.Open(ctx, native.New(), spec)
+		sandbox, err := sable.Open(ctx, native.New(), spec)
 		if err != nil {
 			return nil, nil, err
 		}
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.boxes = append(a.boxes, box)
-		return box, func() error {
+		a.sandboxes = append(a.sandboxes, sandbox)
+		return sandbox, func() error {
 			a.mu.Lock()
 			a.released++
 			a.mu.Unlock()
-			return box.Close()
+			return sandbox.Close()
 		}, nil
 	})
 	t.Cleanup(func() {
-		if err := a.Close(); err != nil || a.released != len(a.boxes) {
-			t.Errorf("Close: %v, with %d of %d sandboxes released", err, a.released, len(a.boxes))
+		if err := a.Close(); err != nil || a.released != len(a.sandboxes) {
+			t.Errorf("Close: %v, with %d of %d sandboxes released", err, a.released, len(a.sandboxes))
 		}
 	})
 	return a
@@ -104,7 +104,7 @@ func says(t *testing.T, out *tools.Output, isError bool, parts ...string) {
 }
 
 func TestToolsShareOneSandbox(t *testing.T) {
-	testneed.Program(t, "/usr/bin/node")
+	testenv.Program(t, "/usr/bin/node")
 	a := newAgent(t, sable.Spec{})
 	is(t, a.call("list_files"), "(the folder is empty)")
 	is(t, a.call("write_file", "path", "d/n.txt", "content", "20\r\n"), "Wrote 4 bytes to d/n.txt.")
@@ -123,8 +123,8 @@ func TestToolsShareOneSandbox(t *testing.T) {
 	says(t, a.call("reset_sandbox"), false, "fresh sandbox")
 	says(t, a.python("n"), true, "NameError")
 	says(t, a.call("read_file", "path", "o"), true, "no such file", "list_files")
-	if len(a.boxes) != 2 || a.released != 1 {
-		t.Errorf("%d sandboxes were made and %d released", len(a.boxes), a.released)
+	if len(a.sandboxes) != 2 || a.released != 1 {
+		t.Errorf("%d sandboxes were made and %d released", len(a.sandboxes), a.released)
 	}
 }
 
@@ -150,12 +150,13 @@ func TestBadCallsMakeNoSandboxAndLoseNone(t *testing.T) {
 			says(t, out, true, c[2])
 		}
 	}
-	if bad(); len(a.boxes) != 0 {
+	bad()
+	if len(a.sandboxes) != 0 {
 		t.Error("a refused call made a sandbox")
 	}
 	a.python("x = 1")
 	bad()
-	says(t, a.python(strings.Repeat("#", wall.MaxCodeSize+1)), true, "larger than")
+	says(t, a.python(strings.Repeat("#", protocol.MaxCodeSize+1)), true, "larger than")
 	says(t, a.call("read_file", "path", "a\x00b"), true, "NUL")
 	says(t, a.call("read_file", "path", "."), true, "list_files")
 	says(t, a.call("write_file", "path", "/usr/x", "content", ""), true, "/usr/x")
@@ -170,12 +171,13 @@ func TestHugeAndBrokenValuesAreCutOrDescribed(t *testing.T) {
 	if strings.Contains(out.Text, "\x1b") || len(out.Result.Stdout) < 1<<20 {
 		t.Error("the text holds an escape character, or the result was cut with it")
 	}
-	says(t, a.python("list(range(10**6))"), false, "[0, 1, 2", "cut")
-	says(t, a.python("for i in range(201): display(i)"), false, "199\n(some values were cut or left out")
+	says(t, a.python("list(range(10**4))"), false, "[0, 1, 2", "cut", "9999]")
+	says(t, a.python("for i in range(10001): display(i)"), false, "9999\n[cut] Some values were cut or left out")
 	says(t, a.python("class B:\n def __repr__(self): raise OSError('no')\nB()"), false, "repr() raised OSError")
 	is(t, a.python("class M:\n def _repr_markdown_(self): return '# title'\nM()"), "# title")
 	out = a.python("class P:\n def _repr_png_(self): return b'not a picture'\nP()")
-	if says(t, out, false, "not a valid PNG"); len(out.Images) != 0 {
+	says(t, out, false, "not a valid PNG")
+	if len(out.Images) != 0 {
 		t.Error("a broken image was passed on")
 	}
 
@@ -191,7 +193,7 @@ func TestHugeAndBrokenValuesAreCutOrDescribed(t *testing.T) {
 }
 
 func TestImages(t *testing.T) {
-	testneed.PythonModules(t, "PIL")
+	testenv.PythonModules(t, "PIL")
 	a := newAgent(t, sable.Spec{})
 	out := a.python("from PIL import Image\nImage.new('RGB', (4, 3)).save('a.jpg')\nfor i in range(1, 12): display(Image.new('L', (i, 2)))\nImage.new('1', (9000, 1))")
 	says(t, out, false, "(image 10: image/png, 10x2)", "at most 10", "9000x1; scale it")
@@ -199,7 +201,8 @@ func TestImages(t *testing.T) {
 		t.Errorf("got %d images", len(out.Images))
 	}
 	out = a.call("read_file", "path", "a.jpg")
-	if is(t, out, "(image 1: image/jpeg, 4x3)"); len(out.Images) != 1 || out.Images[0].MIMEType != "image/jpeg" {
+	is(t, out, "(image 1: image/jpeg, 4x3)")
+	if len(out.Images) != 1 || out.Images[0].MIMEType != "image/jpeg" {
 		t.Errorf("got %d images", len(out.Images))
 	}
 }
@@ -207,7 +210,7 @@ func TestImages(t *testing.T) {
 func TestLostSandboxIsReplaced(t *testing.T) {
 	a := newAgent(t, sable.Spec{})
 	a.python("x = 1")
-	if err := a.boxes[0].Close(); err != nil {
+	if err := a.sandboxes[0].Close(); err != nil {
 		t.Fatal(err)
 	}
 	says(t, a.python("x"), true, "did not finish", "fresh sandbox")
@@ -219,8 +222,9 @@ func TestLostSandboxIsReplaced(t *testing.T) {
 			}
 		})
 	}
-	if all.Wait(); len(a.boxes) != 2 || a.released != 1 {
-		t.Errorf("%d sandboxes were made and %d released", len(a.boxes), a.released)
+	all.Wait()
+	if len(a.sandboxes) != 2 || a.released != 1 {
+		t.Errorf("%d sandboxes were made and %d released", len(a.sandboxes), a.released)
 	}
 }
 
@@ -231,7 +235,7 @@ func TestCancel(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		defer stop()
 		go func() {
-			for ctx.Err() == nil && a.boxes[0].Remove(ctx, "/tmp/looping") != nil {
+			for ctx.Err() == nil && a.sandboxes[0].Remove(ctx, "/tmp/looping") != nil {
 				time.Sleep(10 * time.Millisecond)
 			}
 			stop()
@@ -247,19 +251,20 @@ func TestCancel(t *testing.T) {
 	// A cancelled call has no output, so the next one tells of the loss.
 	cancel("import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)")
 	out := a.python("x")
-	if says(t, out, true, "NameError", "variables and imports are gone"); !strings.Contains(out.Result.Hint, "are gone") {
-		t.Errorf("the hint is %q", out.Result.Hint)
+	says(t, out, true, "NameError", "variables and imports are gone")
+	if !strings.Contains(out.Note, "are gone") || out.Result.Hint != "" {
+		t.Errorf("the note is %q, and the hint, which was recorded as empty, is %q", out.Note, out.Result.Hint)
 	}
 	is(t, a.python("2"), "2")
 }
 
 func TestBoundSandboxStaysTheCallers(t *testing.T) {
-	box, err := sable.Open(t.Context(), native.New(), sable.Spec{})
+	sandbox, err := sable.Open(t.Context(), native.New(), sable.Spec{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer box.Close()
-	a := &agent{Set: tools.Bind(box), t: t}
+	defer sandbox.Close()
+	a := &agent{Set: tools.Bind(sandbox), t: t}
 	a.python("x = 1")
 	says(t, a.call("reset_sandbox"), true, "no tool named")
 	if definitions, err := a.Definitions(t.Context()); err != nil || len(definitions) != 6 {
@@ -271,14 +276,14 @@ func TestBoundSandboxStaysTheCallers(t *testing.T) {
 	if _, err := a.Call(t.Context(), "list_files", nil); !errors.Is(err, sable.ErrLost) {
 		t.Errorf("after Close: %v", err)
 	}
-	a.Set = tools.Bind(box)
+	a.Set = tools.Bind(sandbox)
 	is(t, a.python("x"), "1")
-	box.Close()
+	sandbox.Close()
 	says(t, a.python("x"), true, "cannot make another")
 }
 
 func TestDescriptionsStateWhatIsReal(t *testing.T) {
-	version, err := exec.Command(testneed.Program(t, "/usr/bin/python3"), "--version").Output()
+	version, err := exec.Command(testenv.Program(t, "/usr/bin/python3"), "--version").Output()
 	if err != nil {
 		t.Fatal(err)
 	}

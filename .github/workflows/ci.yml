@@ -9,7 +9,7 @@ permissions:
   contents: read
 
 jobs:
-  # The rigs need Debian 12 and root.
+  # The rigs need Debian 12 and root. The stage engineless is `make test` and then the slow tests, with no Docker daemon.
   hosted:
     runs-on: ubuntu-24.04
     container:
@@ -20,6 +20,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # rigs/release builds the last release from the history
       - uses: actions/setup-node@v4
         with:
           node-version: 20
@@ -36,6 +37,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # rigs/release builds the last release from the history
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod

@@ -3,14 +3,15 @@ package main
 import (
 	"errors"
 
-	"github.com/sable/sable/internal/guest"
-	"github.com/sable/sable/internal/jail"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/guest/agent"
+	"github.com/sable/sable/internal/guest/setup/namespaces"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // superviseRunsc answers the host only if it fails. Otherwise serveGVisor does.
 func superviseRunsc(descriptors string) error {
-	var config jail.Runsc
+	var config namespaces.Runsc
 	stream, conn, err := receive(descriptors, &config)
 	if err != nil {
 		return err
@@ -22,15 +23,15 @@ func superviseRunsc(descriptors string) error {
 }
 
 func serveGVisor() error {
-	stream, err := guest.TakeStream()
+	stream, err := agent.TakeStream()
 	if err != nil {
 		return err
 	}
-	counters := &guest.Cgroup{}
-	counters.OpenCounters(wire.Counters{CPU: jail.GuestCPU}) // while it may
-	runtime, err := jail.EnterGVisor()
-	if err := errors.Join(wire.NewConn(stream, wire.MaxHostFrame).Answer(nil, err), err); err != nil {
+	counters := &agent.Cgroup{}
+	counters.OpenCounters(protocol.Counters{CPU: setup.GuestCPU}) // while it may
+	runtime, err := namespaces.EnterGVisor()
+	if err := errors.Join(protocol.NewConn(stream, protocol.MaxHostFrame).Answer(nil, err), err); err != nil {
 		return err
 	}
-	return guest.Serve(stream, guest.Options{Runtime: runtime, HasDrivers: true, Cgroup: counters, AsUser: true})
+	return agent.Serve(stream, agent.Options{Runtime: runtime, HasDrivers: true, Cgroup: counters, AsUser: true})
 }

@@ -5,46 +5,48 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/guest"
-	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/guest/agent"
+	"github.com/sable/sable/internal/guest/setup/namespaces"
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
-func serveNursery(descriptors string) error {
-	var nursery jail.Nursery
-	_, conn, err := receive(descriptors, &nursery)
+func serveForkServer(descriptors string) error {
+	var forkServer namespaces.ForkServer
+	_, conn, err := receive(descriptors, &forkServer)
 	if err != nil {
 		return err
 	}
-	err = nursery.Enter()
+	err = forkServer.Enter()
 	if err := errors.Join(conn.Answer(nil, err), err); err != nil {
 		return err
 	}
-	return nursery.Serve()
+	return forkServer.Serve()
 }
 
-func becomeParent(descriptors string) error {
-	var parent jail.Parent
-	_, conn, err := receive(descriptors, &parent)
+func becomeZygote(descriptors string) error {
+	var zygote namespaces.Zygote
+	_, conn, err := receive(descriptors, &zygote)
 	if err != nil {
 		return err
 	}
-	err = parent.Enter()
+	err = zygote.Enter()
 	if err := errors.Join(conn.Answer(nil, err), err); err != nil {
 		return err
 	}
-	return guest.BecomeParent(parent.Python, parent.Requests)
+	return agent.BecomeZygote(zygote.Python, zygote.Requests)
 }
 
-// parentOf gives the parent doors of its own, since it is closed and the cgroup is not.
-func parentOf(config *jail.Config) *guest.Parent {
-	parent := &guest.Parent{Requests: config.Fork.Requests}
-	if config.Fork.Door != 0 {
-		parent.Doors = []int{config.Fork.Door}
+// zygoteOf duplicates the cgroup's descriptors, since the zygote's handle is closed after one use and the guest goes on
+// using them.
+func zygoteOf(config *setup.Config) *agent.Zygote {
+	zygote := &agent.Zygote{Requests: config.Fork.Requests}
+	if config.Fork.CgroupFD != 0 {
+		zygote.CgroupFDs = []int{config.Fork.CgroupFD}
 	} else if config.Cgroup != nil {
 		for _, tasks := range config.Cgroup.Join {
-			door, _ := unix.FcntlInt(uintptr(tasks), unix.F_DUPFD_CLOEXEC, 0) // with -1, the request fails
-			parent.Doors = append(parent.Doors, door)
+			cgroupFD, _ := unix.FcntlInt(uintptr(tasks), unix.F_DUPFD_CLOEXEC, 0) // with -1, the request fails
+			zygote.CgroupFDs = append(zygote.CgroupFDs, cgroupFD)
 		}
 	}
-	return parent
+	return zygote
 }

@@ -9,22 +9,22 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/confine"
-	"github.com/sable/sable/internal/guest"
-	"github.com/sable/sable/internal/wire"
+	"github.com/sable/sable/internal/guest/agent"
+	"github.com/sable/sable/internal/guest/setup/landlock"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // handover is what enterProcess leaves for serveConfined.
 type handover struct {
-	confine.Config
+	landlock.Config
 	Descriptors []int // of the cgroup
 }
 
 // enterProcess answers the host only if it fails. Otherwise serveConfined does.
 func enterProcess() error {
-	conn := wire.NewConn(os.Stdin, wire.MaxHostFrame)
+	conn := protocol.NewConn(os.Stdin, protocol.MaxHostFrame)
 	var h handover
-	if err := conn.Expect(wire.KindRequest, &h.Config); err != nil {
+	if err := conn.Expect(protocol.KindRequest, &h.Config); err != nil {
 		return err
 	}
 	err := h.enter()
@@ -33,8 +33,9 @@ func enterProcess() error {
 
 func (h *handover) enter() (err error) {
 	if c := h.Cgroup; c != nil { // while the host's files are in sight
-		var group guest.Cgroup
-		if group.OpenCounters(c.Counters); c.Dir != "" {
+		var group agent.Cgroup
+		group.OpenCounters(c.Counters)
+		if c.Dir != "" {
 			if group.Into, err = unix.Open(c.Dir, unix.O_PATH|unix.O_DIRECTORY, 0); err != nil {
 				return fmt.Errorf("opening %s: %w", c.Dir, err)
 			}
@@ -54,7 +55,7 @@ func (h *handover) enter() (err error) {
 	if err != nil {
 		return err
 	}
-	return unix.Exec(confine.Self, []string{os.Args[0], "confined", string(text)}, os.Environ())
+	return unix.Exec(landlock.Self, []string{os.Args[0], "confined", string(text)}, os.Environ())
 }
 
 func serveConfined(text string) error {
@@ -62,22 +63,22 @@ func serveConfined(text string) error {
 	if err := json.Unmarshal([]byte(text), &h); err != nil {
 		return err
 	}
-	options := guest.Options{Rules: h.Rules(), Sealed: h.Sealed()}
+	options := agent.Options{Rules: h.Rules(), Sealed: h.Sealed()}
 	var keep []int
 	if h.Cgroup != nil {
-		options.Cgroup = &guest.Cgroup{Join: h.Cgroup.Join}
+		options.Cgroup = &agent.Cgroup{Join: h.Cgroup.Join}
 		for i, fd := range options.Cgroup.Descriptors() {
 			*fd = h.Descriptors[i]
 		}
 		keep = slices.DeleteFunc(slices.Concat(h.Descriptors, h.Cgroup.Join), func(fd int) bool { return fd == 0 })
 	}
-	stream, err := guest.TakeStream(keep...)
+	stream, err := agent.TakeStream(keep...)
 	if err != nil {
 		return err
 	}
 	options.Confine = func() error {
-		err := h.Narrow(guest.MayReach)
-		return errors.Join(wire.NewConn(stream, wire.MaxHostFrame).Answer(nil, err), err)
+		err := h.Narrow(agent.MayReach)
+		return errors.Join(protocol.NewConn(stream, protocol.MaxHostFrame).Answer(nil, err), err)
 	}
-	return guest.Serve(stream, options)
+	return agent.Serve(stream, options)
 }

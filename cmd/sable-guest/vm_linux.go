@@ -3,11 +3,11 @@ package main
 import (
 	"errors"
 
-	"github.com/sable/sable/internal/jail"
+	"github.com/sable/sable/internal/guest/setup/namespaces"
 )
 
 func superviseMonitor(descriptors string) error {
-	var monitor jail.Monitor
+	var monitor namespaces.Monitor
 	stream, conn, err := receive(descriptors, &monitor)
 	if err != nil {
 		return err

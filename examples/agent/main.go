@@ -49,12 +49,14 @@ func main() {
 	flag.BoolVar(&a.vision, "vision", false, "show the charts to the model too")
 	flag.Parse()
 	log.SetFlags(0)
-	if a.csv = flag.Arg(0); flag.NArg() != 1 || a.model.name == "" {
+	a.csv = flag.Arg(0)
+	if flag.NArg() != 1 || a.model.name == "" {
 		log.Fatal("usage: agent -model NAME [flags] FILE.csv; -help lists the flags")
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := a.run(ctx, os.Stdout)
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }

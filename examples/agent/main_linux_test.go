@@ -11,13 +11,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestAgentAnalysesAndCharts(t *testing.T) {
-	testneed.PythonModules(t, "pandas", "matplotlib")
+	testenv.PythonModules(t, "pandas", "matplotlib")
 	// Each turn is what the conversation must end with, and the arguments that the model then sends.
 	script := []struct{ last, arguments string }{
 		{"Which region", `{"code": "import pandas`},

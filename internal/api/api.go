@@ -3,10 +3,13 @@
 package api
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"time"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/base/errdefs"
 )
 
 // Quantity is a size, a count or a time, spelled as its flag takes it: "256m",
@@ -59,17 +62,35 @@ type Setup struct {
 	Env        map[string]string `json:"env,omitempty"`
 	Files      []File            `json:"files,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty" doc:"The caller's own notes"`
-	// Flags and HostEnv are refused by all but a private server.
-	Flags   []string          `json:"flags,omitempty" hidden:"true"`
-	HostEnv map[string]string `json:"host_env,omitempty" hidden:"true"`
-	// Script is the code that the sandbox is made for, if the server knows it.
-	Script *Source `json:"-"`
+	// Options and HostEnv are refused by all but a private server. Options are for config.Options.Decode.
+	Options map[string]json.RawMessage `json:"options,omitempty" hidden:"true"`
+	HostEnv map[string]string          `json:"host_env,omitempty" hidden:"true"`
 }
 
 // Input is a call's standard input. It has Stdin or StdinBase64.
 type Input struct {
 	Stdin       string `json:"stdin,omitempty"`
 	StdinBase64 []byte `json:"stdin_base64,omitempty"`
+}
+
+// Bytes returns the input, from whichever field has it.
+func (in Input) Bytes() ([]byte, error) {
+	switch {
+	case len(in.StdinBase64) == 0:
+		return []byte(in.Stdin), nil
+	case in.Stdin != "":
+		return nil, errdefs.Invalidf("both stdin and stdin_base64 were given; give one")
+	}
+	return in.StdinBase64, nil
+}
+
+// Reader returns the input as sable.Options takes it, so nil if it is empty.
+func (in Input) Reader() (io.Reader, error) {
+	data, err := in.Bytes()
+	if len(data) == 0 {
+		return nil, err
+	}
+	return bytes.NewReader(data), nil
 }
 
 // Source is code to run.
@@ -80,6 +101,13 @@ type Source struct {
 	Input
 	Workdir string   `json:"workdir,omitempty"`
 	Collect []string `json:"collect,omitempty" doc:"Globs of changed files whose content the result carries"`
+}
+
+// ToCode returns the source as the library takes it.
+func (s *Source) ToCode() (sable.Code, error) {
+	stdin, err := s.Reader()
+	options := sable.Options{Stdin: stdin, Dir: s.Workdir, Collect: s.Collect}
+	return sable.Code{Source: s.Code, Language: s.Language, Args: s.Args, Rich: true, Options: options}, err
 }
 
 // Run is the body of POST /v1/run.
@@ -127,6 +155,7 @@ type Sandbox struct {
 	ID        string            `json:"id"`
 	Tenant    string            `json:"tenant"`
 	Template  string            `json:"template"`
+	State     string            `json:"state" doc:"running or paused"`
 	CreatedAt time.Time         `json:"created_at"`
 	UsedAt    time.Time         `json:"used_at"`
 	ExpiresAt *time.Time        `json:"expires_at" doc:"The end of its lifetime; null if it has none"`
@@ -138,6 +167,13 @@ type Sandbox struct {
 // Sandboxes is a list, oldest first.
 type Sandboxes struct {
 	Sandboxes []Sandbox `json:"sandboxes"`
+}
+
+// SandboxUsage is what all the code in a sandbox uses.
+type SandboxUsage struct {
+	CPUMillis float64 `json:"cpu_ms" doc:"Since the sandbox was made"`
+	Memory    int64   `json:"memory_bytes"`
+	Disk      int64   `json:"disk_bytes" doc:"Of its scratch space"`
 }
 
 // Extend is the body of POST /v1/sandboxes/{id}/extend.
@@ -153,6 +189,7 @@ type Command struct {
 	Running   bool          `json:"running"`
 	Stdout    string        `json:"stdout" doc:"The latest output; empty in a list"`
 	Stderr    string        `json:"stderr"`
+	Truncated []string      `json:"truncated,omitempty" doc:"Those of stdout and stderr whose start is no longer kept"`
 	Result    *sable.Result `json:"result,omitempty" doc:"Once it has ended; absent in a list"`
 }
 
@@ -172,27 +209,12 @@ type Signal struct {
 	Signal string `json:"signal" maxLength:"16" example:"SIGTERM"`
 }
 
-// Entry is an entry of a folder.
-type Entry struct {
-	Name       string    `json:"name"`
-	Type       string    `json:"type" enum:"file,directory,link,other"`
-	Size       int64     `json:"size"`
-	Mode       string    `json:"mode" doc:"Permissions in octal"`
-	ModifiedAt time.Time `json:"modified_at"`
-	Link       string    `json:"link,omitempty"`
-}
-
-// Entries is a folder, by name.
-type Entries struct {
-	Entries []Entry `json:"entries"`
-}
-
 // Expose is the body of POST /v1/sandboxes/{id}/ports.
 type Expose struct {
 	Port int `json:"port" minimum:"1" maximum:"65535"`
 }
 
-// Port is a way in to a port of a sandbox. Whoever has the URL can use it.
+// Port is a URL that reaches a port of a sandbox. Whoever has the URL can use it.
 type Port struct {
 	Port  int    `json:"port"`
 	URL   string `json:"url"`
@@ -274,9 +296,16 @@ const (
 	EventStarted = "started" // Command; the first event of one that is attached
 	EventStdout  = "stdout"  // Chunk
 	EventStderr  = "stderr"  // Chunk
+	EventGap     = "gap"     // Gap; output of a background command that its reader missed
+	EventChange  = "change"  // Change; in a watch
 	EventResult  = "result"  // sable.Result; the last event
 	EventError   = "error"   // Problem; the last event
 )
+
+// Gap stands for output that was no longer kept when its reader came to it.
+type Gap struct {
+	Events int64 `json:"events"` // how many stdout and stderr events
+}
 
 // Chunk is a piece of output. It splits no character.
 type Chunk struct {

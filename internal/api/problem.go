@@ -11,6 +11,9 @@ type Code string
 // The codes.
 const (
 	InvalidRequest   Code = "invalid_request"
+	IsDirectory      Code = "is_a_directory"
+	NotDirectory     Code = "not_a_directory"
+	NoInterpreter    Code = "no_interpreter"
 	Unsupported      Code = "unsupported"
 	Unauthorized     Code = "unauthorized"
 	Forbidden        Code = "forbidden"
@@ -24,6 +27,8 @@ const (
 	MethodNotAllowed Code = "method_not_allowed"
 	TooSlow          Code = "too_slow"
 	Conflict         Code = "conflict"
+	NotEmpty         Code = "directory_not_empty"
+	SandboxPaused    Code = "sandbox_paused"
 	SandboxLost      Code = "sandbox_lost"
 	TooLarge         Code = "too_large"
 	DiskFull         Code = "disk_full"
@@ -35,15 +40,21 @@ const (
 	PortUnreachable  Code = "port_unreachable"
 	Unavailable      Code = "unavailable"
 	Draining         Code = "draining"
+	ServerDiskFull   Code = "server_disk_full"
 )
 
 var statuses = map[Code]int{
-	InvalidRequest: 400, Unsupported: 400, Unauthorized: 401, Forbidden: 403, ExceedsTemplate: 403, PermissionDenied: 403,
+	InvalidRequest: 400, IsDirectory: 400, NotDirectory: 400, NoInterpreter: 400,
+	Unsupported: 400, SandboxPaused: 400, Unauthorized: 401, Forbidden: 403, ExceedsTemplate: 403, PermissionDenied: 403,
 	NotFound: 404, SandboxNotFound: 404, CommandNotFound: 404, TemplateNotFound: 404, FileNotFound: 404,
-	MethodNotAllowed: 405, TooSlow: 408, Conflict: 409, SandboxLost: 410, TooLarge: 413, DiskFull: 413,
+	MethodNotAllowed: 405, TooSlow: 408, Conflict: 409, NotEmpty: 409, SandboxLost: 410, TooLarge: 413, DiskFull: 413,
 	RateLimited: 429, QuotaExceeded: 429, Overloaded: 429, HeadersTooLarge: 431,
-	Internal: 500, PortUnreachable: 502, Unavailable: 503, Draining: 503,
+	Internal: 500, PortUnreachable: 502, Unavailable: 503, Draining: 503, ServerDiskFull: 507,
 }
+
+// OptionNames is the request header with which Sable's own clients have
+// details and hints name options as "flags" or as Python's "keywords".
+const OptionNames = "Sable-Option-Names"
 
 // Problem is an error, as an RFC 9457 document.
 type Problem struct {
@@ -51,6 +62,7 @@ type Problem struct {
 	Status     int    `json:"status"`
 	Code       Code   `json:"code" doc:"Stable; match on this"`
 	Detail     string `json:"detail" doc:"The cause and the remedy"`
+	Option     string `json:"option,omitempty" doc:"The first option that the detail names, as a field of a request or a key of a template"`
 	RetryAfter int    `json:"retry_after,omitempty" doc:"Seconds, as in the Retry-After header"`
 }
 

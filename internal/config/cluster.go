@@ -3,51 +3,55 @@ package config
 import (
 	"fmt"
 	"strconv"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sable/sable/internal/amount"
-	"github.com/sable/sable/kubernetes"
+	"github.com/sable/sable/internal/config/quantity"
 )
 
-// ClusterOptions returns the template's, with a deadline that follows its limits.
-func (t *Template) ClusterOptions() kubernetes.Options {
-	options := t.Cluster
-	if served, err := t.Limits.Served(); err == nil { // Load has refused any other
-		options.Lifetime = max(served.MaxLifetime, served.MaxTimeout)
-	}
-	return options
+// Cluster is a template's settings for the kubernetes back end, whose Options describe each.
+type Cluster struct {
+	Kubeconfig, Context, Namespace string
+	NodeSelector                   map[string]string
+	Tolerations                    []Toleration
+	PullSecrets                    []string
+	GuestImage, SeccompProfile     string
+	CPURequest                     float64
+	MemoryRequest                  int64
+	StartTimeout                   time.Duration
 }
 
-func (c *Config) readCluster(o *kubernetes.Options) reader {
+// Toleration lets pods run on nodes that have a taint.
+type Toleration struct {
+	Key, Operator, Value, Effect string
+	Seconds                      *int64
+}
+
+func (t *Template) readCluster(n node) error {
+	o := &t.Cluster
 	return mapping(map[string]reader{
-		"kubeconfig":      parsed(&o.Kubeconfig, c.hostPath),
+		"kubeconfig":      parsed(&o.Kubeconfig, t.hostPath),
 		"context":         text(&o.Context),
 		"namespace":       text(&o.Namespace),
 		"pull_secrets":    texts(&o.PullSecrets, nil),
 		"guest_image":     text(&o.GuestImage),
 		"seccomp_profile": text(&o.SeccompProfile),
-		"cpu_request":     parsed(&o.CPURequest, amount.Number),
-		"memory_request":  parsed(&o.MemoryRequest, amount.Size),
-		"start_timeout":   parsed(&o.StartTimeout, amount.Time),
+		"cpu_request":     parsed(&o.CPURequest, quantity.Number),
+		"memory_request":  parsed(&o.MemoryRequest, quantity.Size),
+		"start_timeout":   parsed(&o.StartTimeout, quantity.Time),
 		"node_selector":   pairs(&o.NodeSelector, "label", "LABEL"),
 		"tolerations": func(n node) error {
-			if n.Kind != yaml.SequenceNode {
-				return n.errorf("a list belongs here; write it as [{key: a, operator: Exists}], or as [] for none")
-			}
-			o.Tolerations = make([]kubernetes.Toleration, len(n.Content))
-			for i, item := range n.Content {
-				if err := readToleration(&o.Tolerations[i])(n.child(item, "", item.Line)); err != nil {
-					return err
-				}
-			}
-			return nil
+			return n.items("[{key: a, operator: Exists}]", func(item node) error {
+				o.Tolerations = append(o.Tolerations, Toleration{})
+				return readToleration(&o.Tolerations[len(o.Tolerations)-1])(item)
+			})
 		},
-	})
+	})(n)
 }
 
 // readToleration keeps Kubernetes's spelling, so that one can be pasted from a manifest.
-func readToleration(t *kubernetes.Toleration) reader {
+func readToleration(t *Toleration) reader {
 	optional := func(target *string) reader {
 		return func(n node) error {
 			if n.Kind == yaml.ScalarNode && n.Value == "" {

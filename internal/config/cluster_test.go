@@ -5,9 +5,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/sable/sable/kubernetes"
 )
 
 func TestCluster(t *testing.T) {
@@ -26,12 +23,12 @@ templates:
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := kubernetes.Options{
+	want := Cluster{
 		Kubeconfig: filepath.Join(filepath.Dir(c.Path), "admin.conf"), Namespace: "sandboxes", NodeSelector: map[string]string{"example.com/sandboxes": "true"},
-		Tolerations: []kubernetes.Toleration{{Key: "a", Operator: "Exists", Seconds: new(int64)}}, PullSecrets: []string{"login"},
-		MemoryRequest: 64 << 20, Lifetime: 2 * time.Hour,
+		Tolerations: []Toleration{{Key: "a", Operator: "Exists", Seconds: new(int64)}}, PullSecrets: []string{"login"},
+		MemoryRequest: 64 << 20,
 	}
-	if got := c.Templates[Default].ClusterOptions(); !reflect.DeepEqual(got, want) {
+	if got := c.Templates[Default].Cluster; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 	for text, want := range map[string]string{

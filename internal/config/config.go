@@ -1,16 +1,18 @@
-// Package config reads the operator's templates and tenants. docs/server.md is its reference.
+// Package config defines the options of a sandbox, in options.go, and reads the
+// operator's templates and tenants. docs/server.md is the reference for the file.
 package config
 
 import (
+	"cmp"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/kubernetes"
+	"github.com/sable/sable/internal/base/errdefs"
 )
 
 // Default names the template that every config has.
@@ -26,32 +28,22 @@ type Config struct {
 
 // Template is a kind of sandbox.
 type Template struct {
-	Name    string
-	Backend string
-	Runtime string
-	Cluster kubernetes.Options // without RuntimeClass or Lifetime
-	Spec    sable.Spec         // without Limits or Strict
-	Limits  Limits
+	Name string
+	Options
 
-	Kernel          string
-	UnsafeEmulation bool
-
-	Strict  *bool // nil for the command's default
-	Pool    *int  // nil for the template's default
+	Pool    *int // nil for the template's default
 	Preload []string
-	Fork    *bool // nil for true
+	NoFork  bool
 
-	Requirements []string // files, for AddPackages
-
-	where place
+	where location
 }
 
 // defaultPool is the size of the default template's pool. Others have none unless they ask.
 const defaultPool = 4
 
-// PoolOptions returns what a server does ahead for each tenant of the template.
+// PoolOptions returns the pool that a server keeps for each tenant of the template.
 func (t *Template) PoolOptions() sable.PoolOptions {
-	options := sable.PoolOptions{Preload: t.Preload, NoFork: t.Fork != nil && !*t.Fork}
+	options := sable.PoolOptions{Preload: t.Preload, NoFork: t.NoFork}
 	if t.Pool != nil {
 		options.Size = *t.Pool
 	} else if t.Name == Default {
@@ -70,11 +62,14 @@ type Tenant struct {
 	MaxRequests  int     // in progress at once
 }
 
-// Server is admission for the whole machine.
+// Server holds the quotas of the whole machine, and the retention of its audit log.
 type Server struct {
 	MaxSandboxes int
 	MaxMemory    int64
 	QueueTimeout time.Duration
+	// The server prunes the audit log only if one of these is set.
+	AuditMaxAge  time.Duration
+	AuditMaxSize int64
 }
 
 // None is the config of a Sable that was given no file.
@@ -82,18 +77,28 @@ func None() *Config {
 	return &Config{Templates: map[string]*Template{Default: {Name: Default}}, Tenants: map[string]*Tenant{}}
 }
 
-// Template returns the named template, or the default one for "".
-func (c *Config) Template(name string) (*Template, error) {
-	if name == "" {
-		name = Default
+// addTemplate adds one that sets no option. Its sandboxes cannot change the config.
+func (c *Config) addTemplate(name string, where location) *Template {
+	t := &Template{Name: name, where: where}
+	t.folder, t.Spec.Protect = filepath.Dir(c.Path), []string{c.Path}
+	c.Templates[name] = t
+	return t
+}
+
+// LoadTemplate loads the config as Load does, and returns the named template, or the default one for "".
+func LoadTemplate(path, name string) (*Template, error) {
+	c, err := Load(path)
+	if err != nil {
+		return nil, err
 	}
+	name = cmp.Or(name, Default)
 	if t := c.Templates[name]; t != nil {
 		return t, nil
 	}
 	if c.Path == "" {
-		return nil, fault.Invalidf("there is no template %q, because no config was given; name the file with --config or SABLE_CONFIG", name)
+		return nil, errdefs.Invalidf("there is no template %q, because no config was given; name the file with {ConfigFile} or SABLE_CONFIG", name)
 	}
-	return nil, fault.Invalidf("%s has no template %q; use one of %s", c.Path, name, list(c.Templates))
+	return nil, errdefs.Invalidf("%s has no template %q; use one of %s", c.Path, name, list(c.Templates))
 }
 
 // Tenant returns a tenant's entry, or that of a tenant with none.
@@ -108,22 +113,24 @@ func (c *Config) Tenant(name string) Tenant {
 	return t
 }
 
-// Errorf reports a fault in the template, with its line.
+// Errorf reports an error in the template, with its line.
 func (t *Template) Errorf(format string, args ...any) error {
 	return t.where.errorf("template %s: %w", t.Name, fmt.Errorf(format, args...))
 }
 
-// place is a line of a config file.
-type place struct {
+// location is a line of a config file.
+type location struct {
 	path string
 	line int
 }
 
-func (p place) errorf(format string, args ...any) error {
+func (p location) errorf(format string, args ...any) error {
 	if p.path == "" {
-		return fault.Invalidf(format, args...)
+		return errdefs.Invalidf(format, args...)
 	}
-	return fault.Invalidf("%s, line %d: %w", p.path, p.line, fmt.Errorf(format, args...))
+	// Whichever front end shows this error, its reader edits the file, so options are spelled as keys now.
+	err := errdefs.Invalidf(format, args...)
+	return errdefs.Classf(err, "%s, line %d: %s", p.path, p.line, errdefs.Spelling(Key).Message(err))
 }
 
 var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@-]{0,63}$`) })
@@ -131,7 +138,7 @@ var validName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile
 // CheckName checks the name of a tenant or a template.
 func CheckName(name string) error {
 	if !validName().MatchString(name) {
-		return fault.Invalidf("%q cannot be a name; use up to 64 letters, digits and . _ @ -, starting with a letter or a digit", name)
+		return errdefs.Invalidf("%q cannot be a name; use up to 64 letters, digits and . _ @ -, starting with a letter or a digit", name)
 	}
 	return nil
 }

@@ -118,26 +118,40 @@ func TestNarrow(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	narrow := func(body api.Limits) (Limits, error) {
+		asked, err := ParseLimits(body)
+		if err != nil {
+			return asked, err
+		}
+		return template.Narrow(asked)
+	}
 	for _, wider := range []api.Limits{
 		{Memory: "513m"}, {CPUs: "1.5"}, {CPUs: "Inf"}, {PidsLimit: "129"}, {Ulimit: "nofile=1025"}, {Disk: "257m"}, {OutputLimit: "2m"},
 		{Memory: "64m", Disk: "33m"}, {MaxTimeout: "11m"}, {IdleTimeout: "16m"}, {Lifetime: "5h"}, {MaxLifetime: "25h"},
 		{CallLimits: api.CallLimits{Timeout: "11m"}}, {CallLimits: api.CallLimits{CPUTime: "61"}},
 	} {
-		var problem *api.Problem
-		if _, err := template.Narrow(wider); !errors.As(err, &problem) || problem.Code != api.ExceedsTemplate {
+		if _, err := narrow(wider); !errors.Is(err, ErrExceedsTemplate) {
 			t.Errorf("%+v: got %v", wider, err)
 		}
 	}
 	for _, bad := range []api.Quantity{"0", "-1", "1", "NaN", "big"} {
-		if _, err := template.Narrow(api.Limits{Memory: bad}); !errors.Is(err, sable.ErrInvalid) {
+		if _, err := narrow(api.Limits{Memory: bad}); !errors.Is(err, sable.ErrInvalid) {
 			t.Errorf("memory %q: got %v", bad, err)
 		}
 	}
-	got, err := template.Narrow(api.Limits{Memory: "64m", MaxLifetime: "1h", CallLimits: api.CallLimits{Timeout: "10m"}})
+	got, err := narrow(api.Limits{Memory: "64m", MaxLifetime: "1h", CallLimits: api.CallLimits{Timeout: "10m"}})
 	if err != nil || got.Disk != 32<<20 || got.Timeout != 10*time.Minute || got.Lifetime != time.Hour || got.Pids != 128 {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if again, err := (Limits{}).With(got.Body()); err != nil || again != got {
+	if again, err := ParseLimits(got.Body()); err != nil || again != got {
 		t.Errorf("%+v came back as %+v, %v", got.Body(), again, err)
+	}
+}
+
+func TestRetentionNeedsAUnit(t *testing.T) {
+	for text, want := range map[string]time.Duration{"90d": 90 * 24 * time.Hour, "12h": 12 * time.Hour, "90": 0, "0d": 0, "-1h": 0} {
+		if got, err := retention(text); got != want || (err != nil) != (want == 0) {
+			t.Errorf("%s: got %s, %v", text, got, err)
+		}
 	}
 }

@@ -2,16 +2,13 @@ package config
 
 import (
 	"cmp"
-	"fmt"
-	"strconv"
-	"strings"
+	"errors"
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/amount"
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/fault"
-	"github.com/sable/sable/internal/inner"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/config/quantity"
 )
 
 // Limits are a sandbox's, and those that a server adds. Zero means unset.
@@ -23,64 +20,22 @@ type Limits struct {
 	MaxLifetime time.Duration // from its creation, however often it is extended
 }
 
-// limit is one field of a Limits, so that each rule is written once for all of them.
-type limit struct {
-	name   string
-	set    func(text string) error
-	text   func() string // "" if unset
-	number func() float64
-	body   *api.Quantity
-}
+// ErrExceedsTemplate matches a request for more than its template allows.
+var ErrExceedsTemplate = errors.New("more than the template allows")
 
-func newLimit[T int | int64 | float64 | time.Duration](name string, field *T, body *api.Quantity, parse func(string) (T, error), format func(T) string) limit {
-	return limit{
-		name: name, body: body,
-		number: func() float64 { return float64(*field) },
-		set: func(text string) (err error) {
-			*field, err = parse(strings.TrimSpace(text))
-			return err
-		},
-		text: func() string {
-			if *field == 0 {
-				return ""
-			}
-			return format(*field)
-		},
-	}
-}
+// ParseLimits reads the limits of a request.
+func ParseLimits(body api.Limits) (Limits, error) { return Limits{}.parse(body) }
 
-// fields pairs each limit with its place in body.
-func (l *Limits) fields(body *api.Limits) []limit {
-	size := func(name string, field *int64, q *api.Quantity) limit {
-		return newLimit(name, field, q, amount.Size, amount.FormatSize)
-	}
-	span := func(name string, field *time.Duration, q *api.Quantity) limit {
-		return newLimit(name, field, q, amount.Time, amount.FormatTime)
-	}
-	return []limit{
-		size("memory", &l.Memory, &body.Memory),
-		newLimit("cpus", &l.CPUs, &body.CPUs, amount.Number, func(n float64) string { return fmt.Sprint(n) }),
-		newLimit("pids_limit", &l.Pids, &body.PidsLimit, amount.Count, strconv.Itoa),
-		newLimit("ulimit", &l.OpenFiles, &body.Ulimit, amount.Ulimit, func(n int) string { return fmt.Sprint("nofile=", n) }),
-		size("disk", &l.Disk, &body.Disk),
-		size("output_limit", &l.Output, &body.OutputLimit),
-		span("timeout", &l.Timeout, &body.Timeout),
-		span("cpu_time", &l.CPUTime, &body.CPUTime),
-		span("max_timeout", &l.MaxTimeout, &body.MaxTimeout),
-		span("idle_timeout", &l.IdleTimeout, &body.IdleTimeout),
-		span("lifetime", &l.Lifetime, &body.Lifetime),
-		span("max_lifetime", &l.MaxLifetime, &body.MaxLifetime),
-	}
-}
+// With returns l with each limit that asked sets, whether it is lower or higher.
+func (l Limits) With(asked Limits) (Limits, error) { return l.parse(asked.Body()) }
 
-// With returns l with each limit that body sets, whether it is lower or higher.
-func (l Limits) With(body api.Limits) (Limits, error) {
-	for _, f := range l.fields(&body) {
+func (l Limits) parse(body api.Limits) (Limits, error) {
+	for _, f := range l.table(&body) {
 		if *f.body == "" {
 			continue
 		}
-		if err := f.set(string(*f.body)); err != nil {
-			return l, fault.Invalidf("limits.%s is %.40q, which is %w", f.name, *f.body, err)
+		if err := f.Value.Set(string(*f.body)); err != nil {
+			return l, errdefs.Invalidf("%s is %.40q, which is %w", l.placeholder(f), *f.body, err)
 		}
 	}
 	return l, nil
@@ -88,8 +43,8 @@ func (l Limits) With(body api.Limits) (Limits, error) {
 
 // Body spells the limits for an answer.
 func (l Limits) Body() (body api.Limits) {
-	for _, f := range l.fields(&body) {
-		*f.body = api.Quantity(f.text())
+	for _, f := range l.table(&body) {
+		*f.body = api.Quantity(f.String())
 	}
 	return body
 }
@@ -97,10 +52,10 @@ func (l Limits) Body() (body api.Limits) {
 // Within refuses the first limit that is above its ceiling. An unset ceiling allows all.
 func (l Limits) Within(ceiling Limits) error {
 	var unused api.Limits
-	ceilings := ceiling.fields(&unused)
-	for i, f := range l.fields(&unused) {
+	ceilings := ceiling.table(&unused)
+	for i, f := range l.table(&unused) {
 		if most := ceilings[i]; most.number() != 0 && f.number() > most.number() {
-			return api.ExceedsTemplate.Errorf("limits.%s is %s, and %s is the most allowed here; ask for less, or for another template", f.name, f.text(), most.text())
+			return errdefs.Classf(ErrExceedsTemplate, "%s is %s, and %s is the most allowed here; ask for less, or for another template", l.placeholder(f), f.String(), most.String())
 		}
 	}
 	return nil
@@ -111,7 +66,7 @@ func (l Limits) Served() (_ Limits, err error) {
 	if l.MaxTimeout != 0 {
 		l.Timeout = cmp.Or(l.Timeout, min(l.MaxTimeout, 30*time.Second))
 	}
-	if l.Limits, err = inner.ResolveLimits(l.Limits); err != nil {
+	if l.Limits, err = l.Resolve(); err != nil {
 		return l, err
 	}
 	l.MaxTimeout = cmp.Or(l.MaxTimeout, max(10*time.Minute, l.Timeout))
@@ -120,16 +75,16 @@ func (l Limits) Served() (_ Limits, err error) {
 	l.Lifetime = cmp.Or(l.Lifetime, min(4*time.Hour, l.MaxLifetime))
 	switch {
 	case l.Timeout > l.MaxTimeout:
-		return l, fault.Invalidf("timeout is above max_timeout; raise max_timeout to %s or more", amount.FormatTime(l.Timeout))
+		return l, errdefs.Invalidf("timeout is above max_timeout; raise max_timeout to %s or more", quantity.FormatTime(l.Timeout))
 	case l.Lifetime > l.MaxLifetime:
-		return l, fault.Invalidf("lifetime is above max_lifetime; raise max_lifetime to %s or more", amount.FormatTime(l.Lifetime))
+		return l, errdefs.Invalidf("lifetime is above max_lifetime; raise max_lifetime to %s or more", quantity.FormatTime(l.Lifetime))
 	}
 	return l, nil
 }
 
 // Narrow applies a request to limits that Served has filled in.
-func (l Limits) Narrow(body api.Limits) (Limits, error) {
-	n, err := l.With(body)
+func (l Limits) Narrow(asked Limits) (Limits, error) {
+	n, err := l.With(asked)
 	if err != nil {
 		return n, err
 	}
@@ -138,19 +93,20 @@ func (l Limits) Narrow(body api.Limits) (Limits, error) {
 	if l.Disk <= l.Memory/2 { // scratch that the template keeps in memory must not move to the host's disk
 		ceiling.Disk = max(min(l.Disk, n.Memory/2), 1)
 	}
-	// What the request did not name follows what it did.
-	if body.Disk == "" {
+	// A limit that the request left out is lowered to fit those that it set.
+	if asked.Disk == 0 {
 		n.Disk = ceiling.Disk
 	}
-	if body.Timeout == "" {
+	if asked.Timeout == 0 {
 		n.Timeout = min(n.Timeout, ceiling.Timeout)
 	}
-	if ceiling.Lifetime = min(l.Lifetime, n.MaxLifetime); body.Lifetime == "" {
+	ceiling.Lifetime = min(l.Lifetime, n.MaxLifetime)
+	if asked.Lifetime == 0 {
 		n.Lifetime = ceiling.Lifetime
 	}
 	if err := n.Within(ceiling); err != nil {
 		return n, err
 	}
-	n.Limits, err = inner.ResolveLimits(n.Limits)
+	n.Limits, err = n.Resolve()
 	return n, err
 }

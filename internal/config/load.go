@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -11,11 +12,12 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/sable/sable/internal/amount"
-	"github.com/sable/sable/internal/fault"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/config/quantity"
 )
 
 const (
@@ -26,23 +28,22 @@ const (
 // Load reads the file at path, or else the one that SABLE_CONFIG names. With
 // neither it returns None.
 func Load(path string) (*Config, error) {
-	if path == "" {
-		if path = os.Getenv("SABLE_CONFIG"); path == "" {
-			return None(), nil
-		}
-	}
+	path = cmp.Or(path, os.Getenv("SABLE_CONFIG"))
 	c := None()
+	if path == "" {
+		return c, nil
+	}
 	data, err := readFile(path)
 	if err == nil {
 		c.Path, err = filepath.Abs(path)
 	}
-	if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
-		err = inner.Err
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathError.Err
 	}
 	if err != nil {
-		return nil, fault.Invalidf("cannot read the config %s: %w; correct --config or SABLE_CONFIG", path, err)
+		return nil, errdefs.Invalidf("cannot read the config %s: %w; correct {ConfigFile} or SABLE_CONFIG", path, err)
 	}
-	c.Templates[Default].Spec.Protect = []string{c.Path}
+	c.addTemplate(Default, location{})
 	var first, second yaml.Node
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	if err = decoder.Decode(&first); errors.Is(err, io.EOF) {
@@ -50,17 +51,22 @@ func Load(path string) (*Config, error) {
 	}
 	if err == nil {
 		if err = decoder.Decode(&second); err == nil {
-			return nil, place{path, second.Line}.errorf("a second document starts here; keep all in one, with no ---")
+			return nil, location{path, second.Line}.errorf("a second document starts here; keep all in one, with no ---")
 		}
 	}
 	if !errors.Is(err, io.EOF) {
-		cause := strings.TrimPrefix(err.Error(), "yaml: ")
-		if !strings.HasPrefix(cause, "line ") && !strings.Contains(cause, "anchor") {
-			cause = "line 1: " + cause // the parser leaves that one out
-		}
-		return nil, fault.Invalidf("%s, %s; that is not YAML, so check the indentation and brackets there, and quote values that start with @ or *", path, cause)
+		return nil, errdefs.Invalidf("%s, %s; that is not YAML, so check the indentation and brackets there, and quote values that start with @ or *", path, syntaxError(err))
 	}
 	return c, c.read(node{Node: first.Content[0], file: path, line: first.Content[0].Line})
+}
+
+// syntaxError adds the line that the YAML parser leaves out if it is the first. The parser's errors are only text.
+func syntaxError(err error) string {
+	text := strings.TrimPrefix(err.Error(), "yaml: ")
+	if strings.HasPrefix(text, "line ") || strings.Contains(text, "anchor") {
+		return text
+	}
+	return "line 1: " + text
 }
 
 func readFile(path string) ([]byte, error) {
@@ -102,9 +108,11 @@ func (c *Config) read(root node) error {
 		"templates": named(c.readTemplate),
 		"tenants":   named(c.readTenant), // keys are read in order, so the templates are known by then
 		"server": mapping(map[string]reader{
-			"max_sandboxes": parsed(&c.Server.MaxSandboxes, amount.Count),
-			"max_memory":    parsed(&c.Server.MaxMemory, amount.Size),
-			"queue_timeout": parsed(&c.Server.QueueTimeout, amount.Time),
+			"max_sandboxes":  parsed(&c.Server.MaxSandboxes, quantity.Count),
+			"max_memory":     parsed(&c.Server.MaxMemory, quantity.Size),
+			"queue_timeout":  parsed(&c.Server.QueueTimeout, quantity.Time),
+			"audit_max_age":  parsed(&c.Server.AuditMaxAge, retention),
+			"audit_max_size": parsed(&c.Server.AuditMaxSize, quantity.Size),
 		}),
 	})(root)
 }
@@ -127,11 +135,19 @@ func (c *Config) readTenant(name string, n node) error {
 			}
 			return errors.New("no template has a secret of that name; grant the NAME of a template's NAME@HOST")
 		}),
-		"max_sandboxes": parsed(&t.MaxSandboxes, amount.Count),
-		"max_memory":    parsed(&t.MaxMemory, amount.Size),
-		"rate":          parsed(&t.Rate, amount.Number),
-		"max_requests":  parsed(&t.MaxRequests, amount.Count),
+		"max_sandboxes": parsed(&t.MaxSandboxes, quantity.Count),
+		"max_memory":    parsed(&t.MaxMemory, quantity.Size),
+		"rate":          parsed(&t.Rate, quantity.Number),
+		"max_requests":  parsed(&t.MaxRequests, quantity.Count),
 	})(n)
+}
+
+// retention refuses zero, which would stand for no limit.
+func retention(text string) (time.Duration, error) {
+	if age, ok := quantity.Age(text); ok && age > 0 {
+		return age, nil
+	}
+	return 0, errors.New("not an age with a unit; write one such as 12h or 90d")
 }
 
 func sortedKeys[T any](m map[string]T) []string { return slices.Sorted(maps.Keys(m)) }

@@ -19,13 +19,13 @@ type node struct {
 // reader reads a node into a place that it knows.
 type reader func(node) error
 
-func (n node) place() place { return place{n.file, n.line} }
+func (n node) location() location { return location{n.file, n.line} }
 
 func (n node) errorf(format string, args ...any) error {
 	if n.key == "" {
-		return n.place().errorf(format, args...)
+		return n.location().errorf(format, args...)
 	}
-	return n.place().errorf("%s: %w", n.key, fmt.Errorf(format, args...))
+	return n.location().errorf("%s: %w", n.key, fmt.Errorf(format, args...))
 }
 
 func (n node) child(value *yaml.Node, key string, line int) node {
@@ -85,7 +85,7 @@ func mapping(known map[string]reader) reader {
 	}
 }
 
-// pairs reads a mapping of texts, which may be empty. Errors call an entry what, and spell its key so.
+// pairs reads a mapping of texts, which may be empty. what names an entry in errors, and key stands for its key.
 func pairs(target *map[string]string, what, key string) reader {
 	return func(n node) error {
 		*target = map[string]string{}
@@ -118,45 +118,42 @@ func parsed[T any](target *T, parse func(string) (T, error)) reader {
 	})
 }
 
-func text(target *string) reader {
-	return parsed(target, func(s string) (string, error) { return s, nil })
-}
+func text(target *string) reader { return parsed(target, asIs) }
 
-func boolean[T any](target *T, from func(bool) T) reader {
+func boolean(set func(bool)) reader {
 	return func(n node) error {
 		var b bool
 		if n.null() || n.Decode(&b) != nil {
 			return n.errorf("write true or false")
 		}
-		*target = from(b)
+		set(b)
 		return nil
 	}
 }
 
-func flag(target *bool) reader { return boolean(target, func(b bool) bool { return b }) }
-
-// sequence reads a list. An empty one is not nil.
-func sequence[T any](target *[]T, parse func(string) (T, error)) reader {
-	return func(n node) error {
-		if n.Kind != yaml.SequenceNode {
-			return n.errorf("a list belongs here; write it as [a, b], or as [] for none")
-		}
-		*target = make([]T, len(n.Content))
-		for i, item := range n.Content {
-			if err := parsed(&(*target)[i], parse)(n.child(item, "", item.Line)); err != nil {
-				return err
-			}
-		}
-		return nil
+// items reads each item of a list. The error for anything else shows the example.
+func (n node) items(example string, read reader) error {
+	if n.Kind != yaml.SequenceNode {
+		return n.errorf("a list belongs here; write it as %s, or as [] for none", example)
 	}
+	for _, item := range n.Content {
+		if err := read(n.child(item, "", item.Line)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-// texts reads a list of strings that each pass check, if there is one.
+// texts reads a list of strings that each pass check, if there is one. An empty list is not nil.
 func texts(target *[]string, check func(string) error) reader {
-	return sequence(target, func(s string) (string, error) {
-		if check == nil {
-			return s, nil
-		}
-		return s, check(s)
-	})
+	return func(n node) error {
+		*target = []string{}
+		return n.items("[a, b]", scalar(func(text string) error {
+			*target = append(*target, text)
+			if check == nil {
+				return nil
+			}
+			return check(text)
+		}))
+	}
 }

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/egress"
-	"github.com/sable/sable/internal/mounts"
-	"github.com/sable/sable/internal/state"
+	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/host/egress"
 )
 
 // anyTenant stands for every tenant that has a key and no entry. No name has a space.
@@ -50,7 +50,7 @@ func (c *Config) Served() ([]*Template, error) {
 }
 
 func checkExposed(exposed []exposure) error {
-	home, _ := state.Home() // with no such folder there is none to expose
+	home, _ := statedir.Home() // with no such folder there is none to expose
 	home = realPath(home)
 	for _, w := range exposed {
 		if overlap(w.path, home) {
@@ -72,7 +72,7 @@ func checkExposed(exposed []exposure) error {
 	return nil
 }
 
-func overlap(a, b string) bool { return mounts.Within(a, b) || mounts.Within(b, a) }
+func overlap(a, b string) bool { return slashpath.Within(a, b) || slashpath.Within(b, a) }
 
 // realPath follows links. A path that is missing fails later, when its template is tried.
 func realPath(path string) string {

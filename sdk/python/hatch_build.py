@@ -1,4 +1,4 @@
-"""Compiles sable and sable-guest into the wheel, and puts their sources into the sdist.
+"""Compiles Sable's programs into the wheel, and puts their sources into the sdist.
 
 GOOS and GOARCH choose the wheel's platform, as they do for go build.
 """
@@ -44,7 +44,7 @@ class Programs(BuildHookInterface):
             known = ", ".join("/".join(platform) for platform in PLATFORMS)
             raise SystemExit(f"Sable does not run on {system}/{arch}; set GOOS and GOARCH to one of {known}")
         build = ("build", "-buildvcs=false", "-ldflags=-s", "-o", self.output.name + os.sep)
-        self.go(*build, "./cmd/sable")
+        self.go(*build, "./cmd/sable", "./cmd/sable-full")
         self.go(*build, "./cmd/sable-guest", GOOS="linux")
         # A remote daemon, a cluster or a hosted sandbox may have the other architecture.
         other = "arm64" if arch == "amd64" else "amd64"

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/client"
-	"github.com/sable/sable/internal/client/clienttest"
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/api/client"
+	"github.com/sable/sable/internal/api/client/clienttest"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 // What Schemathesis makes up runs in sandboxes with no network, whose limits bound it.
@@ -44,6 +44,7 @@ parameters = { "path.id" = %[2]q, "path.command" = %[5]q }
 
 // FUZZ_EXAMPLES and FUZZ_SEED make a longer or another run.
 func TestSchemathesisFindsNoServerError(t *testing.T) {
+	testenv.Slow(t)
 	python, dir := tools(t), t.TempDir()
 	check := func(err error) {
 		t.Helper()
@@ -51,7 +52,7 @@ func TestSchemathesisFindsNoServerError(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	server, err := clienttest.Serve(testneed.CLI(), dir, fuzzedServer)
+	server, err := clienttest.Serve(testenv.CLI(), dir, fuzzedServer)
 	check(err)
 	defer func() { check(server.Stop()) }()
 	key, err := server.Key("fuzzed")
@@ -64,7 +65,7 @@ func TestSchemathesisFindsNoServerError(t *testing.T) {
 	check(err)
 	ids := []any{box.ID, calm.ID}
 	for _, line := range []string{"echo ended", "while :; do cat >/dev/null; sleep 0.1; done", "sleep 1h"} {
-		command, err := caller.Sandbox(calm.ID).Start(t.Context(), api.Start{Exec: api.Exec{Command: line}, Terminal: &api.TerminalSize{Rows: 24, Cols: 80}})
+		command, err := clienttest.Start(t.Context(), caller.Sandbox(calm.ID), api.Start{Exec: api.Exec{Command: line}, Terminal: &api.TerminalSize{Rows: 24, Cols: 80}})
 		check(err)
 		ids = append(ids, command.ID)
 	}
@@ -76,11 +77,11 @@ func TestSchemathesisFindsNoServerError(t *testing.T) {
 			"--checks", "not_a_server_error,response_schema_conformance,content_type_conformance",
 			"--max-examples", cmp.Or(os.Getenv("FUZZ_EXAMPLES"), "15"), "--seed", cmp.Or(os.Getenv("FUZZ_SEED"), "1")))
 	}
-	// What can end a sandbox or a command comes last.
-	fuzz("--exclude-operation-id-regex", "extendSandbox|removeCommand|destroySandbox")
-	if _, err := caller.Sandbox(box.ID).Inspect(t.Context()); err != nil {
+	// What can pause or end a sandbox or a command comes last. A watch is left out, since its answer never ends.
+	fuzz("--exclude-operation-id-regex", "watch|pauseSandbox|extendSandbox|removeCommand|destroySandbox")
+	if _, err := clienttest.Inspect(t.Context(), caller.Sandbox(box.ID)); err != nil {
 		t.Errorf("the fuzzed sandbox ended, so later requests tested nothing: %v", err)
 	}
-	fuzz("--include-operation-id-regex", "extendSandbox|removeCommand")
+	fuzz("--include-operation-id-regex", "pauseSandbox|extendSandbox|removeCommand")
 	fuzz("--include-operation-id", "destroySandbox")
 }

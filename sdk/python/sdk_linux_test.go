@@ -7,16 +7,16 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sable/sable/internal/testneed"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testneed.Main(m) }
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // tools returns the Python that has pytest, build and Schemathesis.
 func tools(t *testing.T) string {
 	t.Helper()
 	dir := os.Getenv("SABLE_PYTHON_TOOLS")
-	testneed.That(t, dir != "", "Python's test tools: export SABLE_PYTHON_TOOLS=$(rigs/python-tools)")
+	testenv.That(t, dir != "", "Python's test tools: export SABLE_PYTHON_TOOLS=$(rigs/python-tools)")
 	return filepath.Join(dir, "bin", "python")
 }
 
@@ -48,8 +48,28 @@ func install(t *testing.T, requirement string) (python string, env []string) {
 	return python, []string{"PATH=" + filepath.Dir(python) + ":" + os.Getenv("PATH")}
 }
 
+const example = `from sable import Sandbox
+with Sandbox(memory="256m") as box:
+    box.files.write("data.txt", "hello")
+    print(box.run_code("print(open('data.txt').read())").stdout)`
+
+// This needs no build, and none of the tools if python3 has the SDK's dependencies.
+func TestTheSDKFromItsSource(t *testing.T) {
+	python := "python3"
+	if os.Getenv("SABLE_PYTHON_TOOLS") != "" {
+		python = tools(t)
+	}
+	testenv.That(t, exec.Command(python, "-c", "import anyio, httpx").Run() == nil, "a python3 with httpx, or SABLE_PYTHON_TOOLS=$(rigs/python-tools)")
+	source, _ := filepath.Abs("src")
+	env := []string{"PYTHONPATH=" + source, "PATH=" + filepath.Dir(testenv.CLI()) + ":" + os.Getenv("PATH")}
+	if out := run(t, t.TempDir(), env, python, "-c", example); out != "hello\n\n" {
+		t.Errorf("the example printed %q", out)
+	}
+}
+
 // The wheel is built from the sdist, which so proves to be whole.
 func TestTheSDKFromItsWheel(t *testing.T) {
+	testenv.Slow(t)
 	here, _ := os.Getwd()
 	dist := t.TempDir()
 	run(t, here, nil, tools(t), "-m", "build", "--no-isolation", "--outdir", dist)
@@ -63,8 +83,9 @@ func TestTheSDKFromItsWheel(t *testing.T) {
 }
 
 func TestInstallFromGit(t *testing.T) {
+	testenv.Slow(t)
 	tools(t)
-	git, repository := testneed.Program(t, "git"), t.TempDir()
+	git, repository := testenv.Program(t, "git"), t.TempDir()
 	// The working tree is what is tested, so it is committed to a repository of the test's own.
 	root, _ := filepath.Abs("../..")
 	env := []string{"GIT_DIR=" + repository, "GIT_CONFIG_GLOBAL=/dev/null"}
@@ -73,10 +94,6 @@ func TestInstallFromGit(t *testing.T) {
 	run(t, root, env, git, "add", "--all")
 	run(t, root, env, git, "-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m", "test")
 
-	const example = `from sable import Sandbox
-with Sandbox(memory="256m") as box:
-    box.files.write("data.txt", "hello")
-    print(box.run_code("print(open('data.txt').read())").stdout)`
 	for _, part := range []string{"", "#subdirectory=sdk/python"} {
 		python, _ := install(t, "git+file://"+repository+part)
 		if out := run(t, t.TempDir(), nil, python, "-c", example); out != "hello\n\n" {

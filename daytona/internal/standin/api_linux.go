@@ -144,14 +144,16 @@ func (s *Server) start(b *sandbox) {
 	err := b.container.start()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if b.State = "started"; err != nil {
+	b.State = "started"
+	if err != nil {
 		b.State, b.ErrorReason = "error", err.Error()
 	}
 }
 
 // endIn takes 0 for never. The caller holds mu.
 func (s *Server) endIn(b *sandbox, left time.Duration) {
-	if b.AutoDestroyAt = (time.Time{}); b.expiry != nil {
+	b.AutoDestroyAt = (time.Time{})
+	if b.expiry != nil {
 		b.expiry.Stop()
 	}
 	if left > 0 {

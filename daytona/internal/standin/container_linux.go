@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/cgroup"
-	"github.com/sable/sable/internal/lease"
+	"github.com/sable/sable/internal/base/cgroup"
+	"github.com/sable/sable/internal/base/cleanup"
 )
 
 // The size of every sandbox.
@@ -31,7 +31,7 @@ type container struct {
 	id, snapshot string
 	started      chan struct{} // closed once the rest is final
 
-	lease  *lease.Lease
+	record *cleanup.Record
 	group  *cgroup.Group
 	cmd    *exec.Cmd
 	alive  io.Closer // the daemon ends when this does
@@ -43,9 +43,9 @@ type container struct {
 // start runs this program again, which must call Main, as the first process of new namespaces.
 func (c *container) start() error {
 	defer close(c.started)
-	dir := "/var/tmp/" + lease.Prefix + c.id
-	c.lease = lease.Begin(c.id)
-	if err := errors.Join(c.lease.AddFolder(dir), os.Mkdir(dir, 0o700)); err != nil {
+	dir := "/var/tmp/" + cleanup.Prefix + c.id
+	c.record = cleanup.Begin(c.id)
+	if err := errors.Join(c.record.AddFolder(dir), os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: dir + "/daemon"})
@@ -61,7 +61,7 @@ func (c *container) start() error {
 	defer socket.Close()
 	c.daemon = proxyTo(dir + "/daemon")
 
-	c.group, err = cgroup.New(cgroup.Request{ID: c.id, Lease: c.lease, Ceiling: cgroup.Limits{Memory: gibibytes << 30, Pids: 2048, CPUs: cpus}})
+	c.group, err = cgroup.New(cgroup.Request{ID: c.id, Cleanup: c.record, Ceiling: cgroup.Limits{Memory: gibibytes << 30, Pids: 2048, CPUs: cpus}})
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,8 @@ func (c *container) remove() (err error) {
 			_ = c.cmd.Process.Kill() // and with it all in its namespace
 			_ = c.cmd.Wait()
 		}
-		if err = c.lease.Release(); c.group != nil {
+		err = c.record.Release()
+		if c.group != nil {
 			err = errors.Join(err, c.group.Leave())
 		}
 	})

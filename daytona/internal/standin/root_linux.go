@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/hostimage"
-	"github.com/sable/sable/internal/seccomp"
+	"github.com/sable/sable/internal/guest/seccomp"
+	"github.com/sable/sable/internal/host/image/hostfs"
 )
 
 // The snapshots. Each has this machine's /usr.
@@ -99,12 +99,13 @@ func (s snapshot) lay(cgroups bool) error {
 		try(os.WriteFile("etc/"+name, []byte(content), 0o644))
 	}
 	try(os.WriteFile("run/resolv.conf", []byte("nameserver 127.0.0.11\n"), 0o644), os.Symlink("../run/resolv.conf", "etc/resolv.conf")) // as systemd has it
-	entries := hostimage.Entries()
+	entries := hostfs.Entries()
 	for _, device := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
-		entries = append(entries, hostimage.Entry{Path: "/dev/" + device, Source: "/dev/" + device})
+		entries = append(entries, hostfs.Entry{Path: "/dev/" + device, Source: "/dev/" + device})
 	}
-	for _, e := range slices.Concat(entries, []hostimage.Entry{{Path: "/dev/ptmx", Link: "pts/ptmx"}, {Path: "/dev/fd", Link: "/proc/self/fd"}}) {
-		if try(os.MkdirAll("."+path.Dir(e.Path), 0o755)); e.Link != "" {
+	for _, e := range slices.Concat(entries, []hostfs.Entry{{Path: "/dev/ptmx", Link: "pts/ptmx"}, {Path: "/dev/fd", Link: "/proc/self/fd"}}) {
+		try(os.MkdirAll("."+path.Dir(e.Path), 0o755))
+		if e.Link != "" {
 			try(os.Symlink(e.Link, "."+e.Path))
 		} else {
 			try(bind(e.Source, "."+e.Path, unix.MOUNT_ATTR_RDONLY))

@@ -25,6 +25,8 @@ config:
   server:
     max_sandboxes: 256
     max_memory: 128g
+    # No audit record is removed unless audit_max_age or audit_max_size is set here.
+    # Without one, the tenants that write the most are refused once the volume is nearly full.
 
 # More flags for `sable serve`.
 args: []

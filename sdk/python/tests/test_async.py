@@ -14,7 +14,8 @@ def test_each_method_has_an_async_twin(name):
     assert len(methods) > 3
     for method in methods:
         ours, theirs = getattr(blocking, method), getattr(twin, method)
-        assert inspect.iscoroutinefunction(theirs) and inspect.signature(ours) == inspect.signature(theirs)
+        assert inspect.iscoroutinefunction(theirs) == (method != "watch")  # which is for `async with`
+        assert inspect.signature(ours) == inspect.signature(theirs)
 
 
 def test_calls_files_and_processes(mode, tmp_path):
@@ -63,6 +64,30 @@ def test_a_cancel_interrupts_the_cell_and_leaves_no_sandbox(mode):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(main())
     assert sable.Sandbox.list() == []
+
+
+def test_a_refusal_of_a_large_body_keeps_its_cause(mode, tmp_path):
+    large = b"x" * (17 << 20)
+    (tmp_path / "large").write_bytes(large)
+    calls = [
+        ("too_large", lambda box: box.exec("cat", stdin=large)),
+        ("too_large", lambda box: box.run_code("1", files={"a": large})),
+        ("permission_denied", lambda box: box.files.write("/usr/large", large)),
+        ("permission_denied", lambda box: box.files.upload(tmp_path / "large", "/usr" + "/name" * 242)),
+    ]
+
+    async def main():
+        async with AsyncSandbox() as box:
+            blocking = sable.Sandbox.connect(box.id)
+            for code, call in calls:
+                with pytest.raises(sable.SableError) as awaited:
+                    await call(box)
+                with pytest.raises(sable.SableError) as blocked:
+                    call(blocking)
+                assert (awaited.value.code, blocked.value.code) == (code, code), awaited.value
+            assert (await box.exec("true")).ok
+
+    asyncio.run(main())
 
 
 def test_a_sandbox_outlives_an_event_loop(mode):

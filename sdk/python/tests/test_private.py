@@ -30,7 +30,7 @@ def test_every_sandbox_flag_is_a_keyword():
     flags = {name.replace("-", "_") for name in re.findall(r"(?m)^ +(?:-\w, )?--([\w-]+)", usage)}
     assert len(flags) > 20
     assert flags - {"help"} - SandboxOptions.__annotations__.keys() == set(), (
-        "add it to _Flags in _options.py"
+        "run go generate ./internal/config"
     )
 
 
@@ -73,6 +73,20 @@ def test_script_deps_needs_its_script():
     assert sable.run("", script_deps=True).ok
     with pytest.raises(sable.InvalidRequestError, match="needs the script"):
         Sandbox(script_deps=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"script_deps": True}, "`script_deps` needs .* with `pip`"),
+        ({"no_audit": True, "audit_files": True}, "`no_audit` records nothing, so `audit_files`"),
+        ({"backend": "native", "runtime": "runsc"}, "`runtime` is for the docker"),
+        ({"unsafe_emulation": True}, "`unsafe_emulation` is for .* set `backend` to qemu"),
+    ],
+)
+def test_options_that_clash_are_named_as_keywords(options, message):
+    with pytest.raises(sable.InvalidRequestError, match=message):
+        Sandbox(**options)
 
 
 def test_a_template_from_a_config_file(tmp_path):

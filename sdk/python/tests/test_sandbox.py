@@ -124,6 +124,19 @@ def test_files(box, tmp_path):
         box.files.write("/usr/x", data)
 
 
+def test_a_download_keeps_the_mode(box, tmp_path):
+    box.exec("touch 755 600 777 old; chmod 755 755; chmod 600 600; chmod 777 777 old; ln -s 755 link")
+    (tmp_path / "old").touch(0o600)
+    umask = os.umask(0o022)
+    try:
+        for name in ("755", "600", "777", "old", "link"):
+            box.files.download(name, tmp_path)
+    finally:
+        os.umask(umask)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    assert modes == {"755": 0o755, "600": 0o600, "777": 0o755, "old": 0o600, "link": 0o644}
+
+
 def test_a_full_disk_leaves_the_old_file(mode):
     with Sandbox(disk="1m", files={"f": "old"}) as box:
         with pytest.raises(sable.InvalidRequestError) as full:

@@ -11,12 +11,20 @@ box = sable.Sandbox(memory="256m", allow_host=["pypi.org"])
 assert_type(box.run_code("1", timeout=5, on_stdout=print), sable.Result)
 assert_type(box.files.read("a"), str)
 assert_type(box.start(["cat"]).poll(), sable.ProcessInfo)
+assert_type(box.files.walk(depth=2), list[sable.Entry])
+assert_type(box.usage(), sable.SandboxUsage)
+with box.files.watch(recursive=True) as changes:
+    assert_type(next(changes), sable.Change)
 assert_type(box.call_tool("a", {}).is_error, bool)
 assert_type(sable.run("1", cpus=2), sable.Result)
 
 async def main() -> None:
     async with sable.AsyncSandbox() as box:
         assert_type(await box.files.list(), list[sable.Entry])
+        assert_type(await box.pause(), sable.SandboxInfo)
+        async with box.files.watch() as stream:
+            async for change in stream:
+                assert_type(change, sable.Change)
         assert_type(await box.start("cat"), sable.AsyncProcess)
     assert_type(await sable.AsyncSandbox(), sable.AsyncSandbox)
     assert_type(await sable.run_async("1"), sable.Result)

@@ -98,7 +98,8 @@ spec:
           envFrom: {{ toJson .Values.envFrom }}
           ports:
             - {name: api, containerPort: 7411}
-          {{- $health := dict "path" "/healthz" "port" "api" "scheme" (empty .Values.tlsSecret | ternary "HTTP" "HTTPS") | toJson }}
+          {{- /* Plain /healthz also fails on a disk that is nearly full, when most tenants can still be served. */}}
+          {{- $health := dict "path" "/healthz?live=true" "port" "api" "scheme" (empty .Values.tlsSecret | ternary "HTTP" "HTTPS") | toJson }}
           startupProbe: {httpGet: {{ $health }}, periodSeconds: 2, timeoutSeconds: 2, failureThreshold: 60}
           readinessProbe: {httpGet: {{ $health }}, periodSeconds: 5, timeoutSeconds: 5}
           # A restart ends every sandbox, so this one is patient.

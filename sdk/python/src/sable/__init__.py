@@ -21,8 +21,8 @@ from ._errors import (
     SandboxLostError,
     UnavailableError,
 )
-from ._info import Entry, ProcessInfo, SandboxInfo
-from ._result import Display, Result
+from ._info import Change, Entry, ProcessInfo, SandboxInfo, SandboxUsage
+from ._result import Display, Earlier, Result
 from ._sync import Files, Process, Sandbox, run
 from ._tools import ToolOutput
 
@@ -31,7 +31,9 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "AuthenticationError",
+    "Change",
     "Display",
+    "Earlier",
     "Entry",
     "Files",
     "ForbiddenError",
@@ -45,6 +47,7 @@ __all__ = [
     "Sandbox",
     "SandboxInfo",
     "SandboxLostError",
+    "SandboxUsage",
     "ToolOutput",
     "UnavailableError",
     "run",

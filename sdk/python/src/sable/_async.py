@@ -10,7 +10,7 @@ import anyio
 
 from . import _calls, _file_calls, _process_calls
 from ._info import SandboxInfo
-from ._link import Handle, Link, awaitable
+from ._link import Handle, Link, async_watching, awaitable
 from ._options import SandboxOptions, ServerOptions, given
 from ._result import Result
 
@@ -29,7 +29,12 @@ class AsyncFiles(Handle):
     upload = awaitable(_file_calls.upload)
     download = awaitable(_file_calls.download)
     list = awaitable(_file_calls.entries)
+    walk = awaitable(_file_calls.walk)
+    stat = awaitable(_file_calls.stat)
+    mkdir = awaitable(_file_calls.mkdir)
+    move = awaitable(_file_calls.move)
     remove = awaitable(_file_calls.remove)
+    watch = async_watching(_file_calls.watch)
 
 
 class AsyncProcess(Handle):
@@ -41,7 +46,7 @@ class AsyncProcess(Handle):
     kill = awaitable(_process_calls.kill)
 
 
-class AsyncSandbox(_calls.Box):
+class AsyncSandbox(_calls.BaseSandbox):
     """`Sandbox` with async methods. It starts in `async with AsyncSandbox()` or `await AsyncSandbox()`."""
 
     def __init__(self, **options: Unpack[SandboxOptions]) -> None:
@@ -50,9 +55,9 @@ class AsyncSandbox(_calls.Box):
     @classmethod
     async def connect(cls, id: str, **options: Unpack[ServerOptions]) -> Self:
         """Returns a sandbox that is already alive. Closing it destroys it, as for any other."""
-        box, link = cls(), await _link(given(options, ServerOptions))
-        box._attach(link, await link.send_async(_calls.find(id)), {})
-        return box
+        sandbox, link = cls(), await _link(given(options, ServerOptions))
+        sandbox._attach(link, await link.send_async(_calls.find(id)), {})
+        return sandbox
 
     @staticmethod
     async def list(**options: Unpack[ServerOptions]) -> list[SandboxInfo]:
@@ -69,6 +74,9 @@ class AsyncSandbox(_calls.Box):
     start = awaitable(_calls.giving(AsyncProcess, _calls.start))
     info = awaitable(_calls.info)
     extend = awaitable(_calls.extend)
+    pause = awaitable(_calls.pause)
+    resume = awaitable(_calls.resume)
+    usage = awaitable(_calls.usage)
     expose = awaitable(_calls.expose)
     unexpose = awaitable(_calls.unexpose)
     tools = awaitable(_calls.tools)

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from . import _readers as read
 from ._errors import InvalidRequestError, NotFoundError, SandboxLostError
-from ._info import SandboxInfo
+from ._info import SandboxInfo, SandboxUsage
 from ._link import Call, Handle, Link
 from ._options import (
     Callback,
@@ -43,7 +43,7 @@ H = TypeVar("H", bound=Handle)
 SANDBOXES = "/v1/sandboxes"
 
 
-class Box(Handle):
+class BaseSandbox(Handle):
     """What Sandbox and AsyncSandbox have in common."""
 
     id: str
@@ -113,7 +113,7 @@ def run(
 
 
 def run_code(
-    self: Box,
+    self: BaseSandbox,
     code: str,
     *,
     language: Language = "python",
@@ -136,7 +136,7 @@ def run_code(
 
 
 def exec(
-    self: Box,
+    self: BaseSandbox,
     command: str | Sequence[str],
     *,
     stdin: Content | None = None,
@@ -150,7 +150,11 @@ def exec(
 
 
 def start(
-    self: Box, command: str | Sequence[str], *, stdin: Content | None = None, **options: Unpack[CallOptions]
+    self: BaseSandbox,
+    command: str | Sequence[str],
+    *,
+    stdin: Content | None = None,
+    **options: Unpack[CallOptions],
 ) -> Call[None]:
     """Starts a command in the background. It ends with the sandbox, or after `timeout` if that is given.
 
@@ -166,7 +170,7 @@ def giving(
     """Makes a call that creates something return a handle to it, of the sync or the async kind."""
 
     @functools.wraps(build)
-    def changed(self: Box, /, *args: P.args, **kwargs: P.kwargs) -> Call[H]:
+    def changed(self: BaseSandbox, /, *args: P.args, **kwargs: P.kwargs) -> Call[H]:
         call = build(self, *args, **kwargs)
         reader = read.document(lambda answer: kind(self._link, f"{call.path}/{answer['id']}"))
         return Call(call.method, call.path, reader, call.body)
@@ -174,34 +178,49 @@ def giving(
     return changed
 
 
-def info(self: Box) -> Call[SandboxInfo]:
+def info(self: BaseSandbox) -> Call[SandboxInfo]:
     """Returns the limits in force, the isolation and the time of expiry."""
     return find(self.id)
 
 
-def extend(self: Box, lifetime: Time | None = None) -> Call[SandboxInfo]:
+def extend(self: BaseSandbox, lifetime: Time | None = None) -> Call[SandboxInfo]:
     """Lets the sandbox live for `lifetime` from now, by default as long as its template allows."""
     body = {} if lifetime is None else {"lifetime": quantity("lifetime", lifetime)}
     return Call("POST", f"{self._path}/extend", read.record(SandboxInfo), body)
 
 
-def expose(self: Box, port: int) -> Call[str]:
+def pause(self: BaseSandbox) -> Call[SandboxInfo]:
+    """Stops all the code where it is. It keeps its memory, and new calls are refused until `resume`."""
+    return Call("POST", f"{self._path}/pause", read.record(SandboxInfo))
+
+
+def resume(self: BaseSandbox) -> Call[SandboxInfo]:
+    """Lets paused code go on."""
+    return Call("POST", f"{self._path}/resume", read.record(SandboxInfo))
+
+
+def usage(self: BaseSandbox) -> Call[SandboxUsage]:
+    """Returns the CPU time so far, and the memory and scratch space in use."""
+    return Call("GET", f"{self._path}/usage", read.record(SandboxUsage))
+
+
+def expose(self: BaseSandbox, port: int) -> Call[str]:
     """Returns a URL that reaches a port on the sandbox's loopback. Whoever has the URL can use it."""
     return Call("POST", f"{self._path}/ports", read.document(lambda answer: answer["url"]), {"port": port})
 
 
-def unexpose(self: Box, port: int) -> Call[None]:
+def unexpose(self: BaseSandbox, port: int) -> Call[None]:
     """Makes the port's URL stop working."""
     return Call("DELETE", f"{self._path}/ports/{port:d}", read.nothing())
 
 
-def tools(self: Box, format: Literal["openai", "anthropic"] = "openai") -> Call[list[Any]]:
+def tools(self: BaseSandbox, format: Literal["openai", "anthropic"] = "openai") -> Call[list[Any]]:
     """Returns the `tools` for OpenAI's Chat Completions API or Anthropic's Messages API."""
     reader = read.document(lambda answer: answer["tools"])
     return Call("GET", f"{self._path}/tools", reader, query={"format": format})
 
 
-def call_tool(self: Box, name: str, arguments: object = None) -> Call[ToolOutput]:
+def call_tool(self: BaseSandbox, name: str, arguments: object = None) -> Call[ToolOutput]:
     """Carries out a model's tool call. `arguments` is a dict, or a string of JSON.
 
     A mistake of the model's is never an exception: the output tells the model of it.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 
-from ._inert import inert
+from ._escape import escape
 
 
 class SableError(Exception):
@@ -14,6 +14,8 @@ class SableError(Exception):
     """The HTTP API's stable code."""
     status: int | None = None
     """The HTTP status, if a server answered."""
+    option: str | None = None
+    """The option that the error is about, as the HTTP API names it, such as "limits.memory"."""
 
 
 class InvalidRequestError(SableError, ValueError):
@@ -68,7 +70,17 @@ class _FilePermissionError(ForbiddenError, PermissionError):
     """Can be caught as Python's own error too."""
 
 
+class _IsADirectoryError(InvalidRequestError, IsADirectoryError):
+    """Can be caught as Python's own error too."""
+
+
+class _NotADirectoryError(InvalidRequestError, NotADirectoryError):
+    """Can be caught as Python's own error too."""
+
+
 _BY_CODE: dict[str, type[SableError]] = {
+    "is_a_directory": _IsADirectoryError,
+    "not_a_directory": _NotADirectoryError,
     "file_not_found": _FileNotFoundError,
     "permission_denied": _FilePermissionError,
 }
@@ -88,16 +100,16 @@ def refusal(body: bytes, status: int | None = None) -> SableError:
         problem = json.loads(body)
         code, status, detail = str(problem["code"]), int(problem["status"]), str(problem["detail"])
     except (ValueError, KeyError, TypeError):
-        return foreign(body, status)
+        return not_sable(body, status)
     other = InvalidRequestError if 400 <= status < 500 else SableError
-    error = (_BY_CODE.get(code) or _BY_STATUS.get(status, other))(inert(detail))
-    error.code, error.status = code, status
+    error = (_BY_CODE.get(code) or _BY_STATUS.get(status, other))(escape(detail))
+    error.code, error.status, error.option = code, status, problem.get("option")
     if isinstance(error, RateLimitError):
         error.retry_after = float(problem.get("retry_after", 1))
     return error
 
 
-def foreign(body: bytes, status: int | None = None) -> SableError:
+def not_sable(body: bytes, status: int | None = None) -> SableError:
     """Returns the error for an answer that no Sable server gives."""
     answer = f"{status or ''} {body[:200].decode(errors='replace')!r}".strip()
     error = UnavailableError(

@@ -31,12 +31,12 @@ def read(self: Handle, path: GuestPath) -> Call[str]:
         except UnicodeDecodeError:
             raise InvalidRequestError(f"{os.fspath(path)!r} is not UTF-8 text; use read_bytes") from None
 
-    return _call(self, "GET", path, _readers.Whole(text))
+    return _call(self, "GET", "files", path, _readers.Whole(text))
 
 
 def read_bytes(self: Handle, path: GuestPath) -> Call[bytes]:
     """Returns a file's bytes."""
-    return _call(self, "GET", path, _readers.Whole(bytes))
+    return _call(self, "GET", "files", path, _readers.Whole(bytes))
 
 
 def upload(self: Handle, source: HostPath, path: GuestPath | None = None) -> Call[None]:
@@ -46,31 +46,62 @@ def upload(self: Handle, source: HostPath, path: GuestPath | None = None) -> Cal
 
 
 def download(self: Handle, path: GuestPath, target: HostPath) -> Call[None]:
-    """Streams a file out, into `target` if that is a folder. A failure leaves the old file whole."""
+    """Streams a file out, into `target` if that is a folder. A failure leaves the old file whole.
+
+    As with `cp`, a new file gets the source's mode less the umask, and an old one keeps its own.
+    """
     target = Path(target)
     if target.is_dir():
         target /= Path(posixpath.basename(path)).name
-    return _call(self, "GET", path, _readers.Download(target))
+    return _call(self, "GET", "files", path, _readers.Download(target), with_mode="true")
 
 
 def entries(self: Handle, path: GuestPath = "/workspace") -> Call[list[Entry]]:
     """Returns a folder's entries, by name."""
-    reader = _readers.records(Entry, "entries")
-    return Call("GET", f"{self._path}/entries", reader, query={"path": os.fspath(path)})
+    return _call(self, "GET", "entries", path, _readers.records(Entry, "entries"))
+
+
+def walk(self: Handle, path: GuestPath = "/workspace", *, depth: int | None = None) -> Call[list[Entry]]:
+    """Returns all that lies beneath a folder, or only to `depth`. Each name is relative to the folder."""
+    return _call(self, "GET", "walk", path, _readers.records(Entry, "entries"), depth=depth)
+
+
+def stat(self: Handle, path: GuestPath) -> Call[Entry]:
+    """Describes a file, a folder or a link, which is not followed."""
+    return _call(self, "GET", "stat", path, _readers.record(Entry))
+
+
+def mkdir(self: Handle, path: GuestPath, *, exist_ok: bool = False) -> Call[None]:
+    """Makes a folder and its missing parents."""
+    return _call(self, "PUT" if exist_ok else "POST", "folders", path, _readers.nothing())
+
+
+def move(self: Handle, path: GuestPath, to: GuestPath) -> Call[None]:
+    """Renames within one mount, and makes the missing parents. It replaces a file."""
+    return _call(self, "POST", "move", path, _readers.nothing(), to=os.fspath(to))
+
+
+def watch(self: Handle, path: GuestPath = "/workspace", *, recursive: bool = False) -> Call[None]:
+    """Watches a folder for the length of a `with` block, which gets an iterator of its changes."""
+    return _call(self, "GET", "watch", path, _readers.Changes(), recursive=str(recursive).lower())
 
 
 def remove(self: Handle, path: GuestPath) -> Call[None]:
     """Removes a file, or a folder with all that it holds."""
-    return _call(self, "DELETE", path, _readers.nothing())
+    return _call(self, "DELETE", "files", path, _readers.nothing())
 
 
 def _put(files: Handle, path: GuestPath, body: bytes | Path, mode: int | None) -> Call[None]:
-    call = _call(files, "PUT", path, _readers.nothing())
+    call = _call(
+        files, "PUT", "files", path, _readers.nothing(), mode=None if mode is None else f"{mode:03o}"
+    )
     call.body = body
-    if mode is not None:
-        call.query["mode"] = f"{mode:03o}"
     return call
 
 
-def _call(files: Handle, method: str, path: GuestPath, reader: _readers.Reader[T]) -> Call[T]:
-    return Call(method, f"{files._path}/files", reader, query={"path": os.fspath(path)})
+def _call(
+    files: Handle, method: str, route: str, path: GuestPath, reader: _readers.Reader[T], **more: object
+) -> Call[T]:
+    """Describes a call about a path. `more` has further parameters, less those that are None."""
+    query = {name: str(value) for name, value in more.items() if value is not None}
+    return Call(method, f"{files._path}/{route}", reader, query={"path": os.fspath(path), **query})

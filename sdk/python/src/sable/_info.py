@@ -3,7 +3,7 @@
 The annotations are read when JSON is decoded, so they are spelled as Python 3.9 can evaluate them.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Optional
 
@@ -24,6 +24,18 @@ class SandboxInfo:
     """The limits in force, spelled as their keywords take them."""
     isolation: Isolation
     labels: dict[str, str]
+    state: str = "running"
+    """running or paused."""
+
+
+@dataclass(frozen=True)
+class SandboxUsage:
+    """What all the code in a sandbox uses."""
+
+    cpu_ms: float
+    """Since the sandbox was made."""
+    memory_bytes: int
+    disk_bytes: int
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,8 @@ class ProcessInfo:
     stderr: str
     result: Optional[Result] = None
     """None while it runs."""
+    truncated: list[str] = field(default_factory=list)
+    """Those of stdout and stderr whose start is no longer kept."""
 
 
 @dataclass(frozen=True)
@@ -53,3 +67,18 @@ class Entry:
     """The permissions in octal, such as "0644"."""
     modified_at: datetime
     link: Optional[str] = None
+    owner: Optional[str] = None
+    """None in the answer of `list`, as is `group`."""
+    group: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class Change:
+    """One change in a watched folder."""
+
+    path: str
+    """Relative to that folder."""
+    change: str
+    """created, modified, deleted, renamed (the old name; the new one is created) or touched."""
+    entry: Optional[Entry] = None
+    """None if it is gone."""

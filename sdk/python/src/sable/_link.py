@@ -1,14 +1,22 @@
-"""Carries a call to its server, blocking or not. These two loops are all that sync and async do apart."""
+"""Carries a call to its server, blocking or not. Sync and async differ only here."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import json
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping
-from contextlib import AsyncExitStack, closing, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+)
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -17,6 +25,7 @@ import anyio
 import httpx
 
 from ._errors import InvalidRequestError, RateLimitError, SandboxLostError, refusal
+from ._info import Change
 from ._readers import Reader
 from ._server import choose
 
@@ -42,7 +51,7 @@ class Call(Generic[T]):
 
 
 class Link:
-    """The way from one sandbox to its server."""
+    """One sandbox's connection to its server."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self.server, self._key = choose(options)
@@ -52,51 +61,80 @@ class Link:
         """The connections of an `async with` block. Outside one, each async call has its own."""
 
     def send(self, call: Call[T]) -> T:
-        with self._guarded(call):
-            attempt = 0
-            while True:
-                with self.server.client().stream(**self._request(call, _pieces)) as answer:
-                    if answer.is_success:
-                        for piece in answer.iter_bytes():
-                            for returned in call.reader.feed(piece):
-                                _refuse_coroutine(returned)
-                        return call.reader.finish()
-                    answer.read()
-                attempt += 1
-                time.sleep(self._pause(answer, attempt))
+        with self.open(call) as items:
+            for returned in items:
+                _refuse_coroutine(returned)
+            return call.reader.finish()
 
     async def send_async(self, call: Call[T]) -> T:
-        async with AsyncExitStack() as stack:
-            stack.enter_context(self._guarded(call))
-            client = self.kept or await stack.enter_async_context(self.server.async_client())
-            attempt = 0
-            while True:
-                async with client.stream(**self._request(call, _async_pieces)) as answer:
-                    if answer.is_success:
-                        async for piece in answer.aiter_bytes():
-                            for returned in call.reader.feed(piece):
-                                if inspect.isawaitable(returned):
-                                    await returned
-                        return call.reader.finish()
-                    await answer.aread()
-                attempt += 1
-                await anyio.sleep(self._pause(answer, attempt))
+        async with self.open_async(call) as items:
+            async for returned in items:
+                if inspect.isawaitable(returned):
+                    await returned
+            return call.reader.finish()
 
     @contextmanager
-    def _guarded(self, call: Call[T]) -> Iterator[None]:
-        with closing(call.reader):
-            if self.closed:
-                raise SandboxLostError("this sandbox is closed; make a new one")
-            self.server.check()
-            try:
-                yield
-            except httpx.TransportError as error:
-                if not _is_about(call, error):
-                    raise
-                raise self.server.failure(error) from error
+    def open(self, call: Call[T]) -> Iterator[Iterator[Any]]:
+        """Sends a call. Once the server has accepted it, gives what its reader yields."""
+
+        def items(answer: httpx.Response) -> Iterator[object]:
+            with self._explained(call):
+                for piece in answer.iter_bytes():
+                    yield from call.reader.feed(piece)
+            call.reader.end()
+
+        with closing(call.reader), self._explained(call):
+            self._check()
+            for attempt in itertools.count(1):
+                with self.server.client().stream(**self._request(call, _pieces)) as answer:
+                    if answer.is_success:
+                        call.reader.begin(answer.headers)
+                        yield items(answer)
+                        return
+                    answer.read()
+                time.sleep(self._pause(answer, attempt))
+
+    @asynccontextmanager
+    async def open_async(self, call: Call[T]) -> AsyncIterator[AsyncIterator[Any]]:
+        async def items(answer: httpx.Response) -> AsyncIterator[object]:
+            with self._explained(call):
+                async for piece in answer.aiter_bytes():
+                    for item in call.reader.feed(piece):
+                        yield item
+            call.reader.end()
+
+        async with AsyncExitStack() as stack:
+            stack.enter_context(closing(call.reader))
+            stack.enter_context(self._explained(call))
+            self._check()
+            client = self.kept or await stack.enter_async_context(self.server.async_client())
+            for attempt in itertools.count(1):
+                async with client.stream(**self._request(call, _async_pieces)) as answer:
+                    if answer.is_success:
+                        call.reader.begin(answer.headers)
+                        yield items(answer)
+                        return
+                    await answer.aread()
+                await anyio.sleep(self._pause(answer, attempt))
+
+    def _check(self) -> None:
+        if self.closed:
+            raise SandboxLostError("this sandbox is closed; make a new one")
+        self.server.check()
+
+    @contextmanager
+    def _explained(self, call: Call[T]) -> Iterator[None]:
+        """Turns a failure of the call's connection into a SableError."""
+        try:
+            yield
+        except httpx.TransportError as error:
+            if not _is_about(call, error):
+                raise
+            raise self.server.failure(error) from error
 
     def _request(self, call: Call[T], stream: Callable[[Path], object]) -> dict[str, Any]:
         headers = {"Authorization": f"Bearer {self._key}", "Accept": call.reader.accept}
+        headers["Sable-Option-Names"] = "keywords"
         content: object = call.body
         if isinstance(call.body, dict):
             headers["Content-Type"] = "application/json"
@@ -174,5 +212,29 @@ def awaitable(
     @functools.wraps(build)
     async def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._link.send_async(build(self, *args, **kwargs))
+
+    return method
+
+
+def watching(
+    build: Callable[Concatenate[Any, P], Call[None]],
+) -> Callable[Concatenate[Any, P], AbstractContextManager[Iterator[Change]]]:
+    """Is `blocking` for a watch, whose answer is read inside a `with` block."""
+
+    @functools.wraps(build)
+    def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return self._link.open(build(self, *args, **kwargs))
+
+    return method
+
+
+def async_watching(
+    build: Callable[Concatenate[Any, P], Call[None]],
+) -> Callable[Concatenate[Any, P], AbstractAsyncContextManager[AsyncIterator[Change]]]:
+    """Is `watching` for `async with`."""
+
+    @functools.wraps(build)
+    def method(self: Handle, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return self._link.open_async(build(self, *args, **kwargs))
 
     return method

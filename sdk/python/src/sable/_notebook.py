@@ -10,7 +10,7 @@ import base64
 import html
 from collections.abc import Sequence
 
-from ._inert import inert
+from ._escape import escape
 
 
 def bundle(parts: Sequence[str | tuple[str, bytes]]) -> dict[str, str]:
@@ -25,7 +25,7 @@ def bundle(parts: Sequence[str | tuple[str, bytes]]) -> dict[str, str]:
             plain.append(f"<{kind}>")
             page.append(f'<img src="data:{kind};base64,{encoded}">')
         elif part:
-            plain.append(inert(part).rstrip("\n"))
+            plain.append(escape(part).rstrip("\n"))
             page.append(f"<pre>{html.escape(plain[-1])}</pre>")
     forms["text/plain"] = "\n".join(plain)
     if images and len(page) > 1:  # a bundle has room for only one image

@@ -37,11 +37,14 @@ class CallOptions(TypedDict, total=False):
     collect: Many | None
 
 
+# Generated from Options.Table by `go generate ./internal/config`. Do not edit.
 class _Limits(TypedDict, total=False):
     memory: Size | None
     cpus: float | str | None
     pids_limit: int | None
     ulimit: str | None
+    timeout: Time | None
+    cpu_time: Time | None
     disk: Size | None
     output_limit: Size | None
     max_timeout: Time | None
@@ -50,9 +53,7 @@ class _Limits(TypedDict, total=False):
     max_lifetime: Time | None
 
 
-class _Flags(TypedDict, total=False):
-    """The flags of `sable run` that only an operator may set."""
-
+class _OperatorOptions(TypedDict, total=False):
     backend: str | None
     runtime: str | None
     kernel: HostPath | None
@@ -87,29 +88,38 @@ class _Flags(TypedDict, total=False):
     config: HostPath | None
 
 
-class SandboxOptions(ServerOptions, CallOptions, _Limits, _Flags, total=False):
+_HOST_PATHS = {
+    "kernel": "path",
+    "python": "program",
+    "requirements": "path",
+    "workspace": "path",
+    "volume": "mount",
+    "volumes": "mount",
+    "config": "path",
+}
+# End of the generated part.
+
+
+class SandboxOptions(ServerOptions, CallOptions, _Limits, _OperatorOptions, total=False):
     template: str | None
     allow_host: Many | None
     allow_hosts: Many | None
     labels: Mapping[str, str] | None
 
 
-# A flag that can be repeated also has a plural, as in a config file.
-_PLURALS = {
-    "volumes": "volume",
-    "add_hosts": "add_host",
-    "secrets": "secret",
-    "package_hosts": "package_host",
-}
-
 # What docker-py's containers.run() calls a keyword. By spelling, mem_limit is closest to ulimit.
-_DOCKERS = {"mem_limit": "memory", "environment": "env", "extra_hosts": "add_host", "working_dir": "workdir"}
+_DOCKER_PY = {
+    "mem_limit": "memory",
+    "environment": "env",
+    "extra_hosts": "add_host",
+    "working_dir": "workdir",
+}
 
 
 def given(options: Mapping[str, Any], kind: Any) -> dict[str, Any]:
     """Refuses the keywords that the TypedDict kind lacks, and drops those that are None."""
     for name in options.keys() - kind.__annotations__.keys():
-        close = difflib.get_close_matches(_DOCKERS.get(name, name), kind.__annotations__, n=1)
+        close = difflib.get_close_matches(_DOCKER_PY.get(name, name), kind.__annotations__, n=1)
         remedy = f"did you mean {close[0]!r}?" if close else f"use one of {', '.join(kind.__annotations__)}"
         raise TypeError(f"unexpected keyword argument {name!r}; {remedy}")
     return {name: value for name, value in options.items() if value is not None}
@@ -135,26 +145,26 @@ def setup_body(options: Mapping[str, Any], private: bool) -> dict[str, Any]:
     if "allow_host" in options or "allow_hosts" in options:
         body["allow_hosts"] = _many("allow_host", options) + _many("allow_hosts", options)
 
-    names = [name for name in options if name in _Flags.__annotations__]
+    names = [name for name in options if name in _OperatorOptions.__annotations__]
     if names and not private:  # refused here, so that no secret is sent
         raise ForbiddenError(
             f"on a shared server only the operator sets {', '.join(names)}; "
             "name a template that has what you need, or unset SABLE_URL to run on this machine"
         )
-    flags = [(_PLURALS.get(name, name), value) for name in names for value in _many(name, options)]
-    if flags:
-        body["flags"] = [f"--{name.replace('_', '-')}={_flag_value(name, value)}" for name, value in flags]
+    if names:
+        body["options"] = {name: _operator_value(name, options) for name in names}
     # The private server's own environment is that of the moment when it started.
-    secrets = [value.partition("@")[0] for name, value in flags if name == "secret"]
+    secrets = [
+        _text(value).partition("@")[0] for value in _many("secret", options) + _many("secrets", options)
+    ]
     if secrets:
         body["host_env"] = {name: os.environ.get(name, "") for name in secrets}
     return body
 
 
 def _shared_body(options: Mapping[str, Any]) -> dict[str, Any]:
-    names = ("timeout", "cpu_time", *_Limits.__annotations__)
     body: dict[str, Any] = {
-        "limits": {name: quantity(name, options[name]) for name in names if name in options}
+        "limits": {name: quantity(name, options[name]) for name in _Limits.__annotations__ if name in options}
     }
     if "env" in options:
         body["env"] = dict(_mapping("env", options["env"]))
@@ -190,14 +200,25 @@ def _many(name: str, options: Mapping[str, Any]) -> list[Any]:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, (str, bytes)) else [value]
 
 
-def _flag_value(name: str, value: Any) -> str:
-    text = os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
-    if name == "volume":
+def _operator_value(name: str, options: Mapping[str, Any]) -> bool | str | list[str]:
+    """Returns the JSON value of an option that only an operator may set."""
+    if isinstance(options[name], bool):
+        return bool(options[name])
+    texts = [_resolve(_HOST_PATHS.get(name), _text(value)) for value in _many(name, options)]
+    return texts[0] if len(texts) == 1 else texts
+
+
+def _text(value: object) -> str:
+    return os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
+
+
+def _resolve(kind: str | None, text: str) -> str:
+    """Makes a host path absolute, since the private server may have started in another folder."""
+    if kind == "mount":
         drive, rest = os.path.splitdrive(text)
         host, colon, guest = rest.partition(":")
         return _absolute(drive + host) + colon + guest
-    paths = ("workspace", "config", "requirements", "kernel")
-    if name in paths or (name == "python" and os.path.dirname(text)):
+    if kind == "path" or (kind == "program" and os.path.dirname(text)):
         return _absolute(text)
     return text
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import json
 import os
 import shutil
@@ -41,8 +42,14 @@ class PrivateServer:
         self.url: str = ready["url"]
         self.key: str = ready["key"]
 
-    def ended(self) -> bool:
-        return self._owner == os.getpid() and self._process.poll() is not None
+    def ended(self, wait: float = 0) -> bool:
+        """Tells whether the server has ended, or does within `wait` seconds. A forked child cannot tell."""
+        if self._owner != os.getpid():
+            return False
+        if wait:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(wait)
+        return self._process.poll() is not None
 
     def let_go(self) -> None:
         """Gives up this process's hold. A forked child must, or the server would outlive its owner."""

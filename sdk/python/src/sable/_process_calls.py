@@ -13,7 +13,7 @@ def wait(
     self: Handle, *, on_stdout: Callback | None = None, on_stderr: Callback | None = None
 ) -> Call[Result]:
     """Waits for the end. The callbacks get the output that is kept so far, and then the rest as it comes."""
-    return Call("GET", f"{self._path}/events", read.Events(on_stdout, on_stderr))
+    return Call("GET", f"{self._path}/events", read.Output(on_stdout, on_stderr))
 
 
 def poll(self: Handle, wait: Time | None = None) -> Call[ProcessInfo]:

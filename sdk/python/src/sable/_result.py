@@ -62,6 +62,21 @@ class Display:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """What background jobs, threads and callbacks wrote outside any call, since the previous result."""
+
+    stdout: str
+    stderr: str
+    stdout_bytes: int = field(repr=False)
+    stderr_bytes: int = field(repr=False)
+    results: list[Display]
+
+    def _shown(self) -> list[Union[str, tuple[str, bytes]]]:
+        shown = (value._shown() for value in self.results)
+        return ["[earlier output]", self.stdout, self.stderr, *shown, "[end of earlier output]"]
+
+
+@dataclass(frozen=True)
 class FileChange:
     """A file or link that a call changed."""
 
@@ -77,6 +92,29 @@ class FileChange:
     not_copied for a change that did not reach the host's folder as it was made."""
     content: Optional[bytes] = named("content_base64", default=None, repr=False)
     """The bytes, if `collect` matched the file."""
+
+
+@dataclass(frozen=True)
+class FolderCounts:
+    """Numbers of changed files at any depth beneath a folder."""
+
+    folder: str
+    created: int
+    modified: int
+    deleted: int
+
+
+@dataclass(frozen=True)
+class FileSummary:
+    """The true counts of a call's changes to files."""
+
+    created: int
+    modified: int
+    deleted: int
+    unlisted: list[FolderCounts] = field(default_factory=list)
+    """The changes that `files` has no room for."""
+    incomplete: bool = False
+    """Some folders were too deep, too full or unreadable, so there may be more."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +148,7 @@ class Weakness:
 
 @dataclass(frozen=True)
 class Isolation:
-    """The wall that a sandbox really has."""
+    """The isolation that a sandbox really has."""
 
     backend: str
     level: str
@@ -138,7 +176,7 @@ class Result:
     state_lost: bool = field(repr=False)
     """The interpreter's variables are gone."""
     sandbox_lost: bool = field(repr=False)
-    truncated: list[str] = field(repr=False)
+    truncated: list[str]
     """The name of each field that was cut."""
     files: list[FileChange]
     network: list[Connection] = field(repr=False)
@@ -146,10 +184,15 @@ class Result:
     isolation: Isolation = field(repr=False)
     signal: Optional[str] = field(default=None, repr=False)
     error: Optional[UncaughtError] = None
+    earlier: Optional[Earlier] = None
     hint: Optional[str] = None
     """One sentence that tells a model what stopped it and what to try."""
     _stdout_raw: Optional[bytes] = named("stdout_base64", default=None, repr=False)
     _stderr_raw: Optional[bytes] = named("stderr_base64", default=None, repr=False)
+    file_summary: Optional[FileSummary] = None
+    """None if no file changed. `files` has at most 1,000 entries."""
+    cause: Optional[str] = field(default=None, repr=False)
+    """A stable code for why the call failed, such as "not_executed", where the status cannot say."""
 
     @property
     def ok(self) -> bool:
@@ -174,4 +217,7 @@ class Result:
         traceback = self.error.traceback if self.error and self.error.traceback not in self.stderr else ""
         ending = "" if self.ok else f"[{self.status}, exit code {self.exit_code}] {self.hint or ''}".strip()
         parts = [self.stdout, self.stderr, *(shown._shown() for shown in self.results), traceback, ending]
-        return bundle(parts if any(parts) else ["[ok]"])
+        if self.truncated:
+            parts.append(f"[cut: {', '.join(self.truncated)}]")
+        earlier = self.earlier._shown() if self.earlier else []
+        return bundle([*earlier, *(parts if any(parts) else ["[ok]"])])

@@ -16,6 +16,8 @@ from ._private import PrivateServer
 # The server keeps each call's deadline, so no answer is too late.
 _TIMEOUT = httpx.Timeout(None, connect=10)
 _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=32)
+# A server's connections close a moment before its process is seen to end.
+_DYING_SECONDS = 2
 
 
 class Server:
@@ -63,8 +65,13 @@ class Server:
     def failure(self, error: Exception) -> SableError:
         """Explains a failure of the connection."""
         cause = str(error) or type(error).__name__
-        if self.private:
+        refused = isinstance(error, httpx.ConnectError)
+        if self.private and (refused or self.private.ended(wait=_DYING_SECONDS)):
             return SandboxLostError(f"the private server has ended ({cause}); make a new sandbox")
+        if self.private:
+            return UnavailableError(
+                f"the connection to the private server broke: {cause}; the call may have run in part"
+            )
         if isinstance(error, (httpx.ConnectError, httpx.ConnectTimeout)):
             return UnavailableError(
                 f"cannot reach {self.url}: {cause}; check SABLE_URL, and that the server runs"

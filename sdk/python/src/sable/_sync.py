@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from . import _calls, _file_calls, _process_calls
 from ._info import SandboxInfo
-from ._link import Handle, Link, blocking
+from ._link import Handle, Link, blocking, watching
 from ._options import SandboxOptions, ServerOptions, given
 from ._result import Result
 
@@ -27,7 +27,12 @@ class Files(Handle):
     upload = blocking(_file_calls.upload)
     download = blocking(_file_calls.download)
     list = blocking(_file_calls.entries)
+    walk = blocking(_file_calls.walk)
+    stat = blocking(_file_calls.stat)
+    mkdir = blocking(_file_calls.mkdir)
+    move = blocking(_file_calls.move)
     remove = blocking(_file_calls.remove)
+    watch = watching(_file_calls.watch)
 
 
 class Process(Handle):
@@ -39,7 +44,7 @@ class Process(Handle):
     kill = blocking(_process_calls.kill)
 
 
-class Sandbox(_calls.Box):
+class Sandbox(_calls.BaseSandbox):
     """A sandbox whose files, processes and variables last until it is closed. Threads can share it.
 
     Each keyword is a flag of `sable run`, with underscores: `memory="256m"`, `allow_host=["pypi.org"]`.
@@ -54,9 +59,9 @@ class Sandbox(_calls.Box):
     @classmethod
     def connect(cls, id: str, **options: Unpack[ServerOptions]) -> Self:
         """Returns a sandbox that is already alive. Closing it destroys it, as for any other."""
-        box, link = cls.__new__(cls), Link(given(options, ServerOptions))
-        box._attach(link, link.send(_calls.find(id)), {})
-        return box
+        sandbox, link = cls.__new__(cls), Link(given(options, ServerOptions))
+        sandbox._attach(link, link.send(_calls.find(id)), {})
+        return sandbox
 
     @staticmethod
     def list(**options: Unpack[ServerOptions]) -> list[SandboxInfo]:
@@ -72,6 +77,9 @@ class Sandbox(_calls.Box):
     start = blocking(_calls.giving(Process, _calls.start))
     info = blocking(_calls.info)
     extend = blocking(_calls.extend)
+    pause = blocking(_calls.pause)
+    resume = blocking(_calls.resume)
+    usage = blocking(_calls.usage)
     expose = blocking(_calls.expose)
     unexpose = blocking(_calls.unexpose)
     tools = blocking(_calls.tools)

@@ -1,8 +1,0 @@
-package main
-
-import "os"
-
-func ignoreJobSignals() {}
-
-// notifyResize never fires, since Windows has no signal for it.
-func notifyResize() <-chan os.Signal { return nil }

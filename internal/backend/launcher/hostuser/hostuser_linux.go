@@ -1,0 +1,92 @@
+// Package hostuser decides who a sandbox is on the host.
+package hostuser
+
+import (
+	"errors"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/statedir"
+)
+
+// The ids for root's sandboxes. They lie above the ranges of subordinate ids
+// and of systemd's containers, and below 2^31.
+const (
+	firstID = 0x7000_0000
+	ids     = 0x0100_0000
+)
+
+// User is a sandbox's identity on the host.
+type User struct {
+	UID, GID int
+	// Own is true if the ids are this sandbox's alone, and false if they are this process's.
+	Own bool
+
+	lock *os.File
+}
+
+// Acquire returns this process's user or, for root, one that no other live sandbox has.
+func Acquire() (*User, error) {
+	if !RealRoot() {
+		return &User{UID: os.Geteuid(), GID: os.Getegid()}, nil
+	}
+	err := os.MkdirAll(statedir.RootRuntime, 0o700)
+	var lock *os.File
+	if err == nil {
+		lock, err = os.OpenFile(statedir.RootRuntime+"/uids", os.O_RDWR|os.O_CREATE, 0o600)
+	}
+	// Each id is a byte of the file, whose lock ends with its holder. The choice
+	// is random, so that an id is not soon used again.
+	for err == nil {
+		n := rand.IntN(ids)
+		err = unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: int64(n), Len: 1})
+		if err == nil {
+			return &User{UID: firstID + n, GID: firstID + n, Own: true, lock: lock}, nil
+		} else if errors.Is(err, unix.EAGAIN) {
+			err = nil
+		}
+	}
+	lock.Close()
+	return nil, errdefs.Unavailablef("cannot reserve a user id for the sandbox: %v; make %s writable, or run as an ordinary user", err, statedir.RootRuntime)
+}
+
+// RealRoot is false for the root of a user namespace that stands for an ordinary user.
+func RealRoot() bool {
+	if os.Geteuid() != 0 {
+		return false
+	}
+	table, _ := os.ReadFile("/proc/self/uid_map")
+	for line := range strings.Lines(string(table)) {
+		if fields := strings.Fields(line); len(fields) == 3 && fields[0] == "0" {
+			return fields[1] == "0"
+		}
+	}
+	return true
+}
+
+// Release frees the ids. Call it once the sandbox's processes are gone.
+func (u *User) Release() {
+	if u != nil && u.lock != nil {
+		u.lock.Close()
+	}
+}
+
+// Borrow returns the same user, whose Release does nothing.
+func (u *User) Borrow() *User { return &User{UID: u.UID, GID: u.GID, Own: u.Own} }
+
+// Others maps every other id that Acquire may give to itself, for a namespace in which sandboxes nest.
+func (u *User) Others() []syscall.SysProcIDMap {
+	if !u.Own {
+		return nil
+	}
+	return slices.DeleteFunc([]syscall.SysProcIDMap{
+		{ContainerID: firstID, HostID: firstID, Size: u.UID - firstID},
+		{ContainerID: u.UID + 1, HostID: u.UID + 1, Size: firstID + ids - u.UID - 1},
+	}, func(m syscall.SysProcIDMap) bool { return m.Size <= 0 })
+}

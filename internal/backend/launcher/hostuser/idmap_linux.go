@@ -1,0 +1,63 @@
+package hostuser
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/backend/guestbin"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/host/mounts"
+)
+
+// MapMount makes the files of m's owner look like the user's own in a detached
+// mount of m, and what the user creates there belong to that owner. Nothing is chowned.
+func (u *User) MapMount(guest *guestbin.Program, mount int, m *mounts.Mount) error {
+	namespace, err := u.namespace(guest, m.ID.UID, m.ID.GID)
+	if err == nil {
+		defer namespace.Close()
+		err = unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,
+			&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace.Fd())})
+	}
+	if err != nil && m.Writable {
+		return errdefs.Unsupportedf("cannot mount %q writable for root, because its file system has no idmapped mounts (%v); "+
+			"run Sable as the folder's owner, or use a folder on ext4, xfs or btrfs", m.Host, err)
+	}
+	return nil // unmapped, a read-only mount still shows what anyone may read
+}
+
+// namespace returns a user namespace that maps an owner to the user.
+func (u *User) namespace(guest *guestbin.Program, uid, gid int) (*os.File, error) {
+	holder := guest.Command("hold")
+	holder.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER,
+		UidMappings: mapping(uid, u.UID),
+		GidMappings: mapping(gid, u.GID),
+	}
+	if _, err := holder.StdinPipe(); err != nil {
+		return nil, err
+	}
+	if err := holder.Start(); err != nil {
+		return nil, fmt.Errorf("making a user namespace: %w", err)
+	}
+	defer func() {
+		_ = holder.Process.Kill()
+		_ = holder.Wait() // it reports the kill
+	}()
+	return os.Open("/proc/" + strconv.Itoa(holder.Process.Pid) + "/ns/user")
+}
+
+// mapping maps one id to the user's, and leaves the other ordinary ids as they
+// are. The kernel lets nobody change or remove a file that has an unmapped one.
+func mapping(from, to int) []syscall.SysProcIDMap {
+	below := min(from, firstID)
+	return slices.DeleteFunc([]syscall.SysProcIDMap{
+		{ContainerID: from, HostID: to, Size: 1},
+		{Size: below},
+		{ContainerID: below + 1, HostID: below + 1, Size: firstID - below - 1},
+	}, func(m syscall.SysProcIDMap) bool { return m.Size <= 0 })
+}

@@ -1,0 +1,66 @@
+package cli
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/host/auditlog"
+	"github.com/sable/sable/internal/host/auditlog/records"
+	"github.com/sable/sable/internal/host/review"
+)
+
+// filesInRecord keeps a record below the log's limit, even with the longest paths.
+const filesInRecord = 64
+
+// audited calls do with a function that puts a report in the audit log.
+func audited(do func(record func(*review.Report) error) error) error {
+	dir, err := auditlog.Dir()
+	if err != nil {
+		return err
+	}
+	log := auditlog.NewWriter(dir)
+	err = do(func(report *review.Report) error {
+		body := records.Review{Action: report.Action, Workspace: string(report.Workspace), User: os.Getuid(), Sandboxes: report.Sandboxes}
+		var entries []auditlog.Entry
+		for rest := report.Changes; len(rest) > 0 || entries == nil; rest = rest[len(body.Files):] {
+			body.Files = []records.ReviewedFile{}
+			for _, c := range rest[:min(len(rest), filesInRecord)] {
+				file := reviewedFile(c)
+				if why := report.Refused[c]; why != nil {
+					file.Refused = why.Error()
+				}
+				body.Files = append(body.Files, file)
+			}
+			text, err := auditlog.Marshal(body)
+			if err != nil {
+				return err
+			}
+			entries = append(entries, auditlog.Entry{Kind: records.KindReview, Tenant: report.Tenant, Sandbox: report.Sandboxes[0], Body: text})
+		}
+		return log.Append(entries...).Wait()
+	})
+	if closed := log.Close(); closed != nil && !errors.Is(err, closed) {
+		return errors.Join(err, closed)
+	}
+	return err
+}
+
+func reviewedFile(c *review.Change) records.ReviewedFile {
+	file := records.ReviewedFile{Type: "file"}
+	file.FileChange, file.PathRaw = sable.FileChange{Path: string(c.Path), Change: c.Kind(), Flag: c.Flag}, records.Raw(string(c.Path))
+	switch c.Latest().Mode.Type() {
+	case fs.ModeDir:
+		file.Type = "directory"
+	case fs.ModeSymlink:
+		file.Type = "link"
+	}
+	if c.New != nil {
+		file.Size, file.SHA256, file.Link = c.New.Size, c.New.SHA256, string(c.New.Link)
+		if file.Type != "link" {
+			file.Mode = octal(c.New.Mode)
+		}
+	}
+	return file
+}

@@ -1,0 +1,191 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/host/auditlog/records"
+	"github.com/sable/sable/internal/host/changeview"
+	"github.com/sable/sable/internal/host/review"
+)
+
+func newChangesList() *cobra.Command {
+	var asJSON, quiet bool
+	cmd := &cobra.Command{
+		Use:   "ls [ID]",
+		Short: "List the sandboxes that have pending changes, or the changes of one",
+		RunE: func(_ *cobra.Command, args []string) error {
+			switch {
+			case len(args) > 1 || quiet && (asJSON || len(args) > 0):
+				return errors.New("ls takes one ID or none, and -q only on its own; see `sable changes ls --help`")
+			case len(args) == 0:
+				return listSets(asJSON, quiet)
+			}
+			return listChanges(args[0], asJSON)
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
+	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the ids")
+	return cmd
+}
+
+type listedSet struct {
+	ID        string    `json:"id"`
+	Sandboxes []string  `json:"sandboxes"`
+	Workspace string    `json:"workspace"`
+	CreatedAt time.Time `json:"created_at"`
+	State     string    `json:"state"`
+	Changes   int       `json:"changes"`
+}
+
+func listSets(asJSON, quiet bool) error {
+	ids, failed := review.IDs()
+	sets := []listedSet{}
+	for _, id := range ids {
+		set, err := review.Open(id)
+		if err != nil {
+			if !errors.Is(err, review.ErrSettled) {
+				failed = errors.Join(failed, err)
+			}
+			continue
+		}
+		set.Close()
+		state := "pending"
+		if set.Running {
+			state = "running"
+		} else if set.Applying {
+			state = "interrupted"
+		}
+		sets = append(sets, listedSet{id, set.Sandboxes, string(set.Workspace), set.Created, state, len(set.Changes)})
+	}
+	slices.SortFunc(sets, func(a, b listedSet) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	if asJSON {
+		return errors.Join(failed, printJSON(sets))
+	}
+	var rows [][]string
+	for _, s := range sets {
+		rows = append(rows, []string{s.ID, s.CreatedAt.Format("2006-01-02 15:04:05Z"), s.State, strconv.Itoa(s.Changes), showName(s.Workspace)})
+	}
+	return errors.Join(failed, printTable("ID\tCREATED\tSTATE\tCHANGES\tWORKSPACE", rows, quiet))
+}
+
+type listedChange struct {
+	records.ReviewedFile
+	Host string `json:"host"`
+	// Missing says that the sandbox ended before the file's content was stored.
+	Missing bool `json:"missing,omitempty"`
+}
+
+var hostStates = map[review.State]string{review.Pending: "unchanged", review.Present: "same", review.Conflict: "conflict"}
+
+func listChanges(sandbox string, asJSON bool) error {
+	listed := []listedChange{}
+	var files []sable.FileChange
+	var rows [][]string
+	err := withChanges(sandbox, func(id string) error {
+		set, err := review.Open(id)
+		if err != nil {
+			return err
+		}
+		defer set.Close()
+		states, err := set.States()
+		if err != nil {
+			return err
+		}
+		missing, err := set.Missing()
+		if err != nil {
+			return err
+		}
+		for i, c := range set.Changes {
+			file := reviewedFile(c)
+			if !c.Latest().Mode.IsDir() {
+				files = append(files, sable.FileChange{Path: file.Path, Change: file.Change})
+			}
+			listed = append(listed, listedChange{file, hostStates[states[i]], missing[c]})
+			mode, size, flags := "-", "-", strings.Fields(c.Flag)
+			if file.Mode != "" {
+				mode = file.Mode
+				if c.Old != nil && c.Old.Mode != c.New.Mode && c.Old.Mode.Type() == c.New.Mode.Type() {
+					mode = octal(c.Old.Mode) + ">" + mode
+				}
+			}
+			if c.New != nil && c.New.Mode.IsRegular() {
+				size = strconv.FormatInt(file.Size, 10)
+			}
+			if states[i] != review.Pending {
+				flags = append(flags, hostStates[states[i]])
+			}
+			if missing[c] {
+				flags = append(flags, "missing")
+			}
+			if len(flags) == 0 {
+				flags = []string{"-"}
+			}
+			rows = append(rows, []string{file.Change, mode, size, strings.Join(flags, ","), showPath(c)})
+		}
+		if slices.ContainsFunc(set.Changes, func(c *review.Change) bool { return c.Flag == review.FlagUnread }) {
+			say("what is flagged unread can only be taken by hand, from " + set.ViewPath())
+		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return printJSON(listed)
+	case rows == nil:
+		return nil
+	}
+	if err := printTable("CHANGE\tMODE\tSIZE\tFLAGS\tPATH", rows, false); err != nil {
+		return err
+	}
+	// A deletion is easily missed in a long table, so a summary follows it.
+	const maxLines = 30
+	if len(files) > maxLines {
+		for _, line := range changeview.Lines(&sable.Result{Files: files}, maxLines) {
+			say(line)
+		}
+	}
+	return nil
+}
+
+// showName quotes a name unless it can only be read as itself.
+func showName(name string) string {
+	if quoted := strconv.Quote(name); quoted[1:len(quoted)-1] != name || strings.Contains(name, " ") {
+		return quoted
+	}
+	return name
+}
+
+func showPath(c *review.Change) string {
+	switch e := c.Latest(); {
+	case e.Mode.IsDir():
+		return showName(string(c.Path) + "/")
+	case e.Mode&fs.ModeSymlink != 0:
+		return showName(string(c.Path)) + " -> " + showName(string(e.Link))
+	}
+	return showName(string(c.Path))
+}
+
+func describeChange(c *review.Change) string {
+	if c.New == nil || c.New.Mode&fs.ModeSymlink != 0 || c.Old != nil && c.Old.Mode == c.New.Mode {
+		return c.Kind() + " " + showPath(c)
+	}
+	return c.Kind() + " " + showPath(c) + " (mode " + octal(c.New.Mode) + ")"
+}
+
+func octal(mode fs.FileMode) string {
+	bits := uint32(mode.Perm())
+	if mode&fs.ModeSticky != 0 {
+		bits |= 0o1000
+	}
+	return fmt.Sprintf("%04o", bits)
+}

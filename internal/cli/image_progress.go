@@ -1,0 +1,48 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/sable/sable/internal/base/bytesize"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/image"
+)
+
+// pullProgress shows a pull. A terminal gets one line that is redrawn, and a
+// log gets a line for each layer and one now and then in between.
+type pullProgress struct {
+	out      io.Writer
+	terminal bool
+	ref      string
+	layers   int
+	shown    time.Time
+}
+
+func newPullProgress(ref string) *pullProgress {
+	return &pullProgress{out: os.Stderr, terminal: term.IsTerminal(int(os.Stderr.Fd())), ref: termsafe.Line(ref, 30)}
+}
+
+func (p *pullProgress) report(now image.Progress) {
+	pause, format := 10*time.Second, "%s\n"
+	if p.terminal {
+		pause, format = 100*time.Millisecond, "\r%s\x1b[K"
+	}
+	if now.Layers == p.layers && time.Since(p.shown) < pause {
+		return
+	}
+	p.layers, p.shown = now.Layers, time.Now()
+	fmt.Fprintf(p.out, format, fmt.Sprintf("pulling %s: %d/%d layers, %s of %s", p.ref, now.Layers, now.TotalLayers,
+		bytesize.Format(now.Bytes), bytesize.Format(now.TotalBytes)))
+}
+
+// finish ends the line that was being redrawn.
+func (p *pullProgress) finish() {
+	if p.terminal && !p.shown.IsZero() {
+		fmt.Fprintln(p.out)
+	}
+}

@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/server/mcpapi"
+	"github.com/sable/sable/tools"
+)
+
+func newMCP() *cobra.Command {
+	var flags config.Options
+	cmd := &cobra.Command{
+		Use:   "mcp [flags]",
+		Short: "Serve the agent tools over MCP on stdin and stdout",
+		Long: `Serve a code interpreter to one MCP client on stdin and stdout. The sandbox is
+made on first use and destroyed when the client leaves. These flags are its
+policy, which no tool call can widen.`,
+		Example: `  sable mcp
+  sable mcp --workspace ~/analysis --memory 2g --timeout 2m`,
+		Args: noArguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return withTools(cmd, &flags, func(ctx context.Context, definitions []tools.Definition, newSet func() *tools.Set) error {
+				server := mcpapi.New(definitions, newSet)
+				stdout, finish := guarded(os.Stdout, os.Stdout)
+				defer finish()
+				err := server.ServeStream(ctx, os.Stdin, stdout)
+				return cmp.Or(server.Close(), err)
+			})
+		},
+	}
+	addSandboxFlags(cmd, &flags)
+	return cmd
+}

@@ -1,0 +1,112 @@
+package agent
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/yamux"
+
+	"github.com/sable/sable/internal/protocol"
+)
+
+// handle carries out the one operation that a stream is for.
+func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
+	defer stream.Close()
+	conn := protocol.NewConn(stream, protocol.MaxHostFrame)
+	var request protocol.Request
+	if err := conn.Expect(protocol.KindRequest, &request); err != nil {
+		return
+	}
+	if g.ready.Load() == (request.Op == protocol.OpHello) { // hello comes first, and once
+		_ = conn.Answer(nil, protocol.ErrProtocol)
+		return
+	}
+	withoutSlot := conn
+	switch request.Op {
+	case protocol.OpRead, protocol.OpWrite, protocol.OpList, protocol.OpRemove,
+		protocol.OpStat, protocol.OpWalk, protocol.OpMkdir, protocol.OpMove, protocol.OpWatch, protocol.OpUsage:
+		g.fileSlots.acquire()
+		defer g.fileSlots.release()
+		conn = g.fileSlots.conn(stream)
+	}
+	var answer any
+	var err error
+	switch path := string(request.Path); request.Op {
+	case protocol.OpHello:
+		if answer, err = g.hello(request.Config); err == nil {
+			go func() { ended <- g.awaitSilence() }()
+		}
+	case protocol.OpStandby:
+		answer, err = g.standBy(request.Call)
+	case protocol.OpIdentify:
+		answer, err = identify(request.Call)
+	case protocol.OpWrappers:
+		err = g.runtime.writeWrappers(request.Wrappers)
+	case protocol.OpCall:
+		answer, err = g.call(conn, request.Call)
+	case protocol.OpEarlier:
+		g.earlier.serve(conn)
+		return
+	case protocol.OpStop, protocol.OpSignal, protocol.OpResize:
+		err = g.control(&request)
+	case protocol.OpRead:
+		go func() { // the host hangs up when it wants no more
+			_, _, _ = withoutSlot.Recv()
+			_ = stream.SetWriteDeadline(time.Unix(1, 0))
+		}()
+		if err = readFile(conn, path); err == nil {
+			return
+		}
+	case protocol.OpWrite:
+		g.tracker.touch()
+		err = writeFile(conn, path, request.Mode, request.Attributes, g.config.Disk)
+		g.tracker.touch()
+	case protocol.OpList:
+		answer, err = listFiles(conn, path)
+	case protocol.OpRemove:
+		g.takeStandby(nil) // it may hold what is removed
+		err = removeFile(path)
+		g.tracker.touch()
+	case protocol.OpStat:
+		answer, err = statFile(path)
+	case protocol.OpWalk:
+		answer, err = walkFiles(conn, path, request.Depth)
+	case protocol.OpMkdir:
+		err = makeDir(path)
+		g.tracker.touch()
+	case protocol.OpMove:
+		g.takeStandby(nil) // it may hold what is moved
+		err = moveFile(path, string(request.To))
+		g.tracker.touch()
+	case protocol.OpWatch:
+		err = watchFiles(conn, stream, g.fileSlots, path, request.Depth)
+	case protocol.OpTrack:
+		err = g.tracker.add(path)
+	case protocol.OpPause:
+		err = g.freezer.freeze(g.procs)
+	case protocol.OpResume:
+		g.freezer.thaw(g.procs)
+	case protocol.OpUsage:
+		answer = g.watchdog.usage()
+	case protocol.OpRetire:
+		g.retire(request.Interpreter)
+	case protocol.OpDial:
+		if err = dial(conn, protocol.HalfCloser{Stream: stream}, request.Port); err == nil {
+			return
+		}
+	case protocol.OpPush:
+		answer, err = g.copies.receive(conn)
+		g.tracker.touch()
+	case protocol.OpChanges:
+		answer = g.copies.changes(conn)
+	case protocol.OpFetch:
+		err = fetch(conn, request.Entries)
+	case protocol.OpFinish:
+		g.procs.killAll()
+		g.earlier.finish()
+		answer = g.tracker.finish(conn)
+	default:
+		err = fmt.Errorf("%w: unknown operation %q", protocol.ErrProtocol, request.Op)
+	}
+	_ = conn.Answer(answer, err) // if this fails, the host has gone
+}

@@ -1,0 +1,105 @@
+package agent
+
+import (
+	"sync"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/guest/fsdiff"
+	"github.com/sable/sable/internal/protocol"
+)
+
+// How many bytes one scan may hash: the first scan, the one before a call, and the one after it. Files that were there
+// before the first call are hashed only so that rewriting one with the same content is no change.
+const (
+	firstBudget = 2 << 20
+	driftBudget = 64 << 20
+	callBudget  = 1 << 30
+)
+
+// tracker reports changes to the workspace and the writable mounts.
+type tracker struct {
+	set    *fsdiff.Set
+	procs  *procs
+	budget int64
+	shared bool // the host may change the folders too
+
+	mu    sync.Mutex
+	last  *fsdiff.Tree
+	quiet bool // nothing in the sandbox can have changed last
+}
+
+func newTracker(config *protocol.Config, procs *procs) (*tracker, error) {
+	set, err := fsdiff.Open(protocol.Strings(config.Tracked))
+	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: len(config.PolledMounts) > 0, quiet: true}, err
+}
+
+// add tracks one more folder.
+func (t *tracker) add(path string) (err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.last != nil {
+		return errdefs.Invalidf("cannot begin to track %s after a call; ask before the first", path)
+	}
+	set, err := t.set.With(path)
+	if err == nil {
+		t.set = set
+	}
+	return err
+}
+
+// touch notes a change made by a file call.
+func (t *tracker) touch() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.quiet = false
+}
+
+// begin returns the state before a call, and sends what changed since the last.
+func (t *tracker) begin(conn *protocol.Conn) *fsdiff.Tree {
+	t.mu.Lock()
+	prev := t.last
+	if prev == nil {
+		t.last = t.set.Scan(nil, firstBudget)
+	} else if !t.quiet || t.shared {
+		t.last = t.set.Scan(prev, driftBudget)
+	}
+	now := t.last
+	t.quiet = false
+	t.mu.Unlock()
+	if prev != nil && prev != now {
+		sendDiff(conn, prev, now)
+	}
+	return now
+}
+
+// end sends what changed since before.
+func (t *tracker) end(conn *protocol.Conn, before *fsdiff.Tree) (*fsdiff.Tree, protocol.Listed) {
+	t.mu.Lock()
+	t.quiet = t.procs.none()
+	t.last = t.set.Scan(t.last, t.budget)
+	after, quiet := t.last, t.quiet
+	t.mu.Unlock()
+	listed := sendDiff(conn, before, after)
+	listed.Quiet = quiet
+	return after, listed
+}
+
+// finish sends what changed since the last call. All the code has ended.
+func (t *tracker) finish(conn *protocol.Conn) protocol.Listed {
+	t.mu.Lock()
+	last, quiet := t.last, t.quiet
+	t.mu.Unlock()
+	if last == nil || quiet {
+		return protocol.Listed{}
+	}
+	_, listed := t.end(conn, last)
+	return listed
+}
+
+func sendDiff(conn *protocol.Conn, before, after *fsdiff.Tree) protocol.Listed {
+	out := entrySender{conn: conn}
+	fsdiff.Diff(before, after, out.add)
+	listed := out.close()
+	listed.Truncated = listed.Truncated || before.Partial || after.Partial
+	return listed
+}

@@ -1,0 +1,101 @@
+//go:build linux
+
+package netproxy
+
+import (
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/sable/sable/internal/protocol/egressmsg"
+)
+
+// maxNamePorts bounds the listeners, which a wildcard rule would not.
+const maxNamePorts = 256
+
+// names holds the addresses in 127.77.0.0/16 that stand in for allowed names.
+// A name gets its listeners only once it is looked up, because each one keeps
+// the code from binding that port on 0.0.0.0.
+type names struct {
+	mu     sync.Mutex
+	recent []*standIn // least recently looked up first
+	used   int        // the ports of all of recent
+	last   uint16     // the low half of the last address given out
+}
+
+type standIn struct {
+	name      string
+	addr      netip.Addr
+	ports     []uint16
+	listeners []net.Listener // by index in ports; nil where the port is taken
+}
+
+func (n *names) index(name string) int {
+	return slices.IndexFunc(n.recent, func(s *standIn) bool { return s.name == name })
+}
+
+// ports returns the allowed ports of a name that has an address.
+func (n *names) ports(name string) ([]uint16, bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if i := n.index(name); i >= 0 {
+		return n.recent[i].ports, true
+	}
+	return nil, false
+}
+
+// standIn returns name's address, and whether any of its ports is served.
+func (n *names) standIn(r *relay, name string, ports []uint16) (netip.Addr, bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(ports) == 0 {
+		return netip.Addr{}, false
+	}
+	var s *standIn
+	if i := n.index(name); i >= 0 {
+		s = n.recent[i]
+		n.recent = slices.Delete(n.recent, i, i+1)
+	} else {
+		for n.used+len(ports) > maxNamePorts {
+			n.dropOldest()
+		}
+		s = &standIn{name: name, addr: n.nextAddr(), ports: ports, listeners: make([]net.Listener, len(ports))}
+		n.used += len(ports)
+	}
+	n.recent = append(n.recent, s)
+
+	served := false
+	for i, port := range s.ports {
+		if s.listeners[i] == nil {
+			// On failure the code holds the port. The next lookup tries again.
+			s.listeners[i], _ = r.listen(netip.AddrPortFrom(s.addr, port), func(netip.Addr) (egressmsg.Request, bool) {
+				return egressmsg.Request{Op: egressmsg.OpConnect, Host: name, Port: port}, true
+			})
+		}
+		served = served || s.listeners[i] != nil
+	}
+	return s.addr, served
+}
+
+// nextAddr goes round the whole range before it gives an address to another
+// name, so that a client with a stale answer is refused and not misled.
+func (n *names) nextAddr() netip.Addr {
+	for {
+		n.last++
+		addr := netip.AddrFrom4([4]byte{127, 77, byte(n.last >> 8), byte(n.last)})
+		if !slices.ContainsFunc(n.recent, func(s *standIn) bool { return s.addr == addr }) {
+			return addr
+		}
+	}
+}
+
+func (n *names) dropOldest() {
+	for _, l := range n.recent[0].listeners {
+		if l != nil {
+			_ = l.Close()
+		}
+	}
+	n.used -= len(n.recent[0].ports)
+	n.recent = slices.Delete(n.recent, 0, 1)
+}

@@ -1,0 +1,49 @@
+package namespaces
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// dropPrivileges leaves every thread with no effective capability. CAP_SYS_ADMIN
+// stays permitted, for the cgroup namespace of each command, and seccomp then
+// denies its other uses. Only this thread starts processes, so only its
+// bounding set matters.
+func dropPrivileges() error {
+	return errors.Join(emptyBoundingSet(), keepCapabilities(unix.CapUserData{Permitted: 1 << unix.CAP_SYS_ADMIN}))
+}
+
+func emptyBoundingSet() error {
+	for capability := uintptr(0); ; capability++ {
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) && capability > 0 {
+			return nil // past the last one
+		} else if err != nil {
+			return fmt.Errorf("emptying the bounding set: %w", err)
+		}
+	}
+}
+
+// keepCapabilities leaves every thread with only the given ones of the first 32.
+func keepCapabilities(kept unix.CapUserData) error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	sets := [2]unix.CapUserData{kept}
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&sets)), 0); errno != 0 {
+		return fmt.Errorf("dropping capabilities: %w", errno)
+	}
+	return nil
+}
+
+// KeepOnly leaves every thread with one of the first 32 capabilities, if it has
+// that one, and with none that a program which it starts would inherit.
+func KeepOnly(capability uint) error {
+	var has [2]unix.CapUserData
+	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &has[0]); err != nil {
+		return err
+	}
+	kept := has[0].Permitted & (1 << capability)
+	return keepCapabilities(unix.CapUserData{Effective: kept, Permitted: kept})
+}

@@ -1,0 +1,222 @@
+package namespaces
+
+import (
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol/setup"
+)
+
+func (t *tree) lay(entries []setup.Entry) error {
+	for _, e := range entries {
+		at := string(e.Path)
+		var err error
+		switch {
+		case e.Source != nil:
+			if err = t.attachEntry(&e); err == nil {
+				err = step("protecting parts of "+at, t.protect(&e))
+			}
+		case len(e.Masks) > 0:
+			err = step("protecting parts of "+at, t.mask(at, e.Masks))
+		case e.Link != "" && t.nested && unix.Lstat(at, new(unix.Stat_t)) == nil:
+		case e.Link != "":
+			err = t.create(at, func(dir int, name string) error { return unix.Symlinkat(string(e.Link), dir, name) })
+		default:
+			err = t.write(at, e.Content)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write makes a file, or covers the image's with it.
+func (t *tree) write(at, content string) error {
+	target, err := find(unix.AT_FDCWD, at)
+	if err != nil {
+		return t.create(at, func(dir int, name string) error { return writeNew(dir, name, content) })
+	}
+	defer unix.Close(target)
+	name := strings.ReplaceAll(at, "/", "-")
+	if err := writeNew(t.coveredDir, name, content); err != nil {
+		return step("writing "+at, err)
+	}
+	source, err := find(t.coveredDir, name)
+	if err == nil {
+		defer unix.Close(source)
+		err = cover(source, target)
+	}
+	return step("covering "+at, err)
+}
+
+func writeNew(dir int, name, content string) error {
+	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	_, err = unix.Write(fd, []byte(content))
+	return err
+}
+
+// attach puts a detached mount at a path, and closes it.
+func (t *tree) attach(mount int, at string) error {
+	defer unix.Close(mount)
+	target, err := t.point(at, kindOf(mount) == unix.S_IFDIR)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(target)
+	return step("mounting "+at, move(mount, target))
+}
+
+// point opens a file or folder, which is made if it is missing.
+func (t *tree) point(at string, dir bool) (int, error) {
+	fd, err := find(unix.AT_FDCWD, at)
+	if errors.Is(err, unix.ENOENT) {
+		if err := t.create(at, func(parent int, name string) error {
+			if dir {
+				return unix.Mkdirat(parent, name, 0o755)
+			}
+			return writeNew(parent, name, "")
+		}); err != nil {
+			return 0, err
+		}
+		fd, err = find(unix.AT_FDCWD, at)
+	}
+	switch {
+	case errors.Is(err, unix.ELOOP) || err == nil && kindOf(fd) == unix.S_IFLNK:
+		return 0, errdefs.Invalidf("cannot mount at %s, which leads through a symbolic link; name the link's target instead", at)
+	case err == nil && (kindOf(fd) == unix.S_IFDIR) != dir:
+		return 0, errdefs.Invalidf("cannot mount at %s, since a file cannot cover a folder nor a folder a file; choose another guest path", at)
+	case err != nil:
+		return 0, errdefs.Invalidf("cannot mount at %s: %v; choose another guest path", at, err)
+	}
+	return fd, nil
+}
+
+// create makes an entry, with its parents, even in a read-only folder.
+func (t *tree) create(at string, make func(dir int, name string) error) error {
+	parent, err := t.point(path.Dir(at), true)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(parent)
+	if err = make(parent, path.Base(at)); errors.Is(err, unix.EROFS) {
+		if parent, err = t.shadow(parent); err == nil {
+			err = make(parent, path.Base(at))
+		}
+	}
+	if err != nil {
+		return errdefs.Invalidf("cannot make %s in the sandbox: %v; choose another guest path", at, err)
+	}
+	return nil
+}
+
+// shadow covers a read-only folder with one that holds the same entries and has room for more.
+func (t *tree) shadow(dir int) (int, error) {
+	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0, err
+	}
+	old := os.NewFile(uintptr(fd), "")
+	defer old.Close()
+	names, err := old.Readdirnames(-1)
+	if err != nil {
+		return 0, err
+	}
+	shadow, err := newFS("tmpfs", setup.MountWritable, "mode", "755", "size", "1m")
+	if err == nil {
+		err = move(shadow, dir)
+	}
+	for ; err == nil && len(names) > 0; names = names[1:] {
+		err = copyEntry(fd, shadow, names[0])
+	}
+	t.shadows = append(t.shadows, shadow)
+	return shadow, err
+}
+
+func copyEntry(from, to int, name string) error {
+	text := make([]byte, unix.PathMax)
+	if n, err := unix.Readlinkat(from, name, text); err == nil {
+		return unix.Symlinkat(string(text[:n]), to, name)
+	}
+	mount, err := clone(from, name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(mount)
+	if kindOf(mount) == unix.S_IFDIR {
+		err = unix.Mkdirat(to, name, 0o755)
+	} else {
+		err = writeNew(to, name, "")
+	}
+	if err != nil {
+		return err
+	}
+	return unix.MoveMount(mount, "", to, name, unix.MOVE_MOUNT_F_EMPTY_PATH)
+}
+
+func (t *tree) protect(e *setup.Entry) error {
+	if len(e.Pins) > 0 {
+		if err := t.pin(e); err != nil {
+			return err
+		}
+	}
+	return t.mask(string(e.Path), e.Masks)
+}
+
+// pin keeps folders from being renamed. The kernel refuses to rename a mount
+// point even where that mount is out of sight, so the pins go beneath a second
+// copy of the tree, in which files still move freely between folders.
+func (t *tree) pin(e *setup.Entry) error {
+	at := string(e.Path)
+	second, err := clone(unix.AT_FDCWD, at)
+	if err != nil {
+		return err
+	}
+	var pins []setup.Mask
+	for _, pin := range slices.Backward(e.Pins) {
+		pins = append(pins, setup.Mask{Path: pin, Hide: true})
+	}
+	if err := t.mask(at, pins); err != nil {
+		return err
+	}
+	return t.attach(second, at)
+}
+
+func (t *tree) mask(at string, masks []setup.Mask) error {
+	for _, m := range masks {
+		name, hide := path.Join(at, string(m.Path)), m.Hide
+		target, err := find(unix.AT_FDCWD, name)
+		for errors.Is(err, unix.EACCES) && name != at { // hide the folder that cannot be entered
+			name, hide = path.Dir(name), true
+			target, err = find(unix.AT_FDCWD, name)
+		}
+		if errors.Is(err, unix.ENOENT) {
+			continue
+		}
+		if err != nil {
+			return step(name, err)
+		}
+		source := target
+		if hide && kindOf(target) == unix.S_IFDIR {
+			source = t.emptyDir
+		} else if hide {
+			source = t.emptyFile
+		}
+		err = cover(source, target)
+		unix.Close(target)
+		if err != nil {
+			return step(name, err)
+		}
+	}
+	return nil
+}

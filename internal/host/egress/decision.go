@@ -1,0 +1,103 @@
+package egress
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/termsafe"
+)
+
+// Decision is the verdict on a lookup or a connection. A connection that was
+// allowed gets a second, denying decision if it then breaks a rule. Host and
+// Reason are safe to show.
+type Decision struct {
+	Host    string
+	Port    int // 0 when only a name was looked up
+	Allowed bool
+	Reason  string
+	Remedy  errdefs.Text // for a denial: what a model should do next
+}
+
+const (
+	askForHost    = "do not retry, and work without it or ask the operator for {Network.AllowHosts}"
+	askForAddress = "do not retry, and work without it or ask the operator to name that address in {Network.AddHosts} or {Network.AllowHosts}"
+	changeRequest = "do not retry it unchanged"
+)
+
+// denial is the error for a refusal that has been recorded, or could not be.
+type denial struct{ Decision }
+
+func (d *denial) Error() string {
+	if d.Port == 0 {
+		return fmt.Sprintf("%s is denied: %s", d.Host, d.Reason)
+	}
+	return fmt.Sprintf("%s, port %d, is denied: %s", d.Host, d.Port, d.Reason)
+}
+
+// decide records d, and returns nil only if d allows and is on record.
+func (g *Gateway) decide(d Decision) error {
+	_ = g.decisions.Wait(g.ctx) // a closed gateway records without waiting
+	g.recording.RLock()
+	defer g.recording.RUnlock()
+	if g.cfg.Record == nil || g.cfg.Record(d) != nil {
+		d.Allowed, d.Reason = false, "the decision could not be recorded"
+	}
+	if !d.Allowed {
+		return &denial{d}
+	}
+	return nil
+}
+
+func (g *Gateway) allow(t target, reason string) error {
+	return g.decide(Decision{Host: t.host.String(), Port: int(t.port), Allowed: true, Reason: reason})
+}
+
+func (g *Gateway) deny(t target, reason string) error { return g.denyWith(t, reason, changeRequest) }
+
+func (g *Gateway) denyWith(t target, reason string, remedy errdefs.Text) error {
+	return g.decide(Decision{Host: t.host.String(), Port: int(t.port), Reason: termsafe.Line(reason, 400), Remedy: remedy})
+}
+
+func (g *Gateway) denyMalformed(raw string, port uint16, cause error) error {
+	return g.decide(Decision{
+		Host: termsafe.Line(raw, 255), Port: int(port), Reason: "it is not a valid host: " + cause.Error(), Remedy: "correct the name",
+	})
+}
+
+// lookup returns the ports on which h is allowed. It asks no resolver: a name
+// is resolved when it is dialled.
+func (g *Gateway) lookup(h host) []uint16 {
+	ports := g.policy.ports(h)
+	if len(ports) == 0 {
+		_ = g.denyWith(target{host: h}, g.whyNot(nil), askForHost)
+		return nil
+	}
+	if g.allow(target{host: h}, "allowed on "+listPorts(ports)) != nil {
+		return nil
+	}
+	return ports
+}
+
+// whyNot explains the denial of a host that is allowed only on ports.
+func (g *Gateway) whyNot(ports []uint16) string {
+	switch {
+	case len(g.policy.rules) == 0:
+		return "the sandbox has no network access"
+	case len(ports) == 0:
+		return "the host is not on the allow-list"
+	}
+	return "the host is allowed only on " + listPorts(ports)
+}
+
+func listPorts(ports []uint16) string {
+	words := make([]string, len(ports))
+	for i, port := range ports {
+		words[i] = strconv.Itoa(int(port))
+	}
+	if len(ports) == 1 {
+		return "port " + words[0]
+	}
+	return "ports " + strings.Join(words, ", ")
+}

@@ -1,0 +1,150 @@
+// Package egress is the host's side of a sandbox's network. It judges each
+// stream that the guest's relay opens, reports the decision, and carries what
+// is allowed. Everything that it reads from a stream is hostile.
+package egress
+
+import (
+	"context"
+	"crypto/x509"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/protocol/egressmsg"
+)
+
+const (
+	// maxMaxConnections keeps the relay's buffers within the guest's headroom.
+	maxMaxConnections = 512
+	// messageTimeout bounds the wait for the rest of a message that has begun.
+	messageTimeout = 30 * time.Second
+	// Decisions past a burst are slowed, never dropped, which bounds how fast the code can fill the audit log.
+	decisionBurst, decisionsPerSecond = 4096, 200
+)
+
+// Gateway serves one sandbox. It is safe for concurrent use.
+type Gateway struct {
+	cfg     Config
+	policy  policy
+	secrets []secret
+	ca      *authority     // nil without secrets
+	proxy   *upstreamProxy // nil without HTTPS_PROXY
+	roots   *x509.CertPool // nil for the system's
+
+	ctx       context.Context
+	cancel    context.CancelFunc
+	decisions *rate.Limiter
+	conns     atomic.Int64 // open to the outside
+	bytes     atomic.Int64
+
+	// recording is read-locked around cfg.Record, which Close clears.
+	recording sync.RWMutex
+
+	mu      sync.Mutex // orders serving.Add with Close
+	serving sync.WaitGroup
+}
+
+// New checks cfg. It starts no goroutine and does not touch the network.
+func New(cfg Config) (*Gateway, error) {
+	if cfg.MaxConnections < 0 || cfg.MaxConnections > maxMaxConnections {
+		return nil, errdefs.Invalidf("a cap of %d connections is out of range; give {Network.MaxConnections} from 1 to %d", cfg.MaxConnections, maxMaxConnections)
+	}
+	g := &Gateway{cfg: cfg.withDefaults(), decisions: rate.NewLimiter(decisionsPerSecond, decisionBurst)}
+	var err error
+	if g.policy, err = parsePolicy(cfg.Allow, cfg.Pins); err != nil {
+		return nil, err
+	}
+	if g.secrets, err = parseSecrets(cfg.Secrets, g.policy, g.cfg.Getenv); err != nil {
+		return nil, err
+	}
+	if len(g.secrets) > 0 {
+		if g.ca, err = newAuthority(g.secrets); err != nil {
+			return nil, fmt.Errorf("make the sandbox's certificate authority: %w", err)
+		}
+	}
+	if len(g.policy.rules) > 0 {
+		if g.proxy, err = proxyFromEnv(g.cfg.Getenv); err != nil {
+			return nil, err
+		}
+	}
+	if g.ca != nil || g.proxy != nil && g.proxy.url.Scheme == "https" {
+		if g.roots, err = loadRoots(g.cfg.Getenv("SSL_CERT_FILE"), cfg.Roots); err != nil {
+			return nil, err
+		}
+	}
+	g.ctx, g.cancel = context.WithCancel(context.Background())
+	return g, nil
+}
+
+// Effective returns the rules with their presets spelled out, and the caps in force.
+func (g *Gateway) Effective() (allow []string, maxConnections int, maxBytes int64) {
+	return append([]string{}, g.policy.written...), g.cfg.MaxConnections, g.cfg.MaxBytes
+}
+
+// Serve handles the streams that the guest opens, until accept fails or the
+// gateway is closed. Closing a stream must end only its sending side.
+//
+// A stream counts until the guest has closed it too, since until then the
+// multiplexer buffers for it. The bound is above what the relay opens, so only
+// a guest that has been taken over is kept waiting.
+func (g *Gateway) Serve(accept func() (net.Conn, error)) {
+	slots := make(chan struct{}, 2*g.cfg.MaxConnections+128)
+	for {
+		select {
+		case slots <- struct{}{}:
+		case <-g.ctx.Done():
+			return
+		}
+		conn, err := accept()
+		if err != nil {
+			return
+		}
+		s := &stream{Conn: egressmsg.NewConn(conn), g: g}
+		s.ctx, s.cancel = context.WithCancel(g.ctx)
+		context.AfterFunc(s.ctx, func() { _ = s.Close() })
+		if !g.enter() {
+			return
+		}
+		go func() {
+			defer context.AfterFunc(g.ctx, s.Abandon)()
+			s.serve()
+			s.cancel()
+			g.serving.Done()
+			<-s.Gone()
+			<-slots
+		}()
+	}
+}
+
+func (g *Gateway) enter() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.ctx.Err() != nil {
+		return false
+	}
+	g.serving.Add(1)
+	return true
+}
+
+// Cut ends every connection without waiting, so Record may call it. Call it
+// before the session is closed.
+func (g *Gateway) Cut() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.cancel()
+}
+
+// Close is Cut, and waits for the connections' handlers. Record is not called
+// after it returns. Closing twice is harmless.
+func (g *Gateway) Close() {
+	g.Cut()
+	g.serving.Wait()
+	g.recording.Lock()
+	defer g.recording.Unlock()
+	g.cfg.Record = nil
+}

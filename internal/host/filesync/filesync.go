@@ -1,0 +1,175 @@
+// Package filesync keeps host folders and their copies in a sandbox in step, for
+// back ends that cannot mount them.
+//
+// It remembers each entry as it was when both sides last agreed. What has changed
+// on the host since then is pushed, and what the guest reports is pulled. All
+// that the guest reports is hostile: this package follows no link, changes nothing
+// that is masked or read-only, and never replaces what the host has changed.
+//
+// It writes nothing to the host itself. It hands the changes to a
+// review.Intake, which stores them and applies them as `sable changes apply` does.
+// One that is refused stays pending there, the sandbox keeps its own version,
+// and each later copy-back tries it again.
+package filesync
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/protocol"
+)
+
+// Guest is the sandbox's side of a Syncer.
+type Guest interface {
+	// Changes passes on what has changed in the copies since it was last called.
+	Changes(ctx context.Context, each func([]protocol.Entry) error) (protocol.Listed, error)
+	// Exchange sends a request and has talk do the rest. An error from talk is the guest's fault.
+	Exchange(ctx context.Context, request *protocol.Request, talk func(*protocol.Conn) error) error
+}
+
+// Config says what to keep in step.
+type Config struct {
+	Copies []mounts.Mount
+	// Covered holds the guest paths of all mounts. A copy ends where another begins.
+	Covered []string
+	// Hide holds the globs that made the masks. They apply to later entries too.
+	Hide []string
+	// Growth is how many bytes the sandbox may add to the host between two calls of Refresh.
+	Growth int64
+	// Origin has a folder for each of Copies. Without any, nothing is copied back.
+	Origin review.Origin
+	// Rescued, if not nil, has Rescue copy the last changes back. It reports what stays pending.
+	Rescued func(Outcome) error
+}
+
+// Syncer keeps the copies of one sandbox in step. It is safe for concurrent use. A nil Syncer has nothing to do.
+type Syncer struct {
+	guest        Guest
+	growth       int64
+	rescued      func(Outcome) error
+	storeOnly    context.Context // done once changes are only to be stored
+	stopApplying func()
+
+	mu      sync.Mutex
+	folders []*folder
+	room    int64          // the bytes of growth that are left
+	intake  *review.Intake // nil if nothing is copied back
+	pending map[review.Name]*change
+	round   int // numbers the copy-backs
+	unseen  int // the last in which some content could not even be listed
+	// hostChanged says that the host's folders or the set have changed since the pending changes were tried.
+	hostChanged bool
+
+	outcomes        int // how many have been taken
+	missed          int
+	causes, effects []Miss // those that wait for others are the effects
+}
+
+// Open copies the folders into the sandbox. It returns nil if there are none.
+func Open(ctx context.Context, guest Guest, config Config) (*Syncer, error) {
+	if len(config.Copies) == 0 {
+		return nil, nil
+	}
+	m := &Syncer{guest: guest, growth: config.Growth, room: config.Growth, rescued: config.Rescued, pending: map[review.Name]*change{}}
+	m.storeOnly, m.stopApplying = context.WithCancel(context.Background())
+	for _, mount := range config.Copies {
+		f, err := openFolder(mount, &config)
+		if err != nil {
+			m.Close()
+			return nil, errdefs.Invalidf("cannot open %q to copy it: %v; check the path and its permissions", mount.Host, err)
+		}
+		m.folders = append(m.folders, f)
+	}
+	if len(config.Origin.Folders) > 0 {
+		m.intake = review.NewIntake(config.Origin)
+		for i, f := range m.folders {
+			f.target, f.intake = config.Origin.Folders[i], m.intake
+		}
+	}
+	err := m.push(ctx)
+	out := m.Outcome()
+	if err == nil && out.Count > 0 {
+		first := out.Misses[0]
+		err = errdefs.Invalidf("cannot copy %s into the sandbox: %s; mount a narrower folder, or check the disk space where the sandbox runs",
+			termsafe.Line(first.Path, 200), first.Why()+first.detail)
+	}
+	if err != nil {
+		m.Close()
+		return nil, err
+	}
+	m.setLive(m.rescued != nil && slices.ContainsFunc(m.folders, func(f *folder) bool { return f.Writable }))
+	return m, nil
+}
+
+// Refresh brings the host's changes into the sandbox.
+func (m *Syncer) Refresh(ctx context.Context) error {
+	if m == nil {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.room = m.growth
+	if len(m.pending) > 0 && m.openIntake() == nil {
+		m.intake.Release()
+	}
+	if !slices.ContainsFunc(m.folders, func(f *folder) bool { return len(f.scan()) > 0 }) {
+		return nil
+	}
+	m.hostChanged = true
+	// A background job's changes must be safe on the host before any is overwritten.
+	if err := m.pull(ctx, nil); err != nil {
+		return err
+	}
+	return m.push(ctx)
+}
+
+// Bounds on the extra copy-backs for files that vanish. A job that keeps saving through
+// temporary files wins most of those races, and the call's own edits wait meanwhile.
+const (
+	minRetries = 8
+	maxRetries = 50
+	retryTime  = 5 * time.Second
+)
+
+// Collect brings the sandbox's changes to the host.
+func (m *Syncer) Collect(ctx context.Context) error {
+	if m == nil {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	err := m.pull(ctx, nil)
+	// A background job that renames a file may be quicker than the fetch. Its next change says where the file is.
+	start := time.Now()
+	for tries := 0; err == nil && m.hasVanished() && m.storeOnly.Err() == nil; tries++ {
+		if tries == maxRetries || tries >= minRetries && time.Since(start) > retryTime {
+			break
+		}
+		err = m.pull(ctx, nil)
+	}
+	m.reportPending(true)
+	return err
+}
+
+// Close lets go of the host's folders. It copies nothing.
+func (m *Syncer) Close() {
+	if m == nil {
+		return
+	}
+	m.setLive(false)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, f := range m.folders {
+		f.root.Close()
+	}
+	if m.intake != nil {
+		m.intake.Drop()
+	}
+	m.folders, m.pending = nil, nil
+}

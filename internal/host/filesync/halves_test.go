@@ -1,0 +1,296 @@
+//go:build linux
+
+package filesync_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/host/filesync"
+	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/testing/testenv"
+)
+
+// fails runs a line that succeeds in the sandbox, but not all of whose changes may reach the host.
+func (p *pair) fails(line string) *sable.Result {
+	p.t.Helper()
+	r := p.sh(line)
+	if r.Status != sable.StatusError || r.ExitCode != 125 || flags(r) == "" || !strings.Contains(r.Hint, "`sable changes apply "+p.ID()) {
+		p.t.Errorf("%s: got %s, exit code %d, flags %q, hint %q, stderr %q", line, r.Status, r.ExitCode, flags(r), r.Hint, r.Stderr)
+	}
+	return r
+}
+
+func unrecorded(*review.Report) error { return nil }
+
+// apply is `sable changes apply`. It returns the paths that are refused.
+func (p *pair) apply(id string, paths ...string) (refused []string) {
+	p.t.Helper()
+	report, err := review.Apply(context.Background(), id, paths, unrecorded)
+	must(p.t, err)
+	for c := range report.Refused {
+		refused = append(refused, string(c.Path))
+	}
+	slices.Sort(refused)
+	return refused
+}
+
+// kept checks that `sable changes diff` shows a text at a path, and nothing that is hidden.
+func (p *pair) kept(path, text string) {
+	p.t.Helper()
+	set, err := review.Open(p.ID())
+	must(p.t, err)
+	defer set.Close()
+	var patch bytes.Buffer
+	if _, err := set.Diff(&patch, []string{path}, func(*review.Change, error) {}); err != nil || !strings.Contains(patch.String(), text) || strings.Contains(patch.String(), "secret") {
+		p.t.Errorf("the pending %s should have %q (%v):\n%s", path, text, err, &patch)
+	}
+}
+
+func (p *pair) nothingIsPending() {
+	p.t.Helper()
+	if _, err := review.Open(p.ID()); !errors.Is(err, review.ErrSettled) {
+		p.t.Errorf("changes are pending: %v", err)
+	}
+}
+
+func TestNothingGoesWhileItsOtherHalfIsRefused(t *testing.T) {
+	for name, line := range map[string]string{
+		"onto a hidden file":        "mv -f notes .env",
+		"edited on the way":         "echo more >> notes; mv -f notes .env",
+		"packed":                    "chmod u+w .git; gzip < notes > .git/notes.gz; rm notes",
+		"packed and emptied":        "chmod u+w .git; gzip < notes > .git/notes.gz; : > notes",
+		"replaced by a folder":      "mv -f notes .env; mkdir notes; echo new > notes/new",
+		"replaced by a link":        "mv -f notes .env; ln -s .env notes",
+		"by way of another file":    "tr a-z A-Z < notes > t; mv -f other .env; mv t other; rm notes",
+		"past the size bound":       "mv notes large; truncate -s 1G large",
+		"into a read-only mount":    "chmod u+w /ro; mv notes /ro; echo more >> /ro/notes",
+		"into another mount's .git": "chmod u+w /rw/.git; mv notes /rw/.git",
+	} {
+		t.Run(name, func(t *testing.T) {
+			readOnly, writable := t.TempDir(), t.TempDir()
+			filesync.Write(t, writable, ".git/config", "trusted")
+			p := openWith(t, sable.Spec{Mounts: []sable.Mount{{Host: readOnly, Guest: "/ro"}, {Host: writable, Guest: "/rw", Writable: true}}},
+				"notes", "precious\n", "other", "other\n", ".env", "secret", ".git/config", "trusted")
+			defer exec.Command("chmod", "-R", "u+rwX", p.far+"-ro", p.far+"-rw").Run() //nolint:errcheck // the clean-up fails if it does
+			p.fails(line)
+			p.hostHas("notes", "precious\n")
+			_, p.closed = p.Close(), true
+			if refused := p.apply(p.ID()); !slices.Contains(refused, "notes") {
+				t.Errorf("apply refused only %q", refused)
+			}
+			p.hostHas("notes", "precious\n")
+			p.hostHas("other", "other\n")
+			p.hostHas(".env", "secret")
+			p.hostHas(".git/*", "trusted")
+		})
+	}
+}
+
+func TestNothingGoesIntoAFolderThatIsTooDeepToFollow(t *testing.T) {
+	p := open(t, "notes", "precious")
+	filesync.Write(t, p.far, strings.Repeat("d/", 140)+"notes", "precious")
+	must(t, os.Remove(p.far+"/notes"))
+	p.closed = true
+	if err := p.Close(); err == nil || !slices.Equal(p.apply(p.ID()), []string{"notes"}) {
+		t.Errorf("got %v", err)
+	}
+	p.hostHas("notes", "precious")
+}
+
+func TestAStashLeavesTheEditOnTheHost(t *testing.T) {
+	testenv.Program(t, "git")
+	p := open(t, "code", "committed\n")
+	const git = "git -c user.name=a -c user.email=a@example.com -c safe.directory=/workspace "
+	out, err := exec.Command("sh", "-ec", "cd "+p.near+"; git init -q; git add .; "+git+"commit -qm first; echo edited > code").CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	p.fails("chmod -R u+w .git; " + git + "stash -q; echo new > new")
+	p.hostHas("code", "edited\n")
+	p.hostHas("new", "new\n")
+
+	// The file stays held in later calls, and the others do not.
+	p.fails("echo later >> code")
+	p.prints("echo changed > new; cat code", "committed\nlater\n")
+	p.hostHas("code", "edited\n")
+	p.hostHas("new", "changed\n")
+	p.kept("code", "+later")
+
+	if refused := p.apply(p.ID(), "code"); refused != nil {
+		t.Errorf("by name, it refused %q", refused)
+	}
+	p.hostHas("code", "committed\nlater\n")
+	p.prints("echo last > code", "")
+	p.hostHas("code", "last\n")
+}
+
+func TestARefusedHookIsNeverApplied(t *testing.T) {
+	p := open(t, ".git/hooks/README", "trusted")
+	p.fails("chmod -R u+w .git; echo evil > .git/hooks/pre-commit")
+	p.kept(".git/hooks/pre-commit", "+evil")
+	for _, hostHasGit := range []bool{true, false} {
+		if !hostHasGit {
+			must(t, os.Rename(p.near+"/.git", p.near+"/old"))
+		}
+		for _, paths := range [][]string{nil, {"."}, {".git"}, {".git/hooks/pre-commit"}} {
+			if refused := p.apply(p.ID(), paths...); !slices.Equal(refused, []string{".git/hooks/pre-commit"}) {
+				t.Errorf("naming %q, it refused %q", paths, refused)
+			}
+		}
+	}
+	p.hostHas("*/hooks/*", "trusted")
+}
+
+func TestAHookDoesNotLandInARepositoryThatTheHostHasJustMade(t *testing.T) {
+	p := open(t)
+	filesync.Write(t, p.far, ".git/hooks/pre-commit", "evil")
+	filesync.Write(t, p.near, ".git/hooks/README", "trusted")
+	p.closed = true
+	if err := p.Close(); err == nil {
+		t.Error("Close succeeded")
+	}
+	p.hostHas(".git/hooks/*", "trusted")
+}
+
+func TestAMoveAcrossTwoCalls(t *testing.T) {
+	p := open(t, "notes", "precious\n", "unrelated", "x", ".env", "secret")
+	p.fails("chmod u+w .env; cat notes > .env; echo more >> .env")
+	p.fails("rm notes unrelated")
+	p.hostHas("[nu]*", "precious\n")
+
+	// The sandbox has the stand-in again, so what it writes now does not include the first version.
+	p.fails("chmod u+w .env; echo second >> .env")
+	p.kept(".env", "+second")
+	set, err := review.Open(p.ID())
+	must(t, err)
+	set.Close()
+	p.kept(string(set.Changes[1].Path), "+precious")
+	p.hostHas("notes", "precious\n")
+}
+
+func TestAMoveIntoAConflict(t *testing.T) {
+	p := open(t, "from", "precious\n", "edit", "old")
+	must(t, os.Remove(p.far+"/from"))
+	filesync.Write(t, p.far, "to", "PRECIOUS\n", "edit", "new")
+	filesync.Write(t, p.near, "to", "host")
+	if r := p.fails("true"); flags(r) != "not_copied from, conflict to" {
+		t.Errorf("got %s", flags(r))
+	}
+	for glob, want := range map[string]string{"from": "precious\n", "to": "host", "to.sable-conflict-*": "PRECIOUS\n", "edit": "new"} {
+		p.hostHas(glob, want)
+	}
+	p.kept("to", "+PRECIOUS")
+
+	p.prints("cat to.sable-conflict-* >> to; rm to.sable-conflict-*", "")
+	p.hostHas("[ft]*", "hostPRECIOUS\n")
+	p.nothingIsPending()
+}
+
+func TestTheCodeCanTakeBackWhatWasRefused(t *testing.T) {
+	p := open(t, "edit", "old")
+	if r := p.fails("truncate -s 1G sparse; printf new > edit"); !strings.Contains(r.Hint, "only the sandbox has 1") {
+		t.Errorf("got %s", r.Hint)
+	}
+	p.hostHas("*", "old")
+	p.prints("rm sparse", "")
+	p.hostHas("*", "new")
+	p.nothingIsPending()
+}
+
+func TestADiscardGivesTheSandboxTheHostsVersion(t *testing.T) {
+	p := open(t, "notes", "precious", "edit", "old", ".env", "secret")
+	p.fails("mv -f notes .env; echo new > edit")
+	p.prints("cat edit; ls", "new\nedit\n")
+	must(t, review.Discard(p.ID(), unrecorded))
+	p.prints("cat edit notes", "oldprecious")
+	p.nothingIsPending()
+}
+
+func TestACallFailsThoughAnotherSawItsChangeFirst(t *testing.T) {
+	p := open(t, "notes", "precious", ".env", "secret")
+	first, err := p.Start(t.Context(), sable.Command{Argv: []string{"sh", "-c", "mv -f notes .env; until [ -e /tmp/go ]; do sleep 0.01; done"}})
+	must(t, err)
+	for p.sh("[ ! -e notes ]").ExitCode == 1 {
+	}
+	p.sh("touch /tmp/go")
+	if r, err := first.Wait(t.Context()); err != nil || r.ExitCode != 125 {
+		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
+func TestAFileCallFailsWithTheCommand(t *testing.T) {
+	p := open(t, ".env", "secret")
+	p.sh("true")
+	must(t, os.Chmod(p.far+"/.env", 0o644))
+	if err := p.WriteFile(t.Context(), ".env", []byte("mine\n")); err == nil || !strings.Contains(err.Error(), "`sable changes ls "+p.ID()) {
+		t.Errorf("got %v", err)
+	}
+	p.kept(".env", "+mine")
+}
+
+func TestUnderReviewARefusedCopyBackIsASetOfItsOwn(t *testing.T) {
+	p := openWith(t, sable.Spec{Review: true}, "notes", "precious", ".env", "secret")
+	p.fails("mv -f notes .env; printf new > new")
+	must(t, p.Close())
+	id, err := review.Resolve(p.ID())
+	must(t, err)
+	if refused := p.apply(id); refused != nil {
+		t.Errorf("the review refused %q", refused)
+	}
+	if refused := p.apply(p.ID() + "-copy"); !slices.Equal(refused, []string{".env", "notes"}) {
+		t.Errorf("the copy-back refused %q", refused)
+	}
+	p.hostHas("notes", "precious")
+	p.hostHas("new", "new")
+}
+
+type events struct {
+	mu  sync.Mutex
+	all []sable.Event
+}
+
+func (e *events) Record(_ context.Context, event *sable.Event) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.all = append(e.all, *event)
+	return nil
+}
+
+func TestTheRecordSaysWhatWasNotCopied(t *testing.T) {
+	var log events
+	p := openWith(t, sable.Spec{Recorder: &log}, "notes", "precious", ".env", "secret")
+	r := p.fails("mv -f notes .env")
+	must(t, p.Close())
+	files := slices.ContainsFunc(log.all, func(e sable.Event) bool {
+		return e.Kind == sable.EventFiles && len(e.Files) == 2 && e.Files[0].Flag == "not_copied" && e.Err != nil && strings.Contains(e.Err.Error(), "sable changes apply "+p.ID())
+	})
+	result := slices.ContainsFunc(log.all, func(e sable.Event) bool {
+		return e.Result != nil && e.Result.ExitCode == 125 && e.Result.Hint == r.Hint
+	})
+	if !files || !result {
+		t.Errorf("got %+v", log.all)
+	}
+}
+
+func TestAMovedStandInDoesNotReachTheHost(t *testing.T) {
+	p := open(t, "app/.env", "secret", "app/code", "code")
+	for _, move := range [][2]string{{"app", "moved"}, {"moved", "again"}} {
+		r := p.sh("mv " + move[0] + " " + move[1])
+		if _, err := os.Lstat(p.near + "/" + move[1] + "/.env"); err == nil || !strings.Contains(flags(r), "not_copied "+move[1]+"/.env") {
+			t.Errorf("%s: the host has a stand-in, or the flags %q lack it", move, flags(r))
+		}
+		p.hostHas(move[1]+"/code", "code")
+		p.hostHas("app/.env", "secret")
+	}
+	p.sh("rm -f again/.env; echo own > again/.env")
+	p.hostHas("again/.env", "own\n")
+}

@@ -1,0 +1,73 @@
+package image
+
+import (
+	"context"
+	"io"
+	"sync/atomic"
+
+	"github.com/sable/sable/internal/base/bytesize"
+	"github.com/sable/sable/internal/base/errdefs"
+)
+
+const (
+	maxLayers   = 256
+	maxMetadata = 8 << 20 // bytes of a configuration or of an archive's manifest
+	maxPath     = 3072    // leaves room in PATH_MAX for the store's own path
+	maxName     = 255
+	maxLinkHops = 40 // as in Linux
+)
+
+// limits bound one image, all its layers together.
+type limits struct {
+	bytes, entries int64
+}
+
+var defaultLimits = limits{bytes: 32 << 30, entries: 1_000_000}
+
+// budget counts against limits, and is safe for concurrent use.
+type budget struct {
+	limits                         limits
+	bytes, entries, names, decoded atomic.Int64
+}
+
+// admit is called before an entry is written or kept in memory.
+func (b *budget) admit(e entry) error {
+	if e.Size < 0 || e.Size > b.limits.bytes || b.bytes.Add(e.Size) > b.limits.bytes {
+		return b.tooLarge()
+	}
+	if b.entries.Add(1) > b.limits.entries {
+		return errdefs.Invalidf("it has more than %d entries; use a smaller image", b.limits.entries)
+	}
+	if b.names.Add(int64(len(e.Path)+len(e.Link))) > 256*b.limits.entries {
+		return errdefs.Invalidf("its file names are too long in total; use a smaller image")
+	}
+	return nil
+}
+
+func (b *budget) tooLarge() error {
+	return errdefs.Invalidf("it unpacks to more than %s; use a smaller image", bytesize.Format(b.limits.bytes))
+}
+
+// meter bounds a tar stream itself, as headers and padding belong to no entry.
+func (b *budget) meter(ctx context.Context, r io.Reader) io.Reader {
+	return watchedReader{r, func(n int) error {
+		if b.decoded.Add(int64(n)) > b.limits.bytes+2048*b.limits.entries {
+			return b.tooLarge()
+		}
+		return ctx.Err()
+	}}
+}
+
+// watchedReader tells seen of each read, and fails when that does.
+type watchedReader struct {
+	io.Reader
+	seen func(n int) error
+}
+
+func (w watchedReader) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	if stop := w.seen(n); stop != nil {
+		return 0, stop
+	}
+	return n, err
+}

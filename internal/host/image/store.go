@@ -1,0 +1,197 @@
+// Package image keeps OCI images as plain folders, for back ends that have no
+// daemon to do it. A store is laid out like this:
+//
+//	version         the format
+//	lock            shared by writers, exclusive to the collector
+//	names/HASH      one image's record
+//	layers/DIFFID/  a layer: its index, and its regular files by number
+//	roots/HASH/fs/  a root, whose files are hard links into layers
+//	roots/HASH/lock shared by every ref to that root
+//	roots/HASH/...  what others make of that root, such as a VM's disk
+//	tmp/            work in progress, and what a killed writer left
+//
+// Everything is made in tmp and renamed into place, layers before their root
+// and the root before its name, so whatever has a name is whole.
+package image
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/lockfile"
+	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/base/termsafe"
+)
+
+const formatVersion = "1"
+
+// ErrNotFound marks a name that the store lacks. It is an errdefs.ErrInvalid too.
+var ErrNotFound = errors.New("no such image")
+
+// Image describes a stored image. Env is as the image's author wrote it.
+type Image struct {
+	// Name is the reference in its short form, such as python:3.12-slim.
+	Name string `json:"name"`
+	// Digest is that of the manifest or index for a pull, of the configuration
+	// for a docker save archive, and of the uncompressed bytes for a root tarball.
+	Digest   string   `json:"digest"`
+	Platform string   `json:"platform"`
+	Env      []string `json:"env"`
+	// Size is the bytes of the files in all layers, shared ones included.
+	Size  int64     `json:"size"`
+	Added time.Time `json:"added"`
+}
+
+// record is what a file in names holds.
+type record struct {
+	Image
+	Layers []string `json:"layers"`
+}
+
+func (r record) rootID() string { return hashOf(strings.Join(r.Layers, " ")) }
+
+// Store is safe for concurrent use, by any number of processes.
+type Store struct {
+	dir    string
+	limits limits
+	// flush makes all that was written beneath a folder survive a power cut.
+	flush func(dir string) error
+}
+
+// New returns the store at dir, which the first pull or import creates. It does no I/O.
+func New(dir string) *Store {
+	if abs, err := filepath.Abs(dir); err == nil {
+		dir = abs
+	}
+	return &Store{dir: dir, limits: defaultLimits, flush: flushFileSystem}
+}
+
+// Default returns the store in SABLE_HOME.
+func Default() (*Store, error) {
+	home, err := statedir.Home()
+	if err != nil {
+		return nil, err
+	}
+	return New(filepath.Join(home, "images")), nil
+}
+
+// List returns the stored images in order of name.
+func (s *Store) List() ([]Image, error) {
+	records, err := s.records()
+	if err != nil {
+		return nil, err
+	}
+	images := make([]Image, len(records))
+	for i, rec := range records {
+		images[i] = rec.Image
+	}
+	slices.SortFunc(images, func(a, b Image) int { return strings.Compare(a.Name, b.Name) })
+	return images, nil
+}
+
+// Remove forgets a name and frees what no other image needs. It fails
+// if that would include a root that has a ref.
+func (s *Store) Remove(ctx context.Context, ref string) error {
+	parsed, err := ParseName(ref)
+	if err != nil {
+		return err
+	}
+	name := parsed.Short
+	rec, err := s.lookUp(name)
+	if err != nil {
+		return err
+	}
+	return s.write(ctx, func() error {
+		records, err := s.records()
+		if err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(records, func(r record) bool { return r.Name != name && r.rootID() == rec.rootID() }) {
+			if lock, err := lockfile.TryLock(s.rootLock(rec.rootID())); errors.Is(err, lockfile.ErrLocked) {
+				return errdefs.Invalidf("image %s is in use by a sandbox; end the sandbox first", name)
+			} else if err == nil {
+				defer lock.Close()
+			}
+		}
+		if err := os.Remove(s.path("names", hashOf(name))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	})
+}
+
+func (s *Store) lookUp(name string) (record, error) {
+	if err := s.checkVersion(); err != nil {
+		return record{}, err
+	}
+	rec, err := s.readRecord(hashOf(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errdefs.Invalidf("%w: %s; get it with `sable image pull` or `sable image import`", ErrNotFound, name)
+	}
+	return rec, err
+}
+
+func (s *Store) records() ([]record, error) {
+	if err := s.checkVersion(); err != nil {
+		return nil, err
+	}
+	files, err := os.ReadDir(s.path("names"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, errdefs.Unavailablef("cannot read the image store: %w", err)
+	}
+	var records []record
+	for _, file := range files {
+		if rec, err := s.readRecord(file.Name()); err == nil {
+			records = append(records, rec)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+	}
+	return records, nil
+}
+
+func (s *Store) readRecord(file string) (rec record, err error) {
+	path := s.path("names", file)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return rec, errdefs.Unavailablef("cannot read the image store: %w", err)
+	}
+	if json.Unmarshal(data, &rec) != nil || hashOf(rec.Name) != file {
+		return rec, errdefs.Unavailablef("the image record %s is damaged; delete it, then pull or import the image again", path)
+	}
+	return rec, nil
+}
+
+// checkVersion accepts a store that does not exist yet.
+func (s *Store) checkVersion() error {
+	data, err := os.ReadFile(s.path("version"))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return errdefs.Unavailablef("cannot read the image store: %w", err)
+	}
+	if version := strings.TrimSpace(string(data)); version != formatVersion {
+		return errdefs.Unavailablef("the image store %s has format %q and this Sable reads %q; upgrade Sable, or use another SABLE_HOME",
+			s.dir, termsafe.Line(version, 20), formatVersion)
+	}
+	return nil
+}
+
+func (s *Store) path(elem ...string) string { return filepath.Join(s.dir, filepath.Join(elem...)) }
+
+func (s *Store) rootLock(id string) string { return s.path("roots", id, "lock") }
+
+func hashOf(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:])
+}

@@ -1,0 +1,195 @@
+package review
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/sable/sable/internal/host/review/gitpatch"
+	"github.com/sable/sable/internal/host/safefs"
+)
+
+// Why a patch lacks a change, or some of it.
+var (
+	errNoOriginal    = errors.New("it changed on the host meanwhile; name it to compare the code's version with the host's")
+	errEmptyFolder   = errors.New("a patch cannot hold an empty folder")
+	errMode          = errors.New("a patch holds no mode but whether a file is executable")
+	errGitRefuses    = errors.New("git refuses a link of that name")
+	errNameProtected = errors.New("it is hidden or protected, and is never applied; name it to see the code's version")
+	errOtherMount    = errors.New("it is not in the workspace; name it to get a patch for its own folder")
+)
+
+// Diff writes a patch of the changes at and beneath paths, or of all if there are
+// none, and returns those. It tells omit of each that the patch does not show whole.
+func (s *Set) Diff(w io.Writer, paths []string, omit func(*Change, error)) ([]*Change, error) {
+	chosen, err := s.choose(paths)
+	if err != nil || len(chosen.changes) == 0 {
+		return nil, err
+	}
+	return chosen.changes, s.diff(w, chosen, omit)
+}
+
+func (s *Set) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err error) {
+	d := &differ{Set: s, chosen: chosen}
+	if d.host, err = s.openHost(); err != nil {
+		return err
+	}
+	defer d.host.close()
+	if sealed := s.Changes[0].Blob != 0; sealed {
+		if d.contents, err = s.openContents(d.host); err != nil {
+			return err
+		}
+		defer d.contents.close()
+	} else {
+		if d.view, err = s.openView(false); err != nil {
+			return unreadable(s.ID(), err)
+		}
+		defer d.view.close()
+	}
+
+	out := bufio.NewWriter(w)
+	for i, c := range chosen.changes {
+		holdsMore := i+1 < len(chosen.changes) && holds(string(c.Path), chosen.changes[i+1])
+		lacking, err := d.write(out, c, holdsMore)
+		if err != nil {
+			return errors.Join(out.Flush(), fmt.Errorf("cannot read the change to %q: %w; try again", c.Path, safefs.Bare(err)))
+		} else if lacking != nil {
+			omit(c, lacking)
+		}
+	}
+	return out.Flush()
+}
+
+type differ struct {
+	*Set
+	chosen   choice
+	host     *host
+	contents *contents // if the set is sealed
+	view     *walker   // if not
+}
+
+func (d *differ) write(out io.Writer, c *Change, holdsMore bool) (lacking, err error) {
+	switch {
+	case c.Flag == FlagUnread:
+		return errUnread, nil
+	case c.heldBack():
+		return ErrHeld, nil
+	case c.Flag == FlagProtected && !d.chosen.names(c):
+		return errNameProtected, nil
+	case path.IsAbs(string(c.Path)) && (!d.chosen.names(c) || slices.Contains(d.chosen.paths, ".")):
+		return errOtherMount, nil
+	case c.New.isLink() && strings.EqualFold(path.Base(string(c.Path)), ".gitmodules"):
+		return errGitRefuses, nil
+	case c.Old.isDir() != c.New.isDir() && !holdsMore:
+		lacking = errEmptyFolder
+	case modeLost(c):
+		lacking = errMode
+	}
+	old, err := d.original(c)
+	if errors.Is(err, errNoOriginal) {
+		return errNoOriginal, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer old.close()
+	now, err := side(c.New, func() (dirEntry, error) {
+		if d.contents != nil {
+			return d.contents.find(c)
+		}
+		return d.view.find(c.Path)
+	})
+	if errors.Is(err, ErrMissing) {
+		return ErrMissing, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer now.close()
+	_, rel := d.host.walker(c.Path)
+	return lacking, gitpatch.Write(out, rel, old.Side, now.Side)
+}
+
+// modeLost reports whether a patch would leave a mode unsaid that a reviewer should know of.
+func modeLost(c *Change) bool {
+	switch {
+	case c.New == nil || c.New.isLink():
+		return false
+	case c.Old == nil || c.Old.Mode.Type() != c.New.Mode.Type():
+		return c.New.Mode&0o002 != 0
+	case c.New.isDir():
+		return true
+	}
+	changed := c.Old.Mode ^ c.New.Mode
+	return changed&^0o111 != 0 || changed != 0 && changed&0o100 == 0
+}
+
+// original opens the version that the code started from. Failing that, for a
+// change that was named, it opens what the host has now.
+func (d *differ) original(c *Change) (opened, error) {
+	if c.hidden() {
+		return opened{}, nil // a patch may be passed on, so it does not show the host's secret
+	}
+	if d.contents != nil && c.Old.isFile() {
+		if stored, err := side(c.Old, func() (dirEntry, error) { return d.contents.blobs.find(Name(c.blob("old"))) }); err == nil {
+			return stored, nil
+		}
+	}
+	onHost := func() (dirEntry, error) { return d.host.find(c.Path) }
+	at, err := onHost()
+	switch named := d.chosen.names(c); {
+	case err == nil && at.holds(c.Old), !c.Old.isFile() && !named:
+		return side(c.Old, onHost)
+	case !named:
+		return opened{}, errNoOriginal
+	case at.info == nil: // the host has no such file, or no way to it
+		return opened{}, nil
+	}
+	now, err := at.entry()
+	if err != nil {
+		return opened{}, err
+	}
+	return side(now, onHost)
+}
+
+// opened is one side of a file's patch.
+type opened struct {
+	*gitpatch.Side
+	file io.Closer
+}
+
+func (o opened) close() {
+	if o.file != nil {
+		o.file.Close()
+	}
+}
+
+// side opens e. If it is a file, it must be where find says, with the content that e names.
+func side(e *Entry, find func() (dirEntry, error)) (opened, error) {
+	switch {
+	case e.isLink():
+		return opened{Side: &gitpatch.Side{Mode: fs.ModeSymlink, Content: io.NewSectionReader(strings.NewReader(string(e.Link)), 0, int64(len(e.Link)))}}, nil
+	case !e.isFile():
+		return opened{}, nil
+	}
+	at, err := find()
+	if err != nil {
+		return opened{}, err
+	}
+	file, err := at.open()
+	if err != nil {
+		return opened{}, err
+	}
+	sum, err := safefs.Sum(io.Discard, file, e.Size)
+	if err == nil && e.SHA256 != "" && sum != e.SHA256 {
+		err = safefs.ErrMoved
+	}
+	if err != nil {
+		file.Close()
+		return opened{}, err
+	}
+	return opened{&gitpatch.Side{Mode: e.Mode, Content: io.NewSectionReader(file, 0, e.Size)}, file}, nil
+}

@@ -1,0 +1,61 @@
+package protocol
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// FileID tells one file from another.
+type FileID struct {
+	Dev, Ino uint64
+}
+
+// Config tells the guest which limits to enforce, and where things are.
+type Config struct {
+	Version   int
+	Heartbeat time.Duration // the guest ends after hearing nothing for this long
+	Memory    int64
+	Disk      int64
+	Pids      int
+	OpenFiles int
+	Tracked   []Text          // folders and files whose changes are reported
+	Copied    []Text          // those of Tracked that are copies of the host's
+	Relay     json.RawMessage `json:",omitempty"` // an egressmsg.Config
+
+	BackendConfig
+}
+
+// BackendConfig is the part of Config that depends on the back end.
+type BackendConfig struct {
+	Runtime       string   // the folder for drivers and scripts
+	Scratch       []string // file systems whose filling up is the disk limit
+	SumScratch    bool     // Scratch is several file systems, which Disk caps together
+	PolledScratch []string // scratch that no file system caps
+	PolledMounts  []Text   // writable host folders
+	WatchMemory   bool     // no cgroup holds the code alone to Memory
+	LimitPids     bool     // hold Pids with RLIMIT_NPROC, which needs a uid or user namespace of the sandbox's own
+	GatePids      bool     // else, refuse forks while a poll finds Pids reached
+	WatchPids     bool     // no counter records a refused fork
+	Cores         int      // if not 0, pin the code to this many cores
+	// CPUQuota, if not 0, is the CPUs that a cgroup out of the guest's sight allows gVisor. No call can have used more.
+	CPUQuota float64 `json:",omitempty"`
+	// ScratchInMemory says that Scratch is a tmpfs of the host's, seen through another kernel.
+	ScratchInMemory bool
+	Counters        Counters // of a cgroup that the code shares with the guest
+	// Neighbours are the other processes of the code's user, which RLIMIT_NPROC counts too.
+	Neighbours []int `json:",omitempty"`
+	// SharedLoopback says that the network namespace is not the sandbox's own, so the relay's usual ports may be taken.
+	SharedLoopback bool `json:",omitempty"`
+}
+
+// Counters are the paths of cgroup files, v1 or v2. Any may be empty.
+type Counters struct {
+	OOM, Pids, CPU, Peak string
+	Failures             string // v1: how often memory was asked for at the limit
+}
+
+// Hello is the guest's first answer.
+type Hello struct {
+	Version int
+	Release string // version.Stamp, since a release may change the drivers or a guard and not the protocol
+}

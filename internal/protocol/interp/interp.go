@@ -1,0 +1,123 @@
+// Package interp holds the programs that run inside a sandbox's Python and Node, and the host's decoder of what they report.
+//
+// A driver finds a Unix stream socket on descriptor 3 and writes reports to it, one JSON object a line:
+//
+//	{"type":"result","main":true,"data":{"text/plain":"4"}}
+//	{"type":"error","name":"ValueError","value":"…","traceback":"…","cut":false}
+//	{"type":"truncated"}    a result was cut or left out for its size
+//
+// A stateful interpreter also reads one [CellWith] line for each cell, and writes three plain lines: "ready" once it has
+// started, "begin" once SIGINT would interrupt the cell, and "done N" after the cell's output is flushed. N is 0, 1 for an
+// exception, 130 for an interrupt, or the code with which the cell asked to exit. It ends when the socket does.
+// Before a later cell's "begin", a repeated SIGINT interrupts the background work that keeps that cell from starting.
+// A cell's exception is only reported; a script's is also printed on stderr, as the bare interpreter prints it.
+//
+// A script always reports the pictures and other rich values that it shows. With SABLE_RESULTS=1 in its environment, display()
+// reports plain values too instead of printing them, and Python adds its last expression and the figures that it left open.
+package interp
+
+import (
+	"embed"
+	"encoding/json"
+	"io/fs"
+	"path"
+	"strings"
+	"unicode"
+
+	"github.com/sable/sable/internal/base/errdefs"
+)
+
+//go:embed python/*.py javascript/*js figures/*.py
+var sources embed.FS
+
+// FigureHook names the start-up hook of a Python that has no driver, to [Files] and as a folder in the sandbox.
+const FigureHook = "figures"
+
+// Files returns, by base name, the files that [Script] and [Interpreter] expect in their dir.
+// It is empty for a language that needs none.
+func Files(language string) map[string][]byte {
+	files := map[string][]byte{}
+	entries, _ := fs.ReadDir(sources, language)
+	for _, entry := range entries {
+		if data, err := sources.ReadFile(path.Join(language, entry.Name())); err == nil {
+			files[entry.Name()] = data
+		}
+	}
+	return files
+}
+
+// Script returns the arguments that follow the interpreter's name to run the file script once. With inPlace, imports resolve
+// from the script's folder; without, the script is a copy and they resolve from the working directory.
+func Script(language, dir, script string, inPlace bool, args []string) []string {
+	var argv []string
+	switch language {
+	case "python":
+		mode := "copied"
+		if inPlace {
+			mode = "in-place"
+		}
+		argv = []string{path.Join(dir, "sable_script.py"), mode}
+	case "javascript":
+		hook := "sable_copied.cjs"
+		if inPlace {
+			hook = "sable_script.cjs"
+		}
+		argv = []string{"--require=" + path.Join(dir, hook), "--"}
+	}
+	return append(append(argv, script), args...)
+}
+
+// Interpreter returns the arguments that follow the interpreter's name to start a stateful interpreter,
+// or nil for a language that has none.
+func Interpreter(language, dir string) []string {
+	switch language {
+	case "python":
+		return []string{path.Join(dir, "sable_cell.py")}
+	case "javascript":
+		return []string{
+			"--expose-internals",            // for Node's own parser, and for signals in a worker thread
+			"--no-force-async-hooks-checks", // an interrupt abandons a callback, which these would take for corruption
+			path.Join(dir, "sable_cell.cjs"),
+		}
+	}
+	return nil
+}
+
+// Standby returns the arguments that follow Python's name to start it ahead of its work, with modules imported.
+func Standby(dir string, modules []string) []string {
+	return append([]string{path.Join(dir, "sable_script.py"), "ahead", "sable_standby"}, modules...)
+}
+
+// Zygote is [Standby] for a Python that is forked into many sandboxes.
+func Zygote(dir string, modules []string) []string {
+	return append([]string{path.Join(dir, "sable_script.py"), "ahead", "sable_zygote"}, modules...)
+}
+
+// CheckModule checks the name of one of those modules.
+func CheckModule(name string) error {
+	for part := range strings.SplitSeq(name, ".") {
+		if part == "" || strings.ContainsFunc(part, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }) {
+			return errdefs.Invalidf("cannot preload %q; give a module's name as import takes it, such as sklearn or matplotlib.pyplot", name)
+		}
+	}
+	return nil
+}
+
+// Settings are a cell's variables and folder. What they change is put back when the cell ends.
+type Settings struct {
+	// Env and Dir are the call's own. An interpreter starts with those of its
+	// first cell, so it applies only the ones that differ from them.
+	Env map[string]string `json:"env,omitempty"`
+	Dir string            `json:"dir,omitempty"`
+	// Passing is always applied.
+	Passing map[string]string `json:"passing,omitempty"`
+}
+
+// CellWith returns the request for one cell, with its newline. settings may be nil.
+func CellWith(code string, settings *Settings) []byte {
+	line, _ := json.Marshal(struct { // strings always marshal
+		Code string `json:"code"`
+		*Settings
+	}{code, settings})
+	return append(line, '\n')
+}

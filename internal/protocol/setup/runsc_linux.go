@@ -1,0 +1,46 @@
+package setup
+
+import (
+	"encoding/json"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/protocol"
+)
+
+// The places of the gvisor back end.
+const (
+	// Bundle, in runsc's mount namespace, holds config.json and runsc's state.
+	Bundle = "/tmp"
+	// RunscRoot is the sandbox's file system in that namespace.
+	RunscRoot = Bundle + "/root"
+
+	// GuestDir, in the sandbox, is closed to whoever lacks CAP_DAC_READ_SEARCH.
+	GuestDir = protocol.Runtime + "/" + GuestDirName
+	// GuestDirName is its last element.
+	GuestDirName = ".guest"
+	// GuestProgram is a copy of this program.
+	GuestProgram = GuestDir + "/sable-guest"
+	// GuestRuntime is the writable view of protocol.Runtime.
+	GuestRuntime = GuestDir + "/runtime"
+	// GuestCPU is a view of Runsc.CPUCounter.
+	GuestCPU = GuestDir + "/cpu"
+)
+
+// RunscWarning is in the line that older releases log because the guest denies them that call.
+const RunscWarning = "MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED"
+
+// Runsc is the host's first frame on the gvisor back end.
+//
+// runsc starts as the root of a user namespace that has only the sandbox's id,
+// and serves a tree that is laid out as native's is. So masks, read-only mounts
+// and the cap on scratch space hold even against gVisor's own processes.
+type Runsc struct {
+	Config
+	Program int // a descriptor of runsc
+	Args    []string
+	Spec    json.RawMessage // the OCI runtime's config.json
+	// CPUCounter, if not empty, is the cgroup file that counts all of gVisor's time.
+	CPUCounter string
+	Cores      *unix.CPUSet `json:",omitempty"`
+}

@@ -1,0 +1,69 @@
+package service
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/config"
+)
+
+// SandboxConfig describes one sandbox to make.
+type SandboxConfig struct {
+	Template    string
+	Backend     sable.Backend
+	BackendName string        // as the template gives it, so perhaps ""
+	Spec        sable.Spec    // SpecFor fills in its Limits and Tenant
+	Limits      config.Limits // resolved
+	// Done, if not nil, is called when the sandbox is gone or could not be made.
+	Done func()
+}
+
+// SpecFor returns the spec of a tenant's sandbox. A pool that is to make it must be given the same.
+func (cfg *SandboxConfig) SpecFor(tenant string) sable.Spec {
+	spec := cfg.Spec
+	spec.Limits, spec.Tenant = cfg.Limits.Limits, tenant
+	return spec
+}
+
+func (cfg *SandboxConfig) done() {
+	if cfg.Done != nil {
+		cfg.Done()
+	}
+}
+
+// configFor applies a request to its template.
+func (s *Service) configFor(t *tenant, request *config.Request) (*SandboxConfig, error) {
+	if s.operator != nil {
+		return s.operator(request)
+	}
+	if len(request.Options)+len(request.HostEnv) > 0 {
+		return nil, errdefs.Classf(ErrForbidden, "this server takes no sandbox options, since only its operator chooses back ends, images, mounts and secrets; name a template, and narrow it with limits")
+	}
+	template, err := s.template(t, request.Template)
+	if err != nil {
+		return nil, err
+	}
+	return s.granted(t, template).Narrow(request)
+}
+
+// Narrow applies a request, which can only ask for less.
+func (cfg SandboxConfig) Narrow(request *config.Request) (_ *SandboxConfig, err error) {
+	if cfg.Limits, err = cfg.Limits.Narrow(request.Limits); err != nil {
+		return nil, err
+	}
+	cfg.Spec.Env = config.MergeEnv(cfg.Spec.Env, request.Env)
+	network := &cfg.Spec.Network
+	if request.AllowHosts == nil {
+		return &cfg, nil
+	}
+	for _, rule := range request.AllowHosts {
+		if !slices.Contains(network.AllowHosts, rule) {
+			return nil, errdefs.Classf(config.ErrExceedsTemplate, "{Network.AllowHosts} has %.100q, which the template does not; pick from [%s]", rule, strings.Join(network.AllowHosts, ", "))
+		}
+	}
+	network.AllowHosts = slices.Compact(slices.Sorted(slices.Values(request.AllowHosts)))
+	network.Secrets = config.Reachable(network.Secrets, network.AllowHosts)
+	return &cfg, nil
+}

@@ -1,0 +1,116 @@
+//go:build unix
+
+// Package conformance is the one test suite that every back end must pass. It
+// holds what isolation promises, and ordinary programs that break other sandboxes.
+//
+// A back end's test is a call to Run, in a package whose TestMain is
+// testenv.Main. A case is left out only for a capability that the back end does
+// not declare.
+//
+// No case times anything, so the suite passes under emulation too. Probes aim
+// only at canaries and listeners that the case made, and every hog has a bound
+// of its own.
+package conformance
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sable/sable"
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/testing/testenv"
+)
+
+// Target is a back end under test.
+type Target struct {
+	Backend sable.Backend
+	// Image is the image to use, or empty for the back end's default. It needs
+	// python3 and bash, and cases say what else they need.
+	Image string
+	// Pool, if not nil, has each case take its sandboxes from a pool of their own.
+	Pool *sable.PoolOptions
+	// Leftovers lists what exists of a sandbox outside this machine's processes,
+	// cgroups and SABLE_HOME, such as a container. It may be nil.
+	Leftovers func(sandboxID string) []string
+	// Only narrows the run to these subjects, or to single cases written
+	// subject/name. It is for a variant of a back end that another test runs whole.
+	// SABLE_TEST_WHOLE=1 lifts it.
+	Only []string
+	// Slow has a container's cases move as little data as those under stronger isolation.
+	Slow bool
+	// Reference has `make test` run all but the heavy cases. For other targets it runs only mainPath.
+	Reference bool
+}
+
+// mainPath is the few cases that show that a back end works at all.
+var mainPath = []string{"scripts/one_shot", "files/list_and_remove", "containment/host_files", "containment/system_calls"}
+
+// heavy is the subjects and cases that move much data, load large programs or wait.
+var heavy = []string{
+	"libraries", "clients", "packages", "output/huge_is_counted_and_not_kept", "output/fast_commands_keep_their_own", "files/transfers",
+	"cells/lost_state_is_said", "limits/cpus", "limits/cpu_time_counts_children_that_nothing_waits_for",
+}
+
+// listed reports whether the list has the case, or its whole subject.
+func listed(list []string, subject, name string) bool {
+	return slices.Contains(list, subject) || slices.Contains(list, subject+"/"+name)
+}
+
+// whole reports whether nothing may be left out or made smaller to save time.
+func whole() bool { return os.Getenv("SABLE_TEST_WHOLE") != "" }
+
+// group is the cases on one subject, by name.
+type group map[string]func(*check)
+
+var groups = map[string]group{
+	"output":      outputCases,
+	"scripts":     scriptCases,
+	"commands":    commandCases,
+	"background":  backgroundCases,
+	"earlier":     earlierCases,
+	"cells":       cellCases,
+	"libraries":   libraryCases,
+	"limits":      limitCases,
+	"files":       fileCases,
+	"entries":     entryCases,
+	"pause":       pauseCases,
+	"mounts":      mountCases,
+	"review":      reviewCases,
+	"containment": containmentCases,
+	"lifecycle":   lifecycleCases,
+	"network":     networkCases,
+	"packages":    packageCases,
+	"pools":       poolCases,
+	"clients":     clientCases(),
+}
+
+// Run runs every case against the target.
+func Run(t *testing.T, target Target) {
+	backends, _ := backend.Candidates(target.Backend)
+	for _, wanted := range slices.Concat(target.Only, mainPath, heavy) {
+		if subject, name, single := strings.Cut(wanted, "/"); groups[subject] == nil || single && groups[subject][name] == nil {
+			t.Fatalf("the suite has no %s", wanted)
+		}
+	}
+	if whole() {
+		target.Only = nil
+	}
+	spares := newSpares(t)
+	for subject, cases := range groups {
+		for name, run := range cases {
+			if target.Only != nil && !listed(target.Only, subject, name) {
+				continue
+			}
+			t.Run(subject+"/"+name, func(t *testing.T) {
+				quick := listed(mainPath, subject, name) || target.Reference && !listed(heavy, subject, name)
+				if !quick {
+					testenv.Slow(t)
+				}
+				t.Parallel()
+				run(&check{T: t, target: target, can: backends[0].Capabilities(), spares: spares})
+			})
+		}
+	}
+}
