@@ -51,12 +51,16 @@ var importRules = []struct{ importer, unless, imported, except, reason string }{
 		reason: "the guest's code runs inside the sandbox, so only sable-guest, and the tests' stand-in for a vendor, may link it",
 	},
 	{
-		importer: `^/(cmd/sable-guest|internal/guest/)`, imported: `.`, except: `^/internal/(guest|protocol|base)\b`,
+		importer: `^/(cmd/sable-guest|internal/guest/)`, imported: `.`, except: `^/internal/(guest|workspace|protocol|base)\b`,
 		reason: "the guest is hostile, and knows the host only through the protocol",
 	},
 	{
 		importer: `^/internal/protocol\b`, imported: `.`, except: `^/internal/(protocol|base)\b`,
 		reason: "the host and the guest link the protocol, so it must bring neither side's code to the other",
+	},
+	{
+		importer: `^/internal/workspace/`, imported: `.`, except: `^/internal/(workspace|protocol|base)\b`,
+		reason: "the gate and the host both link the rules and formats of host folders",
 	},
 	{
 		importer: `^/internal/base/`, imported: `.`, except: `^/internal/base/|^/internal/protocol$`,

@@ -45,7 +45,7 @@ func (spec *Spec) plan() (plan backend.Plan, err error) {
 	for _, m := range spec.Mounts {
 		requests = append(requests, mounts.Request(m))
 	}
-	policy := mounts.Policy{Hide: spec.Hide, Unsafe: spec.UnsafeMounts}
+	policy := mounts.Policy{Hide: spec.Hide, Redact: !spec.NoHide, Unsafe: spec.UnsafeMounts}
 	policy.State, _ = statedir.Home() // with no such folder there is none to expose
 	if len(requests) > 0 {
 		policy.Protect = slices.Concat(spec.Protect, guestbin.Programs(), []string{os.Getenv("SABLE_CONFIG")})

@@ -41,8 +41,12 @@ type Spec struct {
 	// What the code changes waits in SABLE_HOME for `sable changes`, under the
 	// sandbox's ID. It does not cover Mounts.
 	Review bool
-	// Hide holds globs for entries of mounted folders that read as empty and
-	// cannot be changed. They add to .env and .env.*, unless NoHide lifts those.
+	// NoUndo keeps no originals of what the code changes in host folders. Otherwise `sable changes undo`
+	// has them for a week, in up to UndoSize bytes of SABLE_HOME, which defaults to 10 GiB.
+	NoUndo   bool
+	UndoSize int64
+	// Hide holds globs for entries of mounted folders that do not exist for the code. They add to the usual
+	// credential files, such as .env, unless NoHide lifts those. A glob that starts with ! shows what it matches.
 	Hide   []string
 	NoHide bool
 	// Protect holds host paths that stay read-only inside a writable mount, as

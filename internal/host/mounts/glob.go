@@ -12,7 +12,7 @@ import (
 // CheckGlobs refuses a malformed pattern given for the named option.
 func CheckGlobs(option errdefs.Text, globs []string) error {
 	for _, glob := range globs {
-		if glob == "" || !doublestar.ValidatePattern(glob) {
+		if strings.TrimPrefix(glob, "!") == "" || !doublestar.ValidatePattern(glob) {
 			return errdefs.Invalidf("%s %q is not a glob; use a pattern such as '*.png' or 'out/**'", option, glob)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // Request asks for a host path in the sandbox.
@@ -24,7 +25,8 @@ type Request struct {
 
 // Policy applies to all of a sandbox's mounts.
 type Policy struct {
-	Hide    []string // globs
+	Hide    []string // globs, as in policy.Config
+	Redact  bool     // strip tokens from .npmrc and git's config
 	Protect []string // host paths that stay read-only inside a writable mount
 	Python  *Python  // whose environment stays read-only too
 	State   string   // SABLE_HOME, or empty
@@ -37,7 +39,9 @@ type Mount struct {
 	Dir bool
 	// ID is the file that was checked. Whoever mounts Host opens it, compares
 	// the descriptor with ID, and mounts that descriptor (CVE-2021-30465).
-	ID    Identity
+	ID Identity
+	// Rules say what the code sees of a folder, and what becomes of its changes.
+	Rules policy.Config
 	Masks []Mask
 	// Pins are folders, relative to the mount, that must not be renamed because
 	// a mask beneath them is known by its path. Parents come first.
@@ -101,6 +105,7 @@ func Plan(requests []Request, policy Policy) ([]Mount, error) {
 			return nil, errdefs.Invalidf("%q is part of Sable, its config or the {Python} environment, which the code must not change; "+
 				"mount it read-only, or keep the environment in a folder of its own", m.Host)
 		}
+		m.Rules = m.rules(policy)
 		if m.Dir {
 			if err := m.scan(policy); err != nil {
 				return nil, err

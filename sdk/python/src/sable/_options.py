@@ -73,6 +73,8 @@ class _OperatorOptions(TypedDict, total=False):
     volumes: Many | None
     hide: Many | None
     no_hide: bool | None
+    no_undo: bool | None
+    undo_size: Size | None
     unsafe_mounts: bool | None
     add_host: Many | None
     add_hosts: Many | None

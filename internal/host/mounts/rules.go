@@ -1,0 +1,35 @@
+package mounts
+
+import (
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/policy"
+)
+
+// rules turns what holds for all mounts into the policy of this one.
+func (m *Mount) rules(all Policy) policy.Config {
+	cwd, _ := resolve(".")
+	config := policy.Config{Host: protocol.Text(m.Host), Guest: protocol.Text(m.Guest), Cwd: protocol.Text(cwd), Hide: protocol.Texts(all.Hide), Redact: all.Redact}
+	config.Hidden = m.beneath(resolveAll([]string{all.State, "/proc", "/sys", "/dev"}))
+	if m.Writable {
+		protected := resolveAll(all.Protect)
+		for _, p := range all.Protect {
+			protected = append(protected, slices.Sorted(maps.Keys(linksOn(p)))...)
+		}
+		config.ReadOnly = m.beneath(protected)
+	}
+	return config
+}
+
+// beneath returns those of the host paths that lie in the mount, relative to it.
+func (m *Mount) beneath(hostPaths []string) (rels []protocol.Text) {
+	for _, p := range hostPaths {
+		if rel, err := filepath.Rel(m.Host, p); err == nil && p != m.Host && inside(p, m.Host) {
+			rels = append(rels, protocol.Text(filepath.ToSlash(rel)))
+		}
+	}
+	return rels
+}

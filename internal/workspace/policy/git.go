@@ -1,0 +1,183 @@
+package policy
+
+import (
+	"cmp"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/sable/sable/internal/base/slashpath"
+)
+
+// Only what is listed here reaches a git directory of the host's, and the code never makes one there.
+// So nothing arrives that could make git run a program or read elsewhere, whatever a later git learns to read.
+
+// area is the part of a tree that a path is in.
+type area uint8
+
+const (
+	inProject area = iota
+	inPackages
+	atGitDir
+	atObjects
+	inLooseObjects
+	inPacks
+	atRefs
+	inRefs
+	inData // all of which may land
+	inModules
+	atWorktrees
+	inGitOther
+)
+
+// InGit reports whether the path is a git directory of the host's, or lies in one.
+func (place Place) InGit() bool { return place.area >= atGitDir }
+
+func (place *Place) enterGit() {
+	place.area, place.GitDir, place.Rule = atGitDir, place.Path, GitData
+}
+
+func (place *Place) hostHas(name string) bool {
+	_, ok := place.policy.host.Type(Join(place.at, name))
+	return ok
+}
+
+func (place *Place) isFolderOnHost() bool {
+	kind, ok := place.policy.host.Type(place.at)
+	return ok && kind.IsDir()
+}
+
+// bareNames are those that matter in a git directory that is not named .git. Only for them is the host asked whether a folder is one.
+var bareNames = set("head", "config", "config.lock", "config.worktree", "commondir", "gitdir", "hooks", "info", "objects", "refs", "logs", "reftable",
+	"packed-refs", "shallow", "index", "modules", "worktrees", "rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
+
+// judgeRepository judges an entry that is a repository, belongs to a bare one, or would make dir into one. It reports whether it is any of those.
+func (place *Place) judgeRepository(dir Place, name, folded string, kind fs.FileMode) bool {
+	if isDotGit(folded) {
+		place.Rule = HeldGit
+		if kind.IsDir() && place.isFolderOnHost() {
+			place.enterGit()
+		}
+		return true
+	}
+	if !bareNames[folded] {
+		return false
+	}
+	// To git, a folder is a repository if it has HEAD, and either objects or a commondir.
+	head, hasHead := dir.policy.host.Type(Join(dir.at, "HEAD"))
+	hasHead = hasHead && !head.IsDir()
+	isHead := folded == "head" && !kind.IsDir()
+	hasStore := (hasHead || isHead) && (dir.hostHas("objects") || dir.hostHas("commondir"))
+	switch {
+	case hasHead && hasStore:
+		place.area, place.GitDir = atGitDir, dir.Path
+		place.judgeInGit(folded, kind)
+	case isHead && (name == "HEAD" || hasStore), hasHead && (folded == "objects" || folded == "commondir"):
+		place.Rule = HeldGit
+	default:
+		return false
+	}
+	return true
+}
+
+// gitFiles are the rules for the files that are directly in a git directory.
+var gitFiles = map[string]Rule{
+	"head": GitRef, "packed-refs": GitRef, "shallow": GitRef, "index": GitIndex, "packed-refs.new": GitData,
+	"orig_head": GitData, "fetch_head": GitData, "merge_head": GitData, "cherry_pick_head": GitData, "revert_head": GitData, "rebase_head": GitData,
+	"auto_merge": GitData, "merge_autostash": GitData, "merge_mode": GitData, "merge_msg": GitData, "squash_msg": GitData, "commit_editmsg": GitData,
+	"merge_rr": GitState,
+}
+
+// gitFolders are those for its folders.
+var gitFolders = map[string]struct {
+	area area
+	rule Rule
+}{
+	"objects": {atObjects, GitData}, "refs": {atRefs, GitData}, "logs": {inRefs, GitData}, "reftable": {inData, GitData}, "lfs": {inData, GitData},
+	"modules": {inModules, GitData}, "worktrees": {atWorktrees, GitData}, "hooks": {inGitOther, HeldGit},
+	"rebase-merge": {inGitOther, GitState}, "rebase-apply": {inGitOther, GitState}, "sequencer": {inGitOther, GitState},
+}
+
+// judgeInGit judges an entry whose folder is in place.area.
+func (place *Place) judgeInGit(folded string, kind fs.FileMode) {
+	in, isDir := place.area, kind.IsDir()
+	unlocked, isLock := strings.CutSuffix(folded, ".lock")
+	place.area, place.Rule = inGitOther, Private
+	switch {
+	case folded == "config" && in != inRefs && in != atRefs, folded == "config.worktree":
+		if place.redacts(folded) {
+			place.Sight = Redacted
+		}
+	case in == atGitDir && (strings.HasPrefix(folded, "config") || strings.Contains(folded, "credential")):
+		if place.redacts(folded) {
+			place.Sight = Hidden
+		}
+	case !isDir && !kind.IsRegular():
+	case in == atGitDir && isDir:
+		if folder, ok := gitFolders[folded]; ok {
+			place.area, place.Rule = folder.area, folder.rule
+		}
+	case in == atGitDir:
+		switch rule, ok := gitFiles[unlocked]; {
+		case ok && isLock && rule.Lands():
+			place.Rule = GitData
+		case ok:
+			place.Rule = rule
+		case strings.HasPrefix(folded, "sharedindex."):
+			place.Rule = GitIndex
+		case strings.HasPrefix(folded, "bisect_"):
+			place.Rule = GitState
+		}
+	case in == atObjects && isDir && folded == "pack":
+		place.area, place.Rule = inPacks, GitData
+	case in == atObjects && isDir && isHex(folded, 2):
+		place.area, place.Rule = inLooseObjects, GitData
+	case in == inLooseObjects && !isDir && isHex(folded, 38, 62), in == inPacks && !isDir && isPack(folded):
+		place.Rule = GitObject
+	case in == atRefs && folded == "replace", in == atRefs && folded == "sable": // the latter keeps the host's commits reachable
+	case in == atRefs || in == inRefs:
+		place.area, place.Rule = inRefs, GitRef
+		if isDir || isLock {
+			place.Rule = GitData
+		}
+	case in == inData:
+		place.area, place.Rule = inData, GitData
+	case in == inModules && isDir && place.hostHas("HEAD"):
+		place.enterGit()
+	case in == inModules && isDir && place.isFolderOnHost(): // a submodule's name may have slashes
+		place.area, place.Rule = inModules, GitData
+	case in == inModules:
+		place.Rule = HeldGit
+	case in == atWorktrees && isDir && place.isOwnWorktree():
+		place.enterGit()
+	}
+}
+
+// isOwnWorktree reports whether the sandbox has the checkout that a folder in worktrees belongs to. Git would prune any other as abandoned.
+func (place *Place) isOwnWorktree() bool {
+	p := place.policy
+	pointer := slashes(p.host.Line(place.at + "/gitdir"))
+	if pointer == "" {
+		return false
+	}
+	if !path.IsAbs(pointer) && !strings.Contains(pointer, ":/") {
+		pointer = path.Join(slashes(string(p.Host)), place.at, pointer)
+	}
+	return slashpath.Within(pointer, slashes(string(cmp.Or(p.Worktree, p.Host))))
+}
+
+func isHex(name string, lengths ...int) bool {
+	for _, length := range lengths {
+		if len(name) == length {
+			return strings.Trim(name, "0123456789abcdef") == ""
+		}
+	}
+	return false
+}
+
+// isPack is false for the files that only speed git up, such as bitmaps, since git would believe a forged one.
+func isPack(name string) bool {
+	id, ok := strings.CutPrefix(name, "pack-")
+	id, extension, _ := strings.Cut(id, ".")
+	return ok && isHex(id, 40, 64) && (extension == "pack" || extension == "idx")
+}
