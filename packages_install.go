@@ -82,7 +82,7 @@ func fillPackageLayer(ctx context.Context, model *Sandbox, l *packageLayer, dir 
 	if err != nil {
 		return err
 	}
-	output := &mounts.Mount{Request: mounts.Request{Host: dir, Guest: protocol.Workspace, Writable: true}, Dir: true, ID: mounts.IdentityOf(info)}
+	output := &mounts.Mount{Request: mounts.Request{Host: dir, Guest: protocol.Workspace, Writable: true}, Dir: true, Own: true, ID: mounts.IdentityOf(info)}
 	spec, extras := installerSpec(model, l.key, index), bootExtras{gateway: index.Adjust, output: output}
 	installer, err := bootInstaller(ctx, model.backend, spec, extras)
 	if errors.Is(err, ErrInvalid) || errors.Is(err, ErrUnsupported) || errors.Is(err, ErrUnavailable) {

@@ -40,6 +40,9 @@ type Mount struct {
 	// ID is the file that was checked. Whoever mounts Host opens it, compares
 	// the descriptor with ID, and mounts that descriptor (CVE-2021-30465).
 	ID Identity
+	// Alias, if not empty, is a second guest path that shows the same folder: the workspace's host path,
+	// which virtual environments and build tools have recorded. Results and file calls speak of Guest.
+	Alias string
 	// Rules say what the code sees of a folder, and what becomes of its changes.
 	Rules policy.Config
 	Masks []Mask
@@ -51,6 +54,9 @@ type Mount struct {
 	Lower *Mount
 	// Sealed marks a folder of Sable's own that never changes, and all of which anyone may read.
 	Sealed bool
+	// Own marks a writable folder of Sable's own, such as a project's caches. It has no policy, no undo
+	// and no list of changes, and needs no gate: a launcher binds it and polls its growth.
+	Own bool
 }
 
 // Identity tells one file from another. It is zero on Windows.
@@ -105,7 +111,7 @@ func Plan(requests []Request, policy Policy) ([]Mount, error) {
 			return nil, errdefs.Invalidf("%q is part of Sable, its config or the {Python} environment, which the code must not change; "+
 				"mount it read-only, or keep the environment in a folder of its own", m.Host)
 		}
-		m.Rules = m.rules(policy)
+		m.Alias, m.Rules = m.alias(planned), m.rules(policy)
 		if m.Dir {
 			if err := m.scan(policy); err != nil {
 				return nil, err
