@@ -87,6 +87,16 @@ func Share(ctx context.Context, path string) (*os.File, error) {
 	return await(ctx, func() (*os.File, error) { return open(path, os.O_RDONLY, false) })
 }
 
+// IsHeld reports whether anyone holds the exclusive lock of a file that exists.
+func IsHeld(path string) (bool, error) {
+	f, err := open(path, os.O_RDONLY, false)
+	if errors.Is(err, ErrLocked) {
+		return true, nil
+	}
+	f.Close()
+	return false, err
+}
+
 // Abandoned yields each file in dir that nobody holds and whose name starts with
 // prefix, with the rest of that name. The file is locked for one turn of the loop.
 func Abandoned(dir, prefix string) iter.Seq2[string, *os.File] {

@@ -1,0 +1,130 @@
+package undo
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/sable/sable/internal/base/lockfile"
+)
+
+const (
+	// tallyFile, beside the sandboxes' folders, says how much the store holds and when that was last counted.
+	// With it a step that closes need not list the store.
+	tallyFile   = "tally"
+	tallyFormat = "%020d %020d\n"
+	// recountAfter is how long a step that was killed may stay uncounted, and one that is too old unnoticed.
+	recountAfter = time.Hour
+	// stepCost is the room that a step's folder takes, and the unused end of its log's last block.
+	stepCost = 8 << 10
+)
+
+func (step Step) tooOld() bool { return time.Since(step.Began) > KeptFor }
+
+// keepBounds adds to the tally, and sweeps if that is past limit or out of date. What fails is left to the next step.
+func keepBounds(store string, added, limit int64) {
+	tally, err := lockfile.Own(filepath.Join(store, tallyFile))
+	if err != nil {
+		return
+	}
+	defer tally.Close()
+	var total, counted int64
+	text := make([]byte, 64)
+	n, _ := tally.Read(text)
+	_, err = fmt.Sscan(string(text[:n]), &total, &counted)
+	total += added
+	if age := time.Since(time.Unix(counted, 0)); err != nil || total > limit || age > recountAfter || age < 0 {
+		total, counted = sweep(store, limit), time.Now().Unix()
+	}
+	_, _ = tally.WriteAt(fmt.Appendf(nil, tallyFormat, total, counted), 0)
+}
+
+// sweep brings the store within its bounds, and returns what it then holds.
+func sweep(store string, limit int64) (total int64) {
+	all, _ := list(store) // what is missed waits for the next sweep
+	for _, s := range all {
+		for _, step := range s.Steps {
+			if !step.Open { // it is added when it closes
+				total += step.Bytes + stepCost
+			}
+		}
+	}
+	// A store that is full is left with some room, or each step would sweep again.
+	if total > limit {
+		limit -= limit / 16
+	}
+	evict(all, func(step Step, newest bool) bool {
+		goes := step.tooOld() || total > limit && !newest
+		if goes {
+			total -= step.Bytes + stepCost
+		}
+		return goes
+	})
+	return total
+}
+
+// evict offers each closed step to goes, the oldest first, and removes those that it accepts.
+func evict(all []*Sandbox, goes func(step Step, newest bool) bool) {
+	type owned struct {
+		Step
+		of *Sandbox
+	}
+	var closed []owned
+	for _, s := range all {
+		for _, step := range s.Steps {
+			if !step.Open {
+				closed = append(closed, owned{step, s})
+			}
+		}
+	}
+	slices.SortFunc(closed, func(a, b owned) int { return a.Began.Compare(b.Began) })
+	for i, step := range closed {
+		if goes(step.Step, i == len(closed)-1) {
+			if mark, err := os.OpenFile(filepath.Join(step.of.dir, evictedMark), os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+				mark.Close()
+			}
+			step.of.Evicted = true
+			_ = step.of.remove(step.Step) // the next sweep tries again
+		}
+	}
+	for _, s := range all {
+		s.tidy()
+	}
+}
+
+// remove renames a step first, so that nobody finds half of one.
+func (s *Sandbox) remove(step Step) error {
+	gone := step.Dir + ".gone"
+	if err := os.Rename(step.Dir, gone); err != nil && !os.IsNotExist(err) {
+		return err
+	}
+	if i := slices.Index(s.Steps, step); i == 0 {
+		s.Steps = s.Steps[1:]
+	} else if i > 0 {
+		s.Steps = slices.Delete(s.Steps, i, i+1)
+	}
+	return os.RemoveAll(gone)
+}
+
+// tidy removes what a kill has left, and the folder itself once it has neither a step nor an owner.
+func (s *Sandbox) tidy() {
+	if len(s.leftovers) == 0 && (s.Running || len(s.Steps) > 0) {
+		return
+	}
+	lock, err := lockfile.TryLock(filepath.Join(s.dir, ownerLock))
+	if err != nil {
+		return
+	}
+	defer lockfile.RemoveWithFolder(lock)
+	now := read(s.dir) // an owner may have come and gone since the listing
+	for _, name := range s.leftovers {
+		if !slices.ContainsFunc(now.Steps, func(step Step) bool { return filepath.Base(step.Dir) == name }) {
+			_ = os.RemoveAll(filepath.Join(s.dir, name)) // the next sweep tries again
+		}
+	}
+	if len(now.Steps) == 0 {
+		_ = os.Remove(filepath.Join(s.dir, evictedMark)) // most have none
+	}
+}
