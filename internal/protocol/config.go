@@ -32,6 +32,7 @@ type BackendConfig struct {
 	SumScratch    bool     // Scratch is several file systems, which Disk caps together
 	PolledScratch []string // scratch that no file system caps
 	PolledMounts  []Text   // writable host folders
+	Alias         Text     // a second path of the workspace, where its files are not counted again
 	WatchMemory   bool     // no cgroup holds the code alone to Memory
 	LimitPids     bool     // hold Pids with RLIMIT_NPROC, which needs a uid or user namespace of the sandbox's own
 	GatePids      bool     // else, refuse forks while a poll finds Pids reached

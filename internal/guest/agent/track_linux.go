@@ -29,7 +29,7 @@ type tracker struct {
 }
 
 func newTracker(config *protocol.Config, procs *procs) (*tracker, error) {
-	set, err := fsdiff.Open(protocol.Strings(config.Tracked))
+	set, err := fsdiff.Open(protocol.Strings(config.Tracked), string(config.Alias))
 	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: len(config.PolledMounts) > 0, quiet: true}, err
 }
 

@@ -20,6 +20,7 @@ import (
 // parent does not take one out of sight. It is safe for concurrent use.
 type Set struct {
 	roots        []root
+	skip         []string
 	hasFileRoots bool
 	uid          int
 
@@ -51,9 +52,9 @@ func (r root) reopen() int {
 	return fd
 }
 
-// Open opens the paths. A path beneath another counts once, as its own root.
-func Open(paths []string) (*Set, error) {
-	s := &Set{uid: os.Geteuid(), mu: new(sync.Mutex)}
+// Open opens the paths. A path beneath another counts once, as its own root. The folders of skip are not entered.
+func Open(paths []string, skip ...string) (*Set, error) {
+	s := &Set{skip: skip, uid: os.Geteuid(), mu: new(sync.Mutex)}
 	for _, path := range paths {
 		fd, err := unix.Open(path, openFlags, 0)
 		var st unix.Stat_t
@@ -80,7 +81,7 @@ func (s *Set) With(folder string) (*Set, error) {
 	if s.isRoot(folder) {
 		return s, nil
 	}
-	more, err := Open([]string{folder})
+	more, err := Open([]string{folder}, s.skip...)
 	if err != nil {
 		return nil, err
 	}

@@ -145,7 +145,7 @@ func (w *walker) open(at place, st *unix.Stat_t, need uint32, use func(fd int) b
 
 func (w *walker) list(at place, fd int, n, old *node) bool {
 	var fs unix.Statfs_t
-	if at.name != "" && (w.set.isRoot(at.path) || unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0) {
+	if at.name != "" && (w.set.isRoot(at.path) || slices.Contains(w.set.skip, at.path) || unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0) {
 		return true // walked on its own, or beyond the code's reach
 	}
 	if _, err := unix.Seek(fd, 0, io.SeekStart); err != nil {
