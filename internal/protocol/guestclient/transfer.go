@@ -1,6 +1,7 @@
 package guestclient
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -74,7 +75,25 @@ func (c *Client) Exchange(ctx context.Context, request *protocol.Request, talk f
 		return err
 	}
 	defer op.Close()
-	return op.Fail(talk(protocol.NewConn(&timedStream{op: op}, protocol.MaxGuestFrame)))
+	stream := &timedStream{op: op}
+	batched := &batchedStream{stream, bufio.NewWriterSize(stream, protocol.Chunk)}
+	if err = talk(protocol.NewConn(batched, protocol.MaxGuestFrame)); err == nil {
+		err = batched.Flush()
+	}
+	return op.Fail(err)
+}
+
+// batchedStream joins small frames, since each write waits its turn on the session. It sends them before it reads.
+type batchedStream struct {
+	in io.Reader
+	*bufio.Writer
+}
+
+func (s *batchedStream) Read(buf []byte) (int, error) {
+	if err := s.Flush(); err != nil {
+		return 0, err
+	}
+	return s.in.Read(buf)
 }
 
 // timedStream gives the guest Timeout for each MiB that moves. The host's own time does not count.
