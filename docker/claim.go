@@ -46,7 +46,7 @@ func (d *daemon) release(claim *os.File, name string, extras bool) error {
 	return nil
 }
 
-// removeClaimed removes the container of that name and, with extras, the helper container and the volume that go by the name.
+// removeClaimed removes the container of that name and, with extras, the helper container and the volumes that go by the name.
 func (d *daemon) removeClaimed(name string, extras bool) (err error) {
 	if extras { // first, or the container's unnamed volumes would be in use, and stay
 		err = d.remove(name + helperSuffix)
@@ -55,7 +55,7 @@ func (d *daemon) removeClaimed(name string, extras bool) (err error) {
 		err = d.remove(name)
 	}
 	if err == nil && extras {
-		err = d.removeVolume(name)
+		err = d.removeVolumes(name)
 	}
 	return err
 }

@@ -24,6 +24,7 @@ type layout struct {
 	level   sable.Level // that of the runtime's kernel, even if the runtime is not known to give it
 	user    user
 	guest   *guestVolume
+	alias   string // the workspace's second path, if it has one
 
 	config container.Config
 	host   container.HostConfig
@@ -69,7 +70,7 @@ func (l *layout) confine() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.guest.etc)) {
 		if !l.plan.Mounted("/etc/" + name) {
-			l.bind(l.guest.path+"/"+name, "/etc/"+name, false)
+			l.bind(l.guest.path+"/"+name, "/etc/"+name)
 		}
 	}
 }

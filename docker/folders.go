@@ -2,10 +2,10 @@ package docker
 
 import (
 	"archive/tar"
-	"path"
-	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
+	"unicode/utf8"
 
 	"github.com/moby/moby/api/types/mount"
 
@@ -17,61 +17,74 @@ import (
 // filesDir is where a container has the volume that holds its copies of single files.
 const filesDir = "/.sable-files"
 
-func (l *layout) bind(source, target string, writable bool) {
+func (l *layout) bind(source, target string) {
 	// A submount would stay writable beneath a read-only bind.
 	l.host.Mounts = append(l.host.Mounts, mount.Mount{
-		Type: mount.TypeBind, Source: source, Target: target, ReadOnly: !writable, BindOptions: &mount.BindOptions{NonRecursive: true},
+		Type: mount.TypeBind, Source: source, Target: target, ReadOnly: true, BindOptions: &mount.BindOptions{NonRecursive: true},
 	})
 }
 
-// folders shows the plan's mounts. files is the path of the volume for copies of
+// chooseAlias returns the workspace's second path, or "" if the daemon cannot mount there.
+func (l *layout) chooseAlias() string {
+	alias := l.plan.Alias()
+	overlaps := func(dir string) bool { return slashpath.Within(alias, dir) || slashpath.Within(dir, alias) }
+	if !utf8.ValidString(alias) || l.daemon.podman && strings.ContainsAny(alias, podmanMisreads) || overlaps(guestDir) || overlaps(filesDir) {
+		return ""
+	}
+	// No mount point can be made in a VOLUME that is sealed.
+	if slices.ContainsFunc(l.image.volumes, func(dir string) bool { return strings.HasPrefix(alias, dir+"/") && protocol.ScratchModes[dir] == 0 }) {
+		return ""
+	}
+	return alias
+}
+
+// places returns the paths at which the container has a mount.
+func (l *layout) places(guest string) []string {
+	if l.alias == "" {
+		return []string{guest}
+	}
+	return l.plan.Places(guest)
+}
+
+// folders shows the plan's mounts. name is the sandbox's, and files is the path of its volume for copies of
 // single files, if there are any.
-func (l *layout) folders(bound []string, volume, files string) {
+func (l *layout) folders(bound []mounts.Mount, name, files string) {
 	var copied []mounts.Mount
 	for i, m := range l.plan.Mounts {
+		places, number := l.places(m.Guest), strconv.Itoa(i)
 		switch {
-		case slices.Contains(bound, m.Guest):
-			l.bindFolder(&m)
+		case has(bound, &m):
+			for _, guest := range places {
+				l.bind(m.Host, guest)
+			}
+			l.survey.Paths = append(l.survey.Paths, protocol.Texts(places)...)
 			continue
-		case m.Dir:
+		case !m.Dir:
+			l.addToVolume(filesDir, tar.Header{Name: number, Mode: 0o600})
+			for _, guest := range places {
+				if !strings.Contains(guest, ":") {
+					l.host.Binds = append(l.host.Binds, files+"/"+number+":"+guest)
+				}
+			}
+		case len(places) == 1:
 			l.volume(m.Guest, 0o755)
-		default:
-			name := strconv.Itoa(i)
-			l.addToVolume(filesDir, tar.Header{Name: name, Mode: 0o600})
-			l.host.Binds = append(l.host.Binds, files+"/"+name+":"+m.Guest)
+		default: // only a volume with a name can be mounted twice
+			for _, guest := range places {
+				l.mountVolume(name+"-"+number, guest)
+			}
+			l.prepareVolume(m.Guest, 0o755)
+			l.survey.Paths = append(l.survey.Paths, protocol.Texts(places)...) // runsc may keep the two apart
 		}
 		copied = append(copied, m)
 	}
 	if files != "" {
-		l.host.Mounts = append(l.host.Mounts, mount.Mount{Type: mount.TypeVolume, Source: volume, Target: filesDir, VolumeOptions: &mount.VolumeOptions{NoCopy: true}})
+		l.mountVolume(name, filesDir)
 	}
 	l.info.Copy(copied)
 	l.info.PollMounts(l.plan.Mounts)
+	l.info.BackendConfig.Alias = protocol.Text(l.alias)
 }
 
-func (l *layout) bindFolder(m *mounts.Mount) {
-	l.bind(m.Host, m.Guest, m.Writable)
-	l.survey.Paths = append(l.survey.Paths, protocol.Text(m.Guest))
-	// What another mount covers needs no mask, and what a mask covers needs no pin.
-	open := func(rel string) bool { return l.holder(path.Join(m.Guest, rel)) == m.Guest }
-	masked := func(rel string) bool {
-		return slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return slashpath.Within(rel, mask.Path) })
-	}
-	for _, pin := range m.Pins {
-		if open(pin) && !masked(pin) {
-			l.bind(filepath.Join(m.Host, pin), path.Join(m.Guest, pin), m.Writable)
-		}
-	}
-	for _, mask := range m.Masks {
-		source := filepath.Join(m.Host, mask.Path)
-		switch {
-		case !open(mask.Path):
-			continue
-		case mask.Hide && mask.Dir:
-			source = l.guest.path + "/" + emptyDir
-		case mask.Hide:
-			source = l.guest.path + "/" + emptyFile
-		}
-		l.bind(source, path.Join(m.Guest, mask.Path), false)
-	}
+func has(all []mounts.Mount, m *mounts.Mount) bool {
+	return slices.ContainsFunc(all, func(other mounts.Mount) bool { return other.Guest == m.Guest })
 }

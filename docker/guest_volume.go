@@ -30,8 +30,7 @@ const (
 	guestProgram = "/sable-guest"
 )
 
-// guestVolume holds what Sable adds to an image: the guest, the files of /etc, and an
-// empty file and folder to hide things with. It is named for its
+// guestVolume holds what Sable adds to an image: the guest and the files of /etc. It is named for its
 // content, and is shared by all the sandboxes that need the same.
 type guestVolume struct {
 	guest  []byte
@@ -109,8 +108,6 @@ func (v *guestVolume) entries() []tarEntry {
 	dir := strings.ToLower(rand.Text())
 	entries := []tarEntry{
 		{Header: tar.Header{Typeflag: tar.TypeDir, Name: dir + "/", Mode: 0o755}},
-		{Header: tar.Header{Typeflag: tar.TypeDir, Name: dir + "/" + emptyDir + "/", Mode: 0o555}},
-		{Header: tar.Header{Name: dir + "/" + emptyFile, Mode: 0o444}},
 		{tar.Header{Name: dir + guestProgram, Mode: 0o555}, v.guest},
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.etc)) {
@@ -118,6 +115,3 @@ func (v *guestVolume) entries() []tarEntry {
 	}
 	return append(entries, tarEntry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: guestLink[1:], Linkname: dir, Mode: 0o777}})
 }
-
-// These are mounted over what is hidden.
-const emptyFile, emptyDir = "empty", "empty.d"

@@ -62,11 +62,12 @@ func (d *daemon) podmanControllers(ctx context.Context) ([]string, error) {
 	return info.Host.CgroupControllers, err
 }
 
-// checkMountsForPodman refuses paths that Podman would misread. It joins a mount's
-// fields with commas and splits them again, so a file's name could move the mask that hides it.
+// podmanMisreads are the characters that a mount's paths cannot have. Podman joins its fields with commas and splits them again.
+const podmanMisreads = ",\"\r\n"
+
 func (l *layout) checkMountsForPodman() error {
 	for _, m := range l.host.Mounts {
-		if strings.ContainsAny(m.Source+m.Target, ",\"\r\n") {
+		if strings.ContainsAny(m.Source+m.Target, podmanMisreads) {
 			return errdefs.Unsupportedf("Podman cannot mount at %q; give a guest path with no comma, double quote or line break", m.Target)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"io"
+	"strings"
 	"time"
 
 	cerrdefs "github.com/containerd/errdefs"
@@ -94,11 +95,19 @@ func (d *daemon) ensureVolume(ctx context.Context, name string, labels map[strin
 	return made.Volume.Mountpoint, d.failure("make a volume", err)
 }
 
-func (d *daemon) removeVolume(name string) error {
+// removeVolumes removes those of the sandbox that has the name.
+func (d *daemon) removeVolumes(name string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
-	_, err := d.api.VolumeRemove(ctx, name, client.VolumeRemoveOptions{})
-	return d.failure("remove the volume "+name, ignoreNotFound(err))
+	label := labelSandbox + "=" + strings.TrimPrefix(name, namePrefix)
+	found, err := d.api.VolumeList(ctx, client.VolumeListOptions{Filters: client.Filters{}.Add("label", label)})
+	for _, volume := range found.Items {
+		if err == nil && strings.HasPrefix(volume.Name, name) {
+			_, err = d.api.VolumeRemove(ctx, volume.Name, client.VolumeRemoveOptions{})
+			err = ignoreNotFound(err)
+		}
+	}
+	return d.failure("remove the volumes of "+name, err)
 }
 
 func ignoreNotFound(err error) error {

@@ -57,9 +57,19 @@ func (l *layout) inMemory(dir string, mode int64) {
 
 // volume gives the user an empty folder on the daemon's disk, which goes with the container.
 func (l *layout) volume(dir string, mode int64) {
+	l.mountVolume("", dir)
+	l.prepareVolume(dir, mode)
+}
+
+// mountVolume has the daemon make the volume if it is missing. One with a name outlasts the container.
+func (l *layout) mountVolume(name, dir string) {
 	l.host.Mounts = append(l.host.Mounts, mount.Mount{
-		Type: mount.TypeVolume, Target: dir, VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: l.config.Labels},
+		Type: mount.TypeVolume, Source: name, Target: dir, VolumeOptions: &mount.VolumeOptions{NoCopy: true, Labels: l.config.Labels},
 	})
+}
+
+// prepareVolume gives the volume at dir to the user.
+func (l *layout) prepareVolume(dir string, mode int64) {
 	l.addToVolume(dir, tar.Header{Typeflag: tar.TypeDir, Name: "/", Mode: mode})
 	if l.daemon.podman {
 		l.keepEmpty(dir)
@@ -67,7 +77,7 @@ func (l *layout) volume(dir string, mode int64) {
 	// The daemon would make the folders that lead to a mount beneath it, and they would belong to root.
 	beneath := slices.Clone(l.image.volumes)
 	for _, m := range l.plan.Mounts {
-		beneath = append(beneath, m.Guest)
+		beneath = append(beneath, l.places(m.Guest)...)
 	}
 	for _, point := range beneath {
 		if parent := path.Dir(point); slashpath.Within(parent, dir) && l.holder(parent) == dir {
@@ -89,7 +99,7 @@ func (l *layout) addToVolume(volume string, entry tar.Header) {
 // holder returns the innermost mount or scratch folder that holds a path, or "".
 func (l *layout) holder(file string) string {
 	for ; file != "/"; file = path.Dir(file) {
-		if protocol.ScratchModes[file] != 0 || l.plan.Mounted(file) {
+		if protocol.ScratchModes[file] != 0 || l.plan.Mounted(file) || file == l.alias {
 			return file
 		}
 	}
@@ -103,6 +113,8 @@ func (l *layout) sealVolumes() {
 	for _, dir := range l.image.volumes {
 		switch holder := l.holder(dir); {
 		case holder == dir || dir == protocol.Runtime || dir == guestDir:
+		case holder != "" && holder == l.alias:
+			l.inMemory(dir, 0o755)
 		case holder != "" && (l.plan.Mounted(holder) || !l.plan.ScratchInMemory()):
 			l.volume(dir, 0o755) // it is polled with its holder
 		case holder != "":

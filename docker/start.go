@@ -7,7 +7,6 @@ import (
 	"io"
 	"os"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,10 +20,11 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/headtail"
 	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 )
 
-// namePrefix and a sandbox's id name its container, and its volume if it has one.
+// namePrefix and a sandbox's id name its container, and start the names of its volumes.
 const namePrefix = "sable-"
 
 // instance is one sandbox.
@@ -32,7 +32,7 @@ type instance struct {
 	layout
 	name      string
 	claim     *os.File
-	hasVolume bool
+	hasVolume bool // one with a name
 	hasHelper bool
 	created   container.InspectResponse // filled in only where it is needed
 	started   time.Time                 // by the daemon's clock
@@ -46,7 +46,7 @@ func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 	if err != nil {
 		return nil, err
 	}
-	in := &instance{layout: layout{daemon: d, plan: plan}, name: namePrefix + plan.ID, log: headtail.New(4 << 10)}
+	in := &instance{layout: layout{daemon: d, plan: plan, user: userOf(plan.Tenant)}, name: namePrefix + plan.ID, log: headtail.New(4 << 10)}
 	if in.runtime, err = d.chooseRuntime(b.options.Runtime, sable.Level(plan.Floor)); err != nil {
 		return nil, err
 	}
@@ -77,19 +77,30 @@ func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 // later try, and each has the same guards.
 func (in *instance) start(ctx context.Context) error {
 	bound := in.chooseBinds()
+	in.alias = in.chooseAlias()
 	err := in.try(ctx, bound)
-	if err != nil && len(bound.guests) > 0 && ctx.Err() == nil {
+	retry := func() {
 		if err = in.discard(); err == nil {
-			err = in.try(ctx, in.noBinds())
+			err = in.try(ctx, nil)
 		}
+	}
+	mayRetry := func() bool { return err != nil && ctx.Err() == nil && !errors.Is(err, protocol.ErrExposed) }
+	if len(bound) > 0 && mayRetry() {
+		retry()
+	}
+	if in.alias != "" && mayRetry() { // the image may have a file there, or runsc may keep each mount's changes apart
+		why := termsafe.Line(err.Error(), 300)
+		in.alias = ""
+		retry()
+		in.info.Weaken("host_path", "nothing", "the workspace is not at its host path too: "+why, true)
 	}
 	return err
 }
 
 // try makes the container with one choice of binds, and returns once its guest has answered.
-func (in *instance) try(ctx context.Context, bound binds) (err error) {
+func (in *instance) try(ctx context.Context, bound []mounts.Mount) (err error) {
 	d := in.daemon
-	if in.guest, err = d.findGuestVolume(ctx, bound.as); err != nil {
+	if in.guest, err = d.findGuestVolume(ctx, in.user); err != nil {
 		return err
 	}
 	// Podman makes a folder for a bind's missing source, so the guest volume must be filled first.
@@ -99,8 +110,9 @@ func (in *instance) try(ctx context.Context, bound binds) (err error) {
 		}
 	}
 	files := ""
+	in.hasVolume = in.hasVolume || in.alias != ""
 	for _, m := range in.plan.Mounts {
-		if m.Dir || slices.Contains(bound.guests, m.Guest) {
+		if m.Dir || has(bound, &m) {
 			continue
 		}
 		if strings.Contains(m.Guest, ":") {
@@ -111,13 +123,12 @@ func (in *instance) try(ctx context.Context, bound binds) (err error) {
 			return err
 		}
 	}
-	in.user = bound.as
 	in.confine()
 	in.limit()
 	in.scratch()
 	in.sealVolumes()
 	in.sealPodmansScratch()
-	in.folders(bound.guests, in.name, files)
+	in.folders(bound, in.name, files)
 	if d.podman {
 		if err := in.checkMountsForPodman(); err != nil {
 			return err
@@ -202,7 +213,7 @@ func (in *instance) launch(ctx context.Context) (err error) {
 var errOtherFolder = errors.New("the daemon mounted something other than the folder that was checked")
 
 // greet waits for the guest, and checks its mounts and limits before any code can run.
-func (in *instance) greet(ctx context.Context, bound binds) error {
+func (in *instance) greet(ctx context.Context, bound []mounts.Mount) error {
 	var seen protocol.Surveyed
 	err := backend.Ask(ctx, in.stream, &in.survey, &seen)
 	if err != nil && ctx.Err() != nil {
@@ -211,7 +222,7 @@ func (in *instance) greet(ctx context.Context, bound binds) error {
 	if _, refused := errors.AsType[*protocol.Failure](err); refused {
 		return err
 	}
-	if err != nil || len(seen.Files) != len(bound.guests) {
+	if err != nil || len(seen.Files) != len(in.survey.Paths) {
 		return errdefs.Unavailablef("the guest ended while it started (%s); check that sable-guest is from the same build as this program, and that `docker run --runtime %s` works",
 			termsafe.Line(in.stderr(), 300), in.runtime)
 	}

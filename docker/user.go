@@ -17,9 +17,9 @@ var tenants = struct {
 	numbers map[string]int
 }{numbers: map[string]int{}}
 
-// defaultUser returns who a tenant's code runs as, unless it must be a folder's owner. The kernel
+// userOf returns who a tenant's code runs as. The kernel
 // counts inotify instances, pipe buffers and queued signals by uid, so each tenant has its own.
-func defaultUser(tenant string) user {
+func userOf(tenant string) user {
 	if tenant == "" {
 		return user{defaultID, defaultID}
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/sable/sable/internal/base/errdefs"
-	"github.com/sable/sable/internal/base/slashpath"
 	"github.com/sable/sable/internal/host/mounts"
 )
 
@@ -51,8 +50,7 @@ func (c *cluster) pluginFiles() (files []string) {
 func shows(m *mounts.Mount, file string) bool {
 	return file != "" && slices.ContainsFunc([]string{resolved(file), filepath.Join(resolved(filepath.Dir(file)), filepath.Base(file))}, func(path string) bool {
 		rel, err := filepath.Rel(m.Host, path)
-		return err == nil && filepath.IsLocal(rel) &&
-			!slices.ContainsFunc(m.Masks, func(mask mounts.Mask) bool { return mask.Hide && slashpath.Within(filepath.ToSlash(rel), mask.Path) })
+		return err == nil && filepath.IsLocal(rel) && !m.Hides(filepath.ToSlash(rel))
 	})
 }
 

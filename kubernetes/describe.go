@@ -38,6 +38,7 @@ func (in *instance) describe(plan *backend.Plan, d *podConfig, report *podmsg.Re
 	in.describeScratch(plan, d, report)
 	in.info.Copy(plan.Mounts)
 	in.info.PollMounts(plan.Mounts)
+	in.info.BackendConfig.Alias = protocol.Text(aliasOf(plan))
 }
 
 func (in *instance) describeScratch(plan *backend.Plan, d *podConfig, report *podmsg.Report) {

@@ -104,11 +104,30 @@ func (v *volumes) addFolders(plan *backend.Plan, uid int) error {
 			return errdefs.Unsupportedf("a pod cannot have a mount at %q; give another guest path", m.Guest)
 		}
 		v.addOwned("copies", m.Guest, m.Dir, map[bool]uint32{true: 0o755, false: 0o600}[m.Dir])
+		for _, alias := range plan.Places(m.Guest)[1:] {
+			if aliasOf(plan) != "" {
+				again := v.codeMounts[len(v.codeMounts)-1]
+				again.MountPath, v.sources[alias] = alias, v.sources[m.Guest]
+				v.codeMounts = append(v.codeMounts, again)
+			}
+		}
 	}
+	// A runtime may mount them in this order, and an alias can lie above or beneath another mount.
+	slices.SortStableFunc(v.codeMounts, func(a, b corev1.VolumeMount) int {
+		return strings.Count(a.MountPath, "/") - strings.Count(b.MountPath, "/")
+	})
 	for _, guest := range slices.Sorted(maps.Keys(v.sources)) {
 		v.addParents(guest)
 	}
 	return nil
+}
+
+// aliasOf returns the workspace's second path, or "" if a pod cannot have a mount there.
+func aliasOf(plan *backend.Plan) string {
+	if alias := plan.Alias(); utf8.ValidString(alias) && !strings.Contains(alias, ":") && !strings.HasPrefix(alias+"/", podmsg.SharedDir+"/") {
+		return alias
+	}
+	return ""
 }
 
 // addParents makes the folders that lead to a mount within another, which the runtime would make as root.

@@ -81,6 +81,7 @@ func (d *description) files() {
 		placed[i].Guest, placed[i].Writable = d.report.Place(placed[i].Guest), true // as every copy is
 	}
 	d.PollMounts(placed)
+	d.BackendConfig.Alias = d.report.Alias
 
 	inPlace := d.report.NoNamespaces != ""
 	if !inPlace && d.plan.ScratchInMemory() {

@@ -108,14 +108,18 @@ func (in *instance) start(plan *backend.Plan, program []byte) error {
 	return err
 }
 
-// request leaves out the host's paths.
+// request has only those of the host's paths that the code is to see.
 func request(plan *backend.Plan) *hostedmsg.Request {
 	r := &hostedmsg.Request{
 		Version: protocol.Version, ID: plan.ID, Memory: plan.Memory, Disk: plan.Disk, Inodes: plan.Inodes(), ScratchInMemory: plan.ScratchInMemory(),
 		CPUs: plan.CPUs, Pids: plan.Pids, Routes: plan.Routes,
 	}
 	for _, m := range plan.Mounts {
-		r.Copies = append(r.Copies, hostedmsg.Copy{Guest: protocol.Text(m.Guest), Dir: m.Dir})
+		c := hostedmsg.Copy{Guest: protocol.Text(m.Guest), Dir: m.Dir}
+		if places := plan.Places(m.Guest); len(places) > 1 {
+			c.Alias = protocol.Text(places[1])
+		}
+		r.Copies = append(r.Copies, c)
 	}
 	return r
 }

@@ -173,7 +173,9 @@ func (l *layout) mounts(ctx context.Context) error {
 	var size, entries int64
 	for i, m := range plan.Mounts {
 		l.copies = append(l.copies, m.Dir)
-		l.isolation.Mounts = append(l.isolation.Mounts, setup.Entry{Path: protocol.Text(m.Guest), Source: &setup.Source{Path: protocol.Text(vmmsg.CopyPath(i))}, Writable: true})
+		for _, guest := range plan.Places(m.Guest) {
+			l.isolation.Mounts = append(l.isolation.Mounts, setup.Entry{Path: protocol.Text(guest), Source: &setup.Source{Path: protocol.Text(vmmsg.CopyPath(i))}, Writable: true})
+		}
 		_ = filepath.WalkDir(m.Host, func(_ string, entry fs.DirEntry, err error) error {
 			if err == nil { // the copy reports what cannot be read
 				if info, err := entry.Info(); err == nil {
@@ -185,6 +187,7 @@ func (l *layout) mounts(ctx context.Context) error {
 	}
 	l.in.Details.Copy(plan.Mounts)
 	l.in.Details.PollMounts(plan.Mounts)
+	l.in.Details.BackendConfig.Alias = protocol.Text(plan.Alias())
 	room := min(copiesGrowth*plan.Disk, plan.Disk+64<<30) + copiesSpare
 	return l.emptyDisk(ctx, vmmsg.CopiesDisk, 2*size+room, 2*entries+room/(4*block))
 }

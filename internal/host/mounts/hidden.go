@@ -4,6 +4,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // DefaultHide returns the globs that are hidden unless the user lifts them.
@@ -40,4 +42,17 @@ func (h Hidden) Has(rel string, isDir bool) bool {
 	}
 	mask, _, _ := h.scanner.judge(rel, e, false)
 	return mask.Hide || h.scanner.masks[rel].Hide
+}
+
+// Hides reports whether the code is kept from the host's file rel, which need not exist.
+func (m *Mount) Hides(rel string) bool {
+	if !m.Dir {
+		return false
+	}
+	root, err := os.OpenRoot(m.Host)
+	if err != nil {
+		return false
+	}
+	defer root.Close()
+	return policy.New(m.Rules, policy.InRoot{Root: root}).Judge(rel, 0).Sight == policy.Hidden
 }

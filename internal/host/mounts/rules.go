@@ -33,3 +33,8 @@ func (m *Mount) beneath(hostPaths []string) (rels []protocol.Text) {
 	}
 	return rels
 }
+
+// MayHide reports whether the folder could hold, now or later, an entry that the code must not see as it is.
+func (m *Mount) MayHide() bool {
+	return m.Dir && (len(m.Rules.Hide) > 0 || m.Rules.Redact || len(m.Rules.Hidden) > 0 || len(m.Masks) > 0)
+}

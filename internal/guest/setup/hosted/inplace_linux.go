@@ -39,6 +39,11 @@ func (m *machine) inPlace() error {
 		}
 		writable = append(writable, at)
 	}
+	for _, c := range m.Copies { // among the vendor's folders, the path may be taken or closed
+		if at := string(c.Alias); c.Guest == protocol.Workspace && at != "" && os.MkdirAll(path.Dir(at), 0o755) == nil && os.Symlink(r.Workspace, at) == nil {
+			r.Alias = c.Alias
+		}
+	}
 
 	config := &setup.Landlock{Version: protocol.Version, ABI: setup.LandlockABI(), Cgroup: m.cgroup(), Disposable: true, Grants: []setup.Grant{
 		{Path: "/", Code: setup.AccessRead},

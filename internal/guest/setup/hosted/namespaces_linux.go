@@ -1,6 +1,8 @@
 package hosted
 
 import (
+	"cmp"
+	"slices"
 	"strconv"
 
 	"github.com/sable/sable/internal/protocol"
@@ -28,7 +30,14 @@ func (m *machine) inNamespaces() (err error) {
 			return err
 		}
 		config.Mounts = append(config.Mounts, setup.Entry{Path: c.Guest, Source: &setup.Source{Path: protocol.Text(source)}, Writable: true})
+		if c.Alias != "" {
+			config.Mounts = append(config.Mounts, setup.Entry{Path: c.Alias, Source: &setup.Source{Path: protocol.Text(source)}, Writable: true})
+		}
+		if c.Guest == protocol.Workspace {
+			m.report.Alias = c.Alias
+		}
 	}
+	slices.SortStableFunc(config.Mounts, func(a, b setup.Entry) int { return cmp.Compare(a.Path, b.Path) })
 	m.report.Workspace, m.report.Home, m.report.Runtime = protocol.Workspace, protocol.Home, protocol.Runtime
 	return m.start("native", setup.Attributes(protocol.UID, m.uid, m.gid, m.root, setup.Capabilities), config)
 }

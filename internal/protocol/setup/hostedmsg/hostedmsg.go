@@ -11,7 +11,7 @@ import (
 // Mode is sable-guest's first argument.
 const Mode = "hosted"
 
-// Request is the host's first frame. It holds nothing of the host's but its limits.
+// Request is the host's first frame. It holds nothing of the host's but its limits and the sandbox's paths.
 type Request struct {
 	Version         int
 	ID              string
@@ -28,6 +28,7 @@ type Request struct {
 type Copy struct {
 	Guest protocol.Text
 	Dir   bool
+	Alias protocol.Text `json:",omitempty"` // a second path for it, if not empty
 }
 
 // Report answers a Request.
@@ -42,6 +43,8 @@ type Report struct {
 	Env    []string // the template's
 
 	Workspace, Home, Runtime string
+	// Alias is the workspace's second path, if it could be given one.
+	Alias protocol.Text
 
 	// The rest is for a sandbox with no namespaces.
 	Landlock bool
