@@ -110,7 +110,7 @@ func (s *Sandbox) begin(ctx context.Context, request *protocol.Call, info *CallI
 	}
 	info.Dir, info.EnvNames = options.Dir, slices.Compact(slices.Sorted(slices.Values(append(names(options.Env), info.EnvNames...))))
 	info.Timeout, info.CPUTime = cmp.Or(options.Timeout, info.Timeout), cmp.Or(options.CPUTime, s.spec.Limits.CPUTime)
-	request.Env, request.Dir = s.packageLayers.environ(env, s.env, options.Env), protocol.Text(s.toGuest(options.Dir))
+	request.Env, request.Dir = s.packageLayers.environ(env, s.env, options.Env), protocol.Text(s.workDir(options.Dir))
 	request.Timeout, request.CPUTime = info.Timeout, info.CPUTime
 	request.Stdin, request.SkipEarlier = request.Stdin || options.Stdin != nil, options.SkipEarlier
 	if err := checkArguments(request); err != nil {

@@ -131,7 +131,7 @@ func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string
 	inPlace = s.mounted(file)
 	if inPlace != "" {
 		err = s.withCopies(ctx, false, func() error { return s.download(ctx, inPlace, content) })
-		inPlace = s.toGuest(inPlace)
+		inPlace = s.scriptPath(inPlace)
 	} else {
 		var f *os.File
 		if f, err = os.Open(file); err == nil {
@@ -185,7 +185,7 @@ func (s *Sandbox) RunCell(ctx context.Context, code Code) (*Result, error) {
 func (s *Sandbox) cellSettings(options Options, cellEnv map[string]string) *interp.Settings {
 	settings := &interp.Settings{Env: map[string]string{}, Passing: cellEnv}
 	if options.Dir != "" {
-		settings.Dir = s.toGuest(options.Dir)
+		settings.Dir = s.workDir(options.Dir)
 	}
 	if len(options.Env) == 0 {
 		return settings

@@ -1,11 +1,14 @@
 package sable
 
 import (
+	"cmp"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -22,11 +25,55 @@ func absolute(file string) string {
 }
 
 func (s *Sandbox) toGuest(file string) string {
-	return rebase(absolute(file), protocol.Workspace, s.info.Workspace, protocol.Home, s.info.Home)
+	return rebase(s.unaliased(absolute(file)), protocol.Workspace, s.info.Workspace, protocol.Home, s.info.Home)
 }
 
 func (s *Sandbox) fromGuest(file string) string {
-	return rebase(file, s.info.Workspace, protocol.Workspace, s.info.Home, protocol.Home)
+	return s.unaliased(rebase(file, s.info.Workspace, protocol.Workspace, s.info.Home, protocol.Home))
+}
+
+// alias returns the workspace's second path in the sandbox, or "".
+func (s *Sandbox) alias() string {
+	for _, m := range s.plan.Mounts {
+		if m.Alias != "" {
+			return m.Alias
+		}
+	}
+	return ""
+}
+
+// unaliased spells a path beneath the alias with /workspace, unless another mount lies there.
+func (s *Sandbox) unaliased(file string) string {
+	alias := s.alias()
+	covers := func(m mounts.Mount) bool { return slashpath.Within(m.Guest, alias) && slashpath.Within(file, m.Guest) }
+	if alias == "" || slices.ContainsFunc(s.plan.Mounts, covers) {
+		return file
+	}
+	return rebase(file, alias, protocol.Workspace)
+}
+
+// workRoot is the default working directory, as the code knows it.
+func (s *Sandbox) workRoot() string {
+	if s.spec.Project == "" || !s.can.Paths {
+		return s.info.Workspace
+	}
+	return cmp.Or(s.alias(), s.info.Workspace)
+}
+
+// workDir is toGuest for a call's working directory. It keeps the alias, since tools record the path that they run in.
+func (s *Sandbox) workDir(dir string) string {
+	switch alias := s.alias(); {
+	case !path.IsAbs(dir):
+		return strings.TrimSuffix(s.workRoot()+"/"+dir, "/")
+	case alias != "" && s.can.Paths && slashpath.Within(dir, alias):
+		return dir
+	}
+	return s.toGuest(dir)
+}
+
+// scriptPath is toGuest for a script that runs in place, which must find itself beneath the working directory.
+func (s *Sandbox) scriptPath(file string) string {
+	return rebase(s.toGuest(file), s.info.Workspace, s.workRoot())
 }
 
 // rebase takes pairs of folders, and moves file from the first that holds it to its partner.

@@ -57,5 +57,6 @@ func (spec *Spec) plan() (plan backend.Plan, err error) {
 		policy.Python = plan.Python
 	}
 	plan.Mounts, err = mounts.Plan(requests, policy)
+	plan.Installed = new(mounts.Installed).Beside(plan.Python, plan.Mounts)
 	return plan, err
 }

@@ -321,6 +321,7 @@ func (p *Pool) take(ctx context.Context, spec Spec, plan backend.Plan) (*Sandbox
 // A mounted folder may have gained files that must be hidden, or the image may have been replaced.
 func (s *Sandbox) isCurrent(ctx context.Context, plan *backend.Plan) bool {
 	return s.Err() == nil && reflect.DeepEqual(s.plan.Mounts, plan.Mounts) && reflect.DeepEqual(s.plan.Python, plan.Python) &&
+		reflect.DeepEqual(s.plan.Installed, plan.Installed) &&
 		(s.info.ImageReplaced == nil || !s.info.ImageReplaced(ctx))
 }
 

@@ -35,7 +35,7 @@ func (s *Sandbox) standBy(ctx context.Context, preload []string) error {
 func (s *Sandbox) pythonAhead(args []string) *protocol.Call {
 	return &protocol.Call{
 		Argv: s.interpreter(Python, args), Env: s.packageLayers.environ(s.withHashSeed(nil, nil), s.env),
-		Dir: protocol.Text(s.toGuest("")), Library: string(Python),
+		Dir: protocol.Text(s.workDir("")), Library: string(Python),
 	}
 }
 

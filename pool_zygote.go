@@ -61,7 +61,8 @@ func (k *zygoteKeeper) serving(plan *backend.Plan) backend.Zygote {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.current == nil || gone(k.current) || !k.current.Serves(plan) ||
-		!slices.EqualFunc(plan.Mounts, k.plan.Mounts, sameFolder) || !reflect.DeepEqual(plan.Python, k.plan.Python) {
+		!slices.EqualFunc(plan.Mounts, k.plan.Mounts, sameFolder) || !reflect.DeepEqual(plan.Python, k.plan.Python) ||
+		!reflect.DeepEqual(plan.Installed, k.plan.Installed) {
 		return nil
 	}
 	return k.current

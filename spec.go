@@ -36,7 +36,13 @@ type Spec struct {
 	// Workspace is a host folder to mount read-write at /workspace. Without
 	// one, /workspace is empty scratch.
 	Workspace string
-	Mounts    []Mount
+	// Project is a Workspace for a coding agent. Its host path is the working directory, this user's
+	// toolchains are on PATH, read-only, caches last, and the limits default to [Limits.ForProject].
+	Project string
+	// NoToolchains shows nothing of this user's: no toolchain from outside the system's folders, no interpreter
+	// that the workspace's venv is based on, and no setting of a package index. Set it for code that is not this user's.
+	NoToolchains bool
+	Mounts       []Mount
 	// Review leaves Workspace untouched and gives the code a private view of it.
 	// What the code changes waits in SABLE_HOME for `sable changes`, under the
 	// sandbox's ID. It does not cover Mounts.

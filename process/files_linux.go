@@ -53,11 +53,7 @@ func (l *layout) describeFiles() error {
 		l.grant(setup.Grant{Path: protocol.Text(dir + "/" + name), Code: setup.AccessWrite})
 	}
 	l.grant(setup.Grant{Path: protocol.Text(details.BackendConfig.Runtime), Code: setup.AccessRead, Guest: setup.AccessWrite})
-	all := shown
-	if l.Plan.Python != nil {
-		all = slices.Concat(all, l.Plan.Python.Mounts)
-	}
-	for _, m := range all {
+	for _, m := range slices.Concat(shown, l.Plan.Installed.Mounts) {
 		g := setup.Grant{Path: protocol.Text(m.Host), Code: setup.AccessRead}
 		if m.Writable {
 			g.Code = setup.AccessWrite

@@ -64,7 +64,9 @@ type Plan struct {
 	OpenFiles int
 	Mounts    []mounts.Mount // parents before children
 	Python    *mounts.Python // nil for the image's own
-	Progress  io.Writer      // told of slow work, such as a pull; never nil
+	// Installed is shown read-only, and includes Python's mounts and links. It is empty unless Image is HostImage.
+	Installed mounts.Installed
+	Progress  io.Writer // told of slow work, such as a pull; never nil
 	// Routes are the addresses that the code may dial. A back end that can passes
 	// them to netproxy.AddRoutes; elsewhere only the relay's proxy reaches them.
 	Routes []netip.Prefix

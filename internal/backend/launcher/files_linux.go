@@ -8,8 +8,8 @@ import (
 	"os"
 	"slices"
 
+	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
-	"github.com/sable/sable/internal/base/slashpath"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
@@ -34,12 +34,10 @@ func (in *Instance) describeOwnFiles(ctx context.Context, config *setup.Config) 
 	return in.DescribeMounts(config, in.Plan.Mounts)
 }
 
-// DescribeMounts adds the given mounts to config, with those of the plan's Python.
+// DescribeMounts adds the given mounts to config, with the plan's installed software.
 func (in *Instance) DescribeMounts(config *setup.Config, all []mounts.Mount) error {
-	if python := in.Plan.Python; python != nil {
-		all = slices.Concat(all, python.Mounts)
-		config.Mounts = append(config.Mounts, PythonLinks(python, all)...)
-	}
+	all = slices.Concat(all, in.Plan.Installed.Mounts)
+	config.Mounts = append(config.Mounts, InstalledLinks(in.Plan)...)
 	for _, m := range all {
 		e := setup.Entry{Path: protocol.Text(m.Guest), Writable: m.Writable, Pins: protocol.Texts(m.Pins)}
 		for _, mask := range m.Masks {
@@ -58,12 +56,10 @@ func (in *Instance) DescribeMounts(config *setup.Config, all []mounts.Mount) err
 	return nil
 }
 
-// PythonLinks lists the symbolic links in python's path that lie outside all the mounts, and so must be made in the sandbox.
-func PythonLinks(python *mounts.Python, all []mounts.Mount) (entries []setup.Entry) {
-	for _, link := range slices.Sorted(maps.Keys(python.Links)) {
-		if !slices.ContainsFunc(all, func(m mounts.Mount) bool { return slashpath.Within(link, m.Guest) }) {
-			entries = append(entries, setup.Entry{Path: protocol.Text(link), Link: protocol.Text(python.Links[link])})
-		}
+// InstalledLinks lists the symbolic links that lead to the plan's installed software.
+func InstalledLinks(plan *backend.Plan) (entries []setup.Entry) {
+	for _, link := range slices.Sorted(maps.Keys(plan.Installed.Links)) {
+		entries = append(entries, setup.Entry{Path: protocol.Text(link), Link: protocol.Text(plan.Installed.Links[link])})
 	}
 	return entries
 }
@@ -79,7 +75,7 @@ func (in *Instance) source(m *mounts.Mount) (*setup.Source, error) {
 	if err != nil {
 		return nil, err
 	}
-	if m.Sealed {
+	if m.Sealed || m.Public {
 		return source, nil
 	}
 	return source, in.User.MapMount(in.Guest, fd, m)

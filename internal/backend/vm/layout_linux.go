@@ -47,7 +47,7 @@ type layout struct {
 
 func (l *layout) lay(ctx context.Context, k *kernel.Kernel) error {
 	l.isolation = setup.Config{Version: protocol.Version, Routes: l.in.Plan.Routes}
-	for _, step := range []func(context.Context) error{l.image, l.python, l.scratch, l.mounts} {
+	for _, step := range []func(context.Context) error{l.image, l.installed, l.scratch, l.mounts} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -134,21 +134,18 @@ func (l *layout) imageDisk(ctx context.Context) (path string, entries []setup.En
 	return path, entries, err
 }
 
-func (l *layout) python(ctx context.Context) error {
+func (l *layout) installed(ctx context.Context) error {
 	plan := l.in.Plan
-	if plan.Python == nil {
+	l.isolation.Mounts = append(l.isolation.Mounts, launcher.InstalledLinks(plan)...)
+	if len(plan.Installed.Mounts) == 0 {
 		return nil
 	}
-	l.isolation.Mounts = append(l.isolation.Mounts, launcher.PythonLinks(plan.Python, slices.Concat(plan.Mounts, plan.Python.Mounts))...)
-	if len(plan.Python.Mounts) == 0 {
-		return nil
-	}
-	for _, m := range plan.Python.Mounts {
+	for _, m := range plan.Installed.Mounts {
 		if !plan.Mounted(m.Guest) {
 			l.isolation.Mounts = append(l.isolation.Mounts, setup.Entry{Path: protocol.Text(m.Guest), Source: onDisk(vmmsg.PythonDisk, protocol.Text(m.Guest))})
 		}
 	}
-	path, err := disk.OfPython(ctx, plan.Python, plan.Progress)
+	path, err := disk.OfInstalled(ctx, plan.Installed.Mounts, plan.Progress)
 	l.cachedDisk(vmmsg.PythonDisk, path)
 	return err
 }

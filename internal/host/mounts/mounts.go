@@ -57,6 +57,8 @@ type Mount struct {
 	// Own marks a writable folder of Sable's own, such as a project's caches. It has no policy, no undo
 	// and no list of changes, and needs no gate: a launcher binds it and polls its growth.
 	Own bool
+	// Public marks an installed folder or file that anyone may read, so that its owner need not be mapped.
+	Public bool
 }
 
 // Identity tells one file from another. It is zero on Windows.

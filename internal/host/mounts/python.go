@@ -20,9 +20,6 @@ type Python struct {
 	Links  map[string]string // links on the way to the interpreter that lie outside Mounts
 }
 
-// systemDirs are part of the host image already.
-var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib64"}
-
 // packageDirs hold nearly all of an environment's files, and only installers write there. Like /usr,
 // they are trusted to hold no secret, and only their bound sockets are hidden, since a search would slow each sandbox's start.
 var packageDirs = []string{"lib", "lib64", "include", "pkgs", "envs"}
@@ -57,14 +54,14 @@ func FindPython(name string, policy Policy) (*Python, error) {
 			base = filepath.Dir(home) // the venv holds a copy of the interpreter
 		}
 	}
-	if !isSystem(base) {
+	if !IsSystem(base) {
 		if stdlib, _ := filepath.Glob(filepath.Join(globEscaper.Replace(base), "lib*", "p*y*[0-9].[0-9]*", "os.py")); len(stdlib) == 0 {
 			return nil, errdefs.Invalidf("{Python} %q leads to %q, which has no Python standard library; name the interpreter of a venv, conda, uv or pyenv environment", name, base)
 		}
 		dirs = append(dirs, base)
 	}
 	slices.Sort(dirs)
-	for _, dir := range slices.DeleteFunc(dirs, isSystem) {
+	for _, dir := range slices.DeleteFunc(dirs, IsSystem) {
 		m, err := check(Request{Host: dir, Guest: dir}, policy)
 		if err == nil {
 			// The rest may hold a server's socket, or be a whole project with a venv in its top folder.
@@ -76,7 +73,7 @@ func FindPython(name string, policy Policy) (*Python, error) {
 		p.Mounts = append(p.Mounts, m)
 	}
 	for link := range p.Links {
-		if isSystem(link) || slashpath.Within(link, "/etc") || slices.ContainsFunc(dirs, func(dir string) bool { return inside(link, dir) }) {
+		if IsSystem(link) || slashpath.Within(link, "/etc") || slices.ContainsFunc(dirs, func(dir string) bool { return inside(link, dir) }) {
 			delete(p.Links, link)
 		}
 	}
@@ -84,10 +81,6 @@ func FindPython(name string, policy Policy) (*Python, error) {
 }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
-
-func isSystem(p string) bool {
-	return p == "/" || slices.ContainsFunc(systemDirs, func(dir string) bool { return slashpath.Within(p, dir) })
-}
 
 // follow resolves an absolute path, noting each link that it passes.
 func (p *Python) follow(abs string) (string, error) {

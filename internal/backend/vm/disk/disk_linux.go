@@ -47,11 +47,11 @@ func OfHost(ctx context.Context, progress io.Writer) (string, error) {
 	return r.ensureOfHost(ctx, format+"-host", progress)
 }
 
-// OfPython returns the path of a disk with an environment's folders as they are now, each at its guest path.
-func OfPython(ctx context.Context, python *mounts.Python, progress io.Writer) (string, error) {
-	r := recipe{what: "the environment of " + python.Path, label: vmmsg.PythonDisk, watched: true}
+// OfInstalled returns the path of a disk with the folders of a Python environment and of toolchains as they are now, each at its guest path.
+func OfInstalled(ctx context.Context, installed []mounts.Mount, progress io.Writer) (string, error) {
+	r := recipe{what: "the software in " + installed[0].Host, label: vmmsg.PythonDisk, watched: true}
 	var folders []string
-	for _, m := range python.Mounts {
+	for _, m := range installed {
 		t := tree{Path: m.Guest, Source: m.Host, ID: m.ID}
 		for _, mask := range m.Masks {
 			if mask.Hide {
