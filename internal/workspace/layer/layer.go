@@ -76,12 +76,20 @@ type Log struct {
 	layers *os.Root
 	folder int
 	file   *os.File
+	held   *os.File
 }
 
 // Open goes on from what an earlier sandbox has left.
 func Open(layers *os.Root, folder int) (*Log, error) {
 	origins, err := Read(layers, folder)
-	return &Log{Origins: origins, layers: layers, folder: folder}, err
+	held, _ := hold(layers) // a file system without locks would not have let the set be made
+	return &Log{Origins: origins, layers: layers, folder: folder, held: held}, err
+}
+
+// Close ends the use of the layer.
+func (l *Log) Close() {
+	l.file.Close()
+	l.held.Close()
 }
 
 // Cover notes what the host has at a path.
