@@ -10,7 +10,6 @@ import (
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/egress"
-	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -101,8 +100,6 @@ func (c *call) diagnose(r *Result, stopped protocol.Reason) (_ Cause, cause stri
 		return CauseLimit, fmt.Sprintf("The code seems to have reached its limit of %d open files", limits.OpenFiles), "close each file when done with it"
 	case says("EROFS"):
 		return "", "The code tried to change a read-only path", "write in the working directory or the temporary folder"
-	case c.sandbox.draft.Kind() == review.Overlay && says("EXDEV"):
-		return "", "A rename crossed file systems, or moved a folder that the workspace's overlay cannot rename", "use mv or shutil.move"
 	case says("ENETUNREACH"):
 		return "", "The code dialled an address to which the sandbox has no route", "do not retry, and use an allowed host by its name or work without the network"
 	case unused >= 0 && says("ECONNREFUSED"):

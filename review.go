@@ -16,7 +16,7 @@ func launchForReview(ctx context.Context, backend Backend, spec Spec, plan backe
 	if spec.Workspace == "" {
 		return nil, errdefs.Invalidf("{Review} has no folder to keep changes from; add {Workspace} DIR")
 	}
-	draft, err := review.Begin(ctx, &plan, spec.Hide)
+	draft, err := review.Begin(ctx, &plan, true)
 	if err != nil {
 		return nil, err
 	}
@@ -30,22 +30,18 @@ func launchForReview(ctx context.Context, backend Backend, spec Spec, plan backe
 }
 
 // startOnView starts a guest. Under review the back end never learns of the
-// workspace as a folder to write to: it gets an overlay if it can mount one, and else a copy.
+// workspace as a folder to write to: it gets a copy.
 func startOnView(ctx context.Context, b backend.Backend, plan *backend.Plan, draft *review.Draft) (backend.Instance, error) {
 	if draft == nil {
 		return b.Start(ctx, plan)
 	}
-	planned := plan.Mounts
-	for overlay := b.Capabilities().Overlays; ; overlay = false {
-		view, err := draft.View(ctx, overlay)
-		if err != nil {
-			return nil, err
-		}
-		plan.Mounts = slices.Clone(planned)
-		plan.Mounts[slices.IndexFunc(planned, func(m mounts.Mount) bool { return m.Guest == view.Guest })] = view
-		instance, err := b.Start(ctx, plan)
-		if view.Lower == nil || !errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrUnsupported) {
-			return instance, err
-		}
+	view, err := draft.View(ctx)
+	if err != nil {
+		return nil, err
 	}
+	plan.Mounts = slices.Clone(plan.Mounts)
+	for _, view := range append(draft.OtherViews(), view) {
+		plan.Mounts[slices.IndexFunc(plan.Mounts, func(m mounts.Mount) bool { return m.Guest == view.Guest })] = view
+	}
+	return b.Start(ctx, plan)
 }

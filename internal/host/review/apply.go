@@ -6,15 +6,12 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"runtime"
 	"slices"
 
-	"github.com/sable/sable/internal/backend/guestbin"
 	"github.com/sable/sable/internal/base/cleanup"
 	"github.com/sable/sable/internal/base/errdefs"
-	"github.com/sable/sable/internal/host/mounts"
 )
 
 // The actions of a Report.
@@ -77,10 +74,6 @@ func Apply(ctx context.Context, id string, paths []string, record func(*Report) 
 		return nil, errdefs.Invalidf("the machine may have stopped before the changes of %s reached the disk, so files may be empty, cut short or missing; "+
 			"read `sable changes diff %[1]s`, and then name the paths to apply", id)
 	}
-	chosen, err := s.choose(paths)
-	if err != nil {
-		return nil, err
-	}
 	a, err := s.newApplier(nil)
 	if err != nil {
 		return nil, err
@@ -92,9 +85,13 @@ func Apply(ctx context.Context, id string, paths []string, record func(*Report) 
 	if err := a.recover(); err != nil {
 		return nil, err
 	}
-	if err := a.host.each(a.protect); err != nil {
+	a.judge = s.newJudge(a.host, true)
+	chosen, err := a.judge.choose(paths)
+	if err != nil {
 		return nil, err
 	}
+	s.Changes = a.judge.sift(s.Changes)
+	chosen.keep(s.Changes)
 	for _, c := range chosen.changes {
 		if c.heldBack() && !chosen.names(c) {
 			a.refused[c] = ErrHeld
@@ -129,7 +126,7 @@ type applier struct {
 	*Set
 	host     *host
 	contents *contents
-	masked   map[Name]bool
+	judge    *judge
 	// unseen is the Unseen of the manifest, unless a person has named the changes to apply.
 	unseen int
 	// beside says to put the code's version of a conflicting entry next to the host's.
@@ -139,6 +136,7 @@ type applier struct {
 
 	attempted map[*Change]bool // those that this apply sets out to carry out
 	refused   map[*Change]error
+	secret    map[*Change]bool        // those that would replace or add to what the host hides
 	applied   map[*Change]fs.FileInfo // the host's entry for each change that it has
 	staged    map[*Change]hostFolder
 	touched   map[hostFolder]bool // folders whose entries have changed
@@ -159,7 +157,7 @@ func (s *Set) newApplier(h *host) (a *applier, err error) {
 		}
 	}
 	a = &applier{
-		Set: s, host: h, masked: map[Name]bool{}, attempted: map[*Change]bool{}, refused: map[*Change]error{},
+		Set: s, host: h, attempted: map[*Change]bool{}, secret: map[*Change]bool{}, refused: map[*Change]error{},
 		applied: map[*Change]fs.FileInfo{}, staged: map[*Change]hostFolder{}, touched: map[hostFolder]bool{},
 	}
 	if a.contents, err = s.openContents(h); err != nil {
@@ -171,52 +169,6 @@ func (s *Set) newApplier(h *host) (a *applier, err error) {
 func (a *applier) close() {
 	a.contents.close()
 	_ = a.host.close() // sync has reported any mode that could not be restored
-}
-
-// protect finds what is hidden and protected in a host folder now, which may be more than at the sandbox's start.
-func (a *applier) protect(f Folder, w *walker) error {
-	wanted := func(c *Change) bool {
-		on, _ := a.host.walker(c.Path)
-		return on == w && c.Flag != FlagProtected
-	}
-	if !slices.ContainsFunc(a.Changes, wanted) {
-		return nil // a read-only mount is such a folder, and may be one that cannot be planned as writable
-	}
-	policy := mounts.Policy{Protect: append(guestbin.Programs(), os.Getenv("SABLE_CONFIG")), Unsafe: true}
-	for _, glob := range a.Hide {
-		policy.Hide = append(policy.Hide, string(glob))
-	}
-	planned, err := mounts.Plan([]mounts.Request{{Host: string(f.Host), Guest: string(f.Guest), Writable: true}}, policy)
-	if err != nil {
-		return err
-	}
-	made := a.made()
-	// Where names ignore case, a protected folder has more than one.
-	var closed []fs.FileInfo
-	for _, mask := range planned[0].Masks {
-		p := f.Path(mask.Path)
-		a.masked[p] = !made[p]
-		if mask.Dir && a.masked[p] {
-			if at, err := w.find(Name(mask.Path)); err == nil && at.info != nil {
-				closed = append(closed, at.info)
-			}
-		}
-	}
-	w.admit = func(info fs.FileInfo) error {
-		if slices.ContainsFunc(closed, func(other fs.FileInfo) bool { return os.SameFile(info, other) }) {
-			return ErrProtected
-		}
-		return nil
-	}
-	return w.Back()
-}
-
-func (a *applier) made() map[Name]bool {
-	made := make(map[Name]bool, len(a.Made))
-	for _, p := range a.Made {
-		made[p] = true
-	}
-	return made
 }
 
 // prepare refuses what can never be applied, and notes the folders that are to be made.
@@ -236,6 +188,7 @@ func (a *applier) prepare(changes []*Change) error {
 		case c.New.isDir() && !made[c.Path] && a.host.stateOf(c) == Pending:
 			a.Made = append(a.Made, c.Path)
 		}
+		a.secret[c] = a.judge.guardsSecret(c)
 		a.attempted[c] = a.refused[c] == nil
 	}
 	return a.allowTempChmods(a.host)
@@ -269,7 +222,7 @@ func (a *applier) step(c *Change, do func(*Change, dirEntry) error) error {
 		}
 		a.applied[c] = at.info
 		return nil
-	case a.masked[c.Path]:
+	case a.secret[c]:
 		return ErrProtected
 	case state == Conflict:
 		return ErrConflict

@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/sable/sable/internal/base/racy"
-	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // maxDepth bounds the descriptors that a walk holds.
@@ -21,31 +20,32 @@ const maxDepth = 200
 type node struct {
 	Name Name `json:"name,omitzero"`
 	Entry
-	// Fixed means that no change to it or in it counts: it is masked, or another mount covers it.
+	// Fixed means that no change to it or in it counts: it is read-only, could not be copied, or another mount covers it.
 	Fixed bool `json:"fixed,omitzero"`
-	// Blank means that a copy has only an empty stand-in for it.
+	// Blank means that the view has an empty stand-in for it, as only one of version 1 does.
 	Blank    bool    `json:"blank,omitzero"`
 	Copied   stamp   `json:"copied,omitzero"` // of a file's copy in the view
 	Children []*node `json:"children,omitzero"`
 
 	uid, gid int
+	place    policy.Place
+	skipped  bool // the copy has nothing of it, or only an empty folder
 }
 
 // scanner takes the baseline.
 type scanner struct {
 	host    *walker
-	owner   mounts.Identity
-	masks   map[string]mounts.Mask
+	folder  Folder
 	covered []Name
 
-	mixed     bool      // an entry has another owner or group than the folder
 	racyUntil time.Time // when all the stamps can be trusted
 }
 
 var errDeep = errors.New("its folders nest too deeply")
 
-// scan fills in the children of n, and theirs unless they are fixed.
-func (s *scanner) scan(ctx context.Context, n *node, rel string) error {
+// scan fills in the children of n, and theirs.
+func (s *scanner) scan(ctx context.Context, n *node) error {
+	rel := n.place.Path
 	dir, entries, err := s.host.list(rel)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && rel != ".":
@@ -61,23 +61,22 @@ func (s *scanner) scan(ctx context.Context, n *node, rel string) error {
 		if err != nil {
 			continue // a link that has just gone
 		}
-		childRel, f := path.Join(rel, info.Name()), factsOf(info)
-		mask, masked := s.masks[childRel]
-		child := &node{Name: Name(info.Name()), Entry: *e, uid: f.uid, gid: f.gid}
-		child.Blank = mask.Hide && !e.isLink() || special(e.Mode) || slices.Contains(s.covered, Name(childRel))
-		child.Fixed = masked || child.Blank
-		if !child.Fixed {
-			s.mixed = s.mixed || f.uid != s.owner.UID || f.gid != s.owner.GID
+		f := factsOf(info)
+		child := &node{Name: Name(info.Name()), Entry: *e, uid: f.uid, gid: f.gid, place: n.place.Child(info.Name(), e.Mode.Type())}
+		if child.place.Sight != policy.Shown {
+			continue
 		}
-		if e.isFile() && !child.Fixed {
+		child.skipped = special(e.Mode) || slices.Contains(s.covered, s.folder.Path(child.place.Path))
+		child.Fixed = child.skipped || child.place.Rule == policy.ReadOnly
+		if e.isFile() {
 			child.Stamp = f.stamp
 			if wait := racy.Wait(time.Unix(0, cmp.Or(f.CTime, f.MTime))); wait > max(time.Until(s.racyUntil), 0) {
 				s.racyUntil = time.Now().Add(wait)
 			}
 		}
 		n.Children = append(n.Children, child)
-		if e.isDir() && !child.Fixed {
-			if err := s.scan(ctx, child, childRel); err != nil {
+		if e.isDir() && !child.skipped {
+			if err := s.scan(ctx, child); err != nil {
 				return err
 			}
 		}
@@ -88,12 +87,22 @@ func (s *scanner) scan(ctx context.Context, n *node, rel string) error {
 // totals returns how many entries n is and holds, and their size.
 func (n *node) totals() (entries int, bytes int64) {
 	entries, bytes = 1, n.Size
-	if n.Fixed && n.isDir() && !n.Blank { // it was not scanned, and may hold anything
-		return earlyEntries + 1, 0
-	}
 	for _, child := range n.Children {
 		e, b := child.totals()
 		entries, bytes = entries+e, bytes+b
 	}
 	return entries, bytes
+}
+
+// baseline returns what the host had in the part of a folder that the view covers, or nil if the view has none of it.
+func (s *Set) baseline(i int, host *walker) (*node, error) {
+	switch {
+	case s.View == Gate:
+		return s.layerBaseline(i, host)
+	case !s.folders()[i].Reviewed:
+		return nil, nil
+	}
+	var base node
+	_, name := s.copyNames(i)
+	return &base, load(s.dir, name, &base)
 }

@@ -1,6 +1,7 @@
 package review
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -22,32 +23,48 @@ var errMany = errors.New("the code left too many entries to list")
 // comparer finds the difference between the baseline and the view.
 type comparer struct {
 	*Set
-	view *walker
-	host *host // nil if the folder is gone
+	host *host   // without the folders that are gone
+	in   Folder  // the one that is being compared
+	view *walker // of that folder
 
 	listed, deleted int
 	inflated        int64
 	seen            map[uint64]string // the SHA-256 of the view's files, by inode
-	blanks          map[Name]bool     // the names of stand-ins whose folders may have been moved
+	blanks          map[Name]bool     // in version 1, the names of stand-ins whose folders may have been moved
 }
 
 // compare fills in the changes.
-func (s *Set) compare(base *node) (err error) {
-	c := &comparer{Set: s, seen: map[uint64]string{}, blanks: map[Name]bool{}}
-	if c.view, err = s.openView(!s.Running); err != nil {
+func (s *Set) compare() error {
+	views, err := s.openViews(!s.Running)
+	if err != nil {
 		return err
 	}
-	c.host, _ = s.openHost()
-	if c.host != nil {
-		defer c.host.close()
-	}
+	c := &comparer{Set: s, host: s.openWhatIsLeft(), seen: map[uint64]string{}, blanks: map[Name]bool{}}
+	defer c.host.close()
 	s.Changes = nil
-	err = c.folder(".", base, s.View == Copy)
+	for i, f := range s.folders() {
+		var base *node
+		if err == nil {
+			base, err = s.baseline(i, c.host.walkers[i])
+		}
+		switch c.in, c.view = f, views.walkers[i]; {
+		case err != nil || base == nil:
+		case c.view != nil:
+			err = c.folder(".", base, s.View != overlay)
+		default: // a layer that has only deletions
+			for _, child := range base.Children {
+				c.gone(string(child.Name), child)
+			}
+		}
+	}
 	// A hidden file stays where it is, so its stand-in is nothing new in a folder that was moved.
 	s.Changes = slices.DeleteFunc(s.Changes, func(change *Change) bool {
 		return change.Old == nil && change.New.isFile() && change.New.Size == 0 && c.blanks[Name(path.Base(string(change.Path)))]
 	})
-	return errors.Join(err, c.view.close())
+	// The first pass is quick, and mostly leaves nothing for the second.
+	s.Changes = s.newJudge(c.host, false).sift(s.Changes)
+	s.Changes = s.newJudge(c.host, true).sift(s.Changes)
+	return errors.Join(err, views.close())
 }
 
 // folder compares what a folder of the view holds with old's children. Unless it
@@ -58,7 +75,7 @@ func (c *comparer) folder(rel string, old *node, whole bool) error {
 		return err
 	}
 	before, deleted := old.Children, c.deleted
-	whole = whole || c.View == Overlay && rel != "." && isOpaque(dir)
+	whole = whole || c.View == overlay && rel != "." && isOpaque(dir)
 	missing := func(until func(*node) bool) {
 		for ; len(before) > 0 && until(before[0]); before = before[1:] {
 			if whole {
@@ -90,7 +107,7 @@ func (c *comparer) folder(rel string, old *node, whole bool) error {
 
 // entry compares one entry of the view with old, which may be nil.
 func (c *comparer) entry(rel string, old *node, at dirEntry, whole bool) {
-	change := &Change{Path: Name(rel)}
+	change := &Change{Path: c.in.Path(rel)}
 	switch copied := factsOf(at.info).stamp; {
 	case old != nil && old.Fixed, slices.Contains(c.Covered, change.Path), c.Temp != "" && strings.HasPrefix(at.name, c.Temp): // a copy-back into the view was killed
 		return
@@ -109,7 +126,6 @@ func (c *comparer) entry(rel string, old *node, at dirEntry, whole bool) {
 	}
 	var err error
 	change.New, err = at.entry()
-	change.Flag = FlagOf(rel, change.New)
 	if err == nil && change.New.isFile() {
 		err = c.read(change, at)
 	}
@@ -126,7 +142,7 @@ func (c *comparer) entry(rel string, old *node, at dirEntry, whole bool) {
 		err = errDeep
 	default:
 		err = c.folder(rel, old, whole || !change.Old.isDir())
-		forMount := slices.ContainsFunc(c.Covered, func(mount Name) bool { return slashpath.Within(string(mount), rel) })
+		forMount := slices.ContainsFunc(c.Covered, func(mount Name) bool { return slashpath.Within(string(mount), string(change.Path)) })
 		if err == nil && forMount && change.Old == nil && len(c.Changes) == first+1 {
 			c.Changes = c.Changes[:first]
 		}
@@ -135,24 +151,6 @@ func (c *comparer) entry(rel string, old *node, at dirEntry, whole bool) {
 		change.Flag = FlagUnread
 		c.Changes = append(c.Changes[:first], change)
 	}
-}
-
-// inGit reports whether a path has a name that git, on some system, takes for .git.
-func inGit(rel string) bool {
-	rel = strings.Map(func(r rune) rune {
-		if r >= 0x200c && r <= 0x200f || r >= 0x202a && r <= 0x202e || r >= 0x206a && r <= 0x206f || r == 0xfeff {
-			return -1 // HFS+ ignores these
-		}
-		return r
-	}, rel)
-	for name := range strings.FieldsFuncSeq(rel, func(r rune) bool { return r == '/' || r == '\\' }) {
-		name, _, _ = strings.Cut(name, ":")
-		name = strings.TrimRight(name, ". ")
-		if strings.EqualFold(name, ".git") || strings.EqualFold(name, "git~1") {
-			return true
-		}
-	}
-	return false
 }
 
 // read hashes a file of the view, unless it is far larger than the room that it takes there.
@@ -189,14 +187,38 @@ func (c *comparer) gone(rel string, old *node) (stays bool) {
 	}
 	c.deleted++
 	first := len(c.Changes)
-	added := c.add(&Change{Path: Name(rel), Old: new(old.Entry)})
+	added := c.add(&Change{Path: c.in.Path(rel), Old: new(old.Entry)})
 	for _, child := range old.Children {
 		stays = c.gone(path.Join(rel, string(child.Name)), child) || stays
 	}
+	stays = stays || old.isDir() && c.hostHasMore(rel, old)
 	if stays && added {
 		c.Changes = slices.Delete(c.Changes, first, first+1)
 	}
 	return stays
+}
+
+// hostHasMore reports whether the host's folder holds something that the view never covered, such as a hidden file.
+func (c *comparer) hostHasMore(rel string, old *node) bool {
+	w, _ := c.host.walker(c.in.Path(rel))
+	if w == nil || c.Version < 3 {
+		return false
+	}
+	dir, err := w.To(rel)
+	if err != nil {
+		return false
+	}
+	names, _ := namesIn(dir) // the apply leaves a folder that is not empty anyway
+	return slices.ContainsFunc(names, func(name string) bool {
+		_, covered := slices.BinarySearchFunc(old.Children, Name(name), func(n *node, name Name) int { return cmp.Compare(n.Name, name) })
+		return !covered
+	})
+}
+
+// hostHas reports whether the host has the change already. Under review a folder's is kept all the same, since the host may undo its own.
+func (c *comparer) hostHas(change *Change) bool {
+	w, _ := c.host.walker(change.Path)
+	return w != nil && (!c.in.Reviewed || !change.Old.isDir() && !change.New.isDir()) && c.host.stateOf(change) == Present
 }
 
 // add keeps a change unless it makes no difference. It hashes the host's file while
@@ -205,7 +227,7 @@ func (c *comparer) add(change *Change) bool {
 	old, now := change.Old, change.New
 	var at dirEntry
 	err := fs.ErrNotExist
-	if c.host != nil && old.isFile() {
+	if old.isFile() {
 		at, err = c.host.find(change.Path)
 	}
 	if err == nil && at.holds(old) {
@@ -215,11 +237,8 @@ func (c *comparer) add(change *Change) bool {
 		}
 	}
 	same := old != nil && now != nil && old.Mode == now.Mode && old.Link == now.Link && old.SHA256 == now.SHA256 && (!old.isFile() || old.SHA256 != "")
-	if same || c.host != nil && !old.isDir() && !now.isDir() && c.host.stateOf(change) == Present {
+	if same || c.hostHas(change) {
 		return false
-	}
-	if inGit(string(change.Path)) {
-		change.Flag = FlagGit
 	}
 	c.Changes = append(c.Changes, change)
 	return true

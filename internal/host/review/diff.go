@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable/internal/host/review/gitpatch"
 	"github.com/sable/sable/internal/host/safefs"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // Why a patch lacks a change, or some of it.
@@ -27,26 +28,29 @@ var (
 // Diff writes a patch of the changes at and beneath paths, or of all if there are
 // none, and returns those. It tells omit of each that the patch does not show whole.
 func (s *Set) Diff(w io.Writer, paths []string, omit func(*Change, error)) ([]*Change, error) {
-	chosen, err := s.choose(paths)
+	host, err := s.openHost()
+	if err != nil {
+		return nil, err
+	}
+	defer host.close()
+	d := &differ{Set: s, host: host, judge: s.newJudge(host, true)}
+	chosen, err := d.judge.choose(paths)
 	if err != nil || len(chosen.changes) == 0 {
 		return nil, err
 	}
-	return chosen.changes, s.diff(w, chosen, omit)
+	return chosen.changes, d.diff(w, chosen, omit)
 }
 
-func (s *Set) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err error) {
-	d := &differ{Set: s, chosen: chosen}
-	if d.host, err = s.openHost(); err != nil {
-		return err
-	}
-	defer d.host.close()
+func (d *differ) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err error) {
+	s := d.Set
+	d.chosen = chosen
 	if sealed := s.Changes[0].Blob != 0; sealed {
 		if d.contents, err = s.openContents(d.host); err != nil {
 			return err
 		}
 		defer d.contents.close()
 	} else {
-		if d.view, err = s.openView(false); err != nil {
+		if d.view, err = s.openViews(false); err != nil {
 			return unreadable(s.ID(), err)
 		}
 		defer d.view.close()
@@ -54,6 +58,7 @@ func (s *Set) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err e
 
 	out := bufio.NewWriter(w)
 	for i, c := range chosen.changes {
+		d.judge.place(c)
 		holdsMore := i+1 < len(chosen.changes) && holds(string(c.Path), chosen.changes[i+1])
 		lacking, err := d.write(out, c, holdsMore)
 		if err != nil {
@@ -68,9 +73,10 @@ func (s *Set) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err e
 type differ struct {
 	*Set
 	chosen   choice
+	judge    *judge
 	host     *host
 	contents *contents // if the set is sealed
-	view     *walker   // if not
+	view     *host     // if not
 }
 
 func (d *differ) write(out io.Writer, c *Change, holdsMore bool) (lacking, err error) {
@@ -79,6 +85,8 @@ func (d *differ) write(out io.Writer, c *Change, holdsMore bool) (lacking, err e
 		return errUnread, nil
 	case c.heldBack():
 		return ErrHeld, nil
+	case c.place.InGit():
+		return nil, nil // the patch has the files, and git would refuse its own
 	case c.Flag == FlagProtected && !d.chosen.names(c):
 		return errNameProtected, nil
 	case path.IsAbs(string(c.Path)) && (!d.chosen.names(c) || slices.Contains(d.chosen.paths, ".")):
@@ -130,7 +138,7 @@ func modeLost(c *Change) bool {
 // original opens the version that the code started from. Failing that, for a
 // change that was named, it opens what the host has now.
 func (d *differ) original(c *Change) (opened, error) {
-	if c.hidden() {
+	if c.place.Sight != policy.Shown || c.Flag == FlagProtected && c.Old.isFile() && c.Old.SHA256 == "" {
 		return opened{}, nil // a patch may be passed on, so it does not show the host's secret
 	}
 	if d.contents != nil && c.Old.isFile() {

@@ -20,83 +20,111 @@ import (
 	"github.com/sable/sable/internal/protocol"
 )
 
-// Draft is a set that sandboxes are still adding to, one at a time.
+// Draft is a set that sandboxes are still adding to, one at a time. Nothing of it is on the disk before Layers or View is called.
 type Draft struct {
 	mu       sync.Mutex
 	set      *Set
-	mount    mounts.Mount // the host's folder, as checked for the latest sandbox
-	base     *node
+	review   bool
+	mounts   []mounts.Mount // one for each of the set's folders, as checked for the latest sandbox
+	views    []mounts.Mount // of the folders under review but the workspace
 	progress io.Writer
 	used     bool // code may have changed the view
 	busy     bool // a sandbox has it
 	kept     bool // a Series has it
 }
 
-// Begin returns the draft for a planned sandbox with a workspace. hide holds the
-// globs that made its masks. The caller must Release it.
-func Begin(ctx context.Context, plan *backend.Plan, hide []string) (*Draft, error) {
-	i := slices.IndexFunc(plan.Mounts, func(m mounts.Mount) bool { return m.Guest == protocol.Workspace })
-	mount := plan.Mounts[i]
-	h := newHeader(reviewVersion, plan.ID, plan.Tenant, hide)
-	h.Workspace, h.Created, h.Disk = Name(mount.Host), time.Now().UTC(), plan.Disk
+// Begin returns the draft for a planned sandbox with writable mounts. Under review
+// one of them is the workspace. The caller must Release it.
+func Begin(ctx context.Context, plan *backend.Plan, review bool) (*Draft, error) {
+	d := &Draft{set: &Set{header: newHeader(plan.ID, plan.Tenant), id: plan.ID}, review: review, progress: plan.Progress, busy: true}
+	h := &d.set.header
+	h.Created, h.Disk = time.Now().UTC(), plan.Disk
 	for _, m := range plan.Mounts {
-		if rel, beneath := strings.CutPrefix(m.Guest, protocol.Workspace+"/"); beneath {
-			h.Covered = append(h.Covered, Name(rel))
+		if !m.Writable {
+			continue
+		}
+		f := FolderOf(&m)
+		f.Reviewed = review && (m.Guest == protocol.Workspace || m.Rules.Worktree != "")
+		h.Folders, d.mounts = append(h.Folders, f), append(d.mounts, m)
+		if h.Workspace == "" || m.Guest == protocol.Workspace {
+			h.Workspace = f.Host
+		}
+		for _, other := range plan.Mounts {
+			if rel, beneath := strings.CutPrefix(other.Guest, m.Guest+"/"); beneath {
+				h.Covered = append(h.Covered, f.Path(rel))
+			}
 		}
 	}
-	if err := checkApart(&mount, plan.Mounts); err != nil {
-		return nil, err
+	if review {
+		if err := checkApart(h.Folders); err != nil {
+			return nil, err
+		}
 	}
 	series, _ := ctx.Value(seriesKey{}).(*Series)
-	if d := series.resume(&h, mount); d != nil {
-		return d, nil
+	if earlier := series.resume(d); earlier != nil {
+		return earlier, nil
+	}
+	series.keep(d)
+	return d, nil
+}
+
+// checkApart refuses what would change a folder in spite of the review.
+func checkApart(all []Folder) error {
+	switch i := slices.IndexFunc(all, func(f Folder) bool { return f.Guest == protocol.Workspace }); {
+	case i < 0:
+		return errdefs.Invalidf("{Review} has no folder to keep changes from; add {Workspace} DIR")
+	case all[i].File:
+		return errdefs.Invalidf("{Review} needs a folder, and %q is a file; name its folder with {Workspace}", all[i].Host)
+	}
+	for _, f := range all {
+		if !f.Reviewed {
+			continue
+		}
+		for _, other := range all {
+			if !other.Reviewed && mounts.Overlap(string(other.Host), string(f.Host)) {
+				return errdefs.Invalidf("the writable mount of %q would let the code change %q without review; mount it read-only, or leave it out", other.Host, f.Host)
+			}
+		}
+		if store, err := storeDir(); err == nil && mounts.Overlap(store, string(f.Host)) {
+			return errdefs.Invalidf("{Review} keeps the changes in %q, which must lie apart from %q; set SABLE_HOME to another folder", store, f.Host)
+		}
+	}
+	return nil
+}
+
+// create makes the set's folder and owns it, unless that has been done.
+func (d *Draft) create() error {
+	s := d.set
+	if s.running != nil {
+		return nil
 	}
 	store, err := statedir.Dir("changes")
 	if err == nil {
 		store, err = filepath.EvalSymlinks(store)
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	d := &Draft{set: &Set{header: h, id: plan.ID}, mount: mount, progress: plan.Progress, busy: true}
-	dir := filepath.Join(store, plan.ID)
-	if d.set.running, err = lockfile.Own(filepath.Join(dir, runningLock)); err == nil {
-		d.set.dir, err = os.OpenRoot(dir)
+	dir := filepath.Join(store, s.id)
+	if s.running, err = lockfile.Own(filepath.Join(dir, runningLock)); err == nil {
+		s.dir, err = os.OpenRoot(dir)
 	}
 	if err != nil {
-		d.set.Close()
-		return nil, d.failure(err)
+		s.Close()
 	}
-	series.keep(d)
-	return d, nil
-}
-
-// checkApart refuses what would change the folder in spite of the review.
-func checkApart(workspace *mounts.Mount, all []mounts.Mount) error {
-	if !workspace.Dir {
-		return errdefs.Invalidf("{Review} needs a folder, and %q is a file; name its folder with {Workspace}", workspace.Host)
-	}
-	for _, m := range all {
-		if m.Writable && m.Guest != protocol.Workspace && mounts.Overlap(m.Host, workspace.Host) {
-			return errdefs.Invalidf("the writable mount of %q would let the code change %q without review; mount it read-only, or leave it out", m.Host, workspace.Host)
-		}
-	}
-	if store, err := storeDir(); err == nil && mounts.Overlap(store, workspace.Host) {
-		return errdefs.Invalidf("{Review} keeps the changes in %q, which must lie apart from %q; set SABLE_HOME to another folder", store, workspace.Host)
-	}
-	return nil
+	return err
 }
 
 func (d *Draft) failure(err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	return errdefs.Invalidf("cannot make a private view of %q for {Review}: %w; name a narrower folder, or give SABLE_HOME more room", d.mount.Host, err)
+	return errdefs.Invalidf("cannot make a private view of %q for {Review}: %w; name a narrower folder, or give SABLE_HOME more room", d.set.Workspace, err)
 }
 
-// Kind is Overlay or Copy, once there is a view. A nil Draft has none.
+// Kind is Gate or Copy under review, once there is a view. Otherwise, and for a nil Draft, it is empty.
 func (d *Draft) Kind() string {
-	if d == nil {
+	if d == nil || !d.review {
 		return ""
 	}
 	d.mu.Lock()
@@ -104,8 +132,11 @@ func (d *Draft) Kind() string {
 	return d.set.View
 }
 
-// Use says that code may run from now on.
+// Use says that code may run from now on. A nil Draft has nothing to do.
 func (d *Draft) Use() {
+	if d == nil {
+		return
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.used = true
@@ -128,10 +159,25 @@ func (d *Draft) end() (err error) {
 	if d.busy || d.kept || s.running == nil {
 		return nil
 	}
-	if !d.used {
-		err = s.erase()
-	} else if err = s.seal(d.base); err == nil && len(s.Changes) == 0 {
-		err = s.settle()
+	switch {
+	case !d.used:
+		err = s.eraseUnsynced()
+	case s.View == Gate && !s.gateEnded(): // the next look seals it
+	default:
+		if s.View != Gate || s.hasLayers() {
+			err = s.seal()
+		}
+		if err != nil || len(s.Changes) > 0 {
+			break
+		}
+		if d.review {
+			s.markSettled()
+		}
+		if s.View == Gate && !s.hasLayers() {
+			err = s.eraseUnsynced()
+		} else {
+			err = s.erase()
+		}
 	}
 	s.Close()
 	if err != nil {

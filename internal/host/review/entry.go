@@ -5,9 +5,12 @@ import (
 	"io/fs"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // Name is a path or a link's target, which may hold any bytes. It is stored with Go's escapes.
@@ -87,7 +90,9 @@ func special(mode fs.FileMode) bool { return mode.Type()&^(fs.ModeDir|fs.ModeSym
 
 // The flags of a change.
 const (
-	// FlagGit marks a new .git and all in it, which no patch can show and git would trust.
+	// FlagHeld marks a file that the host's tools run unasked, or that has a hidden name. It waits for an apply, with or without a review.
+	FlagHeld = "held"
+	// FlagGit marks a hook, or a new repository and all in it, which git would trust. It is applied only by name.
 	FlagGit = "git"
 	// FlagOutward marks a link that may lead out of the folder.
 	FlagOutward = "outward_link"
@@ -95,7 +100,7 @@ const (
 	FlagInflated = "inflated"
 	// FlagUnread marks an entry that was too deep, too full or closed to be read.
 	FlagUnread = "unread"
-	// FlagProtected marks a change to what was hidden, protected or read-only in the sandbox. It is never applied.
+	// FlagProtected marks a change to what was read-only in the sandbox. It is never applied.
 	FlagProtected = "protected"
 )
 
@@ -114,6 +119,8 @@ type Change struct {
 	Beside bool `json:"beside,omitzero"`
 	// Staged says that the new entry is on the host under its temporary name, and may be the last copy of a file there.
 	Staged bool `json:"staged,omitzero"`
+
+	place policy.Place // once a judge has seen it
 }
 
 // Kind is spelled as in a result's files.
@@ -143,20 +150,18 @@ func (c *Change) keepsContent() bool {
 	return c.Old.isFile() && c.New.isFile() && c.Old.SHA256 != "" && c.Old.SHA256 == c.New.SHA256
 }
 
-// hidden reports whether c is to a file of which the sandbox had only an empty stand-in.
-func (c *Change) hidden() bool {
-	return c.Flag == FlagProtected && c.Old.isFile() && c.Old.SHA256 == ""
-}
-
 // heldBack reports whether c is applied only when it is named, and left out of a patch.
 func (c *Change) heldBack() bool {
-	return c.Flag != "" && c.Flag != FlagOutward && c.Flag != FlagUnread && c.Flag != FlagProtected
+	return c.Flag == FlagGit || c.Flag == FlagInflated
 }
 
-// FlagOf returns the flag that a new entry at rel has by its name or its target, if any.
+// Waits reports whether a copy-back leaves c for a person to apply, which is no failure.
+func (c *Change) Waits() bool { return c.Flag == FlagHeld || c.Flag == FlagGit }
+
+// FlagOf returns the flag that a new entry at rel has by its name or its target, if any. FlagAt knows more.
 func FlagOf(rel string, e *Entry) string {
 	switch {
-	case inGit(rel):
+	case slices.ContainsFunc(strings.Split(rel, "/"), policy.IsDotGit):
 		return FlagGit
 	case e.isLink() && mounts.PointsOutward("", rel, string(e.Link)):
 		return FlagOutward

@@ -100,7 +100,7 @@ func TestASetNotesItsBoot(t *testing.T) {
 
 func TestWhatCannotBeReadIsRefusedAndCanBeDiscarded(t *testing.T) {
 	for want, entries := range map[string]map[string]string{
-		"newer than this Sable": {"set.json": `{"version":3,"sandboxes":{}}`},
+		"newer than this Sable": {"set.json": `{"version":4,"sandboxes":{}}`},
 		"unexpected end":        {"set.json": firstHeader, "changes.json": `{"changes":[`},
 		"damaged":               {"set.json": firstHeader, "changes.json": `{"changes":[{"path":"../out","new":{"mode":2147484141}}]}`},
 		"no such file":          {"set.json": firstHeader, "baseline.json": `{"mode":2147484141,"children":[{"name":"f","mode":420}]}`},

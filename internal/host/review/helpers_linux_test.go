@@ -68,14 +68,10 @@ func (b copier) Capabilities() backend.Capabilities {
 	return can
 }
 
-// eachView runs a test on a copy, on an overlay of a small folder, and on one of a large folder.
+// eachView runs a test on a copy, and on the gate.
 func eachView(t *testing.T, test func(t *testing.T, backend sable.Backend)) {
 	t.Run("copy", func(t *testing.T) { test(t, copying()) })
-	t.Run("overlay", func(t *testing.T) { test(t, native.New()) })
-	t.Run("large", func(t *testing.T) {
-		defer review.CopyNothingEarly()()
-		test(t, native.New())
-	})
+	t.Run("gate", func(t *testing.T) { test(t, native.New()) })
 }
 
 // folder makes a host folder with a shell line.

@@ -15,15 +15,22 @@ import (
 // A copy-back, which no person looks at first, goes further: code can turn a file into
 // anything, as `git stash` and `gzip` do, so there any refused content holds all that
 // was deleted or replaced in the same copy-back or an earlier one.
+//
+// A change that only waits for a person is no such failure, and the set has its content. In a
+// copy-back it holds nothing but the deletion, in the same copy-back, of a file that it was plainly made from.
 
 // waiting is why a change is held for the sake of another.
 type waiting string
 
 func (w waiting) Error() string { return string(w) }
 
+// Is makes a move to a held name held as a whole.
+func (w waiting) Is(target error) bool { return w == errMovedToHeld && target == ErrHeld }
+
 const (
 	errMovedAway   waiting = "it was moved to a file that is refused"
 	errMaybeMoved  waiting = "what it holds may have gone into a file that is refused"
+	errMovedToHeld waiting = "it was moved to a file that is held"
 	errPartRefused waiting = "it is part of a replacement of which another part is refused"
 )
 
@@ -46,6 +53,8 @@ type holder struct {
 	holdReplacesTo, holdDeletesTo int
 	failed                        []*Change // refused files whose lines are not in refusedLines yet
 	refusedLines                  lineSet
+	held                          map[int][]*Change // the files that only wait, by their Last
+	heldLines                     map[int]lineSet   // their lines, once they are needed
 }
 
 // sizeKey stands for the content of a file that was too large to read.
@@ -55,13 +64,17 @@ func sizeKey(e *Entry) string { return strconv.FormatInt(e.Size, 10) }
 func (o *order) index(changes []*Change) {
 	o.holder = holder{
 		removesOld: map[*Change]bool{}, keys: map[*Change]string{}, writers: map[string][]*Change{},
-		liveWriters: map[string]int{}, sources: map[string][]*Change{}, holdReplacesTo: -1, holdDeletesTo: -1, refusedLines: lineSet{},
+		liveWriters: map[string]int{}, held: map[int][]*Change{}, heldLines: map[int]lineSet{}, sources: map[string][]*Change{}, holdReplacesTo: -1, holdDeletesTo: -1, refusedLines: lineSet{},
 	}
 	if o.unseen > 0 {
 		o.holdReplacesTo, o.holdDeletesTo = o.unseen, o.unseen
 	}
 	for _, c := range changes {
 		if !c.New.isFile() || c.New.Size == 0 || c.keepsContent() {
+			continue
+		}
+		if o.onlyWaits(c) {
+			o.held[c.Last] = append(o.held[c.Last], c)
 			continue
 		}
 		key := c.New.SHA256
@@ -79,6 +92,11 @@ func (o *order) index(changes []*Change) {
 	for _, c := range slices.DeleteFunc(slices.Clone(changes), o.open) {
 		o.propagate(c)
 	}
+}
+
+// onlyWaits reports whether c is left by a copy-back for a person to apply, with all of its content.
+func (o *order) onlyWaits(c *Change) bool {
+	return o.View == CopyBack && c.Waits() && errors.Is(o.refused[c], ErrHeld) && (!c.New.isFile() || o.contents.stored(c))
 }
 
 // oldKey returns the key of the content that c removes, if some change writes that.
@@ -115,7 +133,7 @@ func (o *order) propagate(c *Change) {
 	if c.Flag == FlagUnread {
 		o.holdReplacesTo, o.holdDeletesTo = math.MaxInt, math.MaxInt
 	}
-	if c.New != nil && !c.New.isDir() && !c.keepsContent() {
+	if c.New != nil && !c.New.isDir() && !c.keepsContent() && !o.onlyWaits(c) {
 		o.holdEarlier(c)
 	}
 	if key, ok := o.keys[c]; ok {
@@ -183,5 +201,7 @@ func (o *order) hold(c *Change) {
 		o.refuse(c, errMaybeMoved)
 	case o.resemblesRefused(c):
 		o.refuse(c, errMovedAway)
+	case c.New == nil && o.resemblesHeld(c):
+		o.refuse(c, errMovedToHeld)
 	}
 }

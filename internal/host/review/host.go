@@ -10,8 +10,10 @@ import (
 	"strings"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/safefs"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // Folder is a folder, or a single file, of the host's that changes are meant for.
@@ -19,6 +21,15 @@ type Folder struct {
 	Host  Name `json:"host"`
 	Guest Name `json:"guest"` // where the sandbox has it
 	File  bool `json:"file,omitzero"`
+	// Rules are the mount's.
+	Rules policy.Config `json:"rules,omitzero"`
+	// Reviewed says that all its changes wait, and not only those that the rules hold.
+	Reviewed bool `json:"reviewed,omitzero"`
+}
+
+// FolderOf describes a mount.
+func FolderOf(m *mounts.Mount) Folder {
+	return Folder{Host: Name(m.Host), Guest: Name(m.Guest), File: !m.Dir, Rules: m.Rules}
 }
 
 func (f Folder) isWorkspace() bool { return f.Guest == protocol.Workspace && !f.File }
@@ -43,12 +54,12 @@ func (f Folder) root() string {
 	return string(f.Host)
 }
 
-// folders returns those that the changes are meant for. A review has only its workspace.
+// folders returns those that the changes are meant for. Version 1 has only its workspace.
 func (h *header) folders() []Folder {
 	if len(h.Folders) > 0 {
 		return h.Folders
 	}
-	return []Folder{{Host: h.Workspace, Guest: protocol.Workspace}}
+	return []Folder{{Host: h.Workspace, Guest: protocol.Workspace, Reviewed: true}}
 }
 
 // locate is the reverse of Folder.Path. It returns the index of the innermost folder that has p, or -1.
@@ -90,6 +101,16 @@ func (s *Set) openHost() (*host, error) {
 		}
 		return openFolder(folders[i].root())
 	})
+}
+
+// openWhatIsLeft opens the folders that still can be. It is for sealing, which must work without them.
+func (s *Set) openWhatIsLeft() *host {
+	folders := s.folders()
+	h, _ := newHost(folders, func(i int) (*os.Root, error) {
+		root, _ := openFolder(folders[i].root())
+		return root, nil
+	})
+	return h
 }
 
 // openFolder opens a folder whose path held no link when it was checked.

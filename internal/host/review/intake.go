@@ -15,14 +15,15 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // Origin says whose changes an Intake takes, and where they are to go.
 type Origin struct {
 	Sandbox, Tenant string
 	Folders         []Folder
-	Hide            []string
-	// Draft is not nil if the sandbox is under review. Its workspace is then the draft's view.
+	Hide            []string // for Folders without Rules
+	// Draft is the sandbox's, if it has one. Under review, some of Folders are its views.
 	Draft *Draft
 	// Unlisted keeps the set from `sable changes`, for folders that are Sable's own and end with the sandbox.
 	Unlisted bool
@@ -39,6 +40,7 @@ type Origin struct {
 type Intake struct {
 	set      Set
 	unlisted bool
+	views    map[int]bool // the folders that are a Draft's copies
 
 	blobs    *os.Root
 	lastBlob int
@@ -50,17 +52,27 @@ type Intake struct {
 
 // NewIntake touches no file.
 func NewIntake(from Origin) *Intake {
-	h := newHeader(copyBackVersion, from.Sandbox, from.Tenant, from.Hide)
+	h := newHeader(from.Sandbox, from.Tenant)
+	for _, glob := range from.Hide {
+		h.Hide = append(h.Hide, Name(glob))
+	}
 	h.View, h.Folders = CopyBack, slices.Clone(from.Folders)
 	id, first := from.Sandbox, max(slices.IndexFunc(h.Folders, Folder.isWorkspace), 0)
+	views := map[int]bool{}
 	if d := from.Draft; d != nil {
-		// The view is gone by the time a person applies these, and the draft must not take temporary files for the code's.
 		d.mu.Lock()
-		id, h.Folders[first].Host, h.Temp = id+copyBackSuffix, d.set.Workspace, d.set.Temp+"-"+from.Sandbox
+		if d.set.running != nil { // the draft must not take temporary files for the code's
+			id, h.Temp = id+copyBackSuffix, d.set.Temp+"-"+from.Sandbox
+		}
+		for _, f := range d.set.Folders {
+			if i := slices.IndexFunc(h.Folders, func(own Folder) bool { return own.Guest == f.Guest }); i >= 0 && f.Reviewed && d.set.View == Copy {
+				h.Folders[i], views[i] = f, true // the copy is gone by the time a person applies these
+			}
+		}
 		d.mu.Unlock()
 	}
 	h.Workspace = h.Folders[first].Host
-	return &Intake{set: Set{header: h, id: id}, unlisted: from.Unlisted, stored: map[int]bool{}}
+	return &Intake{set: Set{header: h, id: id}, views: views, unlisted: from.Unlisted, stored: map[int]bool{}}
 }
 
 // ID names the set in `sable changes`.
@@ -249,7 +261,8 @@ func (w *stickyWriter) Write(p []byte) (int, error) {
 
 // Apply carries out the changes that were noted last, in the open folders that match Origin.Folders.
 // It skips those in refused, and adds to that. It returns the host's entry for each
-// change that the host now has, which is nil for a deletion. The caller has flagged what is protected.
+// change that the host now has, which is nil for a deletion. The caller has flagged the changes with FlagAt,
+// and left out those that are not Carried. Those that wait for a person are refused with ErrHeld.
 func (in *Intake) Apply(ctx context.Context, roots []*os.Root, refused map[*Change]error) (map[*Change]fs.FileInfo, error) {
 	s := &in.set
 	h, err := newHost(s.Folders, func(i int) (*os.Root, error) { return roots[i].OpenRoot(".") })
@@ -262,6 +275,17 @@ func (in *Intake) Apply(ctx context.Context, roots []*os.Root, refused map[*Chan
 	}
 	defer a.close()
 	a.refused, a.unseen, a.beside = refused, s.Unseen, true
+	a.judge = in.newJudge(h)
+	for _, c := range s.Changes {
+		a.judge.place(c)
+		// In a Draft's copy all waits anyway.
+		if i, _ := locate(s.Folders, c.Path); c.Waits() && !in.views[i] && refused[c] == nil {
+			refused[c] = ErrHeld
+		}
+	}
+	if err := in.secureHeld(refused); err != nil {
+		return nil, err
+	}
 	// If the set goes and no old entry does, a power cut costs no more than in a mounted folder.
 	a.lazy = !in.durable && !slices.ContainsFunc(s.Changes, func(c *Change) bool { return c.Old != nil })
 	if err := errors.Join(a.recover(), a.prepare(s.Changes)); err != nil {
@@ -272,6 +296,45 @@ func (in *Intake) Apply(ctx context.Context, roots []*os.Root, refused map[*Chan
 	a.run(ctx, s.Changes)
 	s.Applying = false
 	return a.applied, a.sync()
+}
+
+// newJudge judges the folders that are written to. In a Draft's copy nothing is hidden, though its changes are stored for the real folder.
+func (in *Intake) newJudge(h *host) *judge {
+	j := in.set.newJudge(h, false)
+	for i := range in.views {
+		config := in.set.rules(h.folders[i])
+		config.Hide, config.Hidden, config.Redact = nil, nil, false
+		j.policies[i] = policy.New(config, j.seen(i))
+	}
+	return j
+}
+
+// secureHeld gets the changes that wait onto the disk, if a file that they may have been made from is about to go.
+func (in *Intake) secureHeld(refused map[*Change]error) error {
+	s := &in.set
+	waits := func(c *Change) bool { return errors.Is(refused[c], ErrHeld) }
+	if !slices.ContainsFunc(in.unsynced, waits) || !slices.ContainsFunc(s.Changes, func(c *Change) bool { return c.Old.isFile() && refused[c] == nil }) {
+		return nil
+	}
+	return errors.Join(in.syncStored(waits), in.save(true))
+}
+
+// syncStored syncs the header and some of the stored contents. From then on the set is durable.
+func (in *Intake) syncStored(wanted func(*Change) bool) (err error) {
+	var flush flusher
+	for _, c := range in.unsynced {
+		if wanted(c) {
+			err = errors.Join(err, flush.sync(in.blobs, c.blob("new")))
+		}
+	}
+	if len(in.unsynced) > 0 {
+		err = errors.Join(err, flush.finish(in.blobs), syncFolder(in.blobs))
+	}
+	if !in.durable && !in.unlisted && len(in.noted) > 0 {
+		err = errors.Join(err, syncFile(in.set.dir, headerFile))
+	}
+	in.unsynced, in.durable = slices.DeleteFunc(in.unsynced, wanted), true
+	return err
 }
 
 // Close keeps the changes that are left and unlocks the set. With none left, it removes the set.
@@ -299,19 +362,8 @@ func (in *Intake) Close(left []*Change, interrupted bool) error {
 			err = errors.Join(err, in.blobs.Remove(name))
 		}
 	}
-	var flush flusher
-	for _, c := range in.unsynced {
-		if needed[c.blob("new")] {
-			err = errors.Join(err, flush.sync(in.blobs, c.blob("new")))
-		}
-	}
-	if len(in.unsynced) > 0 {
-		err = errors.Join(err, flush.finish(in.blobs), syncFolder(in.blobs))
-	}
-	if !in.durable && !in.unlisted && len(in.noted) > 0 {
-		err = errors.Join(err, syncFile(s.dir, headerFile))
-	}
-	in.unsynced, in.durable = nil, true
+	err = errors.Join(err, in.syncStored(func(c *Change) bool { return needed[c.blob("new")] }))
+	in.unsynced = nil
 	return errors.Join(in.save(interrupted || s.Applying), err)
 }
 

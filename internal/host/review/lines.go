@@ -31,7 +31,29 @@ func (o *order) resemblesRefused(c *Change) bool {
 		}
 	}
 	o.failed = nil
-	if len(o.refusedLines) == 0 {
+	return o.resembles(c, o.refusedLines)
+}
+
+// resemblesHeld is resemblesRefused for the files that only wait, and came with c.
+func (o *order) resemblesHeld(c *Change) bool {
+	if !c.Old.isFile() {
+		return false
+	}
+	lines, known := o.heldLines[c.Last]
+	if !known {
+		lines = lineSet{}
+		for _, held := range o.held[c.Last] {
+			if at, err := o.contents.find(held); err == nil && len(lines) < maxLines {
+				lines.add(at)
+			}
+		}
+		o.heldLines[c.Last] = lines
+	}
+	return o.resembles(c, lines)
+}
+
+func (o *order) resembles(c *Change, others lineSet) bool {
+	if len(others) == 0 {
 		return false
 	}
 	staying := lineSet{}
@@ -47,7 +69,7 @@ func (o *order) resemblesRefused(c *Change) bool {
 	var moved, total int
 	eachLine(at, func(hash uint64, size int) {
 		total += size
-		if o.refusedLines[hash] && !staying[hash] {
+		if others[hash] && !staying[hash] {
 			moved += size
 		}
 	})

@@ -138,13 +138,9 @@ func TestApplyEqualsTheSameEditsMadeDirectly(t *testing.T) {
 		ops := []string{"write", "write", "splice", "splice", "rename", "rename", "rename", "chmod", "chmod", "mkdir", "symlink", "remove",
 			"replace with a file", "replace with a folder", "replace with a link", "overwrite in disguise", "link"}
 		modes := []int{0o755, 0o700, 0o1777, 0o644, 0o555, 0o444, 0o311, 0o200, 0}
-		backend, wantView, argv := native.New(), review.Overlay, []string{"python3", "-ISc", editor, ""}
-		switch rapid.SampledFrom([]string{"large", "copy", "overlay"}).Draw(t, "view") {
-		case "copy":
+		backend, wantView, argv := native.New(), review.Gate, []string{"python3", "-ISc", editor, ""}
+		if rapid.Bool().Draw(t, "copy") {
 			backend, wantView = copying(), review.Copy
-		case "large": // mv stands in for the rename of a folder, and must be able to do all that it does
-			defer review.CopyNothingEarly()()
-			ops, modes, argv = ops[:len(ops)-1], modes[:3], append(argv, "with mv")
 		}
 		start := steps(10, 25, []int{0o755, 0o700, 0o750}, "write", "mkdir", "write", "write", "symlink", "chmod").Draw(t, "start")
 		argv[3] = steps(6, 25, modes, ops...).Draw(t, "edits")

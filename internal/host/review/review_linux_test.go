@@ -1,7 +1,6 @@
 package review_test
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -10,8 +9,6 @@ import (
 	"testing"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/backend"
-	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/native"
@@ -198,40 +195,6 @@ func TestToolsKeepTheChangesAcrossAReset(t *testing.T) {
 		apply(t, id)
 		same(t, "the folder", files(t, dir), map[string]string{".env": "secret", "app/.env": "secret", "d/f": "one\ntwo", "moved/code": "old"})
 	})
-}
-
-// noOverlays is a back end whose kernel turns out to refuse them.
-type noOverlays struct{ backend.Backend }
-
-func (b noOverlays) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
-	if plan.Mounts[0].Lower != nil {
-		return nil, errdefs.Unavailablef("no overlays")
-	}
-	return b.Backend.Start(ctx, plan)
-}
-
-func TestACopyStandsInForAnOverlay(t *testing.T) {
-	view := func(b sable.Backend, dir string) string {
-		sandbox := open(t, b, sable.Spec{Workspace: dir, Review: true})
-		defer sandbox.Close()
-		same(t, "the file", inside(t, sandbox, "bash", "-ec", "echo new >> f; cat f"), "old\nnew\n")
-		return sandbox.Policy().Review
-	}
-	dir := folder(t, "echo old > f")
-	same(t, "the views", []string{view(native.New(), dir), view(backend.Only(noOverlays{nativeBackend()}), dir)}, []string{review.Overlay, review.Copy})
-	if os.Geteuid() == 0 {
-		must(t, os.Chown(dir+"/f", 0, 4322))
-		same(t, "with a file of another group", view(native.New(), dir), review.Copy)
-	}
-}
-
-func TestAFolderThatCannotBeRenamedGetsAHint(t *testing.T) {
-	defer review.CopyNothingEarly()()
-	result, err := sable.Run(t.Context(), native.New(), sable.Spec{Workspace: folder(t, "mkdir d"), Review: true}, sable.Code{Source: "import os; os.rename('d', 'e')"})
-	must(t, err)
-	if !strings.Contains(result.Hint, "shutil.move") {
-		t.Errorf("got %+v", result)
-	}
 }
 
 func TestWhatWouldBypassTheReviewIsRefused(t *testing.T) {

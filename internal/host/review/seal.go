@@ -9,14 +9,15 @@ import (
 
 	"github.com/sable/sable/internal/base/cleanup"
 	"github.com/sable/sable/internal/host/review/gitpatch"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 func (c *Change) blob(side string) string { return strconv.Itoa(c.Blob) + "." + side }
 
 // seal turns the view into a manifest and blobs. The view is not changed before
 // the manifest is on the disk, so a seal that was cut short can be done again.
-func (s *Set) seal(base *node) error {
-	if err := errors.Join(cleanup.RemoveTree(s.dir, blobsDir), s.compare(base)); err != nil || len(s.Changes) == 0 {
+func (s *Set) seal() error {
+	if err := errors.Join(cleanup.RemoveTree(s.dir, blobsDir), s.compare()); err != nil || len(s.Changes) == 0 {
 		return err
 	}
 	if err := s.dir.Mkdir(blobsDir, 0o700); err != nil {
@@ -25,13 +26,16 @@ func (s *Set) seal(base *node) error {
 	if err := s.keepContents(); err != nil {
 		return err
 	}
+	if err := syncFile(s.dir, headerFile); err != nil {
+		return err
+	}
 	if err := save(s.dir, changesFile, &s.manifest); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(s.Changes, func(c *Change) bool { return c.Flag == FlagUnread }) {
 		return nil // it is the only place that has them
 	}
-	return errors.Join(cleanup.RemoveTree(s.dir, viewDir), cleanup.RemoveTree(s.dir, baselineFile))
+	return errors.Join(cleanup.RemoveTree(s.dir, viewDir), cleanup.RemoveTree(s.dir, layersDir), cleanup.RemoveTree(s.dir, baselineFile))
 }
 
 func (s *Set) keepContents() (err error) {
@@ -40,15 +44,13 @@ func (s *Set) keepContents() (err error) {
 		return err
 	}
 	defer blobs.Close()
-	view, err := s.openView(true)
+	view, err := s.openViews(true)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, view.close()) }()
-	host, _ := s.openHost()
-	if host != nil {
-		defer host.close()
-	}
+	host := s.openWhatIsLeft()
+	defer host.close()
 	var flush flusher
 	for i, c := range s.Changes {
 		c.Blob = i + 1
@@ -59,7 +61,8 @@ func (s *Set) keepContents() (err error) {
 		if err != nil {
 			return err
 		}
-		if s.dir.Link(filesDir+"/"+string(c.Path), blobsDir+"/"+c.blob("new")) != nil {
+		folder, rel := locate(s.folders(), c.Path)
+		if s.dir.Link(s.filesOf(folder)+"/"+rel, blobsDir+"/"+c.blob("new")) != nil {
 			err = keepCopy(at, blobs, c.blob("new"))
 		}
 		if err == nil {
@@ -69,7 +72,7 @@ func (s *Set) keepContents() (err error) {
 			return err
 		}
 		// With this a patch still shows the code's edit alone after the host has made its own.
-		if host != nil && c.Old.isFile() && c.Old.SHA256 != "" && c.Old.Size <= gitpatch.MaxText {
+		if c.place.Sight == policy.Shown && c.Old.isFile() && c.Old.SHA256 != "" && c.Old.Size <= gitpatch.MaxText {
 			if at, err := host.find(c.Path); err == nil {
 				_ = keepCopy(at, blobs, c.blob("old")) // it is checked when it is used
 			}

@@ -15,11 +15,12 @@ import (
 type choice struct {
 	changes []*Change // with the new folders that they need
 	paths   []string
+	git     map[string]bool // those of them that git would trust
 }
 
 // choose takes paths from the folder, as a listing quotes them, or whole, as the host or the sandbox knows them.
-func (s *Set) choose(paths []string) (choice, error) {
-	var chosen choice
+func (j *judge) choose(paths []string) (choice, error) {
+	s, chosen := j.set, choice{git: map[string]bool{}}
 	for _, given := range paths {
 		spellings := []string{filepath.ToSlash(given)}
 		if plain, err := strconv.Unquote(given); err == nil && given[0] == '"' {
@@ -41,7 +42,8 @@ func (s *Set) choose(paths []string) (choice, error) {
 		if i < 0 {
 			return chosen, errdefs.Invalidf("no pending change is at or beneath %q; `sable changes ls %s` lists them, by their paths in the workspace", given, s.ID())
 		}
-		chosen.paths = append(chosen.paths, path.Clean(spellings[i]))
+		rel := path.Clean(spellings[i])
+		chosen.paths, chosen.git[rel] = append(chosen.paths, rel), j.namesGit(Name(rel))
 	}
 	for _, c := range s.Changes {
 		if len(paths) == 0 || slices.ContainsFunc(chosen.paths, func(rel string) bool {
@@ -64,6 +66,15 @@ func (ch *choice) names(c *Change) bool {
 		if c.Flag != FlagGit {
 			return holds(rel, c)
 		}
-		return inGit(rel) && (holds(rel, c) || slashpath.Within(rel, string(c.Path)))
+		return ch.git[rel] && (holds(rel, c) || slashpath.Within(rel, string(c.Path)))
 	})
+}
+
+// keep leaves only the changes that are among those given.
+func (ch *choice) keep(changes []*Change) {
+	kept := make(map[*Change]bool, len(changes))
+	for _, c := range changes {
+		kept[c] = true
+	}
+	ch.changes = slices.DeleteFunc(ch.changes, func(c *Change) bool { return !kept[c] })
 }

@@ -3,14 +3,13 @@ package review
 import (
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"sync"
-
-	"github.com/sable/sable/internal/host/mounts"
 )
 
 // Series lets sandboxes that replace one another share a draft, so that each
-// finds the workspace as the last one left it. The zero value is ready.
+// finds the folders as the last one left it. The zero value is ready.
 type Series struct {
 	mu     sync.Mutex
 	drafts []*Draft
@@ -24,7 +23,7 @@ func (s *Series) Join(ctx context.Context) context.Context {
 }
 
 // resume returns an idle draft that suits next, or nil.
-func (s *Series) resume(next *header, mount mounts.Mount) *Draft {
+func (s *Series) resume(next *Draft) *Draft {
 	if s == nil {
 		return nil
 	}
@@ -32,10 +31,10 @@ func (s *Series) resume(next *header, mount mounts.Mount) *Draft {
 	defer s.mu.Unlock()
 	for _, d := range s.drafts {
 		d.mu.Lock()
-		h := &d.set.header
-		suits := !d.busy && h.Workspace == next.Workspace && h.Tenant == next.Tenant && slices.Equal(h.Hide, next.Hide) && slices.Equal(h.Covered, next.Covered)
+		h, wanted := &d.set.header, &next.set.header
+		suits := !d.busy && h.Tenant == wanted.Tenant && reflect.DeepEqual(h.Folders, wanted.Folders) && slices.Equal(h.Covered, wanted.Covered)
 		if suits {
-			d.busy, d.mount, h.Sandboxes = true, mount, append(h.Sandboxes, next.Sandboxes...)
+			d.busy, d.mounts, h.Sandboxes = true, next.mounts, append(h.Sandboxes, wanted.Sandboxes...)
 		}
 		d.mu.Unlock()
 		if suits {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/lockfile"
+	"github.com/sable/sable/internal/workspace/layer"
 )
 
 // Set is the pending changes of a sandbox.
@@ -28,7 +29,7 @@ type Set struct {
 	erased           bool // only the locks and the folder are left, for Close to remove
 }
 
-// ID is that of the set's first sandbox, with a suffix for the copy-back of a sandbox under review.
+// ID is that of the set's first sandbox, with a suffix for the copy-back of a sandbox that has a Draft too.
 func (s *Set) ID() string { return s.id }
 
 // Close releases the set and its locks.
@@ -59,9 +60,9 @@ func open(id string) (*Set, error) {
 	}
 	s := &Set{id: id, dir: dir}
 	switch err = load(dir, headerFile, &s.header); {
-	case s.Version > copyBackVersion:
+	case s.Version > version:
 		err = errdefs.Unavailablef("the changes of %s are in format %d, which is newer than this Sable; use the release that made them", id, s.Version)
-	case errors.Is(err, fs.ErrNotExist):
+	case err != nil && !hasHeader(dir.Name()):
 		err = ErrSettled
 	case err != nil || len(s.Sandboxes) == 0:
 		err = unreadable(id, cmp.Or(err, errDamaged))
@@ -78,7 +79,7 @@ func unreadable(id string, err error) error {
 	return errdefs.Unavailablef("cannot read the changes of %s: %w; check SABLE_HOME, or drop them with `sable changes discard %[1]s`", id, err)
 }
 
-// Open returns a set to look at. One whose owner has died is sealed first.
+// Open returns a set to look at. One whose owner has died is sealed first. One that is running and has no change counts as settled.
 func Open(id string) (*Set, error) {
 	s, err := openLocked(id)
 	if err == nil {
@@ -102,7 +103,9 @@ func openLocked(id string) (*Set, error) {
 	}
 	_, gone := s.dir.Lstat(headerFile)
 	s.Close()
-	if !errors.Is(gone, fs.ErrNotExist) {
+	if errors.Is(err, ErrSettled) && s.Running {
+		return nil, err
+	} else if !errors.Is(gone, fs.ErrNotExist) {
 		return nil, unreadable(id, err)
 	}
 	sweep(s.dir.Name()) // locking may have made the folder again
@@ -119,7 +122,9 @@ func (s *Set) read() (err error) {
 		return err
 	case slices.ContainsFunc(s.Changes, s.damaged):
 		return errDamaged
-	case len(s.Changes) == 0 && !s.Running:
+	case len(s.Changes) == 0 && s.Running:
+		return ErrSettled
+	case len(s.Changes) == 0:
 		return cmp.Or(s.settle(), ErrSettled)
 	case s.View == CopyBack && s.Applying && s.restarted():
 		// A copy-back that was cut short has not synced its contents. Those that have a hash are checked against it.
@@ -130,7 +135,7 @@ func (s *Set) read() (err error) {
 
 // damaged reports whether a stored change names no entry of the set's folders.
 func (s *Set) damaged(c *Change) bool {
-	if c == nil {
+	if c == nil || c.Latest() == nil {
 		return true
 	}
 	i, rel := locate(s.folders(), c.Path)
@@ -141,9 +146,8 @@ func (s *Set) readView() (err error) {
 	if s.Running, err = s.isRunning(); err != nil {
 		return err
 	}
-	var base node
-	if err = load(s.dir, baselineFile, &base); err == nil && s.Running {
-		err = s.compare(&base)
+	if s.Running {
+		err = s.compare()
 	}
 	// The owner may have sealed it meanwhile, and a view that is half removed reads as deletions.
 	if _, statErr := s.dir.Lstat(changesFile); statErr == nil {
@@ -154,7 +158,7 @@ func (s *Set) readView() (err error) {
 		return err
 	}
 	s.Unsynced = s.restarted()
-	return s.seal(&base)
+	return s.seal()
 }
 
 func lockCommand(dir string) (*os.File, error) {
@@ -171,19 +175,38 @@ func (s *Set) isRunning() (bool, error) {
 		return true, nil
 	}
 	lock.Close()
-	return false, err
+	return err == nil && !s.gateEnded(), err
 }
 
-// openView opens the view. mayChmod lets it chmod what cannot be read, which is safe only when no code runs.
-func (s *Set) openView(mayChmod bool) (*walker, error) {
+// filesOf returns where in the set the view has a folder's entries.
+func (h *header) filesOf(i int) string {
+	if h.View == Gate {
+		return layersDir + "/" + layer.Files(i)
+	}
+	name, _ := h.copyNames(i)
+	return name
+}
+
+// openViews opens the view of each folder that has one. mayChmod lets it chmod what cannot be read, which is safe only when no code runs.
+func (s *Set) openViews(mayChmod bool) (*host, error) {
 	var need fs.FileMode
 	if mayChmod {
 		need = 0o500
 	}
-	if info, err := s.dir.Lstat(filesDir); err == nil && lacks(info, need) {
-		_ = s.dir.Chmod(filesDir, 0o700) // the folder's own mode is never applied
+	views := &host{folders: s.folders(), walkers: make([]*walker, len(s.folders()))}
+	for i, f := range views.folders {
+		info, err := s.dir.Lstat(s.filesOf(i))
+		if errors.Is(err, fs.ErrNotExist) && (s.View == Gate || !f.Reviewed) {
+			continue
+		}
+		if err == nil && lacks(info, need) {
+			_ = s.dir.Chmod(s.filesOf(i), 0o700) // the folder's own mode is never applied
+		}
+		if views.walkers[i], err = s.openStored(s.filesOf(i), need); err != nil {
+			return nil, errors.Join(err, views.close())
+		}
 	}
-	return s.openStored(filesDir, need)
+	return views, nil
 }
 
 // openStored opens a folder of the set's.
@@ -196,4 +219,9 @@ func (s *Set) openStored(name string, need fs.FileMode) (*walker, error) {
 }
 
 // ViewPath is where the view is, for as long as some of it could not be read.
-func (s *Set) ViewPath() string { return filepath.Join(s.dir.Name(), filesDir) }
+func (s *Set) ViewPath() string {
+	if s.View == Gate {
+		return filepath.Join(s.dir.Name(), layersDir)
+	}
+	return filepath.Join(s.dir.Name(), filesDir)
+}

@@ -52,7 +52,7 @@ func (at dirEntry) state(c *Change) State {
 	switch {
 	case holds(c.New):
 		return Present
-	case holds(c.Old), c.hidden(), c.clears() && at.info == nil:
+	case holds(c.Old), c.clears() && at.info == nil:
 		return Pending
 	}
 	return Conflict

@@ -1,9 +1,9 @@
-// Package review keeps what code does to a workspace away from the host's
-// folder, until a person applies it.
+// Package review keeps what code does to host folders away from them until a person
+// applies it: all of it under review, and otherwise what the policy holds.
 //
-// A Draft notes the folder's state and gives sandboxes a private view of it. When
-// it ends, or is found after a crash, the view is compared with those notes and
-// sealed into a Set of changes. All that is in a view or a Set is hostile.
+// A Draft has a private view: the gate's layers, or a copy. When it ends, or is found
+// after a crash, the view is compared with what the host had there, and sealed into a Set of changes.
+// All that is in a view or a Set is hostile.
 // Where a back end copies folders, an Intake takes the place of the Draft, and
 // what each call changed is applied at once, by the same code.
 // docs/review.md describes the stored format.
@@ -25,11 +25,8 @@ import (
 	"github.com/sable/sable/internal/base/statedir"
 )
 
-// The versions of the stored format. A review needs nothing that the first lacks.
-const (
-	reviewVersion   = 1
-	copyBackVersion = 2
-)
+// version is that of the stored format. Version 1 was for a review, and 2 for a copy-back.
+const version = 3
 
 // What the folder of a set holds.
 const (
@@ -39,10 +36,10 @@ const (
 	tempChmodsFile = "loans.json"    // the tempChmods of an apply that is running
 	runningLock    = "running"       // held by the Draft
 	commandLock    = "lock"          // held by an Intake, and by whoever else seals, applies or discards
-	viewDir        = "view"          // an overlay's folders
-	filesDir       = "view/files"    // its upper folder, or the copy
-	workDir        = "view/work"
-	blobsDir       = "blobs" // N.old and N.new
+	viewDir        = "view"          // the copies
+	filesDir       = "view/files"    // that of the workspace
+	layersDir      = "layers"        // the gate's
+	blobsDir       = "blobs"         // N.old and N.new
 )
 
 // settledDir, beside the sets, has an empty file for each recent sandbox that
@@ -54,8 +51,9 @@ const (
 
 // The kinds of view.
 const (
-	Overlay = "overlay"
+	Gate    = "gate"
 	Copy    = "copy"
+	overlay = "overlay" // only in version 1
 	// CopyBack stands for no view: the set is an Intake's.
 	CopyBack = "copy-back"
 )
@@ -67,20 +65,16 @@ type header struct {
 	Workspace Name      `json:"workspace"`
 	Created   time.Time `json:"created"`
 	View      string    `json:"view"`
-	Hide      []Name    `json:"hide,omitzero"`
+	Hide      []Name    `json:"hide,omitzero"`    // before version 3, whose Folders have rules
 	Covered   []Name    `json:"covered,omitzero"` // where other mounts lie over the view
 	Disk      int64     `json:"disk"`
 	Temp      string    `json:"temp"`             // starts the names under which apply makes entries; the code never learns it
-	Folders   []Folder  `json:"folders,omitzero"` // of a copy-back
+	Folders   []Folder  `json:"folders,omitzero"` // all but in version 1
 	Boot      string    `json:"boot,omitzero"`    // the bootID of the set's owner
 }
 
-func newHeader(version int, sandbox, tenant string, hide []string) header {
-	h := header{Version: version, Sandboxes: []string{sandbox}, Tenant: tenant, Temp: ".sable-" + strings.ToLower(cryptorand.Text()), Boot: bootID()}
-	for _, glob := range hide {
-		h.Hide = append(h.Hide, Name(glob))
-	}
-	return h
+func newHeader(sandbox, tenant string) header {
+	return header{Version: version, Sandboxes: []string{sandbox}, Tenant: tenant, Temp: ".sable-" + strings.ToLower(cryptorand.Text()), Boot: bootID()}
 }
 
 type manifest struct {
@@ -95,7 +89,15 @@ type manifest struct {
 	Unsynced bool `json:"unsynced,omitzero"`
 }
 
-// copyBackSuffix ends the id of the copy-back of a sandbox that is under review, whose own id names the review.
+func (m *manifest) made() map[Name]bool {
+	made := make(map[Name]bool, len(m.Made))
+	for _, p := range m.Made {
+		made[p] = true
+	}
+	return made
+}
+
+// copyBackSuffix ends the id of the copy-back of a sandbox whose own id names its Draft.
 const copyBackSuffix = "-copy"
 
 // ErrSettled means that a sandbox changed nothing, or that all was applied.
@@ -130,7 +132,10 @@ func IDs() (ids []string, err error) {
 }
 
 func hasHeader(dir string) bool {
-	_, err := os.Lstat(filepath.Join(dir, headerFile))
+	info, err := os.Lstat(filepath.Join(dir, headerFile))
+	if err == nil {
+		return info.Size() > 0 // a power cut may leave an empty one, which nothing that was synced depends on
+	}
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
@@ -176,7 +181,14 @@ func Resolve(prefix string) (string, error) {
 	})
 	switch {
 	case len(found) == 0:
-	case len(found) == 1, len(found) == 2 && found[1] == found[0]+copyBackSuffix:
+	case len(found) == 1:
+		return found[0], nil
+	case len(found) == 2 && found[1] == found[0]+copyBackSuffix:
+		if s, err := Open(found[0]); errors.Is(err, ErrSettled) {
+			return found[1], nil
+		} else if err == nil {
+			s.Close()
+		}
 		return found[0], nil
 	default:
 		return "", errdefs.Invalidf("more than one id starts with %q; give more of it", prefix)
@@ -191,6 +203,11 @@ func Resolve(prefix string) (string, error) {
 
 // settle removes a set that has nothing left to apply.
 func (s *Set) settle() error {
+	s.markSettled()
+	return s.erase()
+}
+
+func (s *Set) markSettled() {
 	dir := filepath.Join(filepath.Dir(s.dir.Name()), settledDir)
 	// The marks only improve a message.
 	_ = os.Mkdir(dir, 0o700)
@@ -204,7 +221,6 @@ func (s *Set) settle() error {
 	for _, id := range append([]string{s.id}, s.Sandboxes...) {
 		_ = os.WriteFile(filepath.Join(dir, id), nil, 0o600)
 	}
-	return s.erase()
 }
 
 // erase removes a set. The header goes first, since half a view would read as deletions.

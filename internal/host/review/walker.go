@@ -26,8 +26,6 @@ type walker struct {
 	need fs.FileMode
 	// note, if not nil, is given all the tempChmods before a new one is made.
 	note func([]tempChmod) error
-	// admit, if not nil, may refuse a folder.
-	admit func(fs.FileInfo) error
 	// names, if not nil, remembers what each folder lists, and no other spelling
 	// is taken. Where names ignore case, a file's old name would pass for its new one.
 	names map[string]map[string]bool
@@ -55,10 +53,6 @@ func (w *walker) enter(parent *os.Root, rel string) (*os.Root, error) {
 		return nil, err
 	case !seen.IsDir():
 		return nil, errNotFolder
-	case w.admit != nil:
-		if err := w.admit(seen); err != nil {
-			return nil, err
-		}
 	}
 	if err := w.checkSpelling(parent, rel); err != nil {
 		return nil, err

@@ -6,12 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// No overlay is made any more, but a crash may have left one of version 1.
+
 // opaqueAttribute marks a folder in an overlay's upper one through which nothing of the lower shows.
 const opaqueAttribute = "user.overlay.opaque"
-
-func markOpaque(dir *os.Root) error {
-	return withFolder(dir, func(f *os.File) error { return unix.Fsetxattr(int(f.Fd()), opaqueAttribute, []byte("y"), 0) })
-}
 
 func isOpaque(dir *os.Root) bool {
 	value, n := make([]byte, 8), 0
