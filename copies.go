@@ -88,7 +88,7 @@ func (c *call) list(changes []FileChange) {
 
 // copyBack brings a call's changes to the host, and flags those that did not get there.
 func (c *call) copyBack(ctx context.Context) error {
-	err := c.sandbox.copies.Collect(context.WithoutCancel(ctx))
+	err := c.sandbox.copies.Collect(review.Keeping{Calls: []string{c.id}}.Context(context.WithoutCancel(ctx)))
 	own := make([]string, len(c.uncopied))
 	for i, change := range c.uncopied {
 		own[i] = c.sandbox.toGuest(change.Path)

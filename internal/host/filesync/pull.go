@@ -114,6 +114,7 @@ func (m *Syncer) openIntake() error {
 func (m *Syncer) copyBack(ctx context.Context) error {
 	var guestErr error
 	interrupted := false
+	m.intake.For(ctx)
 	if len(m.pending) > 0 {
 		if err := m.intake.Note(m.changes(), m.unseen); err != nil {
 			m.refuseAll(storeFailure(err))

@@ -101,6 +101,11 @@ func Apply(ctx context.Context, id string, paths []string, record func(*Report) 
 		return nil, err
 	}
 	wanted := slices.DeleteFunc(slices.Clone(chosen.changes), func(c *Change) bool { return a.refused[c] != nil })
+	endStep, err := a.recordApply(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer endStep()
 	if err := record(s.report(Applying, wanted)); err != nil {
 		return nil, fmt.Errorf("the audit record cannot be written, so nothing was applied: %w", err)
 	}
@@ -141,6 +146,7 @@ type applier struct {
 	staged    map[*Change]hostFolder
 	touched   map[hostFolder]bool // folders whose entries have changed
 	flush     flusher
+	recorder  *recorder
 }
 
 // hostFolder is a folder on the host, and the walker that reaches it.
@@ -227,7 +233,7 @@ func (a *applier) step(c *Change, do func(*Change, dirEntry) error) error {
 	case state == Conflict:
 		return ErrConflict
 	}
-	return do(c, at)
+	return a.recorder.around(a, c, at, do)
 }
 
 // syncFound has sync cover a file of c's that is on the host already, since an apply that was killed may have left it unsynced.

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/host/undo"
+	"github.com/sable/sable/internal/workspace/journal"
 	"github.com/sable/sable/internal/workspace/policy"
 )
 
@@ -27,6 +29,8 @@ type Origin struct {
 	Draft *Draft
 	// Unlisted keeps the set from `sable changes`, for folders that are Sable's own and end with the sandbox.
 	Unlisted bool
+	// Journal, if not nil, gets a step for each copy-back that changes something.
+	Journal *undo.Journal
 }
 
 // Intake is the set through which the changes to a sandbox's copied folders reach the host.
@@ -41,6 +45,8 @@ type Intake struct {
 	set      Set
 	unlisted bool
 	views    map[int]bool // the folders that are a Draft's copies
+	journal  *undo.Journal
+	calls    []string // see For
 
 	blobs    *os.Root
 	lastBlob int
@@ -72,7 +78,7 @@ func NewIntake(from Origin) *Intake {
 		d.mu.Unlock()
 	}
 	h.Workspace = h.Folders[first].Host
-	return &Intake{set: Set{header: h, id: id}, views: views, unlisted: from.Unlisted, stored: map[int]bool{}}
+	return &Intake{set: Set{header: h, id: id}, views: views, unlisted: from.Unlisted, journal: from.Journal, stored: map[int]bool{}}
 }
 
 // ID names the set in `sable changes`.
@@ -293,6 +299,9 @@ func (in *Intake) Apply(ctx context.Context, roots []*os.Root, refused map[*Chan
 	}
 	// This adds the folders to be made and the files' true hashes. If the disk is full, the first note serves.
 	_ = in.save(true)
+	if !in.unlisted {
+		defer a.record(in.journal, journal.Header{Calls: in.calls}, in.views)()
+	}
 	a.run(ctx, s.Changes)
 	s.Applying = false
 	return a.applied, a.sync()

@@ -236,7 +236,7 @@ func (o *order) finishStep(c *Change, do func(*Change, dirEntry) error) {
 	if !o.open(c) {
 		return
 	}
-	if err := o.step(c, do); err != nil {
+	if err := o.step(c, o.recorder.keeping(do)); err != nil {
 		o.refuse(c, safefs.Bare(err))
 	} else {
 		o.removesOld[c] = false

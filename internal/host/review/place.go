@@ -179,7 +179,15 @@ func (a *applier) placeBeside(c *Change) error {
 	if err := a.stage(c, own, nil); err != nil {
 		return err
 	}
-	return a.unstage(c, own, at.name, at.unchanged)
+	aside := &Change{Path: c.Path + Name(a.asideSuffix(c)), New: c.New}
+	if err := a.recorder.before(aside, at); err != nil {
+		return err
+	}
+	if err := a.unstage(c, own, at.name, at.unchanged); err != nil {
+		return err
+	}
+	a.recorder.after(aside.Path, c.New)
+	return nil
 }
 
 func (a *applier) clear(c *Change, at dirEntry) error {

@@ -11,10 +11,9 @@ import (
 )
 
 const (
-	// tallyFile, beside the sandboxes' folders, says how much the store holds and when that was last counted.
+	// tallyFile, beside the sandboxes' folders, says how much the store holds, when that was last counted, and its last bound.
 	// With it a step that closes need not list the store.
-	tallyFile   = "tally"
-	tallyFormat = "%020d %020d\n"
+	tallyFile = "tally"
 	// recountAfter is how long a step that was killed may stay uncounted, and one that is too old unnoticed.
 	recountAfter = time.Hour
 	// stepCost is the room that a step's folder takes, and the unused end of its log's last block.
@@ -23,22 +22,31 @@ const (
 
 func (step Step) tooOld() bool { return time.Since(step.Began) > KeptFor }
 
+// tally is the content of tallyFile. The zero value is out of date.
+type tally struct{ total, counted, limit int64 }
+
+func parseTally(text []byte) (t tally) {
+	if _, err := fmt.Sscan(string(text), &t.total, &t.counted, &t.limit); err != nil {
+		return tally{}
+	}
+	return t
+}
+
 // keepBounds adds to the tally, and sweeps if that is past limit or out of date. What fails is left to the next step.
 func keepBounds(store string, added, limit int64) {
-	tally, err := lockfile.Own(filepath.Join(store, tallyFile))
+	file, err := lockfile.Own(filepath.Join(store, tallyFile))
 	if err != nil {
 		return
 	}
-	defer tally.Close()
-	var total, counted int64
+	defer file.Close()
 	text := make([]byte, 64)
-	n, _ := tally.Read(text)
-	_, err = fmt.Sscan(string(text[:n]), &total, &counted)
-	total += added
-	if age := time.Since(time.Unix(counted, 0)); err != nil || total > limit || age > recountAfter || age < 0 {
-		total, counted = sweep(store, limit), time.Now().Unix()
+	n, _ := file.Read(text)
+	t := parseTally(text[:n])
+	t.total += added
+	if age := time.Since(time.Unix(t.counted, 0)); t.total > limit || age > recountAfter || age < 0 {
+		t.total, t.counted = sweep(store, limit), time.Now().Unix()
 	}
-	_, _ = tally.WriteAt(fmt.Appendf(nil, tallyFormat, total, counted), 0)
+	_, _ = file.WriteAt(fmt.Appendf(nil, "%020d %020d %020d\n", t.total, t.counted, limit), 0)
 }
 
 // sweep brings the store within its bounds, and returns what it then holds.
@@ -125,6 +133,7 @@ func (s *Sandbox) tidy() {
 		}
 	}
 	if len(now.Steps) == 0 {
-		_ = os.Remove(filepath.Join(s.dir, evictedMark)) // most have none
+		_ = os.Remove(filepath.Join(s.dir, evictedMark)) // most have neither
+		_ = os.RemoveAll(s.WorkDir())
 	}
 }

@@ -79,7 +79,7 @@ func read(dir string) *Sandbox {
 		switch {
 		case e.Name() == evictedMark:
 			s.Evicted = true
-		case e.Name() == ownerLock:
+		case e.Name() == ownerLock, e.Name() == workDir:
 		case err != nil || !e.IsDir():
 			s.leftovers = append(s.leftovers, e.Name())
 		default:
@@ -112,6 +112,9 @@ func (s *Sandbox) readStep(step Step) {
 	}
 	s.Steps = append(s.Steps, step)
 }
+
+// WorkDir is the folder for an undo of the sandbox's steps, which goes when the last of them does.
+func (s *Sandbox) WorkDir() string { return filepath.Join(s.dir, workDir) }
 
 // Bytes is the room that the sandbox's steps take.
 func (s *Sandbox) Bytes() (bytes int64) {

@@ -27,6 +27,9 @@ const (
 	evictedMark = "evicted" // some steps have gone to keep the bounds
 )
 
+// workDir, in a sandbox's folder, is where an undo of its steps keeps what it needs to be finished after a kill.
+const workDir = "undoing"
+
 // Journal is the folder to which one sandbox's steps are written. A nil Journal keeps nothing.
 type Journal struct {
 	root  *os.Root
@@ -45,8 +48,31 @@ func Open(sandbox string, size int64) (*Journal, error) {
 	if err != nil {
 		return nil, err
 	}
-	j, dir := &Journal{limit: cmp.Or(size, DefaultSize)}, filepath.Join(store, sandbox)
-	if j.lock, err = lockfile.Own(filepath.Join(dir, ownerLock)); err == nil {
+	return open(filepath.Join(store, sandbox), cmp.Or(size, DefaultSize), lockfile.Own)
+}
+
+// Join is Open for a command that adds a step, perhaps while the sandbox runs. If size is 0, a larger bound than
+// the default stays as the last sandbox set it, or the command would evict what it is about to undo.
+func Join(id string, size int64) (*Journal, error) {
+	store, err := storeDir()
+	if err != nil {
+		return nil, err
+	}
+	if size == 0 {
+		text, _ := os.ReadFile(filepath.Join(store, tallyFile)) // a new store has none
+		size = max(parseTally(text).limit, DefaultSize)
+	}
+	return open(filepath.Join(store, id), size, func(lock string) (*os.File, error) {
+		if held, _ := lockfile.IsHeld(lock); held {
+			return nil, nil
+		}
+		return lockfile.Own(lock)
+	})
+}
+
+func open(dir string, limit int64, lock func(string) (*os.File, error)) (_ *Journal, err error) {
+	j := &Journal{limit: limit}
+	if j.lock, err = lock(filepath.Join(dir, ownerLock)); err == nil {
 		j.root, err = os.OpenRoot(dir)
 	}
 	if err != nil {
@@ -98,11 +124,13 @@ func (j *Journal) Added(bytes int64) {
 
 // Close removes the folder if it holds no step.
 func (j *Journal) Close() error {
-	if j == nil || j.lock == nil {
+	if j == nil {
 		return nil
 	}
 	err := j.root.Close()
-	lockfile.RemoveWithFolder(j.lock)
-	j.lock = nil
+	if j.lock != nil {
+		lockfile.RemoveWithFolder(j.lock)
+		j.lock = nil
+	}
 	return err
 }

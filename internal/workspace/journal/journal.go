@@ -28,7 +28,8 @@ type Header struct {
 	Version int       `json:"version"`
 	Sandbox string    `json:"sandbox"`
 	Tenant  string    `json:"tenant,omitzero"`
-	Calls   []string  `json:"calls,omitzero"` // those that were running; none for a file call or a background job
+	Calls   []string  `json:"calls,omitzero"`   // those that were running; none for a file call or a background job
+	Command string    `json:"command,omitzero"` // "apply" or "undo ID", if a person made the changes; Calls then has an id for that
 	Began   time.Time `json:"began"`
 	Folders []Folder  `json:"folders"`
 }
