@@ -33,6 +33,9 @@ const (
 // InGit reports whether the path is a git directory of the host's, or lies in one.
 func (place Place) InGit() bool { return place.area >= atGitDir }
 
+// Policy returns the policy that judged the path.
+func (place Place) Policy() *Policy { return place.policy }
+
 func (place *Place) enterGit() {
 	place.area, place.GitDir, place.Rule = atGitDir, place.Path, GitData
 }
@@ -93,8 +96,9 @@ var gitFolders = map[string]struct {
 	area area
 	rule Rule
 }{
-	"objects": {atObjects, GitData}, "refs": {atRefs, GitData}, "logs": {inRefs, GitData}, "reftable": {inData, GitData}, "lfs": {inData, GitData},
+	"objects": {atObjects, GitData}, "refs": {atRefs, GitData}, "logs": {inRefs, GitData}, "lfs": {inData, GitData},
 	"modules": {inModules, GitData}, "worktrees": {atWorktrees, GitData}, "hooks": {inGitOther, HeldGit},
+	"reftable":     {inGitOther, HeldGit}, // no commit could be kept reachable in it
 	"rebase-merge": {inGitOther, GitState}, "rebase-apply": {inGitOther, GitState}, "sequencer": {inGitOther, GitState},
 }
 
