@@ -10,6 +10,7 @@ import (
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/host/project"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -50,6 +51,7 @@ type startedGuest struct {
 	info      backend.Info
 	can       backend.Capabilities
 	isolation Isolation
+	cache     *project.Cache // nil unless it is a project's, and can have one
 }
 
 // choose starts the guest on the first candidate that will do.
@@ -112,11 +114,16 @@ func start(ctx context.Context, b backend.Backend, spec *Spec, floor Level, plan
 	if err := extras.packageLayers.mount(b.Name(), can, &plan); err != nil {
 		return nil, err
 	}
+	cache, err := fitProject(ctx, spec, can, &plan)
+	if err != nil {
+		return nil, err
+	}
 	instance, err := startOnView(ctx, b, &plan, extras.draft)
 	if err != nil {
+		cache.Release()
 		return nil, statedir.Explain(err)
 	}
-	guest := &startedGuest{backend: b, instance: instance, info: instance.Info(), can: can}
+	guest := &startedGuest{backend: b, instance: instance, info: instance.Info(), can: can, cache: cache}
 	guest.isolation = Isolation{Backend: b.Name(), Level: Level(guest.info.Level), Image: plan.Image, Weakened: []Weakness{}}
 	err = checkLevel(b, guest.info.Level, floor)
 	for _, weak := range guest.info.Weakened {
@@ -127,6 +134,7 @@ func start(ctx context.Context, b backend.Backend, spec *Spec, floor Level, plan
 		}
 	}
 	if err != nil {
+		defer cache.Release()
 		return nil, errors.Join(err, instance.Destroy())
 	}
 	return guest, nil

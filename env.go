@@ -36,6 +36,10 @@ func checkEnv(env map[string]string) error {
 // setEnv gives the code its variables. The caller's own override those of the network.
 func (s *Sandbox) setEnv() {
 	s.env = baseEnv(&s.spec, &s.plan, &s.info)
+	if s.spec.Project != "" {
+		s.setProjectEnv(s.env)
+		maps.Copy(s.env, s.spec.Env)
+	}
 	if !s.can.Network {
 		return
 	}

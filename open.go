@@ -87,6 +87,7 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, ex
 		return s.cause
 	})
 	if err != nil {
+		defer s.cache.Release()
 		return nil, errors.Join(err, s.instance.Destroy())
 	}
 	if err := s.prepare(ctx, extras.draft); err != nil {
@@ -104,6 +105,9 @@ func (s *Sandbox) prepare(ctx context.Context, draft *review.Draft) error {
 		return err
 	}
 	if err := s.writeWrappers(ctx); err != nil {
+		return err
+	}
+	if err := s.prepareProject(ctx); err != nil {
 		return err
 	}
 	return s.copyIn(ctx, draft)

@@ -47,7 +47,7 @@ func (spec *Spec) AddRequirements(files ...string) error {
 
 // writable returns the host paths in which a sandbox may have left links.
 func (spec *Spec) writable() []string {
-	paths := []string{spec.Workspace}
+	paths := []string{spec.Workspace, spec.Project}
 	for _, m := range spec.Mounts {
 		if m.Writable {
 			paths = append(paths, m.Host)

@@ -27,19 +27,23 @@ const pythonHooks = "SABLE_PYTHONPATH"
 // of a package layer's packages once pip has removed those. sable_views.py writes them.
 const uninstalledCommands = "/.local/share/sable/views/layer-bin"
 
-// installedPath is the PATH of the programs that a sandbox starts with, less the package layers'.
-func installedPath(plan *backend.Plan, info *backend.Info) string {
+// imagePath is the image's own PATH.
+func imagePath(info *backend.Info) string {
 	search := ""
 	for _, variable := range info.Env {
 		if value, ok := strings.CutPrefix(variable, "PATH="); ok {
 			search = value
 		}
 	}
-	search = cmp.Or(search, defaultPath)
+	return cmp.Or(search, defaultPath)
+}
+
+// installedPath is the PATH of the programs that a sandbox starts with, less the package layers' and a project's.
+func installedPath(plan *backend.Plan, info *backend.Info) string {
 	if plan.Python != nil {
-		return path.Dir(plan.Python.Path) + ":" + search
+		return path.Dir(plan.Python.Path) + ":" + imagePath(info)
 	}
-	return search
+	return imagePath(info)
 }
 
 // needsPythonHook reports whether the sandbox may have packages that pip could

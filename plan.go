@@ -12,6 +12,7 @@ import (
 	"github.com/sable/sable/internal/base/statedir"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 func newID() string {
@@ -22,6 +23,9 @@ func newID() string {
 
 // plan checks the spec, fills in its defaults, and decides what of the host the sandbox sees.
 func (spec *Spec) plan() (plan backend.Plan, err error) {
+	if err := spec.expandProject(); err != nil {
+		return plan, err
+	}
 	if spec.Limits, err = spec.Limits.Resolve(); err != nil {
 		return plan, err
 	}
@@ -29,7 +33,7 @@ func (spec *Spec) plan() (plan backend.Plan, err error) {
 		return plan, err
 	}
 	if !spec.NoHide {
-		spec.Hide = slices.Concat(mounts.DefaultHide(), spec.Hide)
+		spec.Hide = slices.Concat(policy.DefaultHide(), spec.Hide)
 	}
 	l := spec.Limits
 	plan = backend.Plan{ID: newID(), Tenant: spec.Tenant, Image: spec.Image, Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles}
@@ -56,7 +60,9 @@ func (spec *Spec) plan() (plan backend.Plan, err error) {
 		}
 		policy.Python = plan.Python
 	}
-	plan.Mounts, err = mounts.Plan(requests, policy)
-	plan.Installed = new(mounts.Installed).Beside(plan.Python, plan.Mounts)
+	if plan.Mounts, err = mounts.Plan(requests, policy); err != nil {
+		return plan, err
+	}
+	err = spec.planEnvironment(&plan, policy.State)
 	return plan, err
 }

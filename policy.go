@@ -15,6 +15,10 @@ type Policy struct {
 	Strict    bool      `json:"strict"`
 	Review    string    `json:"review,omitempty"` // "overlay" or "copy", if the workspace is under review
 
+	WorkspaceAlias string         `json:"workspace_alias,omitempty"` // the workspace's second path in the sandbox
+	Toolchains     []string       `json:"toolchains,omitempty"`      // the host's installations and programs that are shown read-only
+	Project        *ProjectPolicy `json:"project,omitempty"`
+
 	Packages Packages `json:"packages,omitzero"` // only Pip, without hashes, and NPM
 	Layers   []string `json:"layers,omitempty"`  // the IDs of those that hold them
 }
@@ -30,6 +34,7 @@ func (s *Sandbox) Policy() *Policy {
 	}
 	p.Review = s.draft.Kind()
 	s.packageLayers.describe(p)
+	s.describeProject(p)
 	n := &p.Network
 	n.AllowHosts, n.AddHosts, n.Secrets = slices.Clone(n.AllowHosts), slices.Clone(n.AddHosts), slices.Clone(n.Secrets)
 	if s.plan.Python != nil {

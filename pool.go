@@ -142,7 +142,7 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	}
 	p.isolation = sandbox.isolation
 	var unforked error
-	if forker, ok := sandbox.backend.(backend.Forker); ok && !p.options.NoFork && !sandbox.packageLayers.untrusted(p.options.Preload) {
+	if forker, ok := sandbox.backend.(backend.Forker); ok && p.mayFork() && !sandbox.packageLayers.untrusted(p.options.Preload) {
 		err := p.zygotes.begin(ctx, forker, sandbox, p.options.Preload)
 		p.hasPython = err == nil
 		if p.hasPython {
@@ -172,6 +172,9 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	}
 	return nil, errors.Join(err, sandbox.discard())
 }
+
+// mayFork is false for a project, whose Python may lie in the workspace, which a zygote lacks.
+func (p *Pool) mayFork() bool { return !p.options.NoFork && p.spec.Project == "" }
 
 // make makes a sandbox to wait in the pool.
 func (p *Pool) make(ctx context.Context) (*Sandbox, error) {
@@ -321,7 +324,7 @@ func (p *Pool) take(ctx context.Context, spec Spec, plan backend.Plan) (*Sandbox
 // A mounted folder may have gained files that must be hidden, or the image may have been replaced.
 func (s *Sandbox) isCurrent(ctx context.Context, plan *backend.Plan) bool {
 	return s.Err() == nil && reflect.DeepEqual(s.plan.Mounts, plan.Mounts) && reflect.DeepEqual(s.plan.Python, plan.Python) &&
-		reflect.DeepEqual(s.plan.Installed, plan.Installed) &&
+		reflect.DeepEqual(s.plan.Environment, plan.Environment) &&
 		(s.info.ImageReplaced == nil || !s.info.ImageReplaced(ctx))
 }
 

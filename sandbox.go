@@ -14,6 +14,7 @@ import (
 	"github.com/sable/sable/internal/base/pauseclock"
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/host/filesync"
+	"github.com/sable/sable/internal/host/project"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/guestclient"
@@ -32,6 +33,7 @@ type Sandbox struct {
 	copies        *filesync.Syncer
 	draft         *review.Draft
 	packageLayers packageLayers
+	settings      *project.Settings // see projectSettings
 
 	homeTracked    bool // set once the guest tracks it, which for a pool's sandbox is after the start
 	randomHashSeed bool // Python chooses its own; see withHashSeed
@@ -191,6 +193,7 @@ func (s *Sandbox) lose(cause error) {
 		}
 		s.destroyErr = s.instance.Destroy()
 		s.packageLayers.release()
+		s.cache.Release()
 		s.guest.Close()
 		close(s.ended)
 	})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // facts are what descriptions say of a sandbox.
@@ -25,7 +27,7 @@ type facts struct {
 // What a model is likely to reach for.
 var (
 	modules  = strings.Fields("numpy pandas polars scipy sklearn statsmodels sympy matplotlib seaborn PIL openpyxl pyarrow duckdb requests bs4 pip")
-	programs = strings.Fields("python3 python pip node npm git curl jq gcc make")
+	programs = strings.Fields("python3 python pip node npm git curl jq gcc make uv poetry conda pnpm yarn go cargo java mvn gradle")
 )
 
 // probeScript prints a line for each thing that it finds: the name, and perhaps a version.
@@ -121,7 +123,9 @@ func (f *facts) shell() string {
 }
 
 // surroundings is what every tool that runs code says.
-func (f *facts) surroundings() string { return sentences(f.limits(), f.network(), f.files()) }
+func (f *facts) surroundings() string {
+	return sentences(f.limits(), f.network(), f.files(), f.guards(), f.project())
+}
 
 func (f *facts) limits() string {
 	l, cpuTime := f.policy.Limits, ""
@@ -157,15 +161,79 @@ func (f *facts) files() string {
 		if m.Guest == protocol.Workspace && f.policy.Review != "" {
 			mode = " (writable; the user reviews your changes before they reach the real folder, and you cannot apply them)"
 		} else if m.Writable {
-			mode = " (writable; changes are permanent)"
+			mode = " (writable; changes reach the real files at once)"
 		}
 		mounts = append(mounts, termsafe.Line(m.Guest, 200)+mode)
 	}
 	text := "All tools share the working directory " + protocol.Workspace + "."
+	if alias := termsafe.Line(f.policy.WorkspaceAlias, 200); alias != "" && f.policy.Project != nil {
+		text = "All tools share the working directory " + alias + ", the user's project, which is also at " + protocol.Workspace + "."
+	} else if alias != "" {
+		text += " It is also at " + alias + ", its path on the user's machine."
+	}
 	if len(mounts) > 0 {
 		text += " Mounted from the user's machine: " + strings.Join(mounts, ", ") + "."
 	}
 	return text
+}
+
+// guards says how the user's folders differ from plain ones.
+func (f *facts) guards() string {
+	if len(f.policy.Mounts) == 0 {
+		return ""
+	}
+	hidden, held := "", ""
+	if names := f.hidden(); names != "" {
+		hidden = "Hidden there: " + names + ". They do not exist for you, or have their committed content if git tracks them; " +
+			"a file that you create under such a name stays your own."
+	}
+	if slices.ContainsFunc(f.policy.Mounts, func(m sable.Mount) bool { return m.Writable }) {
+		held = "Git works, but changes to its config and hooks stay in the sandbox. " +
+			"Changes to files that the user's tools run unasked (.envrc, .husky, .vscode, agents' settings) are held until the user applies them."
+	}
+	return sentences(hidden, held)
+}
+
+// hidden sums up the usual globs, and names the operator's own.
+func (f *facts) hidden() string {
+	var hides, shows []string
+	own := f.policy.Hide
+	if usual := policy.DefaultHide(); len(own) >= len(usual) && slices.Equal(own[:len(usual)], usual) {
+		hides, own = []string{"credential files (.env, .env.*, *.env, .netrc, SSH keys, .aws and the like, but not templates such as .env.example)"}, own[len(usual):]
+	}
+	for _, glob := range own {
+		if lifted, ok := strings.CutPrefix(glob, "!"); ok {
+			shows = append(shows, lifted)
+		} else {
+			hides = append(hides, glob)
+		}
+	}
+	text := termsafe.Line(strings.Join(hides, ", "), 500)
+	if text != "" && len(shows) > 0 {
+		text += "; except " + termsafe.Line(strings.Join(shows, ", "), 200)
+	}
+	return text
+}
+
+func (f *facts) project() string {
+	p := f.policy.Project
+	if p == nil {
+		return ""
+	}
+	var all []string
+	if p.Venv != "" {
+		all = append(all, "The project's environment "+termsafe.Line(path.Base(p.Venv), 80)+" is active.")
+	}
+	if len(f.policy.Toolchains) > 0 {
+		all = append(all, "The user's toolchains are on PATH, read-only, so install packages into the project.")
+	}
+	if p.Caches {
+		all = append(all, "Download and build caches last between sessions.")
+	}
+	if len(p.LeftOut) > 0 {
+		all = append(all, "Note: "+termsafe.Line(strings.Join(p.LeftOut, "; "), 600)+".")
+	}
+	return sentences(all...)
 }
 
 func sentences(all ...string) string {

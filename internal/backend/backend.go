@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/host/project"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -66,7 +67,9 @@ type Plan struct {
 	Python    *mounts.Python // nil for the image's own
 	// Installed is shown read-only, and includes Python's mounts and links. It is empty unless Image is HostImage.
 	Installed mounts.Installed
-	Progress  io.Writer // told of slow work, such as a pull; never nil
+	// Environment is what the workspace needs of the host's software. Back ends have no use for it.
+	Environment *project.Environment
+	Progress    io.Writer // told of slow work, such as a pull; never nil
 	// Routes are the addresses that the code may dial. A back end that can passes
 	// them to netproxy.AddRoutes; elsewhere only the relay's proxy reaches them.
 	Routes []netip.Prefix

@@ -134,7 +134,7 @@ func TestChangesOutliveACrashAndAKilledApply(t *testing.T) {
 func TestTheToolsSayThatChangesAreReviewed(t *testing.T) {
 	dir, _ := reviewing(t, "true")
 	got := runCLI("", "tools", "--workspace", dir, "--review").stdout
-	if !strings.Contains(got, "you cannot apply them") || strings.Contains(got, "permanent") || changes(t, 0, "ls", "-q").stdout != "" {
+	if !strings.Contains(got, "you cannot apply them") || strings.Contains(got, "at once") || changes(t, 0, "ls", "-q").stdout != "" {
 		t.Errorf("got %s", got)
 	}
 }

@@ -23,6 +23,7 @@ func completeValues(cmd *cobra.Command) {
 		"status":     fixed(auditStatuses...),
 		"log-format": fixed("text", "json"),
 		"log-level":  fixed("debug", "info", "warn", "error"),
+		"project":    cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		"workspace":  cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		"template":   completeTemplates,
 	} {

@@ -65,7 +65,7 @@ func newRoot() *cobra.Command {
 	group(root,
 		newRun(), newExec(), newBatch(), newMCP(), newTools(),
 		newServe(), newKey(), newCreate(), newLs(), newCp(), newRm(),
-		newChanges(), newAudit(), newImage(), newDoctor(), newAppArmor(), newVersion(),
+		newChanges(), newAudit(), newImage(), newCache(), newDoctor(), newAppArmor(), newVersion(),
 	)
 	root.InitDefaultCompletionCmd()
 	if completion, _, err := root.Find([]string{"completion"}); err == nil {

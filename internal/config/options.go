@@ -88,6 +88,10 @@ func (o *Options) Table() []Option {
 	}, o.Limits.table(new(api.Limits)), []Option{
 		{Name: "workspace", Key: "workspace", Value: one(&spec.Workspace, KindPath, o.hostPath),
 			Help: "mount this `folder` read-write at /workspace (default empty scratch)"},
+		{Name: "project", Key: "project", Value: one(&spec.Project, KindPath, o.hostPath),
+			Help: "a workspace for a coding agent: work in this `folder` at its own path, with your toolchains, lasting caches, and limits that fit a build"},
+		{Name: "no-toolchains", Key: "no_toolchains", Value: onOff(&spec.NoToolchains),
+			Help: "show none of your toolchains or index settings, not even the interpreter of the workspace's venv"},
 		{Name: "review", Value: onOff(&spec.Review),
 			Help: "leave the workspace untouched, and keep the code's changes for 'sable changes'"},
 		{Name: "volume", Short: "v", Plural: "volumes", Key: "volumes", Value: many(&spec.Mounts, KindMount, o.volume),
@@ -106,7 +110,7 @@ func (o *Options) Table() []Option {
 			Help: "allow mounting /, a whole home folder or SABLE_HOME"},
 
 		{Name: "allow-host", Plural: "allow_hosts", Key: "allow_hosts", Request: "allow_hosts", Value: many(&network.AllowHosts, KindText, asIs), check: checkRule,
-			Help: "let the code reach `HOST[:PORT]`: a name, *.DOMAIN, an address, a CIDR, @pypi, @npm or @github; no port means 80 and 443 (default no network)"},
+			Help: "let the code reach `HOST[:PORT]`: a name, *.DOMAIN, an address, a CIDR, @pypi, @npm, @go, @crates, @maven or @github; no port means 80 and 443 (default no network)"},
 		{Name: "add-host", Plural: "add_hosts", Key: "add_hosts", Value: many(&network.AddHosts, KindText, asIs), check: checkPin,
 			Help: "pin a name to an address, private ones included, as `NAME:IP`; the name still needs --allow-host"},
 		{Name: "secret", Plural: "secrets", Key: "secrets", Value: many(&network.Secrets, KindText, asIs),
@@ -204,6 +208,12 @@ func (o *Options) Over(t *Template) *Options {
 			option.field.Set(own[i].field)
 		}
 	}
+	// Both name the one folder, so a flag replaces either.
+	if o.Given("project") && !o.Given("workspace") {
+		merged.Spec.Workspace = ""
+	} else if o.Given("workspace") && !o.Given("project") {
+		merged.Spec.Project = ""
+	}
 	if network := &merged.Spec.Network; o.Given("allow-host") && !o.Given("secret") {
 		network.Secrets = Reachable(network.Secrets, network.AllowHosts)
 	}
@@ -214,9 +224,21 @@ func (o *Options) Over(t *Template) *Options {
 // not at each start, since the code may be able to change them.
 func (o *Options) FullSpec() (sable.Spec, error) {
 	spec := o.Spec
-	spec.Limits = o.Limits.Limits
+	spec.Limits = o.FullLimits().Limits
 	err := spec.AddRequirements(o.Requirements...)
 	return spec, err
+}
+
+// FullLimits returns the limits, with a project's defaults if there is one.
+func (o *Options) FullLimits() Limits {
+	l := o.Limits
+	if o.Spec.Project != "" {
+		l.Limits = l.ForProject()
+		if o.Limits.Timeout == 0 && l.MaxTimeout != 0 {
+			l.Timeout = min(l.Timeout, l.MaxTimeout)
+		}
+	}
+	return l
 }
 
 // Decode sets the options of a request to the private server, which names each by its Python keyword.

@@ -38,7 +38,7 @@ func (c *Config) Served() ([]*Template, error) {
 			return nil, t.Errorf("the process level cannot keep tenants apart, so a server does not offer it; choose another backend or isolation")
 		}
 		served = append(served, t)
-		for _, m := range append([]sable.Mount{{Host: t.Spec.Workspace, Writable: true}, {Host: t.Spec.Python}}, t.Spec.Mounts...) {
+		for _, m := range append([]sable.Mount{{Host: t.Spec.Workspace, Writable: true}, {Host: t.Spec.Project, Writable: true}, {Host: t.Spec.Python}}, t.Spec.Mounts...) {
 			for _, tenant := range users {
 				if m.Host != "" {
 					exposed = append(exposed, exposure{tenant, t, realPath(m.Host), m.Writable})

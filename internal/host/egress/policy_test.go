@@ -69,6 +69,9 @@ func TestRulesMatch(t *testing.T) {
 		{"0.0.0.0/0", "example.com", nil},
 		{"@pypi", "files.pythonhosted.org", web},
 		{"@npm", "registry.npmjs.org", web},
+		{"@go", "sum.golang.org", web},
+		{"@crates", "static.crates.io", web},
+		{"@maven", "repo.maven.apache.org", web},
 		{"@github", "codeload.github.com", web},
 	} {
 		if got := portsOf(t, c.rule, c.name); !slices.Equal(got, c.want) {
@@ -86,7 +89,7 @@ func TestBadConfigIsRefusedWithItsCause(t *testing.T) {
 		"leading *.":         allow("*"),
 		"from 1 to 65535":    allow("a.test:0"),
 		"starts at 10.0.0.0": allow("10.0.0.1/8"),
-		"@github, @npm":      allow("@pip"),
+		"@maven, @npm":       allow("@pip"),
 		"127.0.0.1:PORT":     allow("localhost:8000"),
 		"end in a number":    allow("2130706433"),
 		"name, a colon":      {Pins: []string{"a.test:b.test"}},

@@ -27,13 +27,13 @@ var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib64"}
 
 // Bind adds the file or folder at host, unless a link leads to it, or no mount may show it. It hides
 // those of secrets, which are relative to it, that exist, and the sockets that are bound in it. It reads no folder.
-func (in *Installed) Bind(host string, secrets []string, sockets Sockets, policy Policy) bool {
-	m, err := check(Request{Host: host, Guest: host}, Policy{State: policy.State})
+func (in *Installed) Bind(host string, secrets []string, sockets Sockets, state string) bool {
+	m, err := check(Request{Host: host, Guest: host}, Policy{State: state})
 	if err != nil || m.Host != host {
 		return false
 	}
 	for _, rel := range slices.Concat(secrets, sockets.Beneath(host)) {
-		if info, err := os.Lstat(filepath.Join(host, rel)); err == nil {
+		if info, err := os.Lstat(filepath.Join(host, rel)); err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
 			m.Masks = append(m.Masks, Mask{Path: rel, Dir: info.IsDir(), Hide: true})
 		}
 	}
@@ -56,6 +56,15 @@ func (in *Installed) Link(at, target string) {
 	in.Links[at] = target
 }
 
+// Follow adds the links by which named leads to real on the host. Since the sandbox may have
+// no room for one of them, such as a link at /home, it also adds one that leads all the way.
+func (in *Installed) Follow(named, real string) {
+	if named = filepath.Clean(named); named != real {
+		in.Link(named, real)
+		maps.Copy(in.Links, linksOn(named))
+	}
+}
+
 // Beside returns all of python, which may be nil, and what of in has room beside that and the planned mounts.
 func (in *Installed) Beside(python *Python, planned []Mount) (all Installed) {
 	if python != nil {
@@ -68,7 +77,9 @@ func (in *Installed) Beside(python *Python, planned []Mount) (all Installed) {
 			taken = append(taken, m.Alias)
 		}
 	}
-	covered := func(p string) bool { return slices.ContainsFunc(taken, func(dir string) bool { return inside(p, dir) }) }
+	covered := func(p string) bool {
+		return slices.ContainsFunc(taken, func(dir string) bool { return inside(p, dir) })
+	}
 	if python != nil {
 		for at, target := range python.Links {
 			if !covered(at) {

@@ -50,7 +50,7 @@ func FindPython(name string, policy Policy) (*Python, error) {
 	base := filepath.Dir(filepath.Dir(binary))
 	if config := readStart(filepath.Join(filepath.Dir(bin), "pyvenv.cfg")); config != nil {
 		p.Venv, dirs = true, []string{filepath.Dir(bin)}
-		if home, err := p.follow(venvHome(config)); err == nil && base == dirs[0] {
+		if home, err := p.follow(VenvHome(string(config))); err == nil && base == dirs[0] {
 			base = filepath.Dir(home) // the venv holds a copy of the interpreter
 		}
 	}
@@ -88,8 +88,9 @@ func (p *Python) follow(abs string) (string, error) {
 	return filepath.EvalSymlinks(abs)
 }
 
-func venvHome(config []byte) string {
-	for line := range strings.Lines(string(config)) {
+// VenvHome returns the folder of the interpreter that a pyvenv.cfg names.
+func VenvHome(config string) string {
+	for line := range strings.Lines(config) {
 		if key, value, ok := strings.Cut(line, "="); ok && strings.TrimSpace(key) == "home" {
 			return strings.TrimSpace(value)
 		}

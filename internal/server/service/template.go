@@ -20,7 +20,7 @@ type template struct {
 func newTemplate(t *config.Template, options Options) (_ *template, err error) {
 	cfg := SandboxConfig{Template: t.Name, BackendName: t.Backend}
 	if cfg.Backend, err = options.Backend(t); err == nil {
-		cfg.Limits, err = t.Limits.Served()
+		cfg.Limits, err = t.FullLimits().Served()
 	}
 	if err == nil {
 		cfg.Spec, err = t.FullSpec()
@@ -28,6 +28,7 @@ func newTemplate(t *config.Template, options Options) (_ *template, err error) {
 	if err != nil {
 		return nil, t.Errorf("%w", err)
 	}
+	cfg.Spec.NoToolchains = true // they are the operator's, and a tenant's files would choose among them
 	if !t.Given("strict") {
 		cfg.Spec.Strict = options.Strict
 	}

@@ -25,18 +25,19 @@ var top = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32
 var etc = []string{
 	"alternatives", "ld.so.cache", "ca-certificates", "crypto-policies", "fonts", "localtime", "timezone",
 	"mime.types", "protocols", "services", "os-release", "debian_version", "locale.alias", "terminfo", "inputrc",
-	"matplotlibrc", "python3*", "perl", "R", "java-*-openjdk", "ImageMagick-*", "papersize",
+	"matplotlibrc", "python3*", "perl", "R", "java", "java*-openjdk", "ImageMagick-*", "papersize",
 }
 
-// certificates lie beside private keys, so they are named one by one.
-var certificates = []string{
+// besideSecrets lie beside private keys, or beside settings that may hold a password, so they are named one by one.
+var besideSecrets = []string{
 	"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf",
-	"/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf",
+	"/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf", "/etc/pki/java",
+	"/etc/maven/m2.conf", "/etc/m2.conf", "/etc/maven/logging",
 }
 
 // Entries returns those that exist on this machine.
 func Entries() []Entry {
-	paths := slices.Concat(top, certificates)
+	paths := slices.Concat(top, besideSecrets)
 	if dir, err := os.Open("/etc"); err == nil {
 		names, _ := dir.Readdirnames(-1)
 		dir.Close()

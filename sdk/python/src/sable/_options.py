@@ -68,6 +68,8 @@ class _OperatorOptions(TypedDict, total=False):
     package_host: Many | None
     package_hosts: Many | None
     workspace: HostPath | None
+    project: HostPath | None
+    no_toolchains: bool | None
     review: bool | None
     volume: Many | None
     volumes: Many | None
@@ -95,6 +97,7 @@ _HOST_PATHS = {
     "python": "program",
     "requirements": "path",
     "workspace": "path",
+    "project": "path",
     "volume": "mount",
     "volumes": "mount",
     "config": "path",
