@@ -13,22 +13,24 @@ import (
 	"github.com/sable/sable/internal/host/review"
 )
 
-// exitPending means that apply left some of what it was asked for pending.
+// exitPending means that apply or undo refused some of what it was asked for.
 const exitPending = 1
 
 func newChanges() *cobra.Command {
 	return group(&cobra.Command{
 		Use:   "changes",
-		Short: "Review, apply or discard what code did under --review, or what was not copied back",
-		Long: `With --workspace DIR --review, the code's changes wait here and DIR is untouched.
-So do changes to a copied folder whose copy-back was interrupted, failed or was refused.
+		Short: "Undo what code did to host folders, or review, apply and discard what waits",
+		Long: `What code changes in a host folder can be undone for a week, or until room is needed.
+With --workspace DIR --review, the code's changes wait here and DIR is untouched.
+So do changes to files that the host's tools run unasked, and those to a copied
+folder whose copy-back was interrupted, failed or was refused.
 They go by the sandbox's id, of which the first four characters may be enough.`,
-	}, newChangesList(), newChangesDiff(), newChangesApply(), newChangesDiscard())
+	}, newChangesList(), newChangesDiff(), newChangesApply(), newChangesUndo(), newChangesDiscard())
 }
 
 func needsSandbox(_ *cobra.Command, args []string) error {
 	if len(args) == 0 || args[0] == "" {
-		return errors.New("name a sandbox; `sable changes ls` lists those that have pending changes")
+		return errors.New("name a sandbox; `sable changes ls` lists those that have changes")
 	}
 	return nil
 }
@@ -77,11 +79,15 @@ func (r *remarks) add(verb string, c *review.Change, why error) {
 	if errors.Is(why, review.ErrHeld) {
 		reason = "it is flagged " + c.Flag + ", so " + reason
 	}
+	r.note(verb+" "+describeChange(c), c, reason)
+}
+
+func (r *remarks) note(subject string, c *review.Change, reason string) {
 	if len(c.Path) > len(r.last) && string(c.Path[:len(r.last)+1]) == r.last+"/" && reason == r.reason {
 		return
 	}
 	r.last, r.reason = string(c.Path), reason
-	say(fmt.Sprintf("%s %s: %s", verb, describeChange(c), reason))
+	say(subject + ": " + reason)
 }
 
 var errOutward = errors.New("it may lead out of the workspace")
@@ -142,7 +148,8 @@ func isRepositorySubfolder(dir string) bool {
 }
 
 func newChangesApply() *cobra.Command {
-	return &cobra.Command{
+	var keeping func() review.Keeping
+	apply := &cobra.Command{
 		Use:   "apply ID [PATH...]",
 		Short: "Apply all the changes to the workspace, or those at and beneath the paths",
 		Long: `Apply all the changes, or those at and beneath the paths, which are relative to
@@ -159,7 +166,7 @@ The exit status is 1 if some changes were refused. Those stay pending.`,
 			return withChanges(args[0], func(id string) error {
 				var report *review.Report
 				err := audited(func(record func(*review.Report) error) (err error) {
-					report, err = review.Apply(ctx, id, args[1:], record)
+					report, err = review.Apply(keeping().Context(ctx), id, args[1:], record)
 					return err
 				})
 				if report == nil {
@@ -169,6 +176,8 @@ The exit status is 1 if some changes were refused. Those stay pending.`,
 			})
 		},
 	}
+	keeping = addKeepingFlags(apply)
+	return apply
 }
 
 // tellApplied returns the exit status of an apply that ended cleanly.
@@ -204,12 +213,16 @@ func tellApplied(ctx context.Context, id string, report *review.Report, clean bo
 }
 
 func newChangesDiscard() *cobra.Command {
-	return &cobra.Command{
+	var originals bool
+	cmd := &cobra.Command{
 		Use:   "discard ID...",
-		Short: "Drop the changes",
+		Short: "Drop the pending changes, or with --originals what an undo would need",
 		Args:  needsSandbox,
 		RunE: func(_ *cobra.Command, args []string) error {
 			return audited(func(record func(*review.Report) error) (err error) {
+				if originals {
+					return discardOriginals(args, record)
+				}
 				// An argument that is no id may be meant as a path, and then the changes that were to be kept would be dropped too.
 				for _, sandbox := range args {
 					if _, err := review.Resolve(sandbox); err != nil && !errors.Is(err, review.ErrSettled) {
@@ -223,6 +236,21 @@ func newChangesDiscard() *cobra.Command {
 			})
 		},
 	}
+	cmd.Flags().BoolVar(&originals, "originals", false, "drop the originals instead, so that the sandbox's changes can no longer be undone")
+	return cmd
+}
+
+func discardOriginals(ids []string, record func(*review.Report) error) (err error) {
+	all := make([]*review.Steps, len(ids))
+	for i, id := range ids {
+		if all[i], err = review.FindSteps(id); err != nil {
+			return err
+		}
+	}
+	for _, steps := range all {
+		err = errors.Join(err, review.DiscardOriginals(steps, record))
+	}
+	return err
 }
 
 func discard(id string, record func(*review.Report) error) error {

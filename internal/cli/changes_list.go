@@ -18,23 +18,76 @@ import (
 )
 
 func newChangesList() *cobra.Command {
-	var asJSON, quiet bool
+	var asJSON, quiet, undoable bool
 	cmd := &cobra.Command{
 		Use:   "ls [ID]",
-		Short: "List the sandboxes that have pending changes, or the changes of one",
+		Short: "List what is pending and what can be undone, or the changes of one sandbox or call",
+		Long: `List the sandboxes that have pending changes, and those whose changes can be undone.
+With an ID, list the changes. --json and -q give only what is pending, or with
+--undoable only what can be undone.`,
 		RunE: func(_ *cobra.Command, args []string) error {
 			switch {
 			case len(args) > 1 || quiet && (asJSON || len(args) > 0):
 				return errors.New("ls takes one ID or none, and -q only on its own; see `sable changes ls --help`")
 			case len(args) == 0:
-				return listSets(asJSON, quiet)
+				return listAll(asJSON, quiet, undoable)
 			}
-			return listChanges(args[0], asJSON)
+			return listOne(args[0], asJSON, undoable)
 		},
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the ids")
+	cmd.Flags().BoolVar(&undoable, "undoable", false, "list only what can be undone")
 	return cmd
+}
+
+func listAll(asJSON, quiet, undoable bool) error {
+	if !undoable && (asJSON || quiet) {
+		return listSets(asJSON, quiet)
+	}
+	listed, err := findUndoable()
+	switch {
+	case asJSON:
+		return errors.Join(err, printJSON(listed))
+	case undoable:
+		return errors.Join(err, printUndoable(listed, quiet))
+	}
+	err = errors.Join(listSets(false, false), err)
+	if len(listed) > 0 {
+		fmt.Println()
+		err = errors.Join(err, printUndoable(listed, false))
+	}
+	return err
+}
+
+func listOne(id string, asJSON, undoable bool) error {
+	steps, err := review.FindSteps(id)
+	switch {
+	case undoable && err != nil:
+		return err
+	case undoable:
+		return listSteps(steps, asJSON)
+	case errors.Is(err, review.ErrNothingKept):
+		return listChanges(id, asJSON)
+	case err != nil:
+		if _, pending := review.Resolve(id); pending == nil {
+			return listChanges(id, asJSON)
+		}
+		return err
+	}
+	_, none := review.Resolve(id)
+	switch {
+	case none == nil && asJSON:
+		return listChanges(id, true)
+	case asJSON:
+		return printJSON([]listedChange{})
+	case none == nil:
+		if err := listChanges(id, false); err != nil {
+			return err
+		}
+		fmt.Println()
+	}
+	return listSteps(steps, false)
 }
 
 type listedSet struct {
@@ -171,6 +224,14 @@ func showPath(c *review.Change) string {
 		return showName(string(c.Path) + "/")
 	case e.Mode&fs.ModeSymlink != 0:
 		return showName(string(c.Path)) + " -> " + showName(string(e.Link))
+	}
+	return showName(string(c.Path))
+}
+
+// showPathOnly leaves out a link's target.
+func showPathOnly(c *review.Change) string {
+	if c.Latest().Mode.IsDir() {
+		return showPath(c)
 	}
 	return showName(string(c.Path))
 }

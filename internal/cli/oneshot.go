@@ -96,6 +96,9 @@ func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error 
 		if spec.Review && !o.json {
 			defer announceChanges(sandbox.ID(), stderr)
 		}
+		if !o.json {
+			defer announceUndo(sandbox.ID(), result, stderr)
+		}
 	}
 	return o.conclude(ctx, result, err, errors.Join(cleanUp, done()), stderr)
 }

@@ -26,6 +26,11 @@ func link(from dirEntry, to *os.Root, name string) error {
 	if st, ok := from.info.Sys().(*syscall.Stat_t); !ok || st.Nlink != 1 {
 		return syscall.EMLINK // a write to the new name would change some other file too
 	}
+	return linkAny(from, to, name)
+}
+
+// linkAny is link for a file that may have other names.
+func linkAny(from dirEntry, to *os.Root, name string) error {
 	return withFolder(from.dir, func(source *os.File) error {
 		return withFolder(to, func(target *os.File) error {
 			return unix.Linkat(int(source.Fd()), from.name, int(target.Fd()), name, 0)

@@ -17,3 +17,6 @@ func rename(from *os.Root, old string, to *os.Root, name string) error {
 
 // link is not supported, since Windows does not say how many names a file has.
 func link(dirEntry, *os.Root, string) error { return errors.ErrUnsupported }
+
+// linkAny is not supported either, so an undo copies what was moved.
+func linkAny(dirEntry, *os.Root, string) error { return errors.ErrUnsupported }

@@ -147,6 +147,8 @@ type applier struct {
 	touched   map[hostFolder]bool // folders whose entries have changed
 	flush     flusher
 	recorder  *recorder
+	// movesBack is nil but in an undo. It has the change that takes away the very file that a change puts back.
+	movesBack map[*Change]*Change
 }
 
 // hostFolder is a folder on the host, and the walker that reaches it.

@@ -47,6 +47,9 @@ func (a *applier) stage(c *Change, in hostFolder, old fs.FileInfo) error {
 		return err
 	}
 	switch {
+	case a.moveBack(c, dir):
+		a.staged[c], a.touched[in] = in, true
+		return nil
 	case c.New.isLink():
 		err = dir.Symlink(filepath.FromSlash(string(c.New.Link)), temp)
 	case c.New.isDir():
@@ -91,6 +94,9 @@ func (a *applier) write(c *Change, dir *os.Root, name string, old fs.FileInfo) e
 		_, rel := a.host.walker(c.Path)
 		err = keepAttributes(file, dir, path.Base(rel), old)
 	}
+	if err == nil && old == nil && a.movesBack != nil { // a deleted file was kept with its own
+		err = keepAttributes(file, from.dir, from.name, from.info)
+	}
 	if err == nil {
 		err = file.Chmod(c.New.Mode & keptBits)
 	}
@@ -114,6 +120,10 @@ func setTime(c *Change, dir *os.Root, name string) error {
 // disk and about to be deleted: the file that the code moved, or the stored one. A copy
 // is the rule, since only a new file inherits its folder's access lists and labels.
 func (a *applier) linkInstead(c *Change, dir *os.Root, name string) bool {
+	link := link
+	if a.movesBack != nil {
+		link = linkAny // an original has a name in the store too
+	}
 	try := func(from dirEntry, err error) bool {
 		if err != nil || from.info == nil || link(from, dir, name) != nil {
 			return false

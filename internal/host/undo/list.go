@@ -124,6 +124,14 @@ func (s *Sandbox) Bytes() (bytes int64) {
 	return bytes
 }
 
+// HasOriginals reports whether a step has kept the content of a file that it destroyed.
+func (s *Sandbox) HasOriginals() bool {
+	return slices.ContainsFunc(s.Steps, func(step Step) bool {
+		files, _ := os.ReadDir(step.Dir) // it may have been evicted
+		return len(files) > 1
+	})
+}
+
 // Discard drops all the steps that are closed.
 func (s *Sandbox) Discard() (err error) {
 	for _, step := range slices.Clone(s.Steps) {

@@ -1,8 +1,9 @@
 package records
 
-// Review is what a person did with a sandbox's pending changes. A long list comes in several records.
+// Review is what a person did with a sandbox's changes. A long list comes in several records.
 type Review struct {
-	// Action is "applying" before the folder is touched, "applied" after, or "discarded".
+	// Action is "applying" before the folder is touched, "applied" after, or "discarded". An undo has "undoing" and "undone",
+	// with the changes that it makes, and "discarded_originals" says that none is possible any more.
 	Action    string         `json:"action"`
 	Workspace string         `json:"workspace"`
 	User      int            `json:"uid"`
