@@ -9,6 +9,7 @@ import (
 
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 const (
@@ -38,12 +39,15 @@ func (m *Syncer) admit(e protocol.Entry) {
 		}
 		m.miss(Miss{Path: string(e.Path[:min(len(e.Path), maxPath)]), Change: e.Change, why: why})
 	}
+	delete(m.pushed, e.Path)
 	for _, f := range m.folders {
 		rel, ok := f.find(string(e.Path))
 		switch {
 		case f.only != "" && e.Change != protocol.Deleted && strings.HasPrefix(string(e.Path), f.Guest+"/"):
 			unfit(errName)
-		case !ok || e.Change == protocol.Deleted && f.agreed[rel] == nil && m.pending[f.target.Path(rel)] == nil:
+		case !ok:
+		case e.Change == protocol.Deleted && f.agreed[rel] == nil && m.pending[f.target.Path(rel)] == nil:
+			f.private.set(rel, false)
 		case len(e.Path) > maxPath || len(e.Target) > maxPath || f.only != "" && (e.Change == protocol.Deleted || !e.Mode.IsRegular()):
 			unfit(errName)
 		case e.Size < 0 || e.Size > maxSize:
@@ -57,7 +61,7 @@ func (m *Syncer) admit(e protocol.Entry) {
 func (f *folder) newChange(rel string, e *protocol.Entry, round int) *change {
 	c := &change{Change: &review.Change{Path: f.target.Path(rel), First: round, Last: round}, folder: f, rel: rel}
 	agreed := f.agreed[rel]
-	if agreed != nil {
+	if agreed != nil && !agreed.substitute { // what the code made of a substitute never replaces the host's entry
 		c.Old = review.EntryOf(agreed.info, agreed.content, !agreed.isRacy)
 	}
 	// The owner keeps the right to read a file and to use a folder, or the next changes could not be compared and applied.
@@ -76,21 +80,40 @@ func (f *folder) newChange(rel string, e *protocol.Entry, round int) *change {
 	default:
 		c.New = &review.Entry{Mode: fs.ModeSymlink, Link: review.Name(e.Target)}
 	}
-	c.Flag = review.FlagOf(rel, c.New)
-	if f.locked(rel) {
-		c.Flag = review.FlagProtected
-	}
+	c.judge()
 	return c
+}
+
+// judge asks the policy about c. What was held or refused once stays so.
+func (c *change) judge() {
+	f := c.folder
+	switch c.place = (policy.Place{Path: c.rel}); {
+	case f.policy == nil:
+	case c.Latest() == nil:
+		c.place = f.policy.Judge(c.rel, 0)
+	default:
+		c.place = review.PlaceOf(f.policy, c.rel, c.Change)
+	}
+	flag := review.FlagAt(c.place, c.New)
+	if !f.Writable {
+		flag = review.FlagProtected
+	}
+	if c.judged != flag && (flag == review.FlagProtected || flag == review.FlagGit || c.judged == "" || c.judged == review.FlagOutward) {
+		c.judged, c.Flag = flag, flag
+	}
 }
 
 // put makes c the pending change at its path.
 func (m *Syncer) put(c *change) {
+	if m.staysInside(c) {
+		return
+	}
 	earlier := m.pending[c.Path]
 	if c.Flag == review.FlagProtected && !c.bringsContent() {
 		if earlier != nil && !earlier.displaced {
 			delete(m.pending, c.Path) // the code has undone it
 		}
-		if c.Old != nil || c.New != nil {
+		if c.folder.agreed[c.rel] != nil || c.New != nil {
 			m.giveUp(c, errLocked)
 		}
 		return
@@ -113,7 +136,7 @@ func (m *Syncer) put(c *change) {
 		c.First, c.charged = earlier.First, earlier.charged
 	}
 	m.pending[c.Path] = c
-	if c.Old == nil && c.New == nil {
+	if c.Old == nil && c.New == nil || c.Waits() && c.undoes() {
 		delete(m.pending, c.Path)
 	}
 }
@@ -124,10 +147,10 @@ func (c *change) bringsContent() bool {
 	switch {
 	case !c.hasContent():
 		return false
-	case agreed == nil || agreed.info.Mode().Type() != c.New.Mode.Type() && !c.folder.masks[c.rel].Hide:
+	case agreed == nil || agreed.mode.Type() != c.New.Mode.Type():
 		return true
-	case c.folder.masks[c.rel].Hide:
-		return !c.isFile() || c.New.Size > 0 // the stand-in is empty
+	case agreed.substitute:
+		return !c.undoes()
 	case !c.isFile():
 		return c.New.Link != c.Old.Link
 	case c.New.SHA256 != "":
@@ -169,7 +192,7 @@ func (m *Syncer) fit() {
 			m.room -= cost
 			c.charged += cost
 			if c.Flag == review.FlagInflated {
-				c.Flag = review.FlagOf(c.rel, c.New)
+				c.Flag = c.judged
 			}
 			continue
 		}

@@ -1,6 +1,7 @@
 package filesync
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // fetch stores the content of the pending files that fit. An error is the guest's.
@@ -49,7 +51,12 @@ func (m *Syncer) fetch(ctx context.Context) error {
 }
 
 func (m *Syncer) receive(conn *protocol.Conn, c *change) error {
+	var index bytes.Buffer
+	isIndex := c.place.Rule == policy.GitIndex && c.New.Size <= maxIndex
 	err, storeErr := m.intake.Store(c.Change, func(w io.Writer) error {
+		if isIndex {
+			w = io.MultiWriter(w, &index)
+		}
 		_, err := conn.WriteTo(&bounded{w, c.New.Size})
 		return err
 	})
@@ -65,6 +72,9 @@ func (m *Syncer) receive(conn *protocol.Conn, c *change) error {
 		c.why = storeFailure(storeErr)
 	default:
 		c.why = nil
+		if isIndex {
+			c.staged = c.folder.staged(c.place, index.Bytes())
+		}
 	}
 	return nil
 }

@@ -4,7 +4,8 @@
 // It remembers each entry as it was when both sides last agreed. What has changed
 // on the host since then is pushed, and what the guest reports is pulled. All
 // that the guest reports is hostile: this package follows no link, changes nothing
-// that is masked or read-only, and never replaces what the host has changed.
+// that is read-only, and never replaces what the host has changed. Each folder's
+// policy says what is pushed, and which changes are held or private.
 //
 // It writes nothing to the host itself. It hands the changes to a
 // review.Intake, which stores them and applies them as `sable changes apply` does.
@@ -23,6 +24,7 @@ import (
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/substitute"
 )
 
 // Guest is the sandbox's side of a Syncer.
@@ -38,8 +40,6 @@ type Config struct {
 	Copies []mounts.Mount
 	// Covered holds the guest paths of all mounts. A copy ends where another begins.
 	Covered []string
-	// Hide holds the globs that made the masks. They apply to later entries too.
-	Hide []string
 	// Growth is how many bytes the sandbox may add to the host between two calls of Refresh.
 	Growth int64
 	// Origin has a folder for each of Copies. Without any, nothing is copied back.
@@ -58,9 +58,13 @@ type Syncer struct {
 
 	mu      sync.Mutex
 	folders []*folder
+	substitutes *substitute.Source
 	room    int64          // the bytes of growth that are left
 	intake  *review.Intake // nil if nothing is copied back
 	pending map[review.Name]*change
+	// pushed holds what the host has changed in the copies since the start, until the code changes it.
+	pushed map[protocol.Text]sent
+	tries int // counts the copy-backs that had something to do
 	round   int // numbers the copy-backs
 	unseen  int // the last in which some content could not even be listed
 	// hostChanged says that the host's folders or the set have changed since the pending changes were tried.
@@ -78,21 +82,27 @@ func Open(ctx context.Context, guest Guest, config Config) (*Syncer, error) {
 	}
 	m := &Syncer{guest: guest, growth: config.Growth, room: config.Growth, rescued: config.Rescued, pending: map[review.Name]*change{}}
 	m.storeOnly, m.stopApplying = context.WithCancel(context.Background())
+	var sources []substitute.Folder
 	for _, mount := range config.Copies {
 		f, err := openFolder(mount, &config)
 		if err != nil {
 			m.Close()
 			return nil, errdefs.Invalidf("cannot open %q to copy it: %v; check the path and its permissions", mount.Host, err)
 		}
-		m.folders = append(m.folders, f)
+		m.folders, sources = append(m.folders, f), append(sources, substitute.Folder{Host: f.Host})
+		if f.policy != nil {
+			sources[len(sources)-1].Root = f.root
+		}
 	}
+	m.substitutes = substitute.New(sources)
 	if len(config.Origin.Folders) > 0 {
 		m.intake = review.NewIntake(config.Origin)
 		for i, f := range m.folders {
 			f.target, f.intake = config.Origin.Folders[i], m.intake
 		}
 	}
-	err := m.push(ctx)
+	err := m.push(ctx, m.scan())
+	m.pushed = map[protocol.Text]sent{}
 	out := m.Outcome()
 	if err == nil && out.Count > 0 {
 		first := out.Misses[0]
@@ -118,7 +128,8 @@ func (m *Syncer) Refresh(ctx context.Context) error {
 	if len(m.pending) > 0 && m.openIntake() == nil {
 		m.intake.Release()
 	}
-	if !slices.ContainsFunc(m.folders, func(f *folder) bool { return len(f.scan()) > 0 }) {
+	updates, tries := m.scan(), m.tries
+	if len(updates) == 0 {
 		return nil
 	}
 	m.hostChanged = true
@@ -126,7 +137,10 @@ func (m *Syncer) Refresh(ctx context.Context) error {
 	if err := m.pull(ctx, nil); err != nil {
 		return err
 	}
-	return m.push(ctx)
+	if m.tries != tries {
+		updates = m.scan()
+	}
+	return m.push(ctx, updates)
 }
 
 // Bounds on the extra copy-backs for files that vanish. A job that keeps saving through

@@ -7,13 +7,14 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/sable/sable/internal/base/racy"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/host/safefs"
+	"github.com/sable/sable/internal/workspace/discover"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // folder is the host's side of one copy. An entry is known by its path from
@@ -24,37 +25,42 @@ type folder struct {
 	target   review.Folder // as the intake knows it
 	intake   *review.Intake
 	only     string // the single file's name
-	hide     []string
-	masks    map[string]mounts.Mask
+	policy *policy.Policy // nil for a single file, which the user has named, and for a folder of Sable's own
+	private privatePaths
+	repositories []string // the git directories that the last scan found
+	sightings map[string]sighting // of the files that had not settled at the last scan
 	covered  map[string]bool
 	agreed   map[string]*record
 	scans    int
 	unlisted int
-	// movedStandIns are where the code has put those of hidden entries. The host has nothing there.
-	movedStandIns map[string]bool
 }
 
 // record is an entry as the host had it when both sides last agreed.
 type record struct {
 	info    fs.FileInfo
-	content string // a file's SHA-256 in hexadecimal, or a link's target
+	// mode and content are those of the sandbox's entry. content is a file's SHA-256 in hexadecimal, or a link's target.
+	mode fs.FileMode
+	content string
+	// substitute means that those are not the host's, since it is hidden or redacted.
+	substitute bool
+	// absent means that the code has removed a folder which the host must keep.
+	absent bool
 	// isRacy means that a write soon after could have left info as it is.
 	isRacy bool
 	// stale means that the sandbox is to get the host's entry again.
 	stale bool
+	// staged is a digest of what an index stages, and linked the change time at which a file's other names were last looked at.
+	staged string
+	linked int64
 	scan  int // the last that saw it
 }
 
 func newRecord(info fs.FileInfo, content string) *record {
-	return &record{info: info, content: content, isRacy: info.Mode().IsRegular() && racy.Wait(info.ModTime()) > 0}
+	return &record{info: info, mode: info.Mode(), content: content, isRacy: info.Mode().IsRegular() && racy.Wait(info.ModTime()) > 0}
 }
 
 func openFolder(mount mounts.Mount, config *Config) (f *folder, err error) {
-	f = &folder{Mount: mount, hide: config.Hide, masks: map[string]mounts.Mask{}, covered: map[string]bool{}, agreed: map[string]*record{}}
-	f.movedStandIns = map[string]bool{}
-	for _, mask := range mount.Masks {
-		f.masks[mask.Path] = mask
-	}
+	f = &folder{Mount: mount, private: privatePaths{has: map[string]bool{}}, covered: map[string]bool{}, agreed: map[string]*record{}}
 	for _, guest := range config.Covered {
 		if rel, ok := strings.CutPrefix(guest, mount.Guest+"/"); ok {
 			f.covered[rel] = true
@@ -71,6 +77,10 @@ func openFolder(mount mounts.Mount, config *Config) (f *folder, err error) {
 	if info, err := f.root.Lstat(name); err != nil || !mount.ID.Is(info) {
 		f.root.Close()
 		return nil, safefs.ErrMoved
+	}
+	if mount.Dir && mount.Rules.Host != "" && !mount.Own {
+		f.policy = policy.New(mount.Rules, policy.InRoot{Root: f.root})
+		discover.Walk(f.root, f.policy)
 	}
 	return f, nil
 }
@@ -100,31 +110,8 @@ func (f *folder) find(guest string) (rel string, ok bool) {
 	return rel, true
 }
 
-// locked reports whether the sandbox may not change an entry.
-func (f *folder) locked(rel string) bool {
-	for ; rel != "."; rel = path.Dir(rel) {
-		if _, ok := f.masks[rel]; ok {
-			return true
-		}
-	}
-	return !f.Writable
-}
-
-// updateMask hides or protects an entry that the host has made or changed, as the scan before
-// the start would have. So a secret stays hidden when its folder is renamed.
-func (f *folder) updateMask(rel string, info fs.FileInfo) {
-	switch {
-	case f.only != "" || rel == ".":
-	case slices.ContainsFunc(f.hide, func(glob string) bool { return mounts.Match(glob, f.guestPath(rel), rel) }):
-		f.masks[rel] = mounts.Mask{Path: rel, Hide: true}
-	case f.masks[rel].Hide:
-	case f.agreed[rel] == nil && strings.EqualFold(path.Base(rel), ".git"), info.Mode().IsRegular() && info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) != 0:
-		f.masks[rel] = mounts.Mask{Path: rel}
-	}
-}
-
-// lookUp returns the host's entry rel, or whether that is known to be missing. On the way it
-// masks what the host has made since the last scan. seen holds the folders that it has looked at.
+// lookUp returns the host's entry rel, or whether that is known to be missing.
+// seen holds the folders that it has looked at.
 func (f *folder) lookUp(walker *safefs.Walker, rel string, seen map[string]fs.FileInfo) (info fs.FileInfo, missing bool) {
 	if parent := path.Dir(rel); parent != "." {
 		above, known := seen[parent]
@@ -143,9 +130,6 @@ func (f *folder) lookUp(walker *safefs.Walker, rel string, seen map[string]fs.Fi
 	if err != nil {
 		return nil, errors.Is(err, fs.ErrNotExist)
 	}
-	if agreed := f.agreed[rel]; agreed == nil || !os.SameFile(info, agreed.info) {
-		f.updateMask(rel, info)
-	}
 	return info, false
 }
 
@@ -156,6 +140,7 @@ func (f *folder) agree(c *change, info fs.FileInfo) {
 		delete(f.agreed, c.rel)
 	case c.isFile():
 		f.agreed[c.rel] = newRecord(info, c.New.SHA256)
+		f.noteStaged(c.rel)
 	default:
 		f.agreed[c.rel] = newRecord(info, filepath.FromSlash(string(c.New.Link)))
 	}
@@ -178,10 +163,14 @@ func (f *folder) adopt(c *change) {
 		content, err := contentOf(dir, path.Base(c.rel), info)
 		applied = err == nil && filepath.ToSlash(content) == c.New.SHA256+string(c.New.Link)
 	}
-	if applied && !c.displaced && c.Flag != review.FlagProtected {
-		f.agree(c, info)
-	} else {
+	switch {
+	case !applied || c.displaced || c.Flag == review.FlagProtected:
 		f.restore(c.rel)
+	case c.place.Sight == policy.Hidden: // the host's is hidden from now on, and the code keeps its own
+		delete(f.agreed, c.rel)
+		f.private.set(c.rel, c.hasContent())
+	default:
+		f.agree(c, info)
 	}
 }
 

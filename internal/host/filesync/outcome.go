@@ -14,7 +14,7 @@ import (
 
 // Why a change is missed.
 var (
-	errLocked      = errors.New("it is read-only, hidden or protected")
+	errLocked      = errors.New("it is read-only")
 	errTooMuch     = errors.New("the changes pass the disk limit")
 	errTooMany     = errors.New("the folder is too deep, or has too many entries, to follow all its changes")
 	errName        = errors.New("the host cannot have such an entry")
@@ -23,6 +23,7 @@ var (
 	errVanished    = errors.New("a background job moved or removed it while it was being copied")
 	errKeepsMoving = errors.New("a background job keeps moving files before they can be copied, so this waits for a later call or the sandbox's end")
 	errHolding     = errors.New("a change in it is pending")
+	errHoldingHeld = fmt.Errorf("a change in it waits: %w", review.ErrHeld)
 	errNotPushed   = errors.New("the host's version could not be stored in the sandbox")
 )
 
@@ -106,7 +107,7 @@ func (m *Syncer) Outcome(own ...string) Outcome {
 	for _, guest := range own {
 		for _, f := range m.folders {
 			if rel, ok := f.find(guest); ok {
-				if c := m.pending[f.target.Path(rel)]; c != nil && c.reportedIn != 0 && c.reportedIn != m.outcomes {
+				if c := m.pending[f.target.Path(rel)]; c != nil && !c.isHeld() && c.reportedIn != 0 && c.reportedIn != m.outcomes {
 					c.reportedIn = m.outcomes
 					m.miss(c.miss())
 				}
@@ -165,7 +166,7 @@ func (m *Syncer) reportPending(final bool) {
 	vanished := m.hasVanished()
 	for _, c := range m.sorted() {
 		blocked := vanished && waits(c.why)
-		if c.reportedIn != 0 || errors.Is(c.why, errVanished) || blocked && !final {
+		if c.reportedIn != 0 || c.isHeld() || errors.Is(c.why, errVanished) || blocked && !final {
 			continue
 		}
 		c.reportedIn = m.outcomes + 1

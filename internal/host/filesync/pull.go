@@ -12,6 +12,7 @@ import (
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/host/safefs"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // change is a difference between the sandbox and the host that the code has made.
@@ -19,6 +20,9 @@ type change struct {
 	*review.Change
 	folder *folder
 	rel    string
+	place policy.Place
+	staged string // as in a record
+	judged string // its Flag, unless it does not fit
 
 	// charged is what the change, with those that it replaced, has taken from the room. fits is false if it needs more.
 	charged int64
@@ -55,8 +59,9 @@ func (m *Syncer) pull(ctx context.Context, pushed map[protocol.Text]sent) error 
 		return nil
 	}
 	m.hostChanged = false
+	m.tries++
 	openErr := m.openIntake()
-	for _, e := range m.withoutMovedStandIns(entries) {
+	for _, e := range entries {
 		m.admit(e)
 	}
 	m.checkHost()
@@ -74,7 +79,7 @@ func (m *Syncer) pull(ctx context.Context, pushed map[protocol.Text]sent) error 
 func (m *Syncer) worthRetrying() bool {
 	for _, c := range m.pending {
 		final := c.displaced || waits(c.why) || c.Flag == review.FlagProtected && m.intake.Has(c.Change)
-		if m.hostChanged || !final {
+		if !(c.Waits() && c.isHeld()) && (m.hostChanged || !final) {
 			return true
 		}
 	}
@@ -182,7 +187,8 @@ func (m *Syncer) apply() {
 		roots[i] = f.root
 	}
 	applied, err := m.intake.Apply(m.storeOnly, roots, refused)
-	holding := map[string]bool{} // the folders that have a pending change directly in them
+	// These are the folders that have a pending change directly in them, and one that is not just held.
+	holding, failing := map[string]bool{}, map[string]bool{}
 	for _, c := range slices.Backward(m.sorted()) {
 		info, done := applied[c.Change]
 		why := refused[c.Change]
@@ -193,9 +199,16 @@ func (m *Syncer) apply() {
 			continue
 		case why == nil:
 			why = safefs.Bare(err)
-		case errors.Is(why, review.ErrNotEmpty) && holding[string(c.Path)]:
+		case errors.Is(why, review.ErrNotEmpty) && failing[string(c.Path)]:
 			why = errHolding
-		case errors.Is(why, review.ErrMissing) && c.why != nil:
+		case errors.Is(why, review.ErrNotEmpty) && holding[string(c.Path)]:
+			why = errHoldingHeld
+		case errors.Is(why, review.ErrNotEmpty) && c.New == nil && c.folder.agreed[c.rel] != nil:
+			// The host keeps the folder for what is hidden or new in it.
+			delete(m.pending, c.Path)
+			c.folder.agreed[c.rel].absent = true
+			continue
+		case c.why != nil && (errors.Is(why, review.ErrMissing) || errors.Is(why, review.ErrHeld) && !m.intake.Has(c.Change)):
 			why = c.why // why it was not stored
 		case errors.Is(why, review.ErrConflict) && !errors.Is(c.why, review.ErrConflict):
 			c.reportedIn = 0
@@ -209,7 +222,8 @@ func (m *Syncer) apply() {
 		if errors.Is(why, review.ErrConflict) {
 			c.folder.restore(c.rel)
 		}
-		holding[path.Dir(string(c.Path))] = true
+		parent := path.Dir(string(c.Path))
+		holding[parent], failing[parent] = true, failing[parent] || !c.isHeld()
 	}
 }
 
@@ -224,28 +238,33 @@ func (m *Syncer) giveUp(c *change, why error) {
 }
 
 // checkHost fits the pending changes to what the host has done since the last scan.
-// It reports whether it added any.
-func (m *Syncer) checkHost() (added bool) {
+// It reports whether that changed their list or their flags.
+func (m *Syncer) checkHost() (changed bool) {
 	before, all := len(m.pending), m.sorted()
 	for _, f := range m.folders {
+		f.readRepositories()
 		seen := map[string]fs.FileInfo{}
 		walker := safefs.Walker{Root: f.root, Step: safefs.Descend}
 		for _, c := range all {
 			if c.folder == f && !c.displaced && c.Flag != review.FlagProtected {
+				flag := c.Flag
 				m.checkEntry(c, &walker, seen)
+				changed = changed || c.Flag != flag || m.pending[c.Path] != c
 			}
 		}
 		_ = walker.Back() // only a Leave can fail
 	}
-	return len(m.pending) > before
+	return changed || len(m.pending) != before
 }
 
 func (m *Syncer) checkEntry(c *change, walker *safefs.Walker, seen map[string]fs.FileInfo) {
 	f := c.folder
 	info, missing := f.lookUp(walker, c.rel, seen)
+	c.judge()
 	switch {
-	case f.locked(c.rel):
-		c.Flag = review.FlagProtected
+	case c.Flag == review.FlagProtected || !c.Staged && m.staysInside(c):
+	case c.yields(info):
+		delete(m.pending, c.Path)
 	case info != nil || !missing || c.New == nil:
 	default:
 		// If the host has removed what the code changed, or a folder on the way, the code's version is new there.
@@ -277,7 +296,7 @@ func (m *Syncer) needFolder(f *folder, rel string) bool {
 		f.unlisted++
 	}
 	delete(f.agreed, rel)
-	made := &review.Entry{Mode: mode}
-	m.pending[p] = &change{Change: &review.Change{Path: p, New: made, Flag: review.FlagOf(rel, made), First: m.round, Last: m.round}, folder: f, rel: rel}
+	m.pending[p] = &change{Change: &review.Change{Path: p, New: &review.Entry{Mode: mode}, First: m.round, Last: m.round}, folder: f, rel: rel}
+	m.pending[p].judge()
 	return true
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"bytes"
 	"os"
 	"path"
 	"path/filepath"
@@ -29,19 +30,19 @@ type sent struct {
 // markPartial marks a file of which the guest may have only a part. It is pushed again, and
 // until then a change that the guest reports is a conflict, so that the part cannot replace the whole.
 func (s *sent) markPartial() {
-	if s.record != nil && s.record.info.Mode().IsRegular() {
-		s.folder.agreed[s.rel] = &record{info: s.record.info, stale: true}
+	if s.record != nil && s.record.mode.IsRegular() {
+		s.folder.agreed[s.rel] = &record{info: s.record.info, mode: s.record.mode, substitute: s.record.substitute, stale: true}
 	}
 }
 
 // push sends the host's changes.
-func (m *Syncer) push(ctx context.Context) error {
+func (m *Syncer) push(ctx context.Context, updates []update) error {
 	all := map[protocol.Text]sent{}
 	var refused []protocol.Refused
 	err := m.guest.Exchange(ctx, &protocol.Request{Op: protocol.OpPush}, func(conn *protocol.Conn) error {
 		p := pusher{syncer: m, conn: conn, all: all, buf: make([]byte, protocol.Chunk)}
 		for _, f := range m.folders {
-			if err := p.folder(f); err != nil {
+			if err := p.folder(f, updates); err != nil {
 				return err
 			}
 		}
@@ -63,7 +64,10 @@ func (m *Syncer) push(ctx context.Context) error {
 			all[r.Path] = s
 		}
 	}
-	for _, s := range all {
+	for guest, s := range all {
+		if m.pushed != nil {
+			m.pushed[guest] = sent{entry: s.entry}
+		}
 		switch {
 		case s.failed:
 			s.markPartial()
@@ -71,6 +75,7 @@ func (m *Syncer) push(ctx context.Context) error {
 			delete(s.folder.agreed, s.rel)
 		default:
 			s.folder.agreed[s.rel] = s.record
+			s.folder.noteStaged(s.rel)
 		}
 	}
 	// The guest must take the pushed entries in, or it would not report one that the code then deletes.
@@ -96,25 +101,22 @@ type pusher struct {
 	buf    []byte
 }
 
-func (p *pusher) folder(f *folder) error {
+func (p *pusher) folder(f *folder, updates []update) error {
 	walker := safefs.Walker{Root: f.root, Step: safefs.Descend}
 	defer walker.Back() //nolint:errcheck // only a Leave can fail
-	for _, u := range f.scan() {
-		if !p.syncer.mayOverwrite(f, u.rel) {
+	for _, u := range updates {
+		if u.folder != f || !p.syncer.mayOverwrite(f, u.rel) {
 			continue
 		}
 		s := sent{folder: f, rel: u.rel, entry: protocol.Entry{Path: protocol.Text(f.guestPath(u.rel)), Change: protocol.Deleted}}
-		var file *os.File
+		var content io.ReadCloser
 		if u.info != nil {
-			dir, err := walker.To(path.Dir(u.rel))
-			if err == nil {
-				file, err = s.describe(dir, u.info)
-			}
-			if err != nil {
+			var err error
+			if content, err = s.describe(&walker, &u); err != nil {
 				continue // it has changed again, and the next scan will see how
 			}
 		}
-		if err := p.send(&s, file); err != nil {
+		if err := p.send(&s, content); err != nil {
 			return err
 		}
 		p.all[s.entry.Path] = s
@@ -122,46 +124,63 @@ func (p *pusher) folder(f *folder) error {
 	return nil
 }
 
-// describe fills in an entry that exists, and opens its content if the sandbox may have that.
-func (s *sent) describe(dir *os.Root, info fs.FileInfo) (file *os.File, err error) {
-	f, name, hidden := s.folder, path.Base(s.rel), s.folder.masks[s.rel].Hide
+// describe fills in an entry that exists, and opens what the sandbox may have of its content.
+func (s *sent) describe(walker *safefs.Walker, u *update) (content io.ReadCloser, err error) {
+	info, name := u.info, path.Base(s.rel)
 	mode, target := info.Mode()&(fs.ModeType|fs.ModePerm), ""
-	switch {
-	case hidden && info.IsDir():
-		mode = standInFolder
-	case hidden:
-		mode = standInFile
-	case mode&fs.ModeSymlink != 0:
-		target, err = dir.Readlink(name)
-	case mode.IsRegular():
-		var opened fs.FileInfo
-		if file, opened, err = openFile(dir, name); err == nil {
-			info = opened
-		} else if errors.Is(err, fs.ErrPermission) { // the code cannot read it either
-			mode, err = 0, nil
-		}
+	var dir *os.Root
+	if u.substitute != nil {
+		mode = u.substitute.Mode
+	} else if dir, err = walker.To(path.Dir(s.rel)); err != nil {
+		return nil, err
 	}
-	if f.locked(s.rel) && target == "" {
-		mode &^= 0o222
+	switch {
+	case mode.IsDir():
+	case u.substitute != nil && mode.IsRegular():
+		content = io.NopCloser(bytes.NewReader(u.substitute.Content))
+	case u.substitute != nil:
+		target = string(u.substitute.Content)
+	case mode.IsRegular():
+		// It must be the file that was judged, and not one that has been given its name since.
+		file, opened, openErr := safefs.Open(dir, name, info)
+		switch {
+		case openErr == nil:
+			// The size is fixed first, so that a file that keeps growing still ends.
+			info, content = opened, limitedFile{io.LimitReader(file, opened.Size()), file}
+		case errors.Is(openErr, fs.ErrPermission): // the code cannot read it either
+			mode = 0
+		default:
+			return nil, openErr
+		}
+	default:
+		target, err = dir.Readlink(name)
 	}
 	s.record = newRecord(info, target)
-	s.record.isRacy = s.record.isRacy && file != nil
+	s.record.mode, s.record.substitute = mode, u.substitute != nil && u.substitute.Secret
+	s.record.isRacy = s.record.isRacy && content != nil
+	if u.readOnly && target == "" {
+		mode &^= 0o222
+	}
 	s.entry.Change, s.entry.Mode, s.entry.ModTime, s.entry.Target = protocol.Modified, mode, info.ModTime().UnixNano(), protocol.Text(filepath.ToSlash(target))
-	return file, err
+	return content, err
 }
 
-// send closes file, which may be nil.
-func (p *pusher) send(s *sent, file *os.File) error {
-	if file != nil {
-		defer file.Close()
+type limitedFile struct {
+	io.Reader
+	io.Closer
+}
+
+// send closes content, which may be nil.
+func (p *pusher) send(s *sent, content io.ReadCloser) error {
+	if content != nil {
+		defer content.Close()
 	}
 	if err := p.conn.SendJSON(protocol.KindEntries, []protocol.Entry{s.entry}); err != nil || s.record == nil || !s.entry.Mode.IsRegular() {
 		return err
 	}
-	if file != nil {
+	if content != nil {
 		hash := sha256.New()
-		// The size is fixed first, so that a file that keeps growing still ends.
-		for content := io.LimitReader(file, s.record.info.Size()); ; {
+		for {
 			n, err := content.Read(p.buf)
 			if errors.Is(err, io.EOF) {
 				break

@@ -71,7 +71,7 @@ func (m *Syncer) rescue() error {
 	out := m.outcome()
 	// The call that was running may have taken its misses, and will not live to report them.
 	out.Count, out.Misses = 0, nil
-	for _, c := range m.sorted() {
+	for _, c := range slices.DeleteFunc(m.sorted(), (*change).isHeld) {
 		out.Count++
 		if len(out.Misses) < maxMisses {
 			out.Misses = append(out.Misses, c.miss())
