@@ -59,7 +59,8 @@ func (s *Sandbox) rootOf(file string) (found string) {
 // changes turns the guest's entries into what callers see.
 func (s *Sandbox) changes(batch []protocol.Entry) []FileChange {
 	var list []FileChange
-	for _, e := range batch {
+	verdicts := s.copies.Judge(batch)
+	for i, e := range batch {
 		change := FileChange{Path: s.fromGuest(string(e.Path)), Change: string(protocol.Modified), Size: max(e.Size, 0), Link: string(e.Target)}
 		if e.Change == protocol.Created || e.Change == protocol.Deleted {
 			change.Change = string(e.Change)
@@ -74,7 +75,7 @@ func (s *Sandbox) changes(batch []protocol.Entry) []FileChange {
 		case e.Mode&fs.ModeSymlink != 0 && mounts.PointsOutward(s.rootOf(change.Path), change.Path, change.Link):
 			change.Flag = "outward_link"
 		}
-		if !e.Mode.IsDir() || change.Flag != "" {
+		if (!e.Mode.IsDir() || change.Flag != "") && judgeCopied(verdicts[i], &e, &change) {
 			list = append(list, change)
 		}
 	}

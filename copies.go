@@ -8,7 +8,6 @@ import (
 	"github.com/sable/sable/internal/host/filesync"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/review"
-	"github.com/sable/sable/internal/protocol"
 )
 
 // Where a back end cannot mount a folder, the sandbox has a copy. The host's
@@ -28,10 +27,7 @@ func (s *Sandbox) copied(m *mounts.Mount) bool {
 
 func (s *Sandbox) copyIn(ctx context.Context, draft *review.Draft) (err error) {
 	config := filesync.Config{Covered: []string{s.info.Home}, Growth: s.spec.Limits.Disk, Rescued: s.rescued}
-	config.Origin = review.Origin{Sandbox: s.plan.ID, Tenant: s.spec.Tenant, Hide: s.spec.Hide, Draft: draft}
-	for _, glob := range s.spec.Hide {
-		config.Hide = append(config.Hide, rebase(glob, protocol.Workspace, s.info.Workspace))
-	}
+	config.Origin = review.Origin{Sandbox: s.plan.ID, Tenant: s.spec.Tenant, Draft: draft}
 	for _, m := range s.info.Copies {
 		if m.Sealed { // see copyPackageLayers
 			continue
@@ -40,12 +36,15 @@ func (s *Sandbox) copyIn(ctx context.Context, draft *review.Draft) (err error) {
 		if !slices.ContainsFunc(s.plan.Mounts, func(planned mounts.Mount) bool { return planned.Guest == m.Guest }) {
 			config.Origin.Unlisted, config.Rescued = true, nil
 		}
-		config.Origin.Folders = append(config.Origin.Folders, review.Folder{Host: review.Name(m.Host), Guest: review.Name(m.Guest), File: !m.Dir})
+		config.Origin.Folders = append(config.Origin.Folders, review.FolderOf(&m))
 		m.Guest = s.toGuest(m.Guest)
 		config.Copies = append(config.Copies, m)
 	}
 	for _, m := range s.plan.Mounts {
 		config.Covered = append(config.Covered, s.toGuest(m.Guest))
+	}
+	if alias := s.info.BackendConfig.Alias; alias != "" {
+		config.Covered = append(config.Covered, string(alias))
 	}
 	s.copies, err = filesync.Open(ctx, s.guest, config)
 	return err
@@ -92,6 +91,9 @@ func (c *call) copyBack(ctx context.Context) error {
 	own := make([]string, len(c.uncopied))
 	for i, change := range c.uncopied {
 		own[i] = c.sandbox.toGuest(change.Path)
+		if change.Flag == "" && c.sandbox.copies.Holds(own[i]) { // as when a file is moved to a name that is held
+			c.uncopied[i].Flag = review.FlagHeld
+		}
 	}
 	c.misses = c.sandbox.copies.Outcome(own...)
 	flagged := c.sandbox.flagMisses(c.misses)

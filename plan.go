@@ -37,7 +37,7 @@ func (spec *Spec) plan() (plan backend.Plan, err error) {
 	}
 	l := spec.Limits
 	plan = backend.Plan{ID: newID(), Tenant: spec.Tenant, Image: spec.Image, Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles}
-	plan.Progress = spec.Progress
+	plan.Progress, plan.NoUndo = spec.Progress, spec.NoUndo
 	if plan.Progress == nil {
 		plan.Progress = io.Discard
 	}

@@ -1,8 +1,6 @@
 package process
 
 import (
-	"errors"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,15 +9,13 @@ import (
 	"github.com/sable/sable/internal/backend/launcher"
 	"github.com/sable/sable/internal/backend/launcher/scratch"
 	"github.com/sable/sable/internal/base/errdefs"
-	"github.com/sable/sable/internal/base/slashpath"
 	"github.com/sable/sable/internal/host/image/hostfs"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
-// describeFiles decides which files the code may use. All keep their host paths. A workspace is copied instead if it needs
-// masks or another owner, which take mounts.
+// describeFiles decides which files the code may use. All keep their host paths, but for a workspace that is copied where there is no chroot.
 func (l *layout) describeFiles() error {
 	dir, err := l.makeScratch()
 	if err != nil {
@@ -32,27 +28,19 @@ func (l *layout) describeFiles() error {
 		details.BackendConfig.PolledScratch = append(details.BackendConfig.PolledScratch, details.Workspace)
 	}
 	l.Details.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
-	var shown, polled []mounts.Mount
-	for _, m := range l.Plan.Mounts {
-		if m.Guest == protocol.Workspace && !l.chrooted() && m.Dir && (l.User.Own || l.checkUnmounted(&m, l.Plan.Mounts) != nil) {
-			details.Copy([]mounts.Mount{m})
-			m.Guest, m.Writable = details.Workspace, true
-			polled = append(polled, m)
-			continue
-		}
-		if m.Guest == protocol.Workspace {
-			details.Workspace = m.Host
-		}
-		m.Guest = m.Host
-		shown, polled = append(shown, m), append(polled, m)
+	shown, copies, err := l.placeMounts(dir)
+	if err != nil {
+		return err
 	}
-	details.PollMounts(polled)
 
 	l.grantSystem()
 	for _, name := range []string{"workspace", "home", "tmp"} {
 		l.grant(setup.Grant{Path: protocol.Text(dir + "/" + name), Code: setup.AccessWrite})
 	}
 	l.grant(setup.Grant{Path: protocol.Text(details.BackendConfig.Runtime), Code: setup.AccessRead, Guest: setup.AccessWrite})
+	for _, e := range copies {
+		l.grant(setup.Grant{Path: e.Path, Code: setup.AccessWrite})
+	}
 	for _, m := range slices.Concat(shown, l.Plan.Installed.Mounts) {
 		g := setup.Grant{Path: protocol.Text(m.Host), Code: setup.AccessRead}
 		if m.Writable {
@@ -69,7 +57,7 @@ func (l *layout) describeFiles() error {
 	if !l.chrooted() {
 		return nil
 	}
-	return l.describeRoot(dir, shown)
+	return l.describeRoot(dir, shown, copies)
 }
 
 func (l *layout) grant(g setup.Grant) { l.config.Grants = append(l.config.Grants, g) }
@@ -85,13 +73,14 @@ func (l *layout) makeScratch() (dir string, err error) {
 		return "", err
 	}
 	for _, name := range []string{"workspace", "home", "tmp", "sable", "shm"} {
-		err = errors.Join(err, os.Mkdir(dir+"/"+name, 0o700), os.Lchown(dir+"/"+name, l.User.UID, l.User.GID))
+		if err := l.provide(dir+"/"+name, true); err != nil {
+			return "", err
+		}
 	}
 	if l.User.Own {
-		err = errors.Join(err, os.Chmod(dir, 0o710))
-	}
-	if err != nil {
-		return "", errdefs.Unavailablef("cannot make scratch space: %v; free some room, or set SABLE_HOME to another folder", err)
+		if err := os.Chmod(dir, 0o710); err != nil {
+			return "", errdefs.Unavailablef("cannot open the scratch space to the code's user: %v; set SABLE_HOME to another folder", err)
+		}
 	}
 	return filepath.EvalSymlinks(dir)
 }
@@ -121,38 +110,8 @@ func (l *layout) grantSystem() {
 	system(setup.AccessUnlisted, "/dev/shm")
 }
 
-// checkUnmounted refuses what only a mount could carry out. Landlock can allow a
-// folder, but cannot take back a part of it.
-func (l *layout) checkUnmounted(m *mounts.Mount, all []mounts.Mount) error {
-	if mask, ok := needsMask(m); ok {
-		return errdefs.Unsupportedf("the process back end cannot hide or protect %q (%s); mount a folder without it, or choose another {Backend}",
-			filepath.Join(m.Host, mask), l.whyNoChroot)
-	}
-	if m.Writable && l.User.Own {
-		return errdefs.Unsupportedf("the process back end cannot let its user write to %q (%s); run Sable as the folder's owner, or choose another {Backend}",
-			m.Host, l.whyNoChroot)
-	}
-	for _, outer := range all {
-		if !m.Writable && outer.Writable && slashpath.Within(m.Host, outer.Host) {
-			return errdefs.Unsupportedf("the process back end cannot keep %q read-only inside %q (%s); move it out, or choose another {Backend}",
-				m.Host, outer.Host, l.whyNoChroot)
-		}
-	}
-	return nil
-}
-
-// needsMask returns an entry that the code must not have. It cannot connect to a socket anyway.
-func needsMask(m *mounts.Mount) (string, bool) {
-	for _, mask := range m.Masks {
-		if info, err := os.Lstat(filepath.Join(m.Host, mask.Path)); err != nil || info.Mode().Type() != fs.ModeSocket {
-			return mask.Path, true
-		}
-	}
-	return "", false
-}
-
 // describeRoot lays out a root folder that holds nothing of the host's but what is granted.
-func (l *layout) describeRoot(dir string, shown []mounts.Mount) error {
+func (l *layout) describeRoot(dir string, shown []mounts.Mount, copies []setup.Entry) error {
 	root := &setup.Config{Version: protocol.Version, Image: launcher.HostImage()}
 	etc := protocol.EtcFiles(l.User.UID, l.User.GID)
 	for _, name := range []string{"passwd", "group", "nsswitch.conf"} {
@@ -161,6 +120,7 @@ func (l *layout) describeRoot(dir string, shown []mounts.Mount) error {
 	root.Scratch.Source = &setup.Source{Path: protocol.Text(dir + "/shm")}
 	l.Details.BackendConfig.PolledScratch = append(l.Details.BackendConfig.PolledScratch, "/dev/shm")
 	root.Mounts = []setup.Entry{{Path: protocol.Text(dir), Source: &setup.Source{Path: protocol.Text(dir)}, Writable: true}}
+	root.Mounts = append(root.Mounts, copies...)
 	l.config.Root = root
 	return l.DescribeMounts(root, shown)
 }

@@ -69,6 +69,7 @@ type Plan struct {
 	Installed mounts.Installed
 	// Environment is what the workspace needs of the host's software. Back ends have no use for it.
 	Environment *project.Environment
+	NoUndo      bool      // the user does not need changes to host folders to be undoable
 	Progress    io.Writer // told of slow work, such as a pull; never nil
 	// Routes are the addresses that the code may dial. A back end that can passes
 	// them to netproxy.AddRoutes; elsewhere only the relay's proxy reaches them.

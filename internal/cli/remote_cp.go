@@ -24,7 +24,8 @@ func newCp() *cobra.Command {
 /workspace, and - is stdin or stdout. A target that is a folder, or ends in /,
 gets the source under its own name; FOLDER/. copies only what a folder holds.
 Links stay links, permissions are kept, and each file is replaced only once it
-is whole. What a mounted folder would hide, such as .env, is left out and named.
+is whole. What a mounted folder would hide, such as .env, is left out and named,
+and .npmrc and .git/config go in without their tokens.
 An entry that cannot be copied is named too, and makes the exit status 125.
 
 ` + remoteHelp,
@@ -41,7 +42,7 @@ An entry that cannot be copied is named too, and makes the exit status 125.
 			if err := mounts.CheckGlobs("--hide", hide); err != nil {
 				return err
 			}
-			options := client.CopyOptions{Hide: hide, Say: say}
+			options := client.CopyOptions{Hide: hide, Redact: !noHide, Say: say}
 			if !noHide {
 				options.Hide = append(mounts.DefaultHide(), hide...)
 			}
@@ -60,8 +61,8 @@ An entry that cannot be copied is named too, and makes the exit status 125.
 			return server.Sandbox(from).CopyOut(ctx, source, target, options)
 		}),
 	}
-	cmd.Flags().StringArrayVar(&hide, "hide", nil, "leave out a folder's entries that match this `glob`, as .env and .env.* are")
-	cmd.Flags().BoolVar(&noHide, "no-hide", false, "copy .env and .env.* too")
+	cmd.Flags().StringArrayVar(&hide, "hide", nil, "leave out a folder's entries that match this `glob`, as credential files are; !GLOB copies them")
+	cmd.Flags().BoolVar(&noHide, "no-hide", false, "copy credential files and tokens too")
 	return cmd
 }
 

@@ -18,6 +18,8 @@ import (
 type CopyOptions struct {
 	// Hide has the globs of entries to leave out, as for a mount.
 	Hide []string
+	// Redact strips the tokens from files such as .npmrc, likewise.
+	Redact bool
 	// Say is given a line for each entry that is not copied.
 	Say func(line string)
 }
@@ -26,7 +28,7 @@ type CopyOptions struct {
 type folderCopy struct {
 	*Sandbox
 	options CopyOptions
-	hidden  mounts.Hidden
+	hidden  *mounts.Hidden
 	source  string // as the user named it
 	failed  int
 }
@@ -35,21 +37,19 @@ func (s *Sandbox) newFolderCopy(source, host, guest string, options CopyOptions)
 	if !path.IsAbs(guest) {
 		guest = path.Join(protocol.Workspace, guest)
 	}
-	policy := mounts.Policy{Hide: options.Hide}
+	policy := mounts.Policy{Hide: options.Hide, Redact: options.Redact}
 	policy.State, _ = statedir.Home() // with no such folder there is none to hide
 	return &folderCopy{Sandbox: s, options: options, source: source, hidden: mounts.HiddenIn(host, guest, policy)}
 }
 
-// leavesOut reports whether an entry is not meant to be copied, and names it if so.
-func (c *folderCopy) leavesOut(rel string, isDir, isSpecial bool) bool {
-	why := "is a socket, a pipe or a device"
-	if c.hidden.Has(rel, isDir) {
-		why = "is hidden, as in a mounted folder; to copy it, name it as the source"
-	} else if !isSpecial {
-		return false
-	}
+// Why an entry is left out.
+const (
+	isHidden  = "is hidden, as in a mounted folder; to copy it, name it as the source"
+	isSpecial = "is a socket, a pipe or a device"
+)
+
+func (c *folderCopy) leaveOut(rel, why string) {
 	c.options.Say(fmt.Sprintf("left out %s, which %s", path.Join(c.source, rel), why))
-	return true
 }
 
 // noteEntry takes the outcome of one entry. It returns an error only if no other entry could be copied either.

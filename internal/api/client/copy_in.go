@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/host/safefs"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/substitute"
 )
 
 // CopyIn copies a local file or folder to target, or into it if it is a folder
@@ -50,7 +52,7 @@ func (s *Sandbox) CopyIn(ctx context.Context, source, target string, options Cop
 	}
 	defer dir.Close()
 	c := s.newFolderCopy(filepath.ToSlash(source), source, target, options)
-	c.hidden.AddLinkTargets()
+	defer c.hidden.Close()
 	return c.outcome(c.folderIn(ctx, dir, "", target, perm))
 }
 
@@ -95,8 +97,17 @@ func (c *folderCopy) entryIn(ctx context.Context, dir *os.Root, rel, target stri
 		return err
 	}
 	kind := info.Mode().Type()
-	switch {
-	case c.leavesOut(rel, info.IsDir(), kind&^(fs.ModeDir|fs.ModeSymlink) != 0):
+	switch instead, hidden := c.hidden.Has(rel, kind); {
+	case hidden && instead == nil:
+		c.leaveOut(rel, isHidden)
+		return nil
+	case instead != nil && !instead.Mode.IsDir():
+		return c.substituteIn(ctx, rel, instead, target)
+	case kind&^(fs.ModeDir|fs.ModeSymlink) != 0:
+		c.leaveOut(rel, isSpecial)
+		return nil
+	case hidden && kind != fs.ModeDir: // git has a folder there
+		c.leaveOut(rel, isHidden)
 		return nil
 	case kind == fs.ModeSymlink:
 		link, err := dir.Readlink(name)
@@ -123,6 +134,19 @@ func (c *folderCopy) entryIn(ctx context.Context, dir *os.Root, rel, target stri
 		return c.uploadFile(ctx, f, info, target)
 	}
 	return err
+}
+
+// substituteIn copies what the code would see of a hidden entry, or of one that may have tokens.
+func (c *folderCopy) substituteIn(ctx context.Context, rel string, entry *substitute.Entry, target string) error {
+	if entry.Secret {
+		c.options.Say(fmt.Sprintf("copied %s as git has it or without its tokens, as in a mounted folder; to copy it whole, name it as the source", path.Join(c.source, rel)))
+	}
+	if !entry.Mode.IsRegular() {
+		return c.putLink(ctx, target, string(entry.Content))
+	}
+	return c.Client.retry(ctx, func() error {
+		return c.Upload(ctx, target, bytes.NewReader(entry.Content), entry.Mode.Perm()|protocol.ExactPerm)
+	})
 }
 
 func (s *Sandbox) uploadFile(ctx context.Context, f *os.File, info fs.FileInfo, target string) error {

@@ -51,6 +51,7 @@ func (s *Sandbox) CopyOut(ctx context.Context, source, target string, options Co
 		return s.downloadFile(ctx, source, dir, name, permOf(top))
 	}
 	c := s.newFolderCopy(source, filepath.Join(parent, name), source, options)
+	defer c.hidden.Close()
 	return c.outcome(c.folderOut(ctx, "", dir, name, permOf(top)))
 }
 
@@ -135,10 +136,15 @@ func checkName(dir *os.Root, name, twin string) error {
 
 func (c *folderCopy) entryOut(ctx context.Context, rel string, entry api.Entry, dir *os.Root) error {
 	name := entry.ExactName()
-	if c.leavesOut(rel, entry.Type == "directory", entry.Type == "other") {
+	kind := map[string]fs.FileMode{"directory": fs.ModeDir, "link": fs.ModeSymlink}[entry.Type]
+	if _, hidden := c.hidden.Has(rel, kind); hidden { // so a file without its tokens never replaces the one that has them
+		c.leaveOut(rel, isHidden)
 		return nil
 	}
 	switch entry.Type {
+	case "other":
+		c.leaveOut(rel, isSpecial)
+		return nil
 	case "directory":
 		return c.folderOut(ctx, rel, dir, name, permOf(entry))
 	case "link":

@@ -56,17 +56,17 @@ type Syncer struct {
 	storeOnly    context.Context // done once changes are only to be stored
 	stopApplying func()
 
-	mu      sync.Mutex
-	folders []*folder
+	mu          sync.Mutex
+	folders     []*folder
 	substitutes *substitute.Source
-	room    int64          // the bytes of growth that are left
-	intake  *review.Intake // nil if nothing is copied back
-	pending map[review.Name]*change
+	room        int64          // the bytes of growth that are left
+	intake      *review.Intake // nil if nothing is copied back
+	pending     map[review.Name]*change
 	// pushed holds what the host has changed in the copies since the start, until the code changes it.
 	pushed map[protocol.Text]sent
-	tries int // counts the copy-backs that had something to do
-	round   int // numbers the copy-backs
-	unseen  int // the last in which some content could not even be listed
+	tries  int // counts the copy-backs that had something to do
+	round  int // numbers the copy-backs
+	unseen int // the last in which some content could not even be listed
 	// hostChanged says that the host's folders or the set have changed since the pending changes were tried.
 	hostChanged bool
 

@@ -21,25 +21,25 @@ import (
 // root, with slashes. A mount of a single file is a folder with that one entry.
 type folder struct {
 	mounts.Mount
-	root     *os.Root
-	target   review.Folder // as the intake knows it
-	intake   *review.Intake
-	only     string // the single file's name
-	policy *policy.Policy // nil for a single file, which the user has named, and for a folder of Sable's own
-	private privatePaths
-	repositories []string // the git directories that the last scan found
-	sightings map[string]sighting // of the files that had not settled at the last scan
-	covered  map[string]bool
-	agreed   map[string]*record
-	scans    int
-	unlisted int
+	root         *os.Root
+	target       review.Folder // as the intake knows it
+	intake       *review.Intake
+	only         string         // the single file's name
+	policy       *policy.Policy // nil for a single file, which the user has named, and for a folder of Sable's own
+	private      privatePaths
+	repositories []string            // the git directories that the last scan found
+	sightings    map[string]sighting // of the files that had not settled at the last scan
+	covered      map[string]bool
+	agreed       map[string]*record
+	scans        int
+	unlisted     int
 }
 
 // record is an entry as the host had it when both sides last agreed.
 type record struct {
-	info    fs.FileInfo
+	info fs.FileInfo
 	// mode and content are those of the sandbox's entry. content is a file's SHA-256 in hexadecimal, or a link's target.
-	mode fs.FileMode
+	mode    fs.FileMode
 	content string
 	// substitute means that those are not the host's, since it is hidden or redacted.
 	substitute bool
@@ -52,7 +52,7 @@ type record struct {
 	// staged is a digest of what an index stages, and linked the change time at which a file's other names were last looked at.
 	staged string
 	linked int64
-	scan  int // the last that saw it
+	scan   int // the last that saw it
 }
 
 func newRecord(info fs.FileInfo, content string) *record {

@@ -20,7 +20,7 @@ type change struct {
 	*review.Change
 	folder *folder
 	rel    string
-	place policy.Place
+	place  policy.Place
 	staged string // as in a record
 	judged string // its Flag, unless it does not fit
 

@@ -1,13 +1,13 @@
 package filesync
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"io"
 	"io/fs"
-	"bytes"
 	"os"
 	"path"
 	"path/filepath"

@@ -4,53 +4,106 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
+	"github.com/sable/sable/internal/workspace/discover"
 	"github.com/sable/sable/internal/workspace/policy"
+	"github.com/sable/sable/internal/workspace/substitute"
 )
 
 // DefaultHide returns the globs that are hidden unless the user lifts them.
-func DefaultHide() []string { return []string{".env", ".env.*"} }
+func DefaultHide() []string { return policy.DefaultHide() }
 
-// Hidden says which entries a mount of a folder would hide, for a folder that is copied instead.
-type Hidden struct{ scanner *scanner }
+// Hidden says what a mount of a folder would keep from the code, as the folder is now.
+type Hidden struct {
+	root        *os.Root // nil if the folder cannot be opened
+	policy      *policy.Policy
+	linked      []fs.FileInfo
+	substitutes *substitute.Source
+}
 
-// HiddenIn takes a host folder, which need not exist, and its path in the sandbox.
-func HiddenIn(host, guest string, policy Policy) Hidden {
+// HiddenIn takes a host folder, which need not exist, and its path in the sandbox. The caller must Close the result.
+func HiddenIn(host, guest string, all Policy) *Hidden {
 	if resolved, err := resolve(host); err == nil {
 		host = resolved
 	} else if absolute, err := filepath.Abs(host); err == nil {
 		host = absolute
 	}
-	return Hidden{newScanner(&Mount{Request: Request{Host: host, Guest: guest}}, policy)}
+	m := &Mount{Request: Request{Host: host, Guest: guest}}
+	m.Rules = m.rules(all)
+	return m.Hidden()
 }
 
-// AddLinkTargets also hides what the folder's hidden links lead to. It walks the whole folder.
-func (h Hidden) AddLinkTargets() {
-	_ = fs.WalkDir(os.DirFS(h.scanner.Host), ".", func(rel string, e fs.DirEntry, err error) error {
-		if err == nil && e.Type() == fs.ModeSymlink && h.Has(rel, false) {
-			h.scanner.maskTarget(rel, true)
-		}
-		return nil // what cannot be read cannot be copied either
-	})
-}
-
-// Has takes an entry's path in the folder, with slashes.
-func (h Hidden) Has(rel string, isDir bool) bool {
-	e := entry{name: filepath.Base(rel)}
-	if isDir {
-		e.mode = fs.ModeDir
+// Hidden walks the whole folder. The caller must Close the result.
+func (m *Mount) Hidden() *Hidden {
+	root, err := os.OpenRoot(m.Host)
+	if err != nil {
+		return &Hidden{policy: policy.New(m.Rules, noFolder{})}
 	}
-	mask, _, _ := h.scanner.judge(rel, e, false)
-	return mask.Hide || h.scanner.masks[rel].Hide
+	h := &Hidden{root: root, policy: policy.New(m.Rules, policy.InRoot{Root: root}), substitutes: substitute.New([]substitute.Folder{{Host: m.Host, Root: root}})}
+	h.linked = discover.Walk(root, h.policy)
+	return h
+}
+
+type noFolder struct{}
+
+func (noFolder) Type(string) (fs.FileMode, bool) { return 0, false }
+func (noFolder) Line(string) string              { return "" }
+
+// Close lets go of the folder.
+func (h *Hidden) Close() {
+	if h.root != nil {
+		h.root.Close()
+	}
+}
+
+// Has reports whether the code would not see the entry rel as it is. It need not exist.
+// instead is what the code would see in its place, or nil for nothing.
+func (h *Hidden) Has(rel string, kind fs.FileMode) (instead *substitute.Entry, has bool) {
+	var info fs.FileInfo
+	if h.root != nil {
+		info, _ = h.root.Lstat(filepath.FromSlash(rel))
+	}
+	if info != nil && slices.ContainsFunc(h.linked, func(secret fs.FileInfo) bool { return os.SameFile(secret, info) }) && h.policy.Judge(rel, kind).Sight == policy.Shown {
+		h.policy.HideAlso(rel)
+	}
+	place := h.policy.Judge(rel, kind)
+	if place.Sight == policy.Shown || info == nil {
+		return nil, place.Sight == policy.Hidden
+	}
+	if entry, ok := h.substitutes.Of(0, place, info.Mode().Type()); ok {
+		return &entry, entry.Secret || place.Sight == policy.Hidden
+	}
+	return nil, true
+}
+
+// FirstGuarded returns the path of an entry that the code would not see as it is, or could not simply change if it may write, or "".
+func (h *Hidden) FirstGuarded(writable bool) (found string) {
+	if h.root == nil {
+		return "."
+	}
+	_ = fs.WalkDir(h.root.FS(), ".", func(rel string, entry fs.DirEntry, err error) error {
+		if rel == "." && err == nil {
+			return nil
+		}
+		has := err != nil // what cannot be listed might hold anything
+		if !has {
+			_, has = h.Has(rel, entry.Type())
+			has = has || entry.Type() == fs.ModeNamedPipe || writable && h.policy.Judge(rel, entry.Type()).Rule != policy.Plain
+		}
+		if has {
+			found = rel
+			return fs.SkipAll
+		}
+		return nil
+	})
+	return found
 }
 
 // Hides reports whether the code is kept from the host's file rel, which need not exist.
 func (m *Mount) Hides(rel string) bool {
-	if !m.Dir {
-		return false
-	}
 	root, err := os.OpenRoot(m.Host)
-	if err != nil {
+	if err != nil { // a single file is never hidden
 		return false
 	}
 	defer root.Close()
