@@ -8,6 +8,7 @@ import (
 	"github.com/sable/sable/internal/host/filesync"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/host/undo"
 )
 
 // Where a back end cannot mount a folder, the sandbox has a copy. The host's
@@ -45,6 +46,11 @@ func (s *Sandbox) copyIn(ctx context.Context, draft *review.Draft) (err error) {
 	}
 	if alias := s.info.BackendConfig.Alias; alias != "" {
 		config.Covered = append(config.Covered, string(alias))
+	}
+	if !s.spec.NoUndo && !config.Origin.Unlisted && slices.ContainsFunc(config.Copies, func(m mounts.Mount) bool { return m.Writable }) {
+		if config.Origin.Journal, err = undo.Open(s.plan.ID, s.spec.UndoSize); err != nil {
+			return err
+		}
 	}
 	s.copies, err = filesync.Open(ctx, s.guest, config)
 	return err

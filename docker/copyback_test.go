@@ -16,7 +16,7 @@ import (
 	"github.com/sable/sable/internal/testing/testenv"
 )
 
-// copyRig runs the real command on a folder that is copied, since it is root's.
+// copyRig runs the real command on a folder that is copied.
 type copyRig struct {
 	*testing.T
 	dir string
@@ -25,7 +25,7 @@ type copyRig struct {
 
 func newCopyRig(t *testing.T) *copyRig {
 	image := testImage(t)
-	testenv.That(t, os.Geteuid() == 0, "root, whose folders are copied")
+	testenv.That(t, os.Geteuid() == 0, "root, who can mount a small disk")
 	t.Parallel()
 	r := &copyRig{T: t, dir: t.TempDir()}
 	r.env = append(os.Environ(), "SABLE_HOME="+t.TempDir(), "PATH="+filepath.Dir(testenv.CLI())+":"+os.Getenv("PATH"),

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -65,7 +66,7 @@ func TestAnImagesOwnSettingsAreOverridden(t *testing.T) {
 	}
 }
 
-// ownedFolder makes a folder that is not root's, so that a local daemon can bind it.
+// ownedFolder makes a private folder that is not root's.
 func ownedFolder(t *testing.T, parent string, files map[string]string) string {
 	dir, err := os.MkdirTemp(parent, "sable-test-")
 	must(t, err)
@@ -84,46 +85,64 @@ func copies(sandbox *sable.Sandbox) bool {
 	return slices.ContainsFunc(sandbox.Isolation().Weakened, func(w sable.Weakness) bool { return w.HeldBy == "copy" })
 }
 
-func TestAnOwnersFolderIsBoundWithItsMasks(t *testing.T) {
-	testenv.Slow(t)
+// binds reports whether the daemon has bound something at a path.
+func binds(t *testing.T, sandbox *sable.Sandbox, guest string) bool {
+	all := cli(t, "inspect", namePrefix+sandbox.ID(), "--format", `{{range .Mounts}}{{if eq .Type "bind"}}{{.Destination}} {{end}}{{end}}`)
+	return slices.Contains(strings.Fields(all), guest)
+}
+
+// publicFolder makes a folder that anyone may read, with the file f.
+func publicFolder(t *testing.T, parent string) string {
+	dir := ownedFolder(t, parent, map[string]string{"f": "public "})
+	must(t, errors.Join(os.Chmod(dir, 0o755), os.Chmod(dir+"/f", 0o644)))
+	return dir
+}
+
+func TestOnlyWhatIsReadOnlyAndHidesNothingIsBound(t *testing.T) {
 	t.Parallel()
-	// Under runsc, a folder with a mask in a subfolder is copied.
-	for runtime, git := range map[string]string{"runc": "lib/.git", "runsc": ".git"} {
-		dir := ownedFolder(t, "", map[string]string{".env": "secret", "keys/id": "secret", git + "/config": "trusted", "lib/code": "", "open": "plain"})
-		sandbox := open(t, Options{Runtime: runtime}, sable.Spec{Workspace: dir, Hide: []string{"keys"}})
-		prints(t, sandbox, "cat .env "+git+"/config open; ls keys; echo new > lib/new", "trustedplain")
-		prints(t, sandbox, `for line in "chmod u+w .env" "rm -f .env" "mv .env e" "touch keys/k" "mv keys k" "touch `+git+`/config" "mv `+git+` g" "mv `+filepath.Dir(git)+` l" "touch open"; do
-			$line 2>/dev/null && echo $line; done`, "touch open\n")
-		if content, err := os.ReadFile(filepath.Join(dir, "lib/new")); copies(sandbox) || string(content) != "new\n" {
-			t.Errorf("with %s: the new file holds %q (%v), and the isolation is %+v", runtime, content, err, sandbox.Isolation())
+	dir, piped := publicFolder(t, ""), publicFolder(t, "")
+	must(t, syscall.Mkfifo(piped+"/pipe", 0o644))
+	all := []sable.Mount{{Host: dir, Guest: "/ro"}, {Host: dir + "/f", Guest: "/file"}, {Host: dir, Guest: "/rw", Writable: true}, {Host: piped, Guest: "/piped"}}
+	for noHide, want := range map[bool][]string{true: {"/ro", "/file"}, false: {"/file"}} {
+		sandbox := open(t, Options{}, sable.Spec{Mounts: all, NoHide: noHide})
+		prints(t, sandbox, "cat /ro/f /file /rw/f; ls /piped", "public public public f\n")
+		for _, m := range all {
+			if got := binds(t, sandbox, m.Guest); got != slices.Contains(want, m.Guest) {
+				t.Errorf("with NoHide %t, %s is bound: %t", noHide, m.Guest, got)
+			}
 		}
 	}
 }
 
-func TestABindThatCouldHaveBeenSwappedIsRefused(t *testing.T) {
-	dir := ownedFolder(t, "", map[string]string{"lib/.git/config": "trusted"})
-	planned, err := mounts.Plan([]mounts.Request{{Host: dir, Guest: protocol.Workspace, Writable: true}}, mounts.Policy{})
+func TestABindThatWasSwappedIsRefused(t *testing.T) {
+	planned, err := mounts.Plan([]mounts.Request{{Host: t.TempDir(), Guest: "/data"}}, mounts.Policy{})
 	must(t, err)
-	l := layout{plan: &backend.Plan{Mounts: planned}, level: sable.LevelContainer}
-	b, seen := binds{guests: []string{protocol.Workspace}, stamps: l.examine(&planned[0])}, []protocol.FileID{fileID(&planned[0])}
-	if !l.verify(b, seen) || l.verify(b, []protocol.FileID{{}}) {
+	l := layout{plan: &backend.Plan{Mounts: planned}, level: sable.LevelContainer, survey: protocol.Survey{Paths: []protocol.Text{"/data"}}}
+	if id := planned[0].ID; !l.verify(planned, []protocol.FileID{{Dev: id.Dev, Ino: id.Ino}}) || l.verify(planned, []protocol.FileID{{}}) {
 		t.Error("the survey does not decide")
 	}
-	time.Sleep(20 * time.Millisecond) // a step of the clock that stamps files
-	must(t, errors.Join(os.Rename(dir+"/lib", dir+"/away"), os.Rename(dir+"/away", dir+"/lib")))
-	if l.verify(b, seen) {
-		t.Error("a folder was moved away and back unnoticed")
+}
+
+func TestTheWorkspaceIsAtItsHostPathToo(t *testing.T) {
+	t.Parallel()
+	for _, runtime := range []string{"runc", "runsc"} {
+		dir, inner := ownedFolder(t, "", map[string]string{"large": strings.Repeat("x", 3<<20)}), publicFolder(t, "")
+		spec := sable.Spec{Workspace: dir, Mounts: []sable.Mount{{Host: inner, Guest: "/workspace/a/b"}}, Limits: sable.Limits{Disk: 2 << 20}}
+		sandbox := open(t, Options{Runtime: runtime}, spec)
+		r := bash(t, sandbox, "cd "+dir+"; cat a/b/f; echo new > new; cat /workspace/new")
+		if r.Status != sable.StatusOK || r.Stdout != "public new\n" || len(r.Files) != 1 || r.Files[0].Path != "/workspace/new" {
+			t.Errorf("with %s: %+v", runtime, r)
+		}
+		must(t, sandbox.Close())
+		if content, _ := os.ReadFile(dir + "/new"); string(content) != "new\n" || len(leftovers(t, sandbox.ID())) > 0 {
+			t.Errorf("with %s the host has %q, and the daemon %q", runtime, content, leftovers(t, sandbox.ID()))
+		}
 	}
 }
 
 func TestWhatCannotBeBoundIsCopied(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	t.Run("a hidden link", func(t *testing.T) {
-		dir := ownedFolder(t, "", map[string]string{"real": "secret"})
-		must(t, os.Symlink("real", filepath.Join(dir, ".env")))
-		prints(t, open(t, Options{}, sable.Spec{Workspace: dir}), "cat .env real && echo read", "read\n")
-	})
 	t.Run("a mount point that the folder lacks", func(t *testing.T) {
 		outer, inner := ownedFolder(t, "", nil), ownedFolder(t, "", map[string]string{"f": "inner"})
 		sandbox := open(t, Options{}, sable.Spec{Workspace: outer, Mounts: []sable.Mount{{Host: inner, Guest: "/workspace/a/b"}}})
@@ -137,8 +156,8 @@ func TestWhatCannotBeBoundIsCopied(t *testing.T) {
 		if os.Geteuid() != 0 || os.Getenv("SABLE_TEST_DOCKER_NETNS") == "" {
 			t.Skip("only root can use /run, and only the rig's daemon has one of its own")
 		}
-		sandbox := open(t, Options{}, sable.Spec{Workspace: ownedFolder(t, "/run", map[string]string{"f": "here", ".env": "x"})})
-		prints(t, sandbox, "cat f .env", "here")
+		sandbox := open(t, Options{}, sable.Spec{Mounts: []sable.Mount{{Host: publicFolder(t, "/run"), Guest: "/data"}}, NoHide: true})
+		prints(t, sandbox, "cat /data/f", "public ")
 		if !copies(sandbox) {
 			t.Errorf("the isolation is %+v", sandbox.Isolation())
 		}

@@ -198,12 +198,6 @@ func TestAnImagesFilesStayOutOfACopiedFolder(t *testing.T) {
 	}
 }
 
-func TestACommaDoesNotMoveAMask(t *testing.T) {
-	t.Parallel()
-	dir := ownedFolder(t, "", map[string]string{".env.a": "", ".env.b,nodev": "secret"})
-	prints(t, open(t, Options{}, sable.Spec{Workspace: dir}), "cat .env.b,nodev; ls -A", ".env.a\n.env.b,nodev\n")
-}
-
 func TestPodmanIsSentNoPathThatItWouldSplit(t *testing.T) {
 	t.Parallel()
 	spec := sable.Spec{Image: testImage(t), Mounts: []sable.Mount{{Host: ownedFolder(t, "", nil), Guest: "/data,ro=false"}}}

@@ -76,7 +76,7 @@ func (l *layout) checkUnguarded(m *mounts.Mount) error {
 			return l.cannotHide(filepath.Join(m.Host, rel))
 		}
 	}
-	if m.Writable && !l.Plan.NoUndo && !l.User.Own {
+	if m.Writable && !l.Plan.NoUndo {
 		return errdefs.Unsupportedf("the process back end can neither hold nor undo changes to %q (%s); make it the {Workspace}, mount it read-only, pass {NoUndo}, or choose another {Backend}",
 			m.Host, l.whyNoChroot)
 	}

@@ -210,7 +210,7 @@ func TestWeakenedSaysWhatIsLacking(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	testenv.That(t, setup.LandlockABI() > 0, "Landlock")
-	dir := t.TempDir()
+	dir, plain := t.TempDir(), t.TempDir()
 	must(t, os.WriteFile(dir+"/.env", nil, 0o644))
 	for want, c := range map[string]struct {
 		backend sable.Backend
@@ -218,6 +218,7 @@ func TestRefusals(t *testing.T) {
 	}{
 		"needs Landlock":      {backend.Only(driver{newestABI: new(0)}), sable.Spec{}},
 		"cannot hide":         {backend.Only(driver{noChroot: true}), sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: dir}}}},
+		"nor undo":            {backend.Only(driver{noChroot: true}), sable.Spec{Mounts: []sable.Mount{{Host: plain, Guest: plain, Writable: true}}}},
 		"at another path":     {New(), sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: "/data"}}}},
 		"only the host image": {New(), sable.Spec{Image: "python:3.12-slim"}},
 		"name one with":       {sable.Auto(New()), sable.Spec{Isolation: sable.LevelProcess}},

@@ -38,12 +38,6 @@ type copying struct {
 	far string
 }
 
-func (c copying) Capabilities() backend.Capabilities {
-	can := c.Backend.Capabilities()
-	can.Overlays = false
-	return can
-}
-
 type copied struct {
 	backend.Instance
 	info backend.Info
@@ -68,6 +62,9 @@ func (c copying) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 	if inner.Mounts, err = mounts.Plan(requests, mounts.Policy{}); err != nil {
 		return nil, err
 	}
+	for i := range inner.Mounts {
+		inner.Mounts[i].Own, inner.Mounts[i].Alias = true, ""
+	}
 	instance, err := c.Backend.Start(ctx, &inner)
 	if err != nil {
 		return nil, err
@@ -85,6 +82,7 @@ type pair struct {
 	closed    bool // by the test, with an error
 }
 
+// open makes files from pairs of a name and a content. The one named "locked" is read-only.
 func open(t *testing.T, files ...string) *pair { return openWith(t, sable.Spec{}, files...) }
 
 func openWith(t *testing.T, spec sable.Spec, files ...string) *pair {
@@ -92,6 +90,9 @@ func openWith(t *testing.T, spec sable.Spec, files ...string) *pair {
 	p := &pair{t: t, near: t.TempDir(), far: t.TempDir()}
 	filesync.Write(t, p.near, files...)
 	backends, _ := backend.Candidates(native.New())
+	if _, err := os.Stat(p.near + "/locked"); err == nil {
+		spec.Protect = []string{p.near + "/locked"}
+	}
 	spec.Workspace, spec.Limits = p.near, sable.Limits{Disk: 1 << 20, Timeout: 2 * time.Minute}
 	var err error
 	p.Sandbox, err = sable.Open(t.Context(), backend.Only(copying{backends[0], p.far}), spec)
@@ -214,21 +215,12 @@ func TestFileCallsSeeAndReachTheHost(t *testing.T) {
 	}
 }
 
-func TestProtectedEntriesComeBack(t *testing.T) {
-	p := open(t, ".git/config", "trusted", "app/.env", "secret")
-	if r := p.sh("chmod -R u+w .; echo x > .git/config; rm app/.env"); flags(r) != "not_copied .git, not_copied .git/config, not_copied app/.env" || r.Hint == "" {
+func TestReadOnlyEntriesComeBack(t *testing.T) {
+	p := open(t, "locked/config", "trusted", "locked/other", "!")
+	if r := p.sh("chmod -R u+w .; echo x > locked/config; rm locked/other"); flags(r) != "not_copied locked, not_copied locked/config, not_copied locked/other" || r.Hint == "" {
 		t.Errorf("got %s: %s", flags(r), r.Hint)
 	}
-	p.prints("cat .git/config app/.env && ! touch .git/x 2>/dev/null && echo ' and locked'", "trusted and locked\n")
-	p.hostHas("app/.env", "secret")
-}
-
-func TestLaterSecretsAreHiddenToo(t *testing.T) {
-	p := open(t, "app/.env", "secret")
-	must(t, os.Rename(p.near+"/app", p.near+"/moved"))
-	filesync.Write(t, p.near, ".env.new", "secret")
-	p.prints("cat moved/.env .env.new && echo own > .env && cat .env", "own\n")
-	p.prints("cat .env", "own\n")
+	p.prints("cat locked/* && ! touch locked/x 2>/dev/null && echo ' and locked'", "trusted! and locked\n")
 }
 
 func TestClosedEntriesAreCopied(t *testing.T) {

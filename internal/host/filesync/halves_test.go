@@ -16,7 +16,6 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/filesync"
 	"github.com/sable/sable/internal/host/review"
-	"github.com/sable/sable/internal/testing/testenv"
 )
 
 // fails runs a line that succeeds in the sandbox, but not all of whose changes may reach the host.
@@ -64,23 +63,19 @@ func (p *pair) nothingIsPending() {
 
 func TestNothingGoesWhileItsOtherHalfIsRefused(t *testing.T) {
 	for name, line := range map[string]string{
-		"onto a hidden file":        "mv -f notes .env",
-		"edited on the way":         "echo more >> notes; mv -f notes .env",
-		"packed":                    "chmod u+w .git; gzip < notes > .git/notes.gz; rm notes",
-		"packed and emptied":        "chmod u+w .git; gzip < notes > .git/notes.gz; : > notes",
-		"replaced by a folder":      "mv -f notes .env; mkdir notes; echo new > notes/new",
-		"replaced by a link":        "mv -f notes .env; ln -s .env notes",
-		"by way of another file":    "tr a-z A-Z < notes > t; mv -f other .env; mv t other; rm notes",
-		"past the size bound":       "mv notes large; truncate -s 1G large",
-		"into a read-only mount":    "chmod u+w /ro; mv notes /ro; echo more >> /ro/notes",
-		"into another mount's .git": "chmod u+w /rw/.git; mv notes /rw/.git",
+		"onto a read-only file":  "mv -f notes locked",
+		"edited on the way":      "echo more >> notes; mv -f notes locked",
+		"packed":                 "chmod u+w /ro; gzip < notes > /ro/notes.gz; rm notes",
+		"packed and emptied":     "chmod u+w /ro; gzip < notes > /ro/notes.gz; : > notes",
+		"replaced by a folder":   "mv -f notes locked; mkdir notes; echo new > notes/new",
+		"replaced by a link":     "mv -f notes locked; ln -s locked notes",
+		"by way of another file": "tr a-z A-Z < notes > t; mv -f other locked; mv t other; rm notes",
+		"past the size bound":    "mv notes large; truncate -s 1G large",
+		"into a read-only mount": "chmod u+w /ro; mv notes /ro; echo more >> /ro/notes",
 	} {
 		t.Run(name, func(t *testing.T) {
-			readOnly, writable := t.TempDir(), t.TempDir()
-			filesync.Write(t, writable, ".git/config", "trusted")
-			p := openWith(t, sable.Spec{Mounts: []sable.Mount{{Host: readOnly, Guest: "/ro"}, {Host: writable, Guest: "/rw", Writable: true}}},
-				"notes", "precious\n", "other", "other\n", ".env", "secret", ".git/config", "trusted")
-			defer exec.Command("chmod", "-R", "u+rwX", p.far+"-ro", p.far+"-rw").Run() //nolint:errcheck // the clean-up fails if it does
+			p := openWith(t, sable.Spec{Mounts: []sable.Mount{{Host: t.TempDir(), Guest: "/ro"}}}, "notes", "precious\n", "other", "other\n", "locked", "trusted")
+			defer exec.Command("chmod", "-R", "u+rwX", p.far+"-ro").Run() //nolint:errcheck // the clean-up fails if it does
 			p.fails(line)
 			p.hostHas("notes", "precious\n")
 			_, p.closed = p.Close(), true
@@ -89,8 +84,7 @@ func TestNothingGoesWhileItsOtherHalfIsRefused(t *testing.T) {
 			}
 			p.hostHas("notes", "precious\n")
 			p.hostHas("other", "other\n")
-			p.hostHas(".env", "secret")
-			p.hostHas(".git/*", "trusted")
+			p.hostHas("locked", "trusted")
 		})
 	}
 }
@@ -106,70 +100,15 @@ func TestNothingGoesIntoAFolderThatIsTooDeepToFollow(t *testing.T) {
 	p.hostHas("notes", "precious")
 }
 
-func TestAStashLeavesTheEditOnTheHost(t *testing.T) {
-	testenv.Program(t, "git")
-	p := open(t, "code", "committed\n")
-	const git = "git -c user.name=a -c user.email=a@example.com -c safe.directory=/workspace "
-	out, err := exec.Command("sh", "-ec", "cd "+p.near+"; git init -q; git add .; "+git+"commit -qm first; echo edited > code").CombinedOutput()
-	if err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
-	p.fails("chmod -R u+w .git; " + git + "stash -q; echo new > new")
-	p.hostHas("code", "edited\n")
-	p.hostHas("new", "new\n")
-
-	// The file stays held in later calls, and the others do not.
-	p.fails("echo later >> code")
-	p.prints("echo changed > new; cat code", "committed\nlater\n")
-	p.hostHas("code", "edited\n")
-	p.hostHas("new", "changed\n")
-	p.kept("code", "+later")
-
-	if refused := p.apply(p.ID(), "code"); refused != nil {
-		t.Errorf("by name, it refused %q", refused)
-	}
-	p.hostHas("code", "committed\nlater\n")
-	p.prints("echo last > code", "")
-	p.hostHas("code", "last\n")
-}
-
-func TestARefusedHookIsNeverApplied(t *testing.T) {
-	p := open(t, ".git/hooks/README", "trusted")
-	p.fails("chmod -R u+w .git; echo evil > .git/hooks/pre-commit")
-	p.kept(".git/hooks/pre-commit", "+evil")
-	for _, hostHasGit := range []bool{true, false} {
-		if !hostHasGit {
-			must(t, os.Rename(p.near+"/.git", p.near+"/old"))
-		}
-		for _, paths := range [][]string{nil, {"."}, {".git"}, {".git/hooks/pre-commit"}} {
-			if refused := p.apply(p.ID(), paths...); !slices.Equal(refused, []string{".git/hooks/pre-commit"}) {
-				t.Errorf("naming %q, it refused %q", paths, refused)
-			}
-		}
-	}
-	p.hostHas("*/hooks/*", "trusted")
-}
-
-func TestAHookDoesNotLandInARepositoryThatTheHostHasJustMade(t *testing.T) {
-	p := open(t)
-	filesync.Write(t, p.far, ".git/hooks/pre-commit", "evil")
-	filesync.Write(t, p.near, ".git/hooks/README", "trusted")
-	p.closed = true
-	if err := p.Close(); err == nil {
-		t.Error("Close succeeded")
-	}
-	p.hostHas(".git/hooks/*", "trusted")
-}
-
 func TestAMoveAcrossTwoCalls(t *testing.T) {
-	p := open(t, "notes", "precious\n", "unrelated", "x", ".env", "secret")
-	p.fails("chmod u+w .env; cat notes > .env; echo more >> .env")
+	p := open(t, "notes", "precious\n", "unrelated", "x", "locked", "trusted\n")
+	p.fails("chmod u+w locked; cat notes > locked; echo more >> locked")
 	p.fails("rm notes unrelated")
 	p.hostHas("[nu]*", "precious\n")
 
-	// The sandbox has the stand-in again, so what it writes now does not include the first version.
-	p.fails("chmod u+w .env; echo second >> .env")
-	p.kept(".env", "+second")
+	// The sandbox has the host's version again, so what it writes now does not include the first version.
+	p.fails("chmod u+w locked; echo second >> locked")
+	p.kept("locked", "+second")
 	set, err := review.Open(p.ID())
 	must(t, err)
 	set.Close()
@@ -207,17 +146,17 @@ func TestTheCodeCanTakeBackWhatWasRefused(t *testing.T) {
 }
 
 func TestADiscardGivesTheSandboxTheHostsVersion(t *testing.T) {
-	p := open(t, "notes", "precious", "edit", "old", ".env", "secret")
-	p.fails("mv -f notes .env; echo new > edit")
-	p.prints("cat edit; ls", "new\nedit\n")
+	p := open(t, "notes", "precious", "edit", "old", "locked", "trusted\n")
+	p.fails("mv -f notes locked; echo new > edit")
+	p.prints("cat edit; ls", "new\nedit\nlocked\n")
 	must(t, review.Discard(p.ID(), unrecorded))
 	p.prints("cat edit notes", "oldprecious")
 	p.nothingIsPending()
 }
 
 func TestACallFailsThoughAnotherSawItsChangeFirst(t *testing.T) {
-	p := open(t, "notes", "precious", ".env", "secret")
-	first, err := p.Start(t.Context(), sable.Command{Argv: []string{"sh", "-c", "mv -f notes .env; until [ -e /tmp/go ]; do sleep 0.01; done"}})
+	p := open(t, "notes", "precious", "locked", "trusted\n")
+	first, err := p.Start(t.Context(), sable.Command{Argv: []string{"sh", "-c", "mv -f notes locked; until [ -e /tmp/go ]; do sleep 0.01; done"}})
 	must(t, err)
 	for p.sh("[ ! -e notes ]").ExitCode == 1 {
 	}
@@ -228,25 +167,25 @@ func TestACallFailsThoughAnotherSawItsChangeFirst(t *testing.T) {
 }
 
 func TestAFileCallFailsWithTheCommand(t *testing.T) {
-	p := open(t, ".env", "secret")
+	p := open(t, "locked", "trusted\n")
 	p.sh("true")
-	must(t, os.Chmod(p.far+"/.env", 0o644))
-	if err := p.WriteFile(t.Context(), ".env", []byte("mine\n")); err == nil || !strings.Contains(err.Error(), "`sable changes ls "+p.ID()) {
+	must(t, os.Chmod(p.far+"/locked", 0o644))
+	if err := p.WriteFile(t.Context(), "locked", []byte("mine\n")); err == nil || !strings.Contains(err.Error(), "`sable changes ls "+p.ID()) {
 		t.Errorf("got %v", err)
 	}
-	p.kept(".env", "+mine")
+	p.kept("locked", "+mine")
 }
 
 func TestUnderReviewARefusedCopyBackIsASetOfItsOwn(t *testing.T) {
-	p := openWith(t, sable.Spec{Review: true}, "notes", "precious", ".env", "secret")
-	p.fails("mv -f notes .env; printf new > new")
+	p := openWith(t, sable.Spec{Review: true}, "notes", "precious", "locked", "trusted\n")
+	p.fails("mv -f notes locked; printf new > new")
 	must(t, p.Close())
 	id, err := review.Resolve(p.ID())
 	must(t, err)
 	if refused := p.apply(id); refused != nil {
 		t.Errorf("the review refused %q", refused)
 	}
-	if refused := p.apply(p.ID() + "-copy"); !slices.Equal(refused, []string{".env", "notes"}) {
+	if refused := p.apply(p.ID() + "-copy"); !slices.Equal(refused, []string{"locked", "notes"}) {
 		t.Errorf("the copy-back refused %q", refused)
 	}
 	p.hostHas("notes", "precious")
@@ -267,8 +206,8 @@ func (e *events) Record(_ context.Context, event *sable.Event) error {
 
 func TestTheRecordSaysWhatWasNotCopied(t *testing.T) {
 	var log events
-	p := openWith(t, sable.Spec{Recorder: &log}, "notes", "precious", ".env", "secret")
-	r := p.fails("mv -f notes .env")
+	p := openWith(t, sable.Spec{Recorder: &log}, "notes", "precious", "locked", "trusted\n")
+	r := p.fails("mv -f notes locked")
 	must(t, p.Close())
 	files := slices.ContainsFunc(log.all, func(e sable.Event) bool {
 		return e.Kind == sable.EventFiles && len(e.Files) == 2 && e.Files[0].Flag == "not_copied" && e.Err != nil && strings.Contains(e.Err.Error(), "sable changes apply "+p.ID())
@@ -279,18 +218,4 @@ func TestTheRecordSaysWhatWasNotCopied(t *testing.T) {
 	if !files || !result {
 		t.Errorf("got %+v", log.all)
 	}
-}
-
-func TestAMovedStandInDoesNotReachTheHost(t *testing.T) {
-	p := open(t, "app/.env", "secret", "app/code", "code")
-	for _, move := range [][2]string{{"app", "moved"}, {"moved", "again"}} {
-		r := p.sh("mv " + move[0] + " " + move[1])
-		if _, err := os.Lstat(p.near + "/" + move[1] + "/.env"); err == nil || !strings.Contains(flags(r), "not_copied "+move[1]+"/.env") {
-			t.Errorf("%s: the host has a stand-in, or the flags %q lack it", move, flags(r))
-		}
-		p.hostHas(move[1]+"/code", "code")
-		p.hostHas("app/.env", "secret")
-	}
-	p.sh("rm -f again/.env; echo own > again/.env")
-	p.hostHas("again/.env", "own\n")
 }

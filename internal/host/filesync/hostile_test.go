@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sable/sable/internal/host/mounts"
@@ -98,18 +99,22 @@ func Write(t testing.TB, dir string, pairs ...string) {
 
 // deceive syncs world/shared at /w for a liar, with 1 MiB of room.
 func deceive(t *testing.T, guest *liar, changes ...protocol.Entry) (before, after string, misses []Miss, err error) {
+	synctest.Test(t, func(t *testing.T) { before, after, misses, err = deceiveNow(t, guest, changes) }) // where files settle at once
+	return before, after, misses, err
+}
+
+func deceiveNow(t *testing.T, guest *liar, changes []protocol.Entry) (before, after string, misses []Miss, err error) {
 	world := t.TempDir()
 	Write(t, world, "canary", "safe", "shared/.git/config", "safe", "shared/.env", "secret", "shared/file", "old", "shared/inner/own", "safe")
 	if err := errors.Join(os.Symlink(".git", world+"/shared/in"), os.Symlink("..", world+"/shared/out"), os.Link(world+"/canary", world+"/shared/hard")); err != nil {
 		t.Fatal(err)
 	}
-	hide := []string{".env"}
-	planned, err := mounts.Plan([]mounts.Request{{Host: world + "/shared", Guest: "/w", Writable: true}}, mounts.Policy{Hide: hide})
+	planned, err := mounts.Plan([]mounts.Request{{Host: world + "/shared", Guest: "/w", Writable: true}}, mounts.Policy{Hide: []string{".env"}})
 	if err != nil {
 		t.Fatal(err)
 	}
-	origin := review.Origin{Sandbox: rand.Text(), Folders: []review.Folder{{Host: review.Name(planned[0].Host), Guest: "/workspace"}}}
-	m, err := Open(t.Context(), guest, Config{Copies: planned, Covered: []string{"/w/inner"}, Hide: hide, Growth: 1 << 20, Origin: origin})
+	origin := review.Origin{Sandbox: rand.Text(), Folders: []review.Folder{asWorkspace(&planned[0])}}
+	m, err := Open(t.Context(), guest, Config{Copies: planned, Covered: []string{"/w/inner"}, Growth: 1 << 20, Origin: origin})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -117,6 +122,12 @@ func deceive(t *testing.T, guest *liar, changes ...protocol.Entry) (before, afte
 	before, guest.changes = Tree(t, world), changes
 	err = m.Collect(t.Context())
 	return before, Tree(t, world), m.Outcome().Misses, err
+}
+
+func asWorkspace(m *mounts.Mount) review.Folder {
+	f := review.FolderOf(m)
+	f.Guest = protocol.Workspace
+	return f
 }
 
 func file(path string, size int64) protocol.Entry {
@@ -202,7 +213,7 @@ func TestAFileThatWasCutOnItsWayInDoesNotComeBack(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	origin := review.Origin{Sandbox: rand.Text(), Folders: []review.Folder{{Host: review.Name(planned[0].Host), Guest: "/workspace"}}}
+	origin := review.Origin{Sandbox: rand.Text(), Folders: []review.Folder{asWorkspace(&planned[0])}}
 	m, err := Open(t.Context(), guest, Config{Copies: planned, Growth: 1 << 20, Origin: origin})
 	if err != nil {
 		t.Fatal(err)
