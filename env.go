@@ -40,6 +40,7 @@ func (s *Sandbox) setEnv() {
 		s.setProjectEnv(s.env)
 		maps.Copy(s.env, s.spec.Env)
 	}
+	s.setGitEnv()
 	if !s.can.Network {
 		return
 	}

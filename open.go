@@ -117,7 +117,7 @@ func (s *Sandbox) hello(ctx context.Context) error {
 	l := s.spec.Limits
 	config := &protocol.Config{
 		Version: protocol.Version, Heartbeat: guestclient.Heartbeat, BackendConfig: s.info.BackendConfig, Relay: s.egress.relayConfig(),
-		Memory: l.Memory, Disk: l.Disk, Pids: l.Pids, OpenFiles: l.OpenFiles,
+		Memory: l.Memory, Disk: l.Disk, Pids: l.Pids, OpenFiles: l.OpenFiles, Git: s.gitFiles(),
 	}
 	for _, root := range s.trackedRoots() {
 		config.Tracked = append(config.Tracked, protocol.Text(s.toGuest(root)))

@@ -21,9 +21,14 @@ type Config struct {
 	Tracked   []Text          // folders and files whose changes are reported
 	Copied    []Text          // those of Tracked that are copies of the host's
 	Relay     json.RawMessage `json:",omitempty"` // an egressmsg.Config
+	// Git holds the files for GitFolder, by name.
+	Git map[string][]byte `json:",omitempty"`
 
 	BackendConfig
 }
+
+// GitFolder is where in BackendConfig.Runtime git's default settings are.
+const GitFolder = "git"
 
 // BackendConfig is the part of Config that depends on the back end.
 type BackendConfig struct {

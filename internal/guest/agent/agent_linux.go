@@ -129,6 +129,9 @@ func (g *guest) hello(config *protocol.Config) (protocol.Hello, error) {
 		return protocol.Hello{}, err
 	}
 	g.runtime.hasDrivers = g.options.HasDrivers
+	if err = g.runtime.edit(func() error { return g.runtime.write(protocol.GitFolder, config.Git) }); err != nil {
+		return protocol.Hello{}, err
+	}
 	if g.starter.preload, err = g.installStatxShim(); err != nil {
 		return protocol.Hello{}, err
 	}

@@ -120,6 +120,7 @@ func Plan(requests []Request, policy Policy) ([]Mount, error) {
 			}
 		}
 	}
+	planned = withGit(planned, policy)
 	slices.SortFunc(planned, func(a, b Mount) int { return cmp.Compare(a.Guest, b.Guest) })
 	return planned, nil
 }

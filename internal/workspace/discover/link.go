@@ -21,6 +21,7 @@ type search struct {
 	top     string // the folder's host path, with slashes
 	changed bool
 	linked  []fs.FileInfo
+	held    []string
 	depth   int
 }
 
@@ -36,7 +37,11 @@ func Link(root *os.Root, p *policy.Policy, rel string) bool {
 }
 
 func (s *search) link(place policy.Place) {
-	if secret := place.Sight != policy.Shown; secret || !place.Rule.Lands() && place.Rule != policy.ReadOnly {
+	held := !place.Rule.Lands() && place.Rule != policy.ReadOnly
+	if held && !place.InGit() && place.Anchored() { // it may be held only as the way to something else
+		held = !s.policy.Judge(place.Path, fs.ModeDir).Rule.Lands()
+	}
+	if secret := place.Sight != policy.Shown; secret || held {
 		s.mark(s.top+"/"+place.Path, secret)
 	}
 }
@@ -44,8 +49,8 @@ func (s *search) link(place policy.Place) {
 // mark hides or holds what a host path leads to, with the links on the way. It returns the target, if that is in the folder.
 func (s *search) mark(hostPath string, hide bool) (target string, ok bool) {
 	ends, passed, ok := s.resolve(hostPath)
-	s.changed = s.policy.HoldAlso(passed...) || s.changed
-	mark := s.policy.HoldAlso
+	s.changed = s.hold(passed...) || s.changed
+	mark := s.hold
 	if hide {
 		mark = s.policy.HideAlso
 	}
@@ -60,8 +65,16 @@ func (s *search) mark(hostPath string, hide bool) (target string, ok bool) {
 	return target, true
 }
 
+func (s *search) hold(rels ...string) bool {
+	isNew := s.policy.HoldAlso(rels...)
+	if isNew {
+		s.held = append(s.held, rels...)
+	}
+	return isNew
+}
+
 // resolve follows a host path as far as it is in the folder. ends are the names of the entry itself: links, and last the target
-// if inside is true. passed are the links to folders on the way.
+// if inside is true. passed has a path beneath each link to a folder on the way: holding it holds the link, but not all that it leads to.
 func (s *search) resolve(hostPath string) (ends, passed []string, inside bool) {
 	done, rest := splitAbsolute(hostPath)
 	for hops := 0; len(rest) > 0; {
@@ -79,7 +92,7 @@ func (s *search) resolve(hostPath string) (ends, passed []string, inside bool) {
 		if len(rest) == 0 {
 			ends = append(ends, rel)
 		} else {
-			passed = append(passed, rel)
+			passed = append(passed, rel+"/"+rest[0])
 		}
 		if hops++; hops > maxHops {
 			return ends, passed, false

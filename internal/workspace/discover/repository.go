@@ -22,17 +22,19 @@ func Repository(root *os.Root, p *policy.Policy, gitDir string) bool {
 	return s.changed
 }
 
-// Checkout is Repository for a config that lies outside the folder, such as a linked worktree's, and applies to the checkout at its top.
-func Checkout(root *os.Root, p *policy.Policy, config []gitrepo.Item) {
+// Programs is Repository for a config that lies outside the folder, such as the user's or a linked worktree's,
+// and applies to the checkout at its top. It returns the paths that it has newly held.
+func Programs(root *os.Root, p *policy.Policy, config []gitrepo.Item) []string {
 	s := newSearch(root, p)
 	s.programs(config, s.top)
+	return s.held
 }
 
 // repository takes the host path of a checkout, if the git directory may not know it.
 func (s *search) repository(gitDir, checkout string) {
 	common := gitrepo.Open(s.root, gitDir).Common
-	hostDir, left := path.Join(s.top, gitDir), maxIncludes
-	config := slices.Concat(s.config(path.Join(common, "config"), &left), s.config(path.Join(gitDir, "config.worktree"), &left))
+	hostDir, seen := path.Join(s.top, gitDir), map[string]bool{}
+	config := slices.Concat(s.config(path.Join(common, "config"), seen), s.config(path.Join(gitDir, "config.worktree"), seen))
 	if checkout == "" {
 		checkout = hostDir // a bare repository runs its hooks there
 		if back := (policy.InRoot{Root: s.root}).Line(path.Join(gitDir, "gitdir")); back != "" {
@@ -51,7 +53,7 @@ func (s *search) repository(gitDir, checkout string) {
 }
 
 // config returns the variables of a config file and of those in the folder that it includes, which it marks.
-func (s *search) config(rel string, left *int) (all []gitrepo.Item) {
+func (s *search) config(rel string, seen map[string]bool) (all []gitrepo.Item) {
 	file := path.Join(s.top, rel)
 	if kind, _ := (policy.InRoot{Root: s.root}).Type(rel); kind == fs.ModeSymlink {
 		rel, _ = s.mark(file, s.policy.Judge(rel, kind).Sight != policy.Shown)
@@ -61,11 +63,11 @@ func (s *search) config(rel string, left *int) (all []gitrepo.Item) {
 		if item.Kind != gitrepo.Variable {
 			continue
 		}
-		if all = append(all, item); item.Includes() && *left > 0 {
-			*left--
+		if all = append(all, item); item.Includes() {
 			for _, included := range s.candidates(path.Dir(file), item.Value) {
-				if target, ok := s.mark(included, false); ok {
-					all = append(all, s.included(target, left)...)
+				if target, ok := s.mark(included, false); ok && !seen[target] && len(seen) < maxIncludes {
+					seen[target] = true
+					all = append(all, s.included(target, seen)...)
 				}
 			}
 		}
@@ -74,12 +76,12 @@ func (s *search) config(rel string, left *int) (all []gitrepo.Item) {
 }
 
 // included is config for a file that has no name by which its tokens would be stripped. If it has any, it is hidden.
-func (s *search) included(rel string, left *int) []gitrepo.Item {
+func (s *search) included(rel string, seen map[string]bool) []gitrepo.Item {
 	text, _ := gitrepo.ReadFile(s.root, rel, gitrepo.MaxConfig) // it may be made later
 	if s.policy.Redact && s.policy.Judge(rel, 0).Sight == policy.Shown && !bytes.Equal(substitute.GitConfig(text), text) {
 		s.mark(path.Join(s.top, rel), true)
 	}
-	return s.config(rel, left)
+	return s.config(rel, seen)
 }
 
 // candidates returns the host paths that a path in a config may mean. The home folder is not known here, so ~ may be any folder above.

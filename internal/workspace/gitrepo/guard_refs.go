@@ -50,7 +50,7 @@ func (c *change) admitRef(isHead bool) (err error) {
 			return err
 		}
 	}
-	if next != "" {
+	if delete(lost, ""); next != "" {
 		c.dropReached(lost, []ID{next}, nearby)
 		lost = c.keeper.hostsPart(c.store, lost)
 		c.dropReached(lost, []ID{next}, nearby)

@@ -98,6 +98,9 @@ func (s *store) openPacks() error {
 
 // locate returns where an object is: in a pack, or with a nil pack in a file of its own.
 func (s *store) locate(id ID) (*pack, int64, error) {
+	if len(id) != int(s.format) {
+		return nil, 0, fs.ErrNotExist
+	}
 	for again := false; ; again = true {
 		for _, p := range s.packs {
 			if offset, err := p.find(id); !errors.Is(err, fs.ErrNotExist) {

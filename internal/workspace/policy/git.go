@@ -33,6 +33,9 @@ const (
 // InGit reports whether the path is a git directory of the host's, or lies in one.
 func (place Place) InGit() bool { return place.area >= atGitDir }
 
+// StripsTokens reports whether a Redacted file is so because of its tokens, and not only because of the paths in it.
+func (place Place) StripsTokens() bool { return place.redacts(Fold(path.Base(place.Path))) }
+
 // Policy returns the policy that judged the path.
 func (place Place) Policy() *Policy { return place.policy }
 
@@ -60,6 +63,8 @@ func (place *Place) judgeRepository(dir Place, name, folded string, kind fs.File
 		place.Rule = HeldGit
 		if kind.IsDir() && place.isFolderOnHost() {
 			place.enterGit()
+		} else if kind.IsRegular() && place.pointsOutward(dir) {
+			place.Sight = Redacted // the folder has another path in the sandbox, so the code sees an absolute one
 		}
 		return true
 	}
@@ -81,6 +86,12 @@ func (place *Place) judgeRepository(dir Place, name, folded string, kind fs.File
 		return false
 	}
 	return true
+}
+
+// pointsOutward reports whether a .git file in dir has a relative path that leaves the folder.
+func (place *Place) pointsOutward(dir Place) bool {
+	target, ok := strings.CutPrefix(place.policy.host.Line(place.at), "gitdir: ..")
+	return ok && strings.HasPrefix(path.Join(dir.at, ".."+slashes(target)), "../")
 }
 
 // gitFiles are the rules for the files that are directly in a git directory.
@@ -109,7 +120,7 @@ func (place *Place) judgeInGit(folded string, kind fs.FileMode) {
 	place.area, place.Rule = inGitOther, Private
 	switch {
 	case folded == "config" && in != inRefs && in != atRefs, folded == "config.worktree":
-		if place.redacts(folded) {
+		if place.redacts(folded) || place.policy.Worktree != "" { // core.worktree would name the checkout by its other path
 			place.Sight = Redacted
 		}
 	case in == atGitDir && (strings.HasPrefix(folded, "config") || strings.Contains(folded, "credential")):

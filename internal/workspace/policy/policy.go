@@ -57,7 +57,8 @@ type Config struct {
 	// Hide holds globs. The last that matches decides, and one that starts with ! shows the entry.
 	Hide   []protocol.Text `json:"hide,omitzero"`
 	Redact bool            `json:"redact,omitzero"`
-	// Hidden and ReadOnly hold paths in the folder.
+	// Hidden, Held and ReadOnly hold paths in the folder.
+	Held     []protocol.Text `json:"held,omitzero"`
 	Hidden   []protocol.Text `json:"hidden,omitzero"`
 	ReadOnly []protocol.Text `json:"read_only,omitzero"`
 	// Worktree, if not empty, says that the folder is the git directory of the checkout at that host path.
@@ -95,6 +96,7 @@ func New(config Config, host Host) *Policy {
 	p := &Policy{Config: config, host: host, globs: compile(&config)}
 	p.paths.Store(&map[string]mark{})
 	p.mark(markHidden, protocol.Strings(config.Hidden))
+	p.mark(markHeld, protocol.Strings(config.Held))
 	p.mark(markReadOnly, protocol.Strings(config.ReadOnly))
 	return p
 }

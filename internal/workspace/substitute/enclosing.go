@@ -29,7 +29,7 @@ func (s *Source) enclosing(folder int, place policy.Place) (*gitrepo.Index, stri
 		kind, ok := host.Type(at.rel)
 		if !ok {
 			continue
-		} else if p.Judge(at.rel, kind).Sight != policy.Shown {
+		} else if p.Judge(at.rel, kind).Sight == policy.Hidden {
 			break
 		}
 		if !kind.IsDir() {

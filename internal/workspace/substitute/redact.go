@@ -16,7 +16,7 @@ func lazily(pattern string) func() *regexp.Regexp {
 const secretWords = `token|passw(?:or)?d|passphrase|secret|(?:api|access|private)[-_]?key|authident|extraheader`
 
 var (
-	secretKey = lazily(`(?i)` + secretWords + `|pass$|(?:^|[:_])(?:auth|oauth|key|otp|pat|pwd|cookie|authorization)$`)
+	secretKey = lazily(`(?i)` + secretWords + `|pass$|(?:^|_)(?:auth|oauth|key|otp|pat|pwd|cookie|authorization)$`)
 	// secretText finds a secret in a command or a comment: after a telling name, or by the start that its issuer gives it.
 	secretText = lazily(`(?i)(?:` + secretWords + `|_auth|pass|\bkey)["']?(?:\s*=\s*|:\s+)["']?[^\s"'$]|authorization:|\bbearer\s+[^\s$]|` +
 		`--(?:token|password)\s+[^\s$]|(?:\s-u|--user)\s*\S+:[^\s$]|\b(?:gh[opsur]_|github_pat_|glpat-|npm_|xox[abp]-)[a-z0-9_-]{20}`)
@@ -78,6 +78,7 @@ func redactLine(line string) string {
 func redactNpmLine(line string) string {
 	line = redactLine(line)
 	key, value, ok := strings.Cut(line, "=")
+	key = key[strings.LastIndexByte(key, ':')+1:] // after the registry or scope
 	if ok && !reference().MatchString(strings.TrimSpace(comment().ReplaceAllString(value, ""))) &&
 		(secretKey().MatchString(strings.Trim(key, " \t\"'[]#;")) || secretText().MatchString(value)) {
 		return ""

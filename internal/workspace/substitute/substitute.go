@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
+	"path/filepath"
 
 	"github.com/sable/sable/internal/workspace/gitrepo"
 	"github.com/sable/sable/internal/workspace/policy"
@@ -62,7 +63,15 @@ func (s *Source) Of(folder int, place policy.Place, kind fs.FileMode) (Entry, bo
 	if err != nil {
 		return s.committed(folder, place)
 	}
-	entry := Entry{Mode: info.Mode().Perm(), Content: redact(policy.Fold(path.Base(place.Path)), text)}
+	entry := Entry{Mode: info.Mode().Perm(), Content: text}
+	if name := policy.Fold(path.Base(place.Path)); policy.IsDotGit(name) {
+		entry.Content = absolutePointer(filepath.Join(s.folders[folder].Host, path.Dir(place.Path)), text)
+	} else if place.StripsTokens() {
+		entry.Content = redact(name, text)
+	}
+	if place.Policy().Worktree != "" {
+		entry.Content = withoutCheckout(entry.Content)
+	}
 	if entry.Secret = !bytes.Equal(entry.Content, text); entry.Secret {
 		if committed, ok := s.committed(folder, place); ok {
 			return committed, true
