@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"time"
 
 	"github.com/sable/sable/internal/base/cleanup"
 	"github.com/sable/sable/internal/base/errdefs"
@@ -86,6 +87,9 @@ func Apply(ctx context.Context, id string, paths []string, record func(*Report) 
 		return nil, err
 	}
 	a.judge = s.newJudge(a.host, true)
+	if s.View != CopyBack {
+		a.since = s.Created
+	}
 	chosen, err := a.judge.choose(paths)
 	if err != nil {
 		return nil, err
@@ -138,6 +142,8 @@ type applier struct {
 	beside bool
 	// lazy leaves it to the system when files reach the disk.
 	lazy bool
+	// since is when the code last saw the host as it was, or earlier.
+	since time.Time
 
 	attempted map[*Change]bool // those that this apply sets out to carry out
 	refused   map[*Change]error

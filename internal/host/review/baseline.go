@@ -11,6 +11,7 @@ import (
 
 	"github.com/sable/sable/internal/base/racy"
 	"github.com/sable/sable/internal/workspace/policy"
+	"github.com/sable/sable/internal/workspace/substitute"
 )
 
 // maxDepth bounds the descriptors that a walk holds.
@@ -29,14 +30,18 @@ type node struct {
 
 	uid, gid int
 	place    policy.Place
-	skipped  bool // the copy has nothing of it, or only an empty folder
+	seen     *substitute.Entry // what the copy has in its place
+	skipped  bool              // the copy has nothing of it, or only an empty folder
 }
 
 // scanner takes the baseline.
 type scanner struct {
 	host    *walker
 	folder  Folder
+	number  int // of the folder
 	covered []Name
+	source  *substitute.Source
+	linked  []fs.FileInfo // hidden files, which have other names too
 
 	racyUntil time.Time // when all the stamps can be trusted
 }
@@ -48,7 +53,7 @@ func (s *scanner) scan(ctx context.Context, n *node) error {
 	rel := n.place.Path
 	dir, entries, err := s.host.list(rel)
 	switch {
-	case errors.Is(err, fs.ErrNotExist) && rel != ".":
+	case absent(err) && rel != ".":
 		return nil
 	case err != nil:
 		return err
@@ -64,6 +69,15 @@ func (s *scanner) scan(ctx context.Context, n *node) error {
 		f := factsOf(info)
 		child := &node{Name: Name(info.Name()), Entry: *e, uid: f.uid, gid: f.gid, place: n.place.Child(info.Name(), e.Mode.Type())}
 		if child.place.Sight != policy.Shown {
+			seen, ok := s.source.Of(s.number, child.place, e.Mode.Type())
+			if !ok {
+				continue
+			}
+			if child.seen = &seen; seen.Secret {
+				child.Entry = *describe(seen)
+			}
+			e = &child.Entry
+		} else if isAmong(info, s.linked) {
 			continue
 		}
 		child.skipped = special(e.Mode) || slices.Contains(s.covered, s.folder.Path(child.place.Path))

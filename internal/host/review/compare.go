@@ -62,7 +62,9 @@ func (s *Set) compare() error {
 		return change.Old == nil && change.New.isFile() && change.New.Size == 0 && c.blanks[Name(path.Base(string(change.Path)))]
 	})
 	// The first pass is quick, and mostly leaves nothing for the second.
-	s.Changes = s.newJudge(c.host, false).sift(s.Changes)
+	if s.Changes = s.newJudge(c.host, false).sift(s.Changes); c.onlyGitsTraces(views) {
+		s.Changes = nil
+	}
 	s.Changes = s.newJudge(c.host, true).sift(s.Changes)
 	return errors.Join(err, views.close())
 }

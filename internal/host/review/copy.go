@@ -1,6 +1,7 @@
 package review
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -51,6 +52,9 @@ func (s *scanner) copyFolder(ctx context.Context, to *os.Root, n *node) error {
 
 // open returns what the code is to see of a file.
 func (s *scanner) open(n *node) (io.ReadCloser, error) {
+	if n.seen != nil {
+		return io.NopCloser(bytes.NewReader(n.seen.Content)), nil
+	}
 	at, err := s.host.find(Name(n.place.Path))
 	if err != nil {
 		return nil, err

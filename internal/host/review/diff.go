@@ -2,6 +2,7 @@ package review
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +21,7 @@ var (
 	errNoOriginal    = errors.New("it changed on the host meanwhile; name it to compare the code's version with the host's")
 	errEmptyFolder   = errors.New("a patch cannot hold an empty folder")
 	errMode          = errors.New("a patch holds no mode but whether a file is executable")
+	errGitsOwn       = errors.New("a patch holds the files, and not the commits; apply brings those")
 	errGitRefuses    = errors.New("git refuses a link of that name")
 	errNameProtected = errors.New("it is hidden or protected, and is never applied; name it to see the code's version")
 	errOtherMount    = errors.New("it is not in the workspace; name it to get a patch for its own folder")
@@ -85,8 +87,10 @@ func (d *differ) write(out io.Writer, c *Change, holdsMore bool) (lacking, err e
 		return errUnread, nil
 	case c.heldBack():
 		return ErrHeld, nil
+	case c.GitDir() != "":
+		return nil, nil
 	case c.place.InGit():
-		return nil, nil // the patch has the files, and git would refuse its own
+		return errGitsOwn, nil
 	case c.Flag == FlagProtected && !d.chosen.names(c):
 		return errNameProtected, nil
 	case path.IsAbs(string(c.Path)) && (!d.chosen.names(c) || slices.Contains(d.chosen.paths, ".")):
@@ -138,8 +142,11 @@ func modeLost(c *Change) bool {
 // original opens the version that the code started from. Failing that, for a
 // change that was named, it opens what the host has now.
 func (d *differ) original(c *Change) (opened, error) {
-	if c.place.Sight != policy.Shown || c.Flag == FlagProtected && c.Old.isFile() && c.Old.SHA256 == "" {
-		return opened{}, nil // a patch may be passed on, so it does not show the host's secret
+	// A patch may be passed on, so it shows only what the code saw of a secret.
+	if seen, ok := d.judge.substitute(c); ok && !seen.Mode.IsDir() {
+		return opened{Side: &gitpatch.Side{Mode: seen.Mode, Content: io.NewSectionReader(bytes.NewReader(seen.Content), 0, int64(len(seen.Content)))}}, nil
+	} else if c.place.Sight != policy.Shown || c.Flag == FlagProtected && c.Old.isFile() && c.Old.SHA256 == "" {
+		return opened{}, nil
 	}
 	if d.contents != nil && c.Old.isFile() {
 		if stored, err := side(c.Old, func() (dirEntry, error) { return d.contents.blobs.find(Name(c.blob("old"))) }); err == nil {

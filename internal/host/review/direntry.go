@@ -36,6 +36,16 @@ func (at dirEntry) sum(w io.Writer) (string, error) {
 	return safefs.Sum(w, file, at.info.Size())
 }
 
+// read opens the file for use.
+func (at dirEntry) read(use func(*io.SectionReader) error) error {
+	file, err := at.open()
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return use(io.NewSectionReader(file, 0, at.info.Size()))
+}
+
 // entry describes the entry, without reading a file.
 func (at dirEntry) entry() (*Entry, error) {
 	if at.info.Mode().Type() != fs.ModeSymlink {

@@ -120,7 +120,8 @@ type Change struct {
 	// Staged says that the new entry is on the host under its temporary name, and may be the last copy of a file there.
 	Staged bool `json:"staged,omitzero"`
 
-	place policy.Place // once a judge has seen it
+	place   policy.Place // once a judge has seen it
+	content []byte       // of a file that the applier has made up, such as a merged reflog
 }
 
 // Kind is spelled as in a result's files.

@@ -96,7 +96,10 @@ func (s *Set) openHost() (*host, error) {
 		used[i] = true
 	}
 	return newHost(folders, func(i int) (*os.Root, error) {
-		if !used[i] {
+		if !used[i] && folders[i].Rules.Worktree != "" { // it says what the workspace has committed
+			root, _ := openFolder(folders[i].root())
+			return root, nil
+		} else if !used[i] {
 			return nil, nil
 		}
 		return openFolder(folders[i].root())

@@ -44,6 +44,7 @@ type Origin struct {
 type Intake struct {
 	set      Set
 	unlisted bool
+	since    time.Time    // the end of the last Apply
 	views    map[int]bool // the folders that are a Draft's copies
 	journal  *undo.Journal
 	calls    []string // see For
@@ -78,7 +79,7 @@ func NewIntake(from Origin) *Intake {
 		d.mu.Unlock()
 	}
 	h.Workspace = h.Folders[first].Host
-	return &Intake{set: Set{header: h, id: id}, views: views, unlisted: from.Unlisted, journal: from.Journal, stored: map[int]bool{}}
+	return &Intake{set: Set{header: h, id: id}, since: time.Now(), views: views, unlisted: from.Unlisted, journal: from.Journal, stored: map[int]bool{}}
 }
 
 // ID names the set in `sable changes`.
@@ -281,7 +282,8 @@ func (in *Intake) Apply(ctx context.Context, roots []*os.Root, refused map[*Chan
 	}
 	defer a.close()
 	a.refused, a.unseen, a.beside = refused, s.Unseen, true
-	a.judge = in.newJudge(h)
+	a.judge, a.since = in.newJudge(h), in.since
+	defer func() { in.since = time.Now() }()
 	for _, c := range s.Changes {
 		a.judge.place(c)
 		// In a Draft's copy all waits anyway.

@@ -13,7 +13,9 @@ import (
 	"github.com/sable/sable/internal/base/slashpath"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/discover"
 	"github.com/sable/sable/internal/workspace/policy"
+	"github.com/sable/sable/internal/workspace/substitute"
 )
 
 // FlagAt returns the flag of a change at a place, if any. e is the new entry, or nil for a deletion.
@@ -39,6 +41,8 @@ func Carried(place policy.Place, c *Change) bool {
 		return false
 	case policy.GitState:
 		return c.New == nil
+	case policy.GitRef:
+		return c.New != nil || place.InGitDir() != "HEAD"
 	case policy.GitObject:
 		return c.Old == nil
 	case policy.GitData:
@@ -126,6 +130,8 @@ type judge struct {
 	// thorough says to search each folder for what only its contents tell, such as where its hooks are.
 	thorough bool
 	policies map[int]*policy.Policy
+	linked   []fs.FileInfo // the hidden files that have other names too
+	source   *substitute.Source
 }
 
 func (s *Set) newJudge(h *host, thorough bool) *judge {
@@ -148,6 +154,9 @@ func (j *judge) policy(i int) *policy.Policy {
 			config.ReadOnly = slices.Concat(config.ReadOnly, ownFiles(f))
 		}
 		j.policies[i] = policy.New(config, j.seen(i))
+		if root := j.seen(i).Root; j.thorough && root != nil && !f.File {
+			j.linked = append(j.linked, discover.Walk(root, j.policies[i])...)
+		}
 	}
 	return j.policies[i]
 }
@@ -159,24 +168,13 @@ func (j *judge) place(c *Change) {
 		c.place = policy.Place{Path: rel}
 		return
 	}
-	c.place = PlaceOf(j.policy(i), rel, c)
-}
-
-// guardsSecret reports whether the host has something at c's path, or a hidden folder above it, of which the code saw less than all.
-func (j *judge) guardsSecret(c *Change) bool {
-	if c.place.Sight == policy.Shown {
-		return false
-	}
-	i, rel := locate(j.host.folders, c.Path)
-	if kind, exists := j.seen(i).Type(rel); exists {
-		return !kind.IsDir() || !c.New.isDir() || c.Old != nil
-	}
-	for dir := path.Dir(rel); dir != "." && c.New != nil; dir = path.Dir(dir) {
-		if _, exists := j.seen(i).Type(dir); exists {
-			return j.policy(i).Judge(dir, fs.ModeDir).Sight == policy.Hidden
+	p := j.policy(i)
+	if root := j.seen(i).Root; len(j.linked) > 0 && root != nil {
+		if info, err := root.Lstat(rel); err == nil && isAmong(info, j.linked) && p.Judge(rel, 0).Sight == policy.Shown {
+			p.HideAlso(rel)
 		}
 	}
-	return false
+	c.place = PlaceOf(p, rel, c)
 }
 
 // sift flags the changes, and returns those that a person could apply or may want to see.
@@ -187,12 +185,15 @@ func (j *judge) sift(changes []*Change) (kept []*Change) {
 		c.Flag = stricter(c.Flag, FlagAt(c.place, c.New))
 		switch {
 		case c.Staged, c.Flag == FlagUnread && Carried(c.place, c):
+		case j.equalsSubstitute(c):
+			continue
 		case !Carried(c.place, c), c.New == nil && (stays[c.Path] || c.Flag == FlagProtected || j.guardsSecret(c)):
 			if c.Old != nil {
 				stays[Name(path.Dir(string(c.Path)))] = true
 			}
 			continue
 		}
+		j.findOriginal(c)
 		kept = append(kept, c)
 	}
 	slices.Reverse(kept)

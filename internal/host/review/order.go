@@ -29,8 +29,9 @@ type order struct {
 	tried  map[*Change]bool     // in step 2
 }
 
-// run carries out those of changes that are not refused yet.
+// run carries out those of changes that are not refused yet. Git's own go first; see git.go.
 func (a *applier) run(ctx context.Context, changes []*Change) {
+	changes = a.runGit(ctx, changes)
 	o := &order{applier: a, ctx: ctx, tried: map[*Change]bool{}}
 	o.findReused(changes)
 	o.index(changes)
@@ -83,9 +84,9 @@ func lower(p Name) string { return strings.ToLower(string(p)) }
 func (o *order) isReused(c *Change) bool { return o.reused[lower(c.Path)] != "" }
 
 // open reports whether c is neither carried out nor refused.
-func (o *order) open(c *Change) bool {
-	_, applied := o.applied[c]
-	return !applied && o.refused[c] == nil
+func (a *applier) open(c *Change) bool {
+	_, applied := a.applied[c]
+	return !applied && a.refused[c] == nil
 }
 
 // attempt takes a step unless the apply has been interrupted, and refuses c if that fails.

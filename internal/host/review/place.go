@@ -1,6 +1,7 @@
 package review
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -11,6 +12,8 @@ import (
 	"runtime"
 	"syscall"
 	"time"
+
+	"github.com/sable/sable/internal/host/safefs"
 )
 
 // The steps in this file each change one entry of the host's. An entry is made
@@ -75,9 +78,13 @@ func (a *applier) stage(c *Change, in hostFolder, old fs.FileInfo) error {
 }
 
 func (a *applier) write(c *Change, dir *os.Root, name string, old fs.FileInfo) error {
-	from, err := a.contents.find(c)
-	if err != nil {
-		return err
+	copyTo := func(w io.Writer) (string, error) { return safefs.Sum(w, bytes.NewReader(c.content), c.New.Size) }
+	if c.content == nil {
+		from, err := a.contents.find(c)
+		if err != nil {
+			return err
+		}
+		copyTo = from.sum
 	}
 	file, err := dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -85,7 +92,7 @@ func (a *applier) write(c *Change, dir *os.Root, name string, old fs.FileInfo) e
 	}
 	var sum string
 	if err = beforeWrite(true); err == nil {
-		sum, err = from.sum(file)
+		sum, err = copyTo(file)
 	}
 	if err == nil && sum != c.New.SHA256 {
 		err = errDamaged

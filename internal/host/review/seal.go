@@ -72,7 +72,7 @@ func (s *Set) keepContents() (err error) {
 			return err
 		}
 		// With this a patch still shows the code's edit alone after the host has made its own.
-		if c.place.Sight == policy.Shown && c.Old.isFile() && c.Old.SHA256 != "" && c.Old.Size <= gitpatch.MaxText {
+		if c.place.Sight == policy.Shown && c.Old.isFile() && c.Old.SHA256 != "" && (c.Old.Size <= gitpatch.MaxText || c.gitPart() == index) {
 			if at, err := host.find(c.Path); err == nil {
 				_ = keepCopy(at, blobs, c.blob("old")) // it is checked when it is used
 			}

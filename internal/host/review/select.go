@@ -70,11 +70,11 @@ func (ch *choice) names(c *Change) bool {
 	})
 }
 
-// keep leaves only the changes that are among those given.
+// keep leaves only the changes that are among those given. It adds the rest of git's own if it has any, since they fit only together.
 func (ch *choice) keep(changes []*Change) {
-	kept := make(map[*Change]bool, len(changes))
-	for _, c := range changes {
-		kept[c] = true
+	chosen, withGit := make(map[*Change]bool, len(ch.changes)), false
+	for _, c := range ch.changes {
+		chosen[c], withGit = true, withGit || c.gitPart() != notGit
 	}
-	ch.changes = slices.DeleteFunc(ch.changes, func(c *Change) bool { return !kept[c] })
+	ch.changes = slices.DeleteFunc(slices.Clone(changes), func(c *Change) bool { return !chosen[c] && (!withGit || c.gitPart() == notGit) })
 }

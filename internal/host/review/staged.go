@@ -43,6 +43,7 @@ func (s *Set) findStaged(h *host, c *Change) (hostFolder, bool) {
 // modes, removes entries that are half written, and reuses those that are whole.
 func (a *applier) recover() error {
 	if a.Applying {
+		a.removeLeftLocks()
 		if err := a.undoTempChmods(a.host); err != nil {
 			return err
 		}

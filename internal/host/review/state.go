@@ -25,8 +25,12 @@ func (s *Set) States() ([]State, error) {
 	}
 	defer host.close()
 	states := make([]State, len(s.Changes))
+	j := s.newJudge(host, false)
 	for i, c := range s.Changes {
-		states[i] = host.stateOf(c)
+		j.place(c)
+		if states[i] = host.stateOf(c); states[i] == Conflict && c.GitDir() != "" {
+			states[i] = Pending // these are merged
+		}
 	}
 	return states, nil
 }

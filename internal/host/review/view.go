@@ -14,7 +14,9 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/safefs"
+	"github.com/sable/sable/internal/workspace/discover"
 	"github.com/sable/sable/internal/workspace/policy"
+	"github.com/sable/sable/internal/workspace/substitute"
 )
 
 // View returns the mount that takes the workspace's place under review where there is no gate: a copy,
@@ -69,9 +71,11 @@ func (d *Draft) build(ctx context.Context) error {
 	if err == nil {
 		err = s.dir.Mkdir(viewDir, 0o700)
 	}
+	all := s.openWhatIsLeft()
+	defer all.close()
 	for i, f := range s.Folders {
 		if err == nil && f.Reviewed {
-			err = d.copyFolder(ctx, i)
+			err = d.copyFolder(ctx, i, all.substitutes())
 		}
 	}
 	if err == nil {
@@ -81,7 +85,7 @@ func (d *Draft) build(ctx context.Context) error {
 }
 
 // copyFolder takes the baseline of one folder, and copies it.
-func (d *Draft) copyFolder(ctx context.Context, i int) error {
+func (d *Draft) copyFolder(ctx context.Context, i int, source *substitute.Source) error {
 	s, mount := d.set, &d.mounts[i]
 	host, err := os.OpenRoot(mount.Host)
 	if err != nil {
@@ -93,7 +97,7 @@ func (d *Draft) copyFolder(ctx context.Context, i int) error {
 		return cmp.Or(err, safefs.ErrMoved)
 	}
 	rules := policy.New(mount.Rules, policy.InRoot{Root: host})
-	scan := &scanner{host: newWalker(host, 0), folder: s.Folders[i], covered: s.Covered}
+	scan := &scanner{host: newWalker(host, 0), folder: s.Folders[i], number: i, covered: s.Covered, source: source, linked: discover.Walk(host, rules)}
 	defer scan.host.Back() //nolint:errcheck // it changes no mode
 	base := &node{Entry: Entry{Mode: info.Mode() & keptBits}, place: rules.Root()}
 	if err := scan.scan(ctx, base); err != nil {

@@ -1,0 +1,126 @@
+package review
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/sable/sable/internal/workspace/gitrepo"
+	"github.com/sable/sable/internal/workspace/policy"
+)
+
+// logged returns the Path of the ref that a reflog belongs to.
+func logged(c *Change) Name { return c.inGitDir(c.place.InGitDir()[len("logs/"):]) }
+
+// branch returns the Path of the ref that is checked out in c's git directory once the changes are applied, or "".
+func (g *gitOrder) branch(c *Change) Name {
+	repo := g.repo(c)
+	text := policy.InRoot{Root: repo.walker.Root}.Line(path.Join(repo.Dir, "HEAD"))
+	if change := g.byPath[c.inGitDir("HEAD")]; change != nil && change.New.isFile() {
+		_ = g.read(change, readText(&text)) // then it is refused itself
+	}
+	if name := gitrepo.Branch(text); name != "" {
+		return repo.common(name)
+	}
+	return ""
+}
+
+// carryRef moves a ref that the host has not. Otherwise the code's commit gets a ref of its own beside the host's.
+func (g *gitOrder) carryRef(c *Change, at dirEntry) error {
+	repo, name := g.repo(c), c.place.InGitDir()
+	packed, err := repo.Packed(name)
+	if err != nil {
+		return err
+	}
+	_, codePacked := g.applied[g.byPath[repo.common("packed-refs")]]
+	switch {
+	case at.info != nil || c.New == nil || packed == "" || codePacked:
+		err = g.put(c)
+	case g.startedFrom(c, packed.String()): // the host has it in packed-refs alone
+		err = g.putOver(c, at, nil)
+	default:
+		err = ErrConflict
+	}
+	if !errors.Is(err, ErrConflict) {
+		return err
+	}
+	var value string
+	if c.New != nil {
+		err = g.read(c, readText(&value))
+	} else if err = nil; codePacked && packed != "" {
+		value = packed.String() + "\n"
+	}
+	if err != nil || value == "" || strings.HasPrefix(value, "ref:") {
+		return ErrConflict
+	}
+	rel := c.place.Path
+	if c.gitPart() == head {
+		name = "refs/heads/HEAD"
+		rel = path.Join(repo.Common, name)
+	}
+	name, rel = name+g.asideSuffix(c), rel+g.asideSuffix(c)
+	aside := &Change{Path: repo.folder.Path(rel), New: c.Latest(), Blob: c.Blob, place: g.judge.policy(repo.number).Judge(rel, 0)}
+	if at, err = g.host.find(aside.Path); err == nil && at.info == nil {
+		err = g.putOver(aside, at, []byte(value))
+		delete(g.applied, aside)
+	}
+	if err != nil {
+		return ErrConflict
+	}
+	c.Beside = true
+	return fmt.Errorf("%w; the code's commit is at %q, for git to merge", ErrConflict, name)
+}
+
+// startedFrom reports whether the code may have found a ref at that commit.
+func (g *gitOrder) startedFrom(c *Change, id string) bool {
+	if c.Old != nil && c.Old.SHA256 != "" {
+		sum := sha256.Sum256([]byte(id + "\n"))
+		return c.Old.SHA256 == hex.EncodeToString(sum[:])
+	}
+	if log := g.byPath[c.inGitDir("logs/"+c.place.InGitDir())]; log != nil && log.New.isFile() {
+		if _, added, err := g.addedLines(log); err == nil && added != "" {
+			return strings.HasPrefix(added, id+" ")
+		}
+	}
+	return c.Old == nil // and if that is wrong, the guard keeps the host's commit
+}
+
+// addedLines returns the host's reflog, and the lines of the code's after the last one that both have.
+func (g *gitOrder) addedLines(c *Change) (hosts, added string, err error) {
+	if at, err := g.contents.host.find(c.Path); err == nil && at.info != nil {
+		if err := at.read(readText(&hosts)); err != nil {
+			return "", "", err
+		}
+	}
+	var codes string
+	if err := g.read(c, readText(&codes)); err != nil {
+		return "", "", err
+	}
+	known := map[string]bool{}
+	for line := range strings.Lines(hosts) {
+		known[line] = true
+	}
+	end := 0
+	added = codes
+	for line := range strings.Lines(codes) {
+		if end += len(line); known[line] {
+			added = codes[end:]
+		}
+	}
+	return hosts, added, nil
+}
+
+// mergeLog adds the code's new lines to a reflog that the host has written to as well.
+func (g *gitOrder) mergeLog(c *Change, at dirEntry) error {
+	hosts, added, err := g.addedLines(c)
+	if err == nil {
+		err = g.putOver(c, at, []byte(hosts+added))
+	}
+	if err == nil && at.info != nil {
+		g.applied[c] = at.info // the host has moved on from that, so a copy gets the merged log
+	}
+	return err
+}
