@@ -232,7 +232,7 @@ func (c *comparer) add(change *Change) bool {
 	if old.isFile() {
 		at, err = c.host.find(change.Path)
 	}
-	if err == nil && at.holds(old) {
+	if err == nil && old.SHA256 == "" && at.holds(old) {
 		old.SHA256, _ = at.sum(io.Discard)
 		if again, err := c.host.find(change.Path); err != nil || again.info == nil || factsOf(again.info).stamp != old.Stamp {
 			old.SHA256 = ""

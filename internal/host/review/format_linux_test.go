@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/testing/testenv"
 )
 
 const (
@@ -35,13 +36,20 @@ func stored(t *testing.T, workspace string, entries map[string]string) (id, dir 
 	return id, dir
 }
 
-func TestFormatOneStaysReadable(t *testing.T) {
+func TestEarlierFormatsStayReadable(t *testing.T) {
 	for name, entries := range map[string]map[string]string{
 		"sealed": {"set.json": firstHeader, "blobs/2.new": "new\n", "changes.json": `{"changes":[
 			{"path":"d","new":{"mode":2147484141},"blob":1},
 			{"path":"d/\\xff","new":{"mode":420,"size":4,"sha256":"` + sumOfNew + `"},"blob":2},
 			{"path":"f","old":{"mode":420,"size":4,"sha256":"` + sumOfOld + `","stamp":{"ino":1,"mtime":1,"ctime":1}},"blob":3},
 			{"path":"link","old":{"mode":134217728,"link":"f"},"blob":4}]}`},
+		"a copy-back": {
+			"set.json":    strings.NewReplacer(`"version":1`, `"version":2`, `"view":"copy"`, `"view":"copy-back","folders":[{"host":"DIR","guest":"/workspace"}]`).Replace(firstHeader),
+			"blobs/2.new": "new\n", "changes.json": `{"changes":[
+			{"path":"d","new":{"mode":2147484141},"blob":1,"first":1,"last":1},
+			{"path":"d/\\xff","new":{"mode":420,"size":4},"blob":2,"first":1,"last":1},
+			{"path":"f","old":{"mode":420,"size":4,"sha256":"` + sumOfOld + `"},"blob":3,"first":1,"last":1},
+			{"path":"link","old":{"mode":134217728,"link":"f"},"blob":4,"first":1,"last":1}]}`},
 		"after a crash": {"set.json": firstHeader, "view/files/d/\xff": "new\n", "baseline.json": `{"mode":2147484141,"children":[
 			{"name":".env","mode":420,"fixed":true,"blank":true},
 			{"name":"f","mode":420,"size":4,"stamp":STAMP,"copied":{"ino":2,"mtime":1,"ctime":2}},
@@ -54,6 +62,21 @@ func TestFormatOneStaysReadable(t *testing.T) {
 			same(t, "the folder", tree(t, dir), map[string]entry{".env": {0o644, ""}, "d": {fs.ModeDir | 0o755, ""}, "d/\xff": {0o644, "new\n"}})
 		})
 	}
+}
+
+func TestAnOverlayThatACrashLeftIsSealed(t *testing.T) {
+	dir := folder(t, "echo old > f; mkdir kept emptied; touch .env kept/f emptied/f untouched")
+	id, set := stored(t, dir, map[string]string{
+		"set.json": strings.Replace(firstHeader, `"view":"copy"`, `"view":"overlay"`, 1), "view/files/kept/new": "new\n", "view/files/emptied/new": "new\n",
+		"baseline.json": `{"mode":2147484141,"children":[{"name":".env","mode":420,"fixed":true,"blank":true},
+			{"name":"emptied","mode":2147484141,"children":[{"name":"f","mode":420,"sha256":"e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"}]},
+			{"name":"f","mode":420,"size":4,"stamp":STAMP},
+			{"name":"kept","mode":2147484141,"children":[{"name":"f","mode":420}]},{"name":"untouched","mode":420}]}`,
+	})
+	must(t, syscall.Mkfifo(set+"/view/files/f", 0o600)) // read as a deletion, like the device that an overlay makes
+	testenv.That(t, syscall.Setxattr(set+"/view/files/emptied", "user.overlay.opaque", []byte("y"), 0) == nil, "a temporary folder with extended attributes")
+	same(t, "refused", apply(t, id), nothing)
+	same(t, "the folder", files(t, dir), map[string]string{".env": "", "kept/f": "", "kept/new": "new", "emptied/new": "new", "untouched": ""})
 }
 
 func TestWhatAPowerCutMayHaveEmptiedIsAppliedOnlyByName(t *testing.T) {

@@ -96,8 +96,8 @@ const (
 	errRefWaits  waiting = "it belongs with a git ref that is refused"
 )
 
-// repository is a git directory of the host's.
-type repository struct {
+// hostRepo is a git directory of the host's.
+type hostRepo struct {
 	*gitrepo.Repo
 	folder Folder
 	walker *walker
@@ -106,14 +106,14 @@ type repository struct {
 }
 
 // common returns the Path of an entry that all of the repository's worktrees share.
-func (r *repository) common(name string) Name { return r.folder.Path(path.Join(r.Common, name)) }
+func (r *hostRepo) common(name string) Name { return r.folder.Path(path.Join(r.Common, name)) }
 
 // gitOrder carries out the changes to the host's repositories, while the user's git may be at work in them.
 type gitOrder struct {
 	*applier
 	ctx    context.Context
 	byPath map[Name]*Change
-	repos  map[Name]*repository // by git directory
+	repos  map[Name]*hostRepo // by git directory
 	guards map[int]*gitrepo.Guard
 	// failed has the first part of which something was refused, by the directory that has the objects.
 	failed map[Name]gitPart
@@ -123,7 +123,7 @@ type gitOrder struct {
 
 func (a *applier) newGitOrder(ctx context.Context) *gitOrder {
 	g := &gitOrder{
-		applier: a, ctx: ctx, byPath: map[Name]*Change{}, repos: map[Name]*repository{}, guards: map[int]*gitrepo.Guard{},
+		applier: a, ctx: ctx, byPath: map[Name]*Change{}, repos: map[Name]*hostRepo{}, guards: map[int]*gitrepo.Guard{},
 		failed: map[Name]gitPart{}, locks: map[Name]bool{}, forced: map[*Change]bool{},
 	}
 	for _, c := range a.Changes {
@@ -134,7 +134,7 @@ func (a *applier) newGitOrder(ctx context.Context) *gitOrder {
 	return g
 }
 
-func (g *gitOrder) repo(c *Change) *repository {
+func (g *gitOrder) repo(c *Change) *hostRepo {
 	dir := c.inGitDir("")
 	if g.repos[dir] == nil {
 		i, _ := locate(g.host.folders, c.Path)
@@ -142,7 +142,7 @@ func (g *gitOrder) repo(c *Change) *repository {
 		if g.guards[i] == nil {
 			g.guards[i] = gitrepo.NewGuard(w.Root)
 		}
-		g.repos[dir] = &repository{gitrepo.Open(w.Root, c.place.GitDir), g.host.folders[i], w, g.guards[i], i}
+		g.repos[dir] = &hostRepo{gitrepo.Open(w.Root, c.place.GitDir), g.host.folders[i], w, g.guards[i], i}
 	}
 	return g.repos[dir]
 }

@@ -108,12 +108,10 @@ func (c *comparer) stages(change *Change, views *host) bool {
 	if w == nil || err != nil {
 		return true
 	}
-	repo := gitrepo.Open(w.Root, change.place.GitDir)
-	var codes gitrepo.Listing
-	err = at.read(func(content *io.SectionReader) (err error) {
-		codes, err = repo.ListIndex(content)
-		return err
+	same := false
+	_ = at.read(func(content *io.SectionReader) error { // one that cannot be read is kept
+		same = gitrepo.Open(w.Root, change.place.GitDir).StagesAs(content)
+		return nil
 	})
-	hosts, hostErr := repo.ListIndex(nil)
-	return err != nil || hostErr != nil || !maps.Equal(codes, hosts)
+	return !same
 }

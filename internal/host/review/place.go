@@ -77,11 +77,11 @@ func (a *applier) stage(c *Change, in hostFolder, old fs.FileInfo) error {
 	return nil
 }
 
-func (a *applier) write(c *Change, dir *os.Root, name string, old fs.FileInfo) error {
+func (a *applier) write(c *Change, dir *os.Root, name string, old fs.FileInfo) (err error) {
+	var from dirEntry
 	copyTo := func(w io.Writer) (string, error) { return safefs.Sum(w, bytes.NewReader(c.content), c.New.Size) }
 	if c.content == nil {
-		from, err := a.contents.find(c)
-		if err != nil {
+		if from, err = a.contents.find(c); err != nil {
 			return err
 		}
 		copyTo = from.sum

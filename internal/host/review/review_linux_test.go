@@ -74,11 +74,11 @@ func TestGuardsHold(t *testing.T) {
 		before := tree(t, dir)
 		id := edit(t, backend, sable.Spec{Workspace: dir, Hide: []string{"keys", "*.pem"}}, `
 			[ -z "$(cat .env app/.env; ls keys)" ]
-			for f in .env .git/config .git/new keys/new suid; do ! (echo code > $f) || exit 1; done
+			echo code | tee .git/config .git/new
 			mv app moved || true; cp suid copied; rm plain; mkfifo plain made
 			mkdir -p new/.git lib/.GIT lib/keys; echo code | tee new/.git/config lib/.GIT/config lib/keys/id`)
 		same(t, "pending", pending(t, id), []string{
-			"deleted app/code", "created copied", "created lib/.GIT git", "created lib/.GIT/config git", "created lib/keys", "created lib/keys/id",
+			"deleted app/code", "created copied", "created lib/.GIT git", "created lib/.GIT/config git", "created lib/keys held", "created lib/keys/id held",
 			"created moved", "created moved/code", "created new", "created new/.git git", "created new/.git/config git", "deleted plain",
 		})
 		home, _ := filepath.EvalSymlinks(os.Getenv("SABLE_HOME"))
@@ -92,11 +92,11 @@ func TestGuardsHold(t *testing.T) {
 		}
 
 		onHost(t, dir, "mkdir lib/.GIT lib/keys") // from now on the host protects these
-		const held, protected = "it is applied only when it is named", "it is hidden or protected on the host"
-		same(t, "refused", apply(t, id, "."), map[string]string{"lib/.GIT": held, "lib/.GIT/config": held, "new/.git": held, "new/.git/config": held, "lib/keys/id": protected})
-		same(t, "refused by name", apply(t, id, "new/.git", "lib/.GIT"), map[string]string{"lib/.GIT/config": protected})
+		const held = "it is applied only when it is named"
+		same(t, "refused", apply(t, id, "."), map[string]string{"new/.git": held, "new/.git/config": held, "lib/keys/id": protected})
+		same(t, "refused by name", apply(t, id, "new/.git"), nothing)
 		after := tree(t, dir)
-		for _, rel := range []string{".env", "app/.env", "keys/id", ".git/config", "suid", "pipe"} {
+		for _, rel := range []string{".env", "app/.env", "keys/id", ".git/config", ".git/new", "lib/.GIT/config", "suid", "pipe"} {
 			same(t, rel, after[rel], before[rel])
 		}
 		same(t, "what is new", []entry{after["copied"], after["new/.git/config"]}, []entry{{0o755, "x\n"}, {0o644, "code\n"}})

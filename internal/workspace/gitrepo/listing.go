@@ -2,9 +2,7 @@ package gitrepo
 
 import (
 	"bytes"
-	"errors"
 	"io"
-	"io/fs"
 	"path"
 	"strconv"
 	"strings"
@@ -72,15 +70,9 @@ func (r *Repo) ListIndex(content *io.SectionReader) (_ Listing, err error) {
 func (r *Repo) ListHead() (Listing, error) {
 	l := lister{store: r.store(), all: Listing{}}
 	defer l.close()
-	head := path.Join(r.Dir, "HEAD")
-	id, err := r.readRef(head)
-	if branch := Branch(policy.InRoot{Root: r.root}.Line(head)); branch != "" {
-		if id, err = r.readRef(path.Join(r.Common, branch)); errors.Is(err, fs.ErrNotExist) {
-			id, err = r.Packed(branch)
-		}
-	}
-	if id == "" { // there is no commit yet
-		return l.all, err
+	_, id := l.head()
+	if strings.Trim(string(id), "\x00") == "" { // there is no commit yet
+		return l.all, nil
 	}
 	_, data, err := l.read(id, maxCommit)
 	if err != nil {
