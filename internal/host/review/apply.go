@@ -97,7 +97,7 @@ func Apply(ctx context.Context, id string, paths []string, record func(*Report) 
 	s.Changes = a.judge.sift(s.Changes)
 	chosen.keep(s.Changes)
 	for _, c := range chosen.changes {
-		if c.heldBack() && !chosen.names(c) {
+		if c.heldBack() && !chosen.names(c) && a.host.stateOf(c) != Present {
 			a.refused[c] = ErrHeld
 		}
 	}

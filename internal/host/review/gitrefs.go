@@ -47,31 +47,35 @@ func (g *gitOrder) carryRef(c *Change, at dirEntry) error {
 	if !errors.Is(err, ErrConflict) {
 		return err
 	}
-	var value string
-	if c.New != nil {
-		err = g.read(c, readText(&value))
-	} else if err = nil; codePacked && packed != "" {
-		value = packed.String() + "\n"
-	}
-	if err != nil || value == "" || strings.HasPrefix(value, "ref:") {
-		return ErrConflict
-	}
-	rel := c.place.Path
 	if c.gitPart() == head {
 		name = "refs/heads/HEAD"
-		rel = path.Join(repo.Common, name)
 	}
-	name, rel = name+g.asideSuffix(c), rel+g.asideSuffix(c)
-	aside := &Change{Path: repo.folder.Path(rel), New: c.Latest(), Blob: c.Blob, place: g.judge.policy(repo.number).Judge(rel, 0)}
-	if at, err = g.host.find(aside.Path); err == nil && at.info == nil {
-		err = g.putOver(aside, at, []byte(value))
-		delete(g.applied, aside)
+	name += g.asideSuffix(c)
+	var value string
+	if c.New != nil {
+		_ = g.read(c, readText(&value)) // the conflict is reported either way
+	} else if codePacked && packed != "" {
+		value = packed.String() + "\n"
 	}
-	if err != nil {
+	if !c.Beside && value != "" && gitrepo.Branch(value) == "" {
+		c.Beside = g.addRef(c, name, value) == nil
+	}
+	if !c.Beside {
 		return ErrConflict
 	}
-	c.Beside = true
 	return fmt.Errorf("%w; the code's commit is at %q, for git to merge", ErrConflict, name)
+}
+
+// addRef makes a ref in c's repository, unless an apply that was killed has.
+func (g *gitOrder) addRef(c *Change, name, value string) error {
+	repo := g.repo(c)
+	added := &Change{Path: repo.common(name), New: c.Latest(), Blob: c.Blob, place: g.judge.policy(repo.number).Judge(path.Join(repo.Common, name), 0)}
+	at, err := g.host.find(added.Path)
+	if err == nil && at.info == nil {
+		err = g.putOver(added, at, []byte(value))
+		delete(g.applied, added)
+	}
+	return err
 }
 
 // startedFrom reports whether the code may have found a ref at that commit.

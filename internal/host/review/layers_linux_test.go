@@ -70,7 +70,7 @@ func (l *byHand) cover(rel string, hidden bool) {
 }
 
 func (l *byHand) write(rel, content string) {
-	l.cover(rel, strings.HasPrefix(path.Base(rel), ".env"))
+	l.cover(rel, path.Base(rel) == ".env")
 	must(l.t, os.MkdirAll(l.files, 0o755))
 	must(l.t, os.WriteFile(filepath.Join(l.files, rel), []byte(content+"\n"), 0o644))
 }

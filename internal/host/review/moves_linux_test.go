@@ -48,7 +48,7 @@ func TestAFileStaysIfItsNewPlaceIsRefused(t *testing.T) {
 	dir := folder(t, "mkdir removed; for f in orphan secret conf log log.1 log.2 left right twice; do echo $f > $f; done; echo data > sparse; truncate -s 3M sparse")
 	id := edit(t, native.New(), sable.Spec{Workspace: dir, Hide: []string{"keys"}, Limits: sable.Limits{Disk: 4 << 20}}, `
 		mv orphan removed; mkdir keys; mv secret keys; mv conf conf.bak; echo new > conf; mv log.1 log.2; mv log log.1
-		mv left t; mv right left; mv t right; cp twice once; mv twice again; truncate -s 3M first; mv sparse image`)
+		mv left t; mv right left; mv t right; cp twice once; mv twice again; truncate -s 3M first; cp --sparse=always sparse image; rm sparse`)
 	onHost(t, dir, "rmdir removed; mkdir keys; echo host | tee conf.bak log.2 left again")
 	same(t, "refused", apply(t, id), map[string]string{
 		"removed/orphan": "the host does not have its folder", "keys/secret": "it is hidden or protected on the host", "image": "it is applied only when it is named",
