@@ -133,7 +133,7 @@ func journalEntry(at dirEntry, known *Entry) (*journal.Entry, error) {
 		Mode: at.info.Mode(), Size: now.Size, Link: protocol.Text(now.Link),
 		Ino: f.Ino, MTime: f.MTime, CTime: f.CTime, UID: max(f.uid, 0), GID: max(f.gid, 0),
 	}
-	if now.isFile() && known.isFile() {
+	if now.isFile() && known.isFile() && now.Size == known.Size {
 		e.SHA256 = known.SHA256
 	}
 	return e, err

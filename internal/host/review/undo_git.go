@@ -83,9 +83,7 @@ func (p *planner) planRepository(in *repository) {
 		if movedOn && r.refused == nil {
 			r.refused = errMovedOn
 		}
-		if in.goes {
-			r.place, r.Whole = policy.Place{Path: r.place.Path}, true
-		}
+		r.InGit = !in.goes
 	}
 }
 

@@ -27,8 +27,8 @@ type restore struct {
 	From Name `json:"from,omitzero"`
 	// InPlace says that the entry has its content, and lacks only some metadata.
 	InPlace bool `json:"in_place,omitzero"`
-	// Whole says that it lies in a repository that is taken away whole, to which git's rules do not apply.
-	Whole bool `json:"whole,omitzero"`
+	// InGit says that git's rules apply. They do not in a repository that is taken away or put back whole.
+	InGit bool `json:"in_git,omitzero"`
 
 	source  source
 	lost    bool // it has no source
@@ -196,7 +196,7 @@ func (p *planner) supply(blobs *os.Root, reader *host) (all []*restore) {
 		if r.Blob = len(all); !p.destroys(t) || !r.New.isFile() {
 			continue
 		}
-		if from := r.source.host; from != nil && p.destroys(from) {
+		if from := r.source.host; from != nil && p.destroys(from) && !r.InGit && !p.restores[from].InGit { // git has an order of its own
 			if old := p.restores[from].Old; old.Size == r.New.Size && old.Mode == r.New.Mode {
 				if _, err := reader.find(from.path); err == nil {
 					r.From = from.path

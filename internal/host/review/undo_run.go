@@ -11,6 +11,7 @@ import (
 	"github.com/sable/sable/internal/host/safefs"
 	"github.com/sable/sable/internal/host/undo"
 	"github.com/sable/sable/internal/workspace/journal"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // undoing is a planned undo. It is on the disk while it is carried out, so that the next one can finish it after a kill.
@@ -38,7 +39,7 @@ func (u *undoing) carryOut(ctx context.Context, s *Set, h *host, store *undo.Jou
 	defer a.record(store, journal.Header{Command: u.Command}, nil)()
 	a.judge, a.movesBack = s.newJudge(h, false), map[*Change]*Change{}
 	for _, r := range u.Restores {
-		if !r.Whole {
+		if r.place = (policy.Place{}); r.InGit {
 			a.judge.place(r.Change)
 		}
 		if from := byPath[r.From]; from != nil && r.refused == nil {
