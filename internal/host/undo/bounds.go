@@ -46,7 +46,7 @@ func keepBounds(store string, added, limit int64) {
 	if age := time.Since(time.Unix(t.counted, 0)); t.total > limit || age > recountAfter || age < 0 {
 		t.total, t.counted = sweep(store, limit), time.Now().Unix()
 	}
-	_, _ = file.WriteAt(fmt.Appendf(nil, "%020d %020d %020d\n", t.total, t.counted, limit), 0)
+	_, _ = file.WriteAt(fmt.Appendf(nil, "%20d %20d %20d\n", t.total, t.counted, limit), 0)
 }
 
 // sweep brings the store within its bounds, and returns what it then holds.
