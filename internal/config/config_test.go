@@ -99,6 +99,7 @@ func TestServedKeepsTenantsApart(t *testing.T) {
 		"templates: {x: {volumes: ['DIR/a:/a:rw']}}\ntenants: {a: {templates: [x]}, b: {templates: [x]}}": "a folder of its own",
 		"templates: {x: {workspace: DIR/a}, y: {volumes: ['DIR/link/sub:/a']}}" + two:                     "a folder of its own",
 		"templates: {x: {volumes: ['DIR/state:/s'], unsafe_mounts: true}, y: {}}" + two:                   "SABLE_HOME",
+		"templates: {default: {project: DIR/a}}":                                                          "every tenant with no entry",
 		"templates: {default: {backend: process}}":                                                        "does not offer",
 		"templates: {x: {workspace: DIR/a}, y: {workspace: DIR/b}}" + two:                                 "",
 		"templates: {default: {volumes: ['DIR/a:/a']}, unused: {backend: process}}":                       "",

@@ -132,6 +132,14 @@ func (f *finder) useFolder(dir string, whole bool) {
 	if drive, ok := strings.CutPrefix(dir, "/mnt/"); ok && strings.Index(drive, "/") == 1 {
 		return // a drive of Windows, which is slow to ask and has no toolchain for Linux
 	}
+	if dir == "/snap/bin" { // its programs need snapd, but the toolchains behind them do not
+		for _, m := range managed {
+			if !slices.Contains(f.Without, m.language) {
+				f.use("/snap/" + m.program + "/current")
+			}
+		}
+		return
+	}
 	real, ok := f.trusted(dir)
 	if !ok {
 		return

@@ -17,6 +17,7 @@ const DefaultVenv = ".venv"
 // These bound the work that a project's files can cause.
 const (
 	maxListed = 256 // entries of the top folder
+	maxNested = 64  // places in its subfolders
 	maxVenvs  = 8
 )
 
@@ -82,7 +83,7 @@ func (f *finder) venvPlaces(root *os.Root) (own, nested []string) {
 			nested = append(nested, name+"/"+DefaultVenv, name+"/venv")
 		}
 	}
-	return own, nested
+	return own, nested[:min(len(nested), maxNested)]
 }
 
 // showBase shows the installation that the venv at rel in dir is based on, and reports whether its interpreter will be there.

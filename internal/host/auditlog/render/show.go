@@ -127,6 +127,7 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 		p.optional("hidden", policy.Hide...)
 	}
 	p.optional("python", policy.Python)
+	p.optional("toolchains", policy.Toolchains...)
 	p.optional("pip packages", policy.Packages.Pip...)
 	p.optional("npm packages", policy.Packages.NPM...)
 	p.optional("layers", policy.Layers...)
