@@ -146,7 +146,9 @@ func TestNoCommitIsLost(t *testing.T) {
 		"stash's ref alone": {
 			setUp: "echo x > a; git stash -qm one; echo y > a; git stash -qm two", calls: []string{"rm .git/refs/stash"}, kept: "On main: one On main: two",
 		},
-		"reflog expire":   {setUp: "git reset -q --hard HEAD~", calls: []string{"git reflog expire --expire=now --all; git gc -q --prune=now"}, kept: "e"},
+		"reflog expire": {setUp: "git reset -q --hard HEAD~", calls: []string{"git reflog expire --expire=now --all; git gc -q --prune=now"}, kept: "e"},
+		"behind a false tag": {calls: []string{`printf 'object %s\ntype blob\ntag t\n\n' $(git rev-parse side) |
+			git hash-object -t tag -w --literally --stdin > .git/refs/tags/t; rm .git/refs/heads/side`, "rm .git/refs/tags/t"}, kept: "d"},
 		"everything":      {calls: []string{"rm -r .git/refs/heads/* .git/logs .git/objects/*"}, kept: "d e"},
 		"behind a symref": {calls: []string{"git symbolic-ref refs/heads/side refs/heads/main"}, kept: "d"},
 	} {
@@ -173,7 +175,7 @@ func TestKeptBeforeTheChange(t *testing.T) {
 		t.Errorf("the owners differ: %s", owners)
 	}
 	r.onHost("chown -R $(id -u) .")
-	if kept := r.kept(); kept != "d" {
+	if kept := r.kept(); !strings.HasSuffix(kept, "d") {
 		t.Errorf("kept %q without Settle", kept)
 	}
 }
@@ -242,7 +244,7 @@ func TestRefusals(t *testing.T) {
 	}
 	loose := read("echo .git/objects/" + head[:2] + "/" + head[2:])
 	index := func(from, to string) []byte {
-		return bytes.Replace(read("git update-index --add --cacheinfo 100644,"+head+",x/_git/aa/y; echo .git/index"), []byte(from), []byte(to), 1)
+		return bytes.Replace(read("git update-index --add --cacheinfo 100644,$(git rev-parse :a),x/_git/aa/y; echo .git/index"), []byte(from), []byte(to), 1)
 	}
 	r.must(r.guard.Admit(r.policy.Judge(".git/index", 0), section(index("", ""))))
 	pack, idx := read("git repack -qad; ls .git/objects/pack/*.pack"), read("ls .git/objects/pack/*.idx")
@@ -284,6 +286,7 @@ func TestRefusals(t *testing.T) {
 		{".git/packed-refs", []byte(head + " refs/sable/kept/" + other + "\n")},
 		{".git/packed-refs", []byte("# pack-refs with: sorted \n" + head + " refs/z\n" + head + " refs/a\n")},
 		{".git/packed-refs", []byte(head + " refs/a")},
+		{".git/packed-refs", []byte(head + " refs/a\r\n")},
 		{".git/shallow", []byte(head + "\n")},
 		{".git/logs/HEAD", []byte("nonsense\n")},
 	} {

@@ -150,7 +150,7 @@ func (c *change) admitLog() error {
 		delete(lost, id)
 	}
 	if len(lost) > nearby { // most of a long log is on a branch, and no ref changes here
-		c.dropReachable(lost, nil)
+		c.dropReachable(lost, nil, maxSearch)
 	}
 	return c.keeper.keep(c.store, lost)
 }

@@ -2,6 +2,7 @@ package gitrepo
 
 import (
 	"bytes"
+	"cmp"
 	"container/heap"
 	"math"
 	"path"
@@ -33,6 +34,11 @@ func (s *store) node(id ID) (n node, err error) {
 		other, isID := s.format.parse(value)
 		switch {
 		case i == 0 && k == tagKind && field == "object" && isID:
+			// Git believes the type that a tag gives, and would not look for the parents of what is said to be a file.
+			target, _, err := s.read(other, maxCommit)
+			if err != nil || !bytes.HasPrefix(data[len(line):], []byte("\ntype "+kindNames[target]+"\n")) {
+				return n, cmp.Or(err, errMalformed)
+			}
 			return node{parents: []ID{other}, date: math.MaxInt64}, nil
 		case i == 0 && (k == tagKind || field != "tree" || !isID):
 			return n, errMalformed

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"path"
 	"slices"
 	"strings"
@@ -62,7 +61,16 @@ func (k *keeper) keep(s *store, ids idSet) error {
 	return nil
 }
 
-func (k *keeper) write(id ID) error {
+func (k *keeper) write(id ID) (err error) {
+	for range 3 { // git removes empty folders of refs at any time
+		if err = k.tryWrite(id); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return err
+}
+
+func (k *keeper) tryWrite(id ID) error {
 	root, name := k.repo.root, path.Join(k.repo.Common, keptName(id))
 	if there, _ := k.repo.readRef(name); there == id {
 		return nil
@@ -101,9 +109,13 @@ func (k *keeper) settle() error {
 	s := k.repo.store()
 	defer s.close()
 	// What was kept earlier may be back on a branch, as after `git stash pop`.
-	maps.Copy(k.pending, k.written)
+	earlier, all := maps.Clone(k.written), maps.Clone(k.written)
+	maps.DeleteFunc(earlier, func(id ID, _ bool) bool { return k.pending[id] })
+	maps.Copy(all, k.pending)
+	s.dropReachable(earlier, all, nearby)
 	needed := maps.Clone(k.pending)
-	s.dropReachable(needed, k.pending)
+	s.dropReachable(needed, all, maxSearch)
+	maps.Copy(needed, earlier)
 	var parents []ID
 	for id := range needed {
 		if n, err := s.node(id); err == nil {
@@ -111,17 +123,19 @@ func (k *keeper) settle() error {
 		}
 	}
 	if shallow, err := s.shallow(); err == nil && !slices.ContainsFunc(slices.Collect(maps.Keys(shallow)), func(id ID) bool { return needed[id] }) {
-		s.dropReached(needed, parents, maxSearch) // one ref is enough for a line of commits
+		s.dropReached(needed, parents, 1000+len(parents)) // one ref is enough for a line of commits
 	}
 	for id := range needed { // another sandbox may have removed it, while it was still reachable
-		if err := k.write(id); err != nil {
+		if !k.pending[id] {
+			continue
+		} else if err := k.write(id); err != nil {
 			return err
 		}
 	}
 	for id := range k.written {
 		if needed[id] {
 			continue
-		} else if err := s.root.Remove(path.Join(s.Common, keptName(id))); err != nil && !errors.Is(err, os.ErrNotExist) {
+		} else if err := s.root.Remove(path.Join(s.Common, keptName(id))); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		delete(k.written, id)
@@ -133,7 +147,10 @@ func (k *keeper) settle() error {
 }
 
 // dropReachable removes from wanted what a lasting ref leads to. HEAD and the reflogs do not last, nor do the kept refs for unsettled.
-func (s *store) dropReachable(wanted, unsettled idSet) {
+func (s *store) dropReachable(wanted, unsettled idSet, budget int) {
+	if len(wanted) == 0 {
+		return
+	}
 	var tips []ID
 	add := func(name string, id ID) {
 		switch refGroup(name) {
@@ -152,7 +169,7 @@ func (s *store) dropReachable(wanted, unsettled idSet) {
 		}
 	})
 	// The refs that changed last are loose, and are nearly always enough.
-	if s.dropReached(wanted, tips, maxSearch); err != nil || len(wanted) == 0 || len(loose) > maxSearch {
+	if s.dropReached(wanted, tips, budget); err != nil || len(wanted) == 0 || len(loose) > maxSearch {
 		return
 	}
 	tips = nil
@@ -162,6 +179,6 @@ func (s *store) dropReachable(wanted, unsettled idSet) {
 		}
 	})
 	if err == nil {
-		s.dropReached(wanted, tips, maxSearch)
+		s.dropReached(wanted, tips, budget)
 	}
 }

@@ -2,6 +2,7 @@ package gitrepo
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -86,6 +87,13 @@ func eachLine(content *io.SectionReader, torn bool, visit func(line string) erro
 	}
 	lines := bufio.NewScanner(fromStart(content))
 	lines.Buffer(nil, maxLine)
+	lines.Split(func(data []byte, atEnd bool) (int, []byte, error) { // to git, a carriage return is part of the line
+		n, _, err := bufio.ScanLines(data, atEnd)
+		if n == 0 {
+			return 0, nil, err
+		}
+		return n, bytes.TrimSuffix(data[:n], []byte("\n")), err
+	})
 	for n := 0; lines.Scan(); n++ {
 		if n == maxLines {
 			return errTooLarge

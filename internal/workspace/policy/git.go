@@ -119,7 +119,7 @@ func (place *Place) judgeInGit(folded string, kind fs.FileMode) {
 	unlocked, isLock := strings.CutSuffix(folded, ".lock")
 	place.area, place.Rule = inGitOther, Private
 	switch {
-	case folded == "config" && in != inRefs && in != atRefs, folded == "config.worktree":
+	case (folded == "config" || folded == "config.worktree") && in != inRefs && in != atRefs:
 		if place.redacts(folded) || place.policy.Worktree != "" { // core.worktree would name the checkout by its other path
 			place.Sight = Redacted
 		}
