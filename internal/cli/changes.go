@@ -76,7 +76,7 @@ type remarks struct {
 
 func (r *remarks) add(verb string, c *review.Change, why error) {
 	reason := why.Error()
-	if errors.Is(why, review.ErrHeld) {
+	if errors.Is(why, review.ErrHeld) && c.Flag != "" {
 		reason = "it is flagged " + c.Flag + ", so " + reason
 	}
 	r.note(verb+" "+describeChange(c), c, reason)

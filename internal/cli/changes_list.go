@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -157,12 +158,17 @@ func listChanges(sandbox string, asJSON bool) error {
 		if err != nil {
 			return err
 		}
+		gitsOwn := map[review.Name]int{}
 		for i, c := range set.Changes {
 			file := reviewedFile(c)
+			listed = append(listed, listedChange{file, hostStates[states[i]], missing[c]})
+			if dir := c.GitDir(); dir != "" && c.Flag == "" && !missing[c] {
+				gitsOwn[dir]++
+				continue
+			}
 			if !c.Latest().Mode.IsDir() {
 				files = append(files, sable.FileChange{Path: file.Path, Change: file.Change})
 			}
-			listed = append(listed, listedChange{file, hostStates[states[i]], missing[c]})
 			mode, size, flags := "-", "-", strings.Fields(c.Flag)
 			if file.Mode != "" {
 				mode = file.Mode
@@ -183,6 +189,9 @@ func listChanges(sandbox string, asJSON bool) error {
 				flags = []string{"-"}
 			}
 			rows = append(rows, []string{file.Change, mode, size, strings.Join(flags, ","), showPath(c)})
+		}
+		for _, dir := range slices.Sorted(maps.Keys(gitsOwn)) {
+			rows = append(rows, []string{"modified", "-", "-", "-", fmt.Sprintf("%s (%d of git's own entries)", showName(string(dir)+"/"), gitsOwn[dir])})
 		}
 		if slices.ContainsFunc(set.Changes, func(c *review.Change) bool { return c.Flag == review.FlagUnread }) {
 			say("what is flagged unread can only be taken by hand, from " + set.ViewPath())

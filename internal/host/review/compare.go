@@ -113,6 +113,8 @@ func (c *comparer) entry(rel string, old *node, at dirEntry, whole bool) {
 	switch copied := factsOf(at.info).stamp; {
 	case old != nil && old.Fixed, slices.Contains(c.Covered, change.Path), c.Temp != "" && strings.HasPrefix(at.name, c.Temp): // a copy-back into the view was killed
 		return
+	case c.View == Gate && old == nil && isGatesTemporary(at.name):
+		return
 	case special(at.info.Mode()):
 		if old != nil {
 			c.gone(rel, old)

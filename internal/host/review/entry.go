@@ -5,11 +5,8 @@ import (
 	"io/fs"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strconv"
-	"strings"
 
-	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/workspace/policy"
 )
 
@@ -158,14 +155,3 @@ func (c *Change) heldBack() bool {
 
 // Waits reports whether a copy-back leaves c for a person to apply, which is no failure.
 func (c *Change) Waits() bool { return c.Flag == FlagHeld || c.Flag == FlagGit }
-
-// FlagOf returns the flag that a new entry at rel has by its name or its target, if any. FlagAt knows more.
-func FlagOf(rel string, e *Entry) string {
-	switch {
-	case slices.ContainsFunc(strings.Split(rel, "/"), policy.IsDotGit):
-		return FlagGit
-	case e.isLink() && mounts.PointsOutward("", rel, string(e.Link)):
-		return FlagOutward
-	}
-	return ""
-}

@@ -127,7 +127,8 @@ func (a *applier) newGitOrder(ctx context.Context) *gitOrder {
 		failed: map[Name]gitPart{}, locks: map[Name]bool{}, forced: map[*Change]bool{},
 	}
 	for _, c := range a.Changes {
-		if c.gitPart() != notGit {
+		// After a conflict in an earlier copy-back, the sandbox goes on from the host's entry.
+		if c.gitPart() != notGit && !errors.Is(a.refused[c], ErrConflict) {
 			g.byPath[c.Path] = c
 		}
 	}
@@ -222,6 +223,9 @@ func (g *gitOrder) isRefused(p Name) bool { return g.refused[g.byPath[p]] != nil
 // try carries out one change, unless what it rests on is refused.
 func (g *gitOrder) try(c *Change) {
 	part, repo := c.gitPart(), g.repo(c)
+	if g.byPath[c.Path] == nil {
+		return
+	}
 	if g.open(c) {
 		if err := g.mustWait(c); err != nil {
 			g.refuse(c, err)
@@ -243,11 +247,13 @@ func (g *gitOrder) mustWait(c *Change) error {
 	case part < packedRefs:
 	case failed != notGit && failed < packedRefs:
 		return errNoObjects
+	case g.beside && part == index && slices.ContainsFunc(g.checkout(c), func(other *Change) bool { return errors.Is(g.refused[other], ErrConflict) }):
+		return ErrConflict // the sandbox gets the host's commit, and so its index too
 	case part == refRemoval && g.isRefused(repo.common("packed-refs")), // it may only have been packed
 		part == reflog && g.isRefused(logged(c)),
 		part == head && g.isRefused(g.branch(c)),
 		part == dataRemoval && failed != notGit,
-		(part == index || part == otherData) && (g.isRefused(c.inGitDir("HEAD")) || g.isRefused(g.branch(c))):
+		(part == index || part == otherData) && slices.ContainsFunc(g.checkout(c), func(other *Change) bool { return g.refused[other] != nil }):
 		return errRefWaits
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/testing/testenv"
 )
@@ -181,4 +182,16 @@ func TestAnApplyOfCommitsCanBeKilledAtAnyStep(t *testing.T) {
 		same(t, "the repository", git(t, dir, summary), " main\n*side\ncode\nfirst")
 		sound(t, dir)
 	}
+}
+
+func TestASandboxCommitsUnderReview(t *testing.T) {
+	eachView(t, func(t *testing.T, backend sable.Backend) {
+		dir := repository(t, "echo secret > .env")
+		id := edit(t, backend, sable.Spec{Workspace: dir}, gitEnv+"git checkout -qb side; mkdir .husky; echo code | tee .husky/pre-commit .git/hooks/pre-push; git add .; "+commit)
+		same(t, "before apply", git(t, dir, refresh+";"+summary), "?? .env\n*main\nfirst\n?? .env")
+		same(t, "refused", apply(t, id), map[string]string{".git/hooks/pre-push": "it is applied only when it is named"})
+		same(t, "the repository", git(t, dir, summary+"; git ls-files"), " main\n*side\ncode\nfirst\n?? .env\n.husky/pre-commit\nf\ng")
+		sound(t, dir)
+		settled(t, edit(t, backend, sable.Spec{Workspace: dir}, gitEnv+"git status; git log"))
+	})
 }

@@ -14,7 +14,7 @@ var errStaged = errors.New("the host has staged changes of its own meanwhile; un
 // beginIndex locks the index until the refs have moved, as a commit does, and decides what becomes of one that the host has written.
 // The checked-out commit never moves without it, or git would show that commit as undone.
 func (g *gitOrder) beginIndex(c *Change) {
-	with := slices.DeleteFunc([]*Change{g.byPath[c.inGitDir("HEAD")], g.byPath[g.branch(c)]}, func(other *Change) bool { return other == nil })
+	with := g.checkout(c)
 	err := g.refused[c]
 	if err == nil {
 		err = g.lock(lockOf(c))
@@ -40,6 +40,11 @@ func (g *gitOrder) beginIndex(c *Change) {
 			g.refuse(other, err)
 		}
 	}
+}
+
+// checkout returns the changes that move the commit which is checked out in c's git directory.
+func (g *gitOrder) checkout(c *Change) []*Change {
+	return slices.DeleteFunc([]*Change{g.byPath[c.inGitDir("HEAD")], g.byPath[g.branch(c)]}, func(other *Change) bool { return other == nil })
 }
 
 // hostStaged reports whether the host's index has something that is neither committed nor in the code's,

@@ -24,7 +24,6 @@ import (
 type Origin struct {
 	Sandbox, Tenant string
 	Folders         []Folder
-	Hide            []string // for Folders without Rules
 	// Draft is the sandbox's, if it has one. Under review, some of Folders are its views.
 	Draft *Draft
 	// Unlisted keeps the set from `sable changes`, for folders that are Sable's own and end with the sandbox.
@@ -60,9 +59,6 @@ type Intake struct {
 // NewIntake touches no file.
 func NewIntake(from Origin) *Intake {
 	h := newHeader(from.Sandbox, from.Tenant)
-	for _, glob := range from.Hide {
-		h.Hide = append(h.Hide, Name(glob))
-	}
 	h.View, h.Folders = CopyBack, slices.Clone(from.Folders)
 	id, first := from.Sandbox, max(slices.IndexFunc(h.Folders, Folder.isWorkspace), 0)
 	views := map[int]bool{}

@@ -1,6 +1,7 @@
 package review
 
 import (
+	"crypto/rand"
 	"errors"
 	"io/fs"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sable/sable/internal/base/errdefs"
@@ -115,4 +117,10 @@ func entryFrom(old *journal.Entry) Entry {
 	default:
 		return e
 	}
+}
+
+// isGatesTemporary reports whether a name is one under which the gate copies a file into a layer. One that is killed leaves a part there.
+func isGatesTemporary(name string) bool {
+	random, ok := strings.CutPrefix(name, ".sable-")
+	return ok && len(random) == len(rand.Text()) && random == strings.ToUpper(random)
 }
