@@ -45,7 +45,8 @@ func (f *finder) findVenvs() {
 		} else if !works && !f.SystemOnly {
 			f.note("the venv %.80q will not work, since its Python is missing or lies outside the folders of the system and of version managers", rel)
 		}
-		if found++; found == maxVenvs {
+		found++
+		if found == maxVenvs {
 			return
 		}
 	}
