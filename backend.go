@@ -54,6 +54,14 @@ type startedGuest struct {
 	cache     *project.Cache // nil unless it is a project's, and can have one
 }
 
+// destroy is for one that no Sandbox has.
+func (g *startedGuest) destroy() error {
+	if g.info.Gate != nil {
+		defer g.info.Gate.Close()
+	}
+	return g.instance.Destroy()
+}
+
 // choose starts the guest on the first candidate that will do.
 func choose(ctx context.Context, be Backend, spec *Spec, plan backend.Plan, extras bootExtras) (*startedGuest, error) {
 	candidates, auto := backend.Candidates(be)
@@ -118,7 +126,7 @@ func start(ctx context.Context, b backend.Backend, spec *Spec, floor Level, plan
 	if err != nil {
 		return nil, err
 	}
-	instance, err := startOnView(ctx, b, &plan, extras.draft)
+	instance, err := startWithFolders(ctx, b, spec, &plan, extras.kept)
 	if err != nil {
 		cache.Release()
 		return nil, statedir.Explain(err)
@@ -135,7 +143,7 @@ func start(ctx context.Context, b backend.Backend, spec *Spec, floor Level, plan
 	}
 	if err != nil {
 		defer cache.Release()
-		return nil, errors.Join(err, instance.Destroy())
+		return nil, errors.Join(err, guest.destroy())
 	}
 	return guest, nil
 }

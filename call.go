@@ -21,6 +21,7 @@ import (
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/guestclient"
 	"github.com/sable/sable/internal/protocol/interp"
+	"github.com/sable/sable/internal/workspace/gatemsg"
 )
 
 // Options are the settings of one call.
@@ -79,6 +80,7 @@ type call struct {
 	stdout, stderr *headtail.Buffer
 	reports        interp.Decoder
 	files          fileList
+	refusals       gatemsg.Refusals
 	misses         filesync.Outcome
 	uncopied       []FileChange // until the copy-back has ended
 	network        egress.DecisionList
@@ -133,7 +135,7 @@ func (s *Sandbox) begin(ctx context.Context, request *protocol.Call, info *CallI
 	s.egress.watch(c.id, &c.network)
 	c.earlier = s.earlier.expect(request.ID)
 	if err := c.start(ctx); err != nil {
-		_, err = c.end(ctx, nil, err)
+		_, err = c.end(ctx, nil, cmp.Or(err, c.endGated(ctx, false)))
 		return nil, err
 	}
 	if options.Stdin != nil {
@@ -159,7 +161,7 @@ func checkArguments(request *protocol.Call) error {
 func (c *call) start(ctx context.Context) (err error) {
 	// A cancel must not drop the stream, or the process could start unwatched. It takes effect in wait.
 	ctx = context.WithoutCancel(ctx)
-	if err := c.sandbox.refreshCopies(ctx); err != nil {
+	if err := c.sandbox.refreshFolders(ctx, c.id); err != nil {
 		return err
 	}
 	c.op, err = c.sandbox.guest.Open(ctx, &protocol.Request{Op: protocol.OpCall, Call: c.request})
@@ -235,12 +237,13 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 	if err == nil {
 		err = c.copyBack(ctx)
 	}
+	err = cmp.Or(err, c.endGated(ctx, listed.Quiet)) // the gate knows the changes even of a sandbox that is lost
 	var result *Result
 	switch {
 	case err == nil:
 		c.files.cut = c.files.cut || listed.Truncated
 		c.sandbox.quiet.Store(listed.Quiet)
-		exit.DiskHit = exit.DiskHit || listed.DiskHit
+		exit.DiskHit = exit.DiskHit || listed.DiskHit || c.refusals.Disk
 		c.collect(ctx)
 		result = c.result(&exit, c.closure != nil)
 	case errors.Is(err, ErrLost) && (c.sandbox.oom || reason != ""):

@@ -16,6 +16,7 @@ import (
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/guestclient"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // maxCollected bounds the bytes of content in one result.
@@ -56,30 +57,41 @@ func (s *Sandbox) rootOf(file string) (found string) {
 	return found
 }
 
+// inOwnFolder reports whether a path is in one of Sable's, which the guest tracks only to poll its size.
+func (s *Sandbox) inOwnFolder(file string) bool {
+	return slices.ContainsFunc(s.plan.Mounts, func(m mounts.Mount) bool { return m.Own && slashpath.Within(file, m.Guest) })
+}
+
 // changes turns the guest's entries into what callers see.
 func (s *Sandbox) changes(batch []protocol.Entry) []FileChange {
 	var list []FileChange
 	verdicts := s.copies.Judge(batch)
 	for i, e := range batch {
-		change := FileChange{Path: s.fromGuest(string(e.Path)), Change: string(protocol.Modified), Size: max(e.Size, 0), Link: string(e.Target)}
-		if e.Change == protocol.Created || e.Change == protocol.Deleted {
-			change.Change = string(e.Change)
+		flag := ""
+		if e.Change != protocol.Deleted && policy.IsDotGit(path.Base(string(e.Path))) {
+			flag = policy.FlagGit
 		}
-		if sum, err := hex.DecodeString(e.SHA256); err == nil && len(sum) == 32 {
-			change.SHA256 = e.SHA256
-		}
-		switch {
-		case e.Change == protocol.Deleted:
-		case strings.EqualFold(path.Base(change.Path), ".git"):
-			change.Flag = "git"
-		case e.Mode&fs.ModeSymlink != 0 && mounts.PointsOutward(s.rootOf(change.Path), change.Path, change.Link):
-			change.Flag = "outward_link"
-		}
-		if (!e.Mode.IsDir() || change.Flag != "") && judgeCopied(verdicts[i], &e, &change) {
+		change := s.fileChange(s.fromGuest(string(e.Path)), &e, flag)
+		if (!e.Mode.IsDir() || change.Flag != "") && !s.inOwnFolder(change.Path) && judgeCopied(verdicts[i], &e, &change) {
 			list = append(list, change)
 		}
 	}
 	return list
+}
+
+// fileChange trusts nothing in e.
+func (s *Sandbox) fileChange(file string, e *protocol.Entry, flag string) FileChange {
+	change := FileChange{Path: file, Change: string(protocol.Modified), Size: max(e.Size, 0), Link: string(e.Target), Flag: flag}
+	if e.Change == protocol.Created || e.Change == protocol.Deleted {
+		change.Change = string(e.Change)
+	}
+	if sum, err := hex.DecodeString(e.SHA256); err == nil && len(sum) == 32 {
+		change.SHA256 = e.SHA256
+	}
+	if flag == "" && e.Change != protocol.Deleted && e.Mode&fs.ModeSymlink != 0 && mounts.PointsOutward(s.rootOf(file), file, change.Link) {
+		change.Flag = "outward_link"
+	}
+	return change
 }
 
 func (s *Sandbox) recordChanges(ctx context.Context, callID string, changes []FileChange) error {

@@ -130,7 +130,7 @@ func (s *Sandbox) load(ctx context.Context, file string) (source, inPlace string
 	content := &headtail.Capped{Limit: protocol.MaxCodeSize}
 	inPlace = s.mounted(file)
 	if inPlace != "" {
-		err = s.withCopies(ctx, false, func() error { return s.download(ctx, inPlace, content) })
+		err = s.withFolders(ctx, false, func() error { return s.download(ctx, inPlace, content) })
 		inPlace = s.scriptPath(inPlace)
 	} else {
 		var f *os.File

@@ -8,7 +8,6 @@ import (
 	"github.com/sable/sable/internal/host/filesync"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/review"
-	"github.com/sable/sable/internal/host/undo"
 )
 
 // Where a back end cannot mount a folder, the sandbox has a copy. The host's
@@ -26,9 +25,12 @@ func (s *Sandbox) copied(m *mounts.Mount) bool {
 	return slices.ContainsFunc(s.info.Copies, func(c mounts.Mount) bool { return c.Guest == m.Guest })
 }
 
-func (s *Sandbox) copyIn(ctx context.Context, draft *review.Draft) (err error) {
+func (s *Sandbox) copyIn(ctx context.Context) (err error) {
 	config := filesync.Config{Covered: []string{s.info.Home}, Growth: s.spec.Limits.Disk, Rescued: s.rescued}
-	config.Origin = review.Origin{Sandbox: s.plan.ID, Tenant: s.spec.Tenant, Draft: draft}
+	config.Origin = review.Origin{Sandbox: s.plan.ID, Tenant: s.spec.Tenant, Journal: s.undo}
+	if s.spec.Review {
+		config.Origin.Draft = s.draft
+	}
 	for _, m := range s.info.Copies {
 		if m.Sealed { // see copyPackageLayers
 			continue
@@ -47,28 +49,8 @@ func (s *Sandbox) copyIn(ctx context.Context, draft *review.Draft) (err error) {
 	if alias := s.info.BackendConfig.Alias; alias != "" {
 		config.Covered = append(config.Covered, string(alias))
 	}
-	if !s.spec.NoUndo && !config.Origin.Unlisted && slices.ContainsFunc(config.Copies, func(m mounts.Mount) bool { return m.Writable }) {
-		if config.Origin.Journal, err = undo.Open(s.plan.ID, s.spec.UndoSize); err != nil {
-			return err
-		}
-	}
 	s.copies, err = filesync.Open(ctx, s.guest, config)
 	return err
-}
-
-func (s *Sandbox) refreshCopies(ctx context.Context) error {
-	return s.copies.Refresh(context.WithoutCancel(ctx))
-}
-
-// withCopies runs a file call on fresh copies. One that writes fails if its change does not reach the host.
-func (s *Sandbox) withCopies(ctx context.Context, writes bool, call func() error) error {
-	if err := s.refreshCopies(ctx); err != nil {
-		return err
-	}
-	if err := call(); err != nil || !writes {
-		return err
-	}
-	return s.copyBack(ctx)
 }
 
 // copyBack is for when there is no result to flag a miss in, so a miss is an error.

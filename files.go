@@ -153,10 +153,10 @@ func (s *Sandbox) transfer(ctx context.Context, t Transfer, move func(seen io.Wr
 	}
 	defer s.leave()
 	if s.spec.Recorder == nil {
-		return s.withCopies(ctx, t.Op != "read", func() error { return move(io.Discard) })
+		return s.withFolders(ctx, t.Op != "read", func() error { return move(io.Discard) })
 	}
 	seen := &digest{hash: sha256.New()}
-	err := s.withCopies(ctx, t.Op != "read", func() error { return move(seen) })
+	err := s.withFolders(ctx, t.Op != "read", func() error { return move(seen) })
 	t.Path, t.Size = absolute(t.Path), seen.size
 	if (t.Op == "read" || t.Op == "write") && err == nil {
 		t.SHA256 = hex.EncodeToString(seen.hash.Sum(nil))

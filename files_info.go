@@ -115,7 +115,7 @@ func (s *Sandbox) inspect(ctx context.Context, op protocol.Op, path string, dept
 	if err := s.Err(); err != nil {
 		return nil, err
 	}
-	if err := s.refreshCopies(ctx); err != nil {
+	if err := s.refreshFolders(ctx, ""); err != nil {
 		return nil, err
 	}
 	return s.guest.Open(ctx, &protocol.Request{Op: op, Path: protocol.Text(s.toGuest(path)), Depth: depth})

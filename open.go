@@ -8,7 +8,7 @@ import (
 
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/version"
-	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/guestclient"
 )
@@ -24,12 +24,10 @@ func Open(ctx context.Context, b Backend, spec Spec) (*Sandbox, error) {
 		return nil, err
 	}
 	var s *Sandbox
-	if spec.Review {
-		s, err = launchForReview(ctx, b, spec, plan)
-	} else if pool, ok := backend.PoolOf(b).(*Pool); ok {
+	if pool, ok := backend.PoolOf(b).(*Pool); ok && !spec.Review {
 		s, err = pool.take(ctx, spec, plan)
 	} else {
-		s, err = launch(ctx, b, spec, plan, nil)
+		s, err = launch(ctx, b, spec, plan)
 	}
 	if err != nil {
 		return nil, err
@@ -48,21 +46,21 @@ func (s *Sandbox) activate(ctx context.Context, policy *Policy) error {
 	if err := s.record(ctx, &Event{Kind: EventOpened, Policy: policy}); err != nil {
 		return errors.Join(err, s.discard())
 	}
+	s.draft.Use()
 	go s.egress.gateway.Serve(s.guest.Accept)
 	s.readEarlier()
 	return nil
 }
 
 // launch makes a sandbox of which nothing is recorded yet, and which cannot reach the network.
-// draft is nil unless the workspace is under review.
-func launch(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, draft *review.Draft) (*Sandbox, error) {
+func launch(ctx context.Context, backend Backend, spec Spec, plan backend.Plan) (*Sandbox, error) {
 	all, err := spec.packageLayers(&plan)
 	if err != nil {
 		return nil, err
 	} else if len(all) > 0 {
-		return launchWithPackages(ctx, backend, spec, plan, all, draft)
+		return launchWithPackages(ctx, backend, spec, plan, all)
 	}
-	return boot(ctx, backend, spec, plan, bootExtras{draft: draft})
+	return boot(ctx, backend, spec, plan, bootExtras{})
 }
 
 // boot starts one guest, greets it, and copies in what the back end cannot mount.
@@ -71,11 +69,14 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, ex
 	if err != nil {
 		return nil, err
 	}
-	started, err := choose(ctx, backend, &spec, plan, extras)
-	if err != nil {
+	if extras.kept, err = keep(ctx, &spec, &plan); err != nil {
 		return nil, err
 	}
-	s := &Sandbox{startedGuest: started, spec: spec, plan: plan, egress: network, idle: make(chan struct{}), ended: make(chan struct{})}
+	started, err := choose(ctx, backend, &spec, plan, extras)
+	if err != nil {
+		return nil, errors.Join(err, extras.kept.release())
+	}
+	s := &Sandbox{startedGuest: started, kept: extras.kept, spec: spec, plan: plan, egress: network, idle: make(chan struct{}), ended: make(chan struct{})}
 	s.close, network.sandbox = sync.OnceValue(s.shutDown), s
 	s.packageLayers, s.plan.Mounts = extras.packageLayers, extras.packageLayers.among(plan.Mounts)
 	if extras.output != nil {
@@ -88,15 +89,16 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, ex
 	})
 	if err != nil {
 		defer s.cache.Release()
-		return nil, errors.Join(err, s.instance.Destroy())
+		return nil, errors.Join(err, s.destroy(), s.kept.release())
 	}
-	if err := s.prepare(ctx, extras.draft); err != nil {
+	s.watchGate()
+	if err := s.prepare(ctx); err != nil {
 		return nil, errors.Join(err, s.discard())
 	}
 	return s, nil
 }
 
-func (s *Sandbox) prepare(ctx context.Context, draft *review.Draft) error {
+func (s *Sandbox) prepare(ctx context.Context) error {
 	if err := s.hello(ctx); err != nil {
 		return err
 	}
@@ -110,7 +112,7 @@ func (s *Sandbox) prepare(ctx context.Context, draft *review.Draft) error {
 	if err := s.prepareProject(ctx); err != nil {
 		return err
 	}
-	return s.copyIn(ctx, draft)
+	return s.copyIn(ctx)
 }
 
 func (s *Sandbox) hello(ctx context.Context) error {
@@ -120,7 +122,9 @@ func (s *Sandbox) hello(ctx context.Context) error {
 		Memory: l.Memory, Disk: l.Disk, Pids: l.Pids, OpenFiles: l.OpenFiles, Git: s.gitFiles(),
 	}
 	for _, root := range s.trackedRoots() {
-		config.Tracked = append(config.Tracked, protocol.Text(s.toGuest(root)))
+		if !slices.ContainsFunc(s.plan.Mounts, func(m mounts.Mount) bool { return m.Guest == root && s.gated(&m) }) {
+			config.Tracked = append(config.Tracked, protocol.Text(s.toGuest(root)))
+		}
 	}
 	for _, m := range s.info.Copies {
 		config.Copied = append(config.Copied, protocol.Text(s.toGuest(m.Guest)))

@@ -17,7 +17,6 @@ import (
 	"github.com/sable/sable/internal/host/filesync"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/packages"
-	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -41,7 +40,7 @@ type bootExtras struct {
 	packageLayers packageLayers
 	gateway       func(*egress.Config) // an installer's
 	output        *mounts.Mount        // where an installer's workspace is copied to
-	draft         *review.Draft        // makes the view that takes the workspace's place
+	kept          kept
 }
 
 func (spec *Spec) packageLayers(plan *backend.Plan) (all packageLayers, err error) {
@@ -75,9 +74,9 @@ func (spec *Spec) packageLayers(plan *backend.Plan) (all packageLayers, err erro
 }
 
 // launchWithPackages is launch for a sandbox that has packages. It installs those that the store lacks, and starts again.
-func launchWithPackages(ctx context.Context, b Backend, spec Spec, plan backend.Plan, all packageLayers, draft *review.Draft) (*Sandbox, error) {
+func launchWithPackages(ctx context.Context, b Backend, spec Spec, plan backend.Plan, all packageLayers) (*Sandbox, error) {
 	for round := range 3 {
-		s, err := boot(ctx, b, spec, plan, bootExtras{packageLayers: all, draft: draft})
+		s, err := boot(ctx, b, spec, plan, bootExtras{packageLayers: all})
 		if err != nil {
 			all.release()
 			return nil, err

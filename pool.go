@@ -207,7 +207,7 @@ func (p *Pool) launch(ctx context.Context, zygote backend.Zygote, spec Spec, pla
 
 // launchCold makes a sandbox in which no Python has started.
 func (p *Pool) launchCold(ctx context.Context, b Backend, spec Spec, plan backend.Plan) (*Sandbox, error) {
-	sandbox, err := launch(ctx, b, spec, plan, nil)
+	sandbox, err := launch(ctx, b, spec, plan)
 	if err == nil {
 		sandbox.randomHashSeed = p.options.NoFork
 	}
@@ -321,7 +321,7 @@ func (p *Pool) take(ctx context.Context, spec Spec, plan backend.Plan) (*Sandbox
 }
 
 // isCurrent reports whether a sandbox that has waited is what plan would make now.
-// A mounted folder may have gained files that must be hidden, or the image may have been replaced.
+// A mounted folder or the image may have been replaced.
 func (s *Sandbox) isCurrent(ctx context.Context, plan *backend.Plan) bool {
 	return s.Err() == nil && reflect.DeepEqual(s.plan.Mounts, plan.Mounts) && reflect.DeepEqual(s.plan.Python, plan.Python) &&
 		reflect.DeepEqual(s.plan.Environment, plan.Environment) &&

@@ -9,8 +9,10 @@ import (
 
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/host/egress"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // hint tells a model what stopped it and what to try. It quotes nothing from
@@ -90,6 +92,12 @@ func (c *call) diagnose(r *Result, stopped protocol.Reason) (_ Cause, cause stri
 		return CauseLimit, "A process was killed at the sandbox's memory limit of " + bytesize.Format(limits.Memory), useLess
 	case hit(LimitPids):
 		return CauseLimit, fmt.Sprintf("The code reached its limit of %d processes and threads", limits.Pids), "start fewer at a time"
+	case c.refusals.Undo:
+		return CauseLimit, "A change was refused, since the call would destroy more than the " + bytesize.Format(c.sandbox.undo.Limit()) + " that is kept for undo", "delete or overwrite less in one call, or ask the operator for a larger {UndoSize} or for {NoUndo}"
+	case c.refusals.TooMany:
+		return CauseLimit, "A change was refused, since the call has changed more files in host folders than can be followed", "change fewer in one call"
+	case c.refusals.Other != "":
+		return "", "A change to a host folder was refused: " + termsafe.Line(c.refusals.Other, 200), "do not try to get around that"
 	case hit(LimitDisk):
 		return CauseLimit, "The code reached its disk limit of " + bytesize.Format(limits.Disk), "delete files that are no longer needed, or write less"
 	case r.Error != nil && r.Error.Name == "MemoryError":
@@ -113,4 +121,17 @@ func (c *call) diagnose(r *Result, stopped protocol.Reason) (_ Cause, cause stri
 		return "", "Only the start and the end of the output were kept, since it passed " + bytesize.Format(limits.Output), "print less, or write it to a file"
 	}
 	return "", "", ""
+}
+
+// noteHeld adds to the hint that some changes have not reached the host, though nothing has failed.
+func (c *call) noteHeld(r *Result) {
+	flagged := func(flag string) bool {
+		return slices.ContainsFunc(r.Files, func(f FileChange) bool { return f.Flag == flag })
+	}
+	if c.sandbox.draft == nil || c.sandbox.spec.Review || !flagged(policy.FlagHeld) && !flagged(policy.FlagGit) {
+		return
+	}
+	note := "The changes that are flagged held or git are to files that the host's tools run unasked, or that may hold secrets, so only the sandbox has them " +
+		"until the user applies them; `sable changes ls " + c.sandbox.ID() + "` lists them on the host."
+	r.Hint = strings.TrimSpace(r.Hint + " " + note)
 }

@@ -86,6 +86,7 @@ func (c *call) result(exit *protocol.Exit, sandboxLost bool) *Result {
 		r.Cause = CauseNotExecuted
 	}
 	c.failIfMissed(r)
+	c.noteHeld(r)
 	return r
 }
 

@@ -15,7 +15,6 @@ import (
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/host/filesync"
 	"github.com/sable/sable/internal/host/project"
-	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/guestclient"
 )
@@ -23,6 +22,7 @@ import (
 // Sandbox runs one owner's code until it is closed. It is safe for concurrent use.
 type Sandbox struct {
 	*startedGuest
+	kept
 	spec          Spec
 	plan          backend.Plan
 	env           map[string]string
@@ -31,7 +31,7 @@ type Sandbox struct {
 	egress        *sandboxEgress
 	earlier       *earlierReader
 	copies        *filesync.Syncer
-	draft         *review.Draft
+	gateSteps     gateSteps
 	packageLayers packageLayers
 	settings      *project.Settings // see projectSettings
 
@@ -66,7 +66,7 @@ func (s *Sandbox) discard() error {
 	s.lose(Closure{}.Err())
 	s.copies.Close()
 	s.egress.gateway.Close()
-	return errors.Join(s.destroyErr, s.draft.Release())
+	return errors.Join(s.destroyErr, s.closeGate(), s.kept.release())
 }
 
 // ID names the sandbox in results and in the audit log.
@@ -106,8 +106,8 @@ func (s *Sandbox) shutDown() error {
 		lost := errors.Is(s.finish(ctx), ErrLost)
 		await(s.earlier.done, stopGrace) // the guest has closed that stream
 		await(s.idle, time.Second)       // for the results of the calls that were killed
-		if !lost {
-			copyErr = s.copyBack(ctx)
+		if !lost {                       // while a recorder can still read the files
+			copyErr = s.settleFolders(ctx)
 		}
 	}
 	s.lose(why.Err())
@@ -115,11 +115,12 @@ func (s *Sandbox) shutDown() error {
 	s.egress.gateway.Close()
 	await(s.idle, stopGrace) // only a caller's own reader or writer can hold this up
 	<-s.earlier.done
+	gateErr := s.closeGate()
 	event := &Event{Kind: EventClosed, Closure: why}
 	if !errors.As(s.cause, new(closedError)) {
 		event.Err = s.cause
 	}
-	return errors.Join(copyErr, s.destroyErr, s.record(ctx, event), s.draft.Release())
+	return errors.Join(copyErr, gateErr, s.destroyErr, s.record(ctx, event), s.kept.release())
 }
 
 // await returns when done is closed, or after limit.

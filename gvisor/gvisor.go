@@ -19,6 +19,6 @@ func (driver) Name() string { return "gvisor" }
 
 func (driver) Capabilities() backend.Capabilities {
 	return backend.Capabilities{
-		Level: string(sable.LevelUserKernel), HostImage: true, OCIImages: true, Paths: true, Network: true, Overlays: true,
+		Level: string(sable.LevelUserKernel), HostImage: true, OCIImages: true, Paths: true, Network: true, Gate: backend.CanGate(),
 	}
 }

@@ -2,6 +2,7 @@ package gvisor
 
 import (
 	"encoding/json"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -9,12 +10,13 @@ import (
 
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // runtimeSpec returns the config.json with which runsc starts the guest.
-func runtimeSpec(plan *backend.Plan) ([]byte, error) {
+func runtimeSpec(plan *backend.Plan, copies []mounts.Mount) ([]byte, error) {
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return nil, err
@@ -38,7 +40,11 @@ func runtimeSpec(plan *backend.Plan) ([]byte, error) {
 		if !utf8.ValidString(m.Guest) {
 			return nil, errdefs.Unsupportedf("gVisor cannot mount at %q, which is not UTF-8; choose another guest path", m.Guest)
 		}
-		all = append(all, bind(m.Guest, m.Writable))
+		for _, guest := range plan.Places(m.Guest) {
+			if utf8.ValidString(guest) {
+				all = append(all, bind(guest, m.Writable || slices.ContainsFunc(copies, func(c mounts.Mount) bool { return c.Guest == m.Guest })))
+			}
+		}
 	}
 	// The one id that runsc's namespace has is 0, and gVisor gives new files its
 	// caller's. So the guest is root there, and shows the code that id as protocol.UID.

@@ -49,7 +49,7 @@ func build(ctx context.Context, in *launcher.Instance, path string) error {
 	if err := in.DescribeFiles(ctx, &config.Config); err != nil {
 		return err
 	}
-	if config.Spec, err = runtimeSpec(in.Plan); err != nil {
+	if config.Spec, err = runtimeSpec(in.Plan, in.Details.Copies); err != nil {
 		return err
 	}
 	_, ceiling := in.Limits()

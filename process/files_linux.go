@@ -1,6 +1,7 @@
 package process
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +17,7 @@ import (
 )
 
 // describeFiles decides which files the code may use. All keep their host paths, but for a workspace that is copied where there is no chroot.
-func (l *layout) describeFiles() error {
+func (l *layout) describeFiles(ctx context.Context) error {
 	dir, err := l.makeScratch()
 	if err != nil {
 		return err
@@ -28,7 +29,7 @@ func (l *layout) describeFiles() error {
 		details.BackendConfig.PolledScratch = append(details.BackendConfig.PolledScratch, details.Workspace)
 	}
 	l.Details.Weaken("disk", "polling", "scratch space is a folder whose size is polled, so a fast writer can pass the limit before it is stopped", false)
-	shown, copies, err := l.placeMounts(dir)
+	shown, err := l.placeMounts()
 	if err != nil {
 		return err
 	}
@@ -38,12 +39,9 @@ func (l *layout) describeFiles() error {
 		l.grant(setup.Grant{Path: protocol.Text(dir + "/" + name), Code: setup.AccessWrite})
 	}
 	l.grant(setup.Grant{Path: protocol.Text(details.BackendConfig.Runtime), Code: setup.AccessRead, Guest: setup.AccessWrite})
-	for _, e := range copies {
-		l.grant(setup.Grant{Path: e.Path, Code: setup.AccessWrite})
-	}
 	for _, m := range slices.Concat(shown, l.Plan.Installed.Mounts) {
-		g := setup.Grant{Path: protocol.Text(m.Host), Code: setup.AccessRead}
-		if m.Writable {
+		g := setup.Grant{Path: protocol.Text(m.Guest), Code: setup.AccessRead}
+		if m.Writable || l.chrooted() { // where each mount says for itself whether it can be written
 			g.Code = setup.AccessWrite
 		}
 		if !l.chrooted() { // else the mount is what is checked
@@ -57,7 +55,7 @@ func (l *layout) describeFiles() error {
 	if !l.chrooted() {
 		return nil
 	}
-	return l.describeRoot(dir, shown, copies)
+	return l.describeRoot(ctx, dir, shown)
 }
 
 func (l *layout) grant(g setup.Grant) { l.config.Grants = append(l.config.Grants, g) }
@@ -111,7 +109,7 @@ func (l *layout) grantSystem() {
 }
 
 // describeRoot lays out a root folder that holds nothing of the host's but what is granted.
-func (l *layout) describeRoot(dir string, shown []mounts.Mount, copies []setup.Entry) error {
+func (l *layout) describeRoot(ctx context.Context, dir string, shown []mounts.Mount) error {
 	root := &setup.Config{Version: protocol.Version, Image: launcher.HostImage()}
 	etc := protocol.EtcFiles(l.User.UID, l.User.GID)
 	for _, name := range []string{"passwd", "group", "nsswitch.conf"} {
@@ -120,7 +118,12 @@ func (l *layout) describeRoot(dir string, shown []mounts.Mount, copies []setup.E
 	root.Scratch.Source = &setup.Source{Path: protocol.Text(dir + "/shm")}
 	l.Details.BackendConfig.PolledScratch = append(l.Details.BackendConfig.PolledScratch, "/dev/shm")
 	root.Mounts = []setup.Entry{{Path: protocol.Text(dir), Source: &setup.Source{Path: protocol.Text(dir)}, Writable: true}}
-	root.Mounts = append(root.Mounts, copies...)
 	l.config.Root = root
-	return l.DescribeMounts(root, shown)
+	err := l.DescribeMounts(ctx, root, shown)
+	for i, m := range l.Details.Copies { // package sable knows the workspace by its usual path
+		if m.Guest == l.Details.Workspace {
+			l.Details.Copies[i].Guest = protocol.Workspace
+		}
+	}
+	return err
 }

@@ -1,44 +1,40 @@
 package process
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 
+	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/slashpath"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
-	"github.com/sable/sable/internal/protocol/setup"
 )
 
-// placeMounts returns the mounts that the code has at their host paths, and the copies that a chroot has there instead. dir is the scratch folder.
-func (l *layout) placeMounts(dir string) (shown []mounts.Mount, copies []setup.Entry, err error) {
-	var copied, polled []mounts.Mount
-	for i, planned := range l.Plan.Mounts {
+// placeMounts returns the mounts that the code has at their host paths. In a chroot those are gated or copied, as on native.
+func (l *layout) placeMounts() (shown []mounts.Mount, err error) {
+	if l.Plan.Gate != nil && !l.chrooted() {
+		return nil, errdefs.Classf(backend.ErrNoGate, "%s", l.whyNoChroot)
+	}
+	var polled []mounts.Mount
+	for _, planned := range l.Plan.Mounts {
 		m, isWorkspace := planned, planned.Guest == protocol.Workspace
-		if isWorkspace { // under review the host's folder is a private one
+		if m.Alias = ""; isWorkspace {
 			m.Guest = m.Host
 		}
-		m.Alias = ""
-		switch guarded := !m.Own && (m.Writable || m.MayHide()); {
-		case guarded && l.chrooted():
-			source := dir + "/copy" + strconv.Itoa(i)
-			if err := l.provide(source, m.Dir); err != nil {
-				return nil, nil, err
-			}
-			if isWorkspace && planned.Alias != "" {
-				m.Guest = planned.Alias
-			}
-			copies = append(copies, setup.Entry{Path: protocol.Text(m.Guest), Source: &setup.Source{Path: protocol.Text(source)}, Writable: true})
-			copied, m.Writable = append(copied, planned), true
-		case isWorkspace && m.Dir && !l.chrooted():
-			copied, m.Guest, m.Writable = append(copied, planned), l.Details.Workspace, true
-		case guarded:
+		switch {
+		case l.chrooted():
+			m.Guest = cmp.Or(planned.Alias, m.Guest) // under review, Host may be a private folder
+			shown = append(shown, m)
+		case isWorkspace && m.Dir:
+			l.Details.Copy([]mounts.Mount{planned})
+			m.Guest, m.Writable = l.Details.Workspace, true
+		case !m.Own && (m.Writable || m.MayHide()):
 			if err := l.checkUnguarded(&m); err != nil {
-				return nil, nil, err
+				return nil, err
 			}
 			fallthrough
 		default:
@@ -49,9 +45,10 @@ func (l *layout) placeMounts(dir string) (shown []mounts.Mount, copies []setup.E
 		}
 		polled = append(polled, m)
 	}
-	l.Details.Copy(copied)
-	l.Details.PollMounts(polled)
-	return shown, copies, nil
+	if !l.chrooted() {
+		l.Details.PollMounts(polled)
+	}
+	return shown, nil
 }
 
 // provide makes an empty folder or file for the code's user.

@@ -6,6 +6,8 @@
 package process
 
 import (
+	"os"
+
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/backend"
 )
@@ -24,6 +26,6 @@ type driver struct {
 
 func (driver) Name() string { return "process" }
 
-func (driver) Capabilities() backend.Capabilities {
-	return backend.Capabilities{Level: string(sable.LevelProcess), HostImage: true}
+func (b driver) Capabilities() backend.Capabilities {
+	return backend.Capabilities{Level: string(sable.LevelProcess), HostImage: true, Gate: os.Geteuid() == 0 && !b.noChroot && backend.CanGate()}
 }

@@ -50,7 +50,7 @@ func (b driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance
 	}
 	in, err := start("")
 	// A security module may forbid mounts, and mapping a folder's owner takes a user namespace.
-	if chrooted && (errors.Is(err, errdefs.ErrUnavailable) || errors.Is(err, errdefs.ErrUnsupported)) {
+	if chrooted && !errors.Is(err, backend.ErrNoGate) && (errors.Is(err, errdefs.ErrUnavailable) || errors.Is(err, errdefs.ErrUnsupported)) {
 		return start("the mounts for a chroot failed")
 	}
 	return in, err
@@ -68,7 +68,7 @@ func (l *layout) build(ctx context.Context) error {
 	if l.User.Own {
 		l.config.UID, l.config.GID = l.User.UID, l.User.GID
 	}
-	if err := l.describeFiles(); err != nil {
+	if err := l.describeFiles(ctx); err != nil {
 		return err
 	}
 	code, ceiling := l.Limits()

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sable/sable/internal/base/cleanup"
 	"github.com/sable/sable/internal/guest/agent"
+	"github.com/sable/sable/internal/guest/gate"
 	"github.com/sable/sable/internal/guest/setup/hosted"
 	"github.com/sable/sable/internal/guest/setup/namespaces"
 	"github.com/sable/sable/internal/guest/setup/pod"
@@ -24,6 +25,7 @@ import (
 	"github.com/sable/sable/internal/protocol/setup"
 	"github.com/sable/sable/internal/protocol/setup/hostedmsg"
 	"github.com/sable/sable/internal/protocol/setup/podmsg"
+	"github.com/sable/sable/internal/workspace/gatemsg"
 )
 
 // Processes inherit the main thread's capability sets, so main must stay on it.
@@ -68,6 +70,8 @@ func run(args []string) error {
 		return hosted.Run(os.Args[2:])
 	case podmsg.Mode: // in the containers of a Kubernetes pod
 		return pod.Run(args[1], args[2])
+	case gatemsg.Mode: // on the host, where it serves a sandbox's host folders
+		return gate.Serve(os.Stdin)
 	case "sweep": // on the host, with the folder of cleanup records
 		cleanup.Janitor(args[1])
 		return nil

@@ -46,8 +46,8 @@ type Capabilities struct {
 	// Network says that egress and dialling ports work. The sandbox has only loopback,
 	// which is up, the guest may bind low ports, and resolv.conf is EtcFiles'.
 	Network bool
-	// Overlays says that a mount may have a Lower. Without it, or if Start then fails, a review gets a copy.
-	Overlays bool
+	// Gate says that Start takes a Plan with a Gate, and then gives an Info with one or fails.
+	Gate bool
 	// DefaultImage, if not empty, takes the place of the package's.
 	DefaultImage string
 }
@@ -71,6 +71,8 @@ type Plan struct {
 	Environment *project.Environment
 	NoUndo      bool      // the user does not need changes to host folders to be undoable
 	Progress    io.Writer // told of slow work, such as a pull; never nil
+	// Gate, if not nil, has a gate serve the mounts that need one. Otherwise they must be copied.
+	Gate *GateOptions
 	// Routes are the addresses that the code may dial. A back end that can passes
 	// them to netproxy.AddRoutes; elsewhere only the relay's proxy reaches them.
 	Routes []netip.Prefix
@@ -108,6 +110,8 @@ type Info struct {
 	BackendConfig protocol.BackendConfig
 	// Copies are the mounts that package sable is to copy in and back. See Copy.
 	Copies []mounts.Mount
+	// Gate is not nil if the plan had one.
+	Gate Gate
 	// Workspace and Home are where the code finds those folders.
 	Workspace, Home string
 	// Elsewhere says that another machine makes the sandbox, so a pool may make many at once.

@@ -38,6 +38,7 @@ type BackendConfig struct {
 	PolledScratch []string // scratch that no file system caps
 	PolledMounts  []Text   // writable host folders
 	Alias         Text     // a second path of the workspace, where its files are not counted again
+	Gated         []Text   // host folders that the gate serves, and so knows the size and the changes of
 	WatchMemory   bool     // no cgroup holds the code alone to Memory
 	LimitPids     bool     // hold Pids with RLIMIT_NPROC, which needs a uid or user namespace of the sandbox's own
 	GatePids      bool     // else, refuse forks while a poll finds Pids reached
@@ -65,3 +66,6 @@ type Hello struct {
 	Version int
 	Release string // version.Stamp, since a release may change the drivers or a guard and not the protocol
 }
+
+// Unwalked returns the folders that the guest does not enter when it looks for changes or measures its scratch space.
+func (c *BackendConfig) Unwalked() []string { return append(Strings(c.Gated), string(c.Alias)) }

@@ -25,6 +25,7 @@ type Entry struct {
 	ModTime int64   // Unix nanoseconds
 	SHA256  string  `json:",omitempty"`
 	Target  Text    `json:",omitempty"` // of a symbolic link
+	Flag    string  `json:",omitempty"` // of a change that the gate reports
 	Detail  *Detail `json:",omitempty"`
 }
 
@@ -65,6 +66,9 @@ type Listed struct {
 	Quiet     bool // after a call: no process is left
 	DiskHit   bool // after a call: it left a polled folder above the limit
 }
+
+// ReplayTime, in Unix nanoseconds, is a modification time that the gate never sets. The guest asks for it to repeat a write of the host's.
+const ReplayTime = 1_000_000_007
 
 // ExactPerm is a bit in the Mode of an OpWrite. With it, permissions of 0 are meant, and do not stand for the default.
 const ExactPerm = fs.ModeExclusive

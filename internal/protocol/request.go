@@ -6,7 +6,7 @@ import (
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 9
+const Version = 10
 
 // Op names an operation.
 type Op string
@@ -43,6 +43,9 @@ const (
 	OpMkdir  Op = "mkdir"  // OK
 	OpMove   Op = "move"   // OK
 	OpRemove Op = "remove" // OK
+
+	// The host's edits to gated folders.
+	OpReplay Op = "replay" // repeats the request's Entries for watchers; OK(whether there may be any)
 
 	// Keeping copies of host folders in step.
 	OpPush    Op = "push"    // the host sends (Entries, and for a file Data* (EOF|Failure))* EOF; OK([]Refused)

@@ -7,8 +7,11 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/launcher/scratch"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
@@ -30,30 +33,92 @@ func (in *Instance) describeOwnFiles(ctx context.Context, config *setup.Config) 
 	if err := in.describeScratch(ctx, &config.Scratch); err != nil {
 		return err
 	}
-	in.Details.PollMounts(in.Plan.Mounts)
-	return in.DescribeMounts(config, in.Plan.Mounts)
+	return in.DescribeMounts(ctx, config, in.Plan.Mounts)
 }
 
-// DescribeMounts adds the given mounts to config, with the plan's installed software.
-func (in *Instance) DescribeMounts(config *setup.Config, all []mounts.Mount) error {
-	all = slices.Concat(all, in.Plan.Installed.Mounts)
-	config.Mounts = append(config.Mounts, InstalledLinks(in.Plan)...)
-	for _, m := range all {
-		e := setup.Entry{Path: protocol.Text(m.Guest), Writable: m.Writable, Pins: protocol.Texts(m.Pins)}
-		for _, mask := range m.Masks {
-			e.Masks = append(e.Masks, setup.Mask{Path: protocol.Text(mask.Path), Hide: mask.Hide})
-		}
+// DescribeMounts adds the given mounts to config, with the plan's installed software. Each is gated, copied or bound.
+func (in *Instance) DescribeMounts(ctx context.Context, config *setup.Config, planned []mounts.Mount) error {
+	all := slices.Concat(planned, in.Plan.Installed.Mounts)
+	entries := make([]setup.Entry, len(all))
+	var taken []string
+	var gated, copied, polled []mounts.Mount
+	var gatedSources []*setup.Source
+	for i, m := range all {
+		e := &entries[i]
+		*e, taken = setup.Entry{Path: protocol.Text(m.Guest), Writable: m.Writable, Source: &setup.Source{}}, append(taken, m.Guest)
 		var err error
-		if e.Source, err = in.source(&m); err == nil && m.Lower != nil {
-			e.Lower, err = in.source(m.Lower)
+		switch {
+		case i < len(planned) && in.Plan.Gate != nil && backend.NeedsGate(&m):
+			gated, gatedSources = append(gated, m), append(gatedSources, e.Source)
+			in.Details.BackendConfig.Gated = append(in.Details.BackendConfig.Gated, e.Path)
+		case i < len(planned) && needsCopy(&m):
+			e.Writable, copied, polled = true, append(copied, m), append(polled, m)
+			e.Source, err = in.placeForCopy(len(copied), m.Dir)
+		default:
+			if i < len(planned) {
+				polled = append(polled, m)
+			}
+			for _, mask := range m.Masks {
+				e.Masks = append(e.Masks, setup.Mask{Path: protocol.Text(mask.Path), Hide: mask.Hide})
+			}
+			e.Source, err = in.source(&m)
 		}
 		if err != nil {
 			return err
 		}
-		config.Mounts = append(config.Mounts, e)
+		if m.Alias != "" && m.Alias != m.Guest {
+			config.Mounts = append(config.Mounts, setup.Entry{Path: protocol.Text(m.Alias), Same: e.Path})
+			in.Details.BackendConfig.Alias = protocol.Text(m.Alias)
+		}
 	}
-	slices.SortStableFunc(config.Mounts, func(a, b setup.Entry) int { return cmp.Compare(a.Path, b.Path) })
-	return nil
+	if len(copied) > 0 {
+		in.Details.Copy(copied)
+	}
+	in.Details.PollMounts(polled)
+	config.Mounts = slices.Concat(config.Mounts, entries, InstalledLinks(in.Plan))
+	// Parents come first, and the workspace before the alias that shows all of it.
+	slices.SortStableFunc(config.Mounts, func(a, b setup.Entry) int {
+		late := func(e setup.Entry) int {
+			return len(strings.TrimPrefix(string(e.Path), protocol.Workspace)) - len(e.Path)
+		}
+		return cmp.Or(cmp.Compare(late(a), late(b)), cmp.Compare(a.Path, b.Path))
+	})
+	if len(gated) == 0 {
+		return nil
+	}
+	fds, err := in.startGate(ctx, gated, taken)
+	for i, fd := range fds {
+		gatedSources[i].FD = fd
+	}
+	return err
+}
+
+// needsCopy reports whether a mount is copied where there is no gate. A bind could neither hide nor undo.
+func needsCopy(m *mounts.Mount) bool {
+	return backend.NeedsGate(m) && !m.Own && (m.Writable || m.MayHide() || m.HoldsEndpoints())
+}
+
+// placeForCopy makes the empty folder or file into which the nth copied mount goes.
+func (in *Instance) placeForCopy(n int, dir bool) (source *setup.Source, err error) {
+	if n == 1 {
+		if in.copies, err = scratch.Folder(in.Cleanup, in.Plan.ID+"-copies", in.User.UID, in.User.GID); err != nil {
+			return nil, err
+		}
+	}
+	place := in.copies + "/" + strconv.Itoa(n)
+	if dir {
+		err = os.Mkdir(place, 0o755)
+	} else {
+		err = os.WriteFile(place, nil, 0o600)
+	}
+	if err := errors.Join(err, os.Chown(place, in.User.UID, in.User.GID)); err != nil {
+		return nil, errdefs.Unavailablef("cannot make room for a copy of a host folder: %w; free some, or set SABLE_HOME to another folder", err)
+	}
+	source = &setup.Source{Path: protocol.Text(place)}
+	if in.User.Own {
+		_, err = in.detach(source, true)
+	}
+	return source, err
 }
 
 // InstalledLinks lists the symbolic links that lead to the plan's installed software.

@@ -73,25 +73,33 @@ func (s *forkServer) build(ctx context.Context, in *Instance) (err error) {
 	return in.SetUp(ctx, config)
 }
 
-// describeMounts has the fork server keep each mount's source with nothing hidden. Each sandbox adds its own masks.
+// describeMounts has the fork server keep the source of each mount that is bound. Each sandbox adds its own masks and its own gate.
 func (s *forkServer) describeMounts(config *setup.ForkServer) error {
-	var all setup.Config
-	if err := s.DescribeMounts(&all, s.Plan.Mounts); err != nil {
-		return err
-	}
-	for i, e := range all.Mounts {
-		if e.Source != nil {
-			info, err := os.Stat(string(e.Source.Path))
-			if err != nil {
-				return err
-			}
-			config.Points = append(config.Points, setup.Point{Path: e.Path, Dir: info.IsDir()})
-			s.held[e.Path] = protocol.Text(setup.Held + "/" + strconv.Itoa(i))
-			e = setup.Entry{Path: s.held[e.Path], Source: e.Source, Writable: e.Writable}
+	config.Mounts = InstalledLinks(s.Plan)
+	for i, m := range slices.Concat(s.Plan.Mounts, s.Plan.Installed.Mounts) {
+		config.Points = append(config.Points, setup.Point{Path: protocol.Text(m.Guest), Dir: m.Dir})
+		if m.Alias != "" {
+			config.Points = append(config.Points, setup.Point{Path: protocol.Text(m.Alias), Dir: true})
 		}
-		config.Mounts = append(config.Mounts, e)
+		if i < len(s.Plan.Mounts) && backend.NeedsGate(&m) {
+			continue
+		}
+		source, err := s.source(&m)
+		if err != nil {
+			return err
+		}
+		held := protocol.Text(setup.Held + "/" + strconv.Itoa(i))
+		s.held[protocol.Text(m.Guest)], config.Mounts = held, append(config.Mounts, setup.Entry{Path: held, Source: source, Writable: m.Writable})
 	}
 	return nil
+}
+
+// keep has a gate last as long as the fork server.
+func (s *forkServer) keep(gate backend.Gate) {
+	if gate != nil {
+		s.undo = append(s.undo, gate.Close)
+		go gate.ServeReplays(func([]protocol.Entry) (bool, error) { return false, nil }) //nolint:errcheck // a fork that needs it then fails
+	}
 }
 
 // startSandbox is like Start, but the fork server starts the guest. The sandbox counts as one of its users.

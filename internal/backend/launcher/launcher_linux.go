@@ -57,6 +57,7 @@ type Instance struct {
 	stream     *os.File
 	log        *headtail.Buffer
 	passed     []*os.File // the guest's descriptors from setup.FirstFD on
+	copies     string     // the folder that holds the copies of host folders
 	undo       []func()   // run once all else is gone
 
 	counters protocol.Counters // as PassCounters has named them for the guest
@@ -88,7 +89,11 @@ func (in *Instance) build(ctx context.Context, steps func(context.Context, *Inst
 	}
 	in.ClosePassed()
 	if err != nil {
-		return errors.Join(err, in.Destroy())
+		err = errors.Join(err, in.Destroy())
+		if in.Details.Gate != nil {
+			in.Details.Gate.Close()
+		}
+		return err
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ func StartZygote(ctx context.Context, b backend.Backend, plan *backend.Plan, pyt
 	if z.Serves(plan) {
 		z.python, err = server.startSandbox(ctx, plan, func(ctx context.Context, in *Instance) error { return z.startPython(ctx, in, python) })
 	} else {
-		err = errdefs.Unsupportedf("that takes fewer than %d mounts, and scratch space in memory or root", maxMounts)
+		err = errdefs.Unsupportedf("that takes fewer than %d mounts, /dev/fuse for any host folder, and scratch space in memory or root", maxMounts)
 	}
 	if err := errors.Join(err, server.release()); err != nil {
 		z.requests.Close()
@@ -69,9 +69,12 @@ func (z *zygote) startPython(ctx context.Context, in *Instance, python *protocol
 	config.Scratch = setup.Scratch{Size: min(in.Plan.Disk, in.Plan.Memory/2), Inodes: in.Plan.Inodes()}
 	// What a sandbox can write must not be there to import.
 	readOnly := slices.DeleteFunc(slices.Clone(in.Plan.Mounts), func(m mounts.Mount) bool { return m.Writable })
-	if err := in.DescribeMounts(&config.Config, readOnly); err != nil {
+	gated := *in.Plan
+	in.Plan, gated.Gate = &gated, &backend.GateOptions{}
+	if err := in.DescribeMounts(ctx, &config.Config, readOnly); err != nil {
 		return err
 	}
+	z.forkServer.keep(in.Details.Gate) // the forks have the zygote's libraries mapped
 	z.forkServer.redirect(&config.Config)
 	var theirs *os.File
 	if z.requests, theirs, err = fdpass.Pair(unix.SOCK_SEQPACKET); err != nil {
@@ -106,8 +109,9 @@ func (z *zygote) Serves(plan *backend.Plan) bool {
 	if replaced := z.forkServer.Details.ImageReplaced; replaced != nil && replaced(context.Background()) {
 		return false
 	}
-	// An ordinary user's larger scratch space is a host folder, which the fork server cannot reach.
-	return len(plan.Mounts) < maxMounts && (plan.ScratchInMemory() || z.forkServer.User.Own)
+	// The fork server cannot reach the copies of host folders, nor an ordinary user's larger scratch space.
+	copies := !backend.CanGate() && slices.ContainsFunc(plan.Mounts, func(m mounts.Mount) bool { return backend.NeedsGate(&m) })
+	return !copies && len(plan.Mounts) < maxMounts && (plan.ScratchInMemory() || z.forkServer.User.Own)
 }
 
 func (z *zygote) Done() <-chan struct{} { return z.done }

@@ -62,7 +62,8 @@ type guest struct {
 	earlier   *earlier
 	standby   atomic.Pointer[standby]
 	zygote    atomic.Pointer[Zygote]
-	used      atomic.Bool // a process has been started
+	watches   atomic.Int32 // of the host's
+	used      atomic.Bool  // a process has been started
 
 	// Set by hello, and fixed once ready is.
 	ready        atomic.Bool

@@ -48,7 +48,7 @@ func (c *copies) changes(conn *protocol.Conn) protocol.Listed {
 	if c.last == nil {
 		return protocol.Listed{}
 	}
-	before, out := c.last, entrySender{conn: conn}
+	before, out := c.last, protocol.NewBatcher(conn)
 	// Reuse the hashes that the last call made. With them the host can recognise a moved file whose content it has not fetched.
 	known := before
 	if tracked := c.tracker.latest(); tracked != c.hashed {
@@ -57,10 +57,10 @@ func (c *copies) changes(conn *protocol.Conn) protocol.Listed {
 	c.last = c.set.Scan(known, firstBudget)
 	fsdiff.Diff(before, c.last, func(e protocol.Entry) {
 		if slices.ContainsFunc(c.roots, func(root string) bool { return strings.HasPrefix(string(e.Path)+"/", root+"/") }) {
-			out.add(e)
+			out.Add(e)
 		}
 	})
-	listed := out.close()
+	listed := out.Close()
 	listed.Truncated = listed.Truncated || before.PartialIn(c.roots) || c.last.PartialIn(c.roots)
 	return listed
 }

@@ -42,7 +42,7 @@ func newDiskWatch(config *protocol.Config, tracked *fsdiff.Set) (w *diskWatch, e
 	polled := slices.Concat(w.mounts, w.uncapped)
 	if len(w.uncapped) > 0 {
 		// The mounts are roots here only so that they are not counted as scratch.
-		if w.uncappedSet, err = fsdiff.Open(polled, string(config.Alias)); err != nil {
+		if w.uncappedSet, err = fsdiff.Open(polled, config.Unwalked()...); err != nil {
 			return nil, err
 		}
 	}

@@ -79,7 +79,11 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		err = moveFile(path, string(request.To))
 		g.tracker.touch()
 	case protocol.OpWatch:
+		g.watches.Add(1)
 		err = watchFiles(conn, stream, g.fileSlots, path, request.Depth)
+		g.watches.Add(-1)
+	case protocol.OpReplay:
+		answer = g.replay(request.Entries)
 	case protocol.OpTrack:
 		err = g.tracker.add(path)
 	case protocol.OpPause:

@@ -33,17 +33,18 @@ func listFiles(conn *protocol.Conn, path string) (listed protocol.Listed, err er
 	if err != nil {
 		return listed, err
 	}
-	out := entrySender{conn: conn, truncated: len(names) > maxListing}
+	out := protocol.NewBatcher(conn)
+	out.Truncated = len(names) > maxListing
 	for _, name := range names[:min(len(names), maxListing)] {
 		e, err := entryAt(fd, name, new(unix.Stat_t))
 		if errors.Is(err, unix.EACCES) { // the folder can be read but not entered, and would look empty
 			return listed, err
 		}
 		if err == nil {
-			out.add(e)
+			out.Add(e)
 		}
 	}
-	return out.close(), nil
+	return out.Close(), nil
 }
 
 // sortedNames returns one more than maxListing if the folder has too many.
@@ -62,17 +63,17 @@ func walkFiles(conn *protocol.Conn, path string, depth int) (protocol.Listed, er
 	if err != nil {
 		return protocol.Listed{}, fileError("list", path, err)
 	}
-	out := entrySender{conn: conn}
+	out := protocol.NewBatcher(conn)
 	var denied error
 	deny := func(folder string) {
 		denied = cmp.Or(denied, fileError("list", filepath.Join(path, folder), unix.EACCES))
 	}
 	whole := walk(fd, path, "", depth, deny, func(e protocol.Entry, _ int) bool {
-		out.add(e)
-		return denied == nil && out.count <= maxListing
+		out.Add(e)
+		return denied == nil && out.Count <= maxListing
 	})
-	out.truncated = out.truncated || !whole
-	return out.close(), denied
+	out.Truncated = out.Truncated || !whole
+	return out.Close(), denied
 }
 
 // walk visits what the folder fd holds, and closes fd. The folder is prefix

@@ -29,7 +29,7 @@ type tracker struct {
 }
 
 func newTracker(config *protocol.Config, procs *procs) (*tracker, error) {
-	set, err := fsdiff.Open(protocol.Strings(config.Tracked), string(config.Alias))
+	set, err := fsdiff.Open(protocol.Strings(config.Tracked), config.Unwalked()...)
 	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: len(config.PolledMounts) > 0, quiet: true}, err
 }
 
@@ -97,9 +97,9 @@ func (t *tracker) finish(conn *protocol.Conn) protocol.Listed {
 }
 
 func sendDiff(conn *protocol.Conn, before, after *fsdiff.Tree) protocol.Listed {
-	out := entrySender{conn: conn}
-	fsdiff.Diff(before, after, out.add)
-	listed := out.close()
+	out := protocol.NewBatcher(conn)
+	fsdiff.Diff(before, after, out.Add)
+	listed := out.Close()
 	listed.Truncated = listed.Truncated || before.Partial || after.Partial
 	return listed
 }

@@ -30,7 +30,7 @@ type watch struct {
 	root    string
 	depth   int
 	folders map[int32]string // by watch descriptor: "", or a relative path and a slash
-	out     entrySender
+	out     *protocol.Batcher
 
 	// The upload that was last renamed.
 	cookie   uint32
@@ -49,7 +49,7 @@ func watchFiles(conn *protocol.Conn, stream *yamux.Stream, fileSlots fileSlots, 
 	}
 	events := pollable(fd)
 	defer events.Close()
-	w := &watch{fd: fd, root: root, depth: depth, folders: map[int32]string{}, out: entrySender{conn: conn}}
+	w := &watch{fd: fd, root: root, depth: depth, folders: map[int32]string{}, out: protocol.NewBatcher(conn)}
 	dir, err := openDir(root)
 	if err != nil {
 		return err
@@ -64,11 +64,11 @@ func watchFiles(conn *protocol.Conn, stream *yamux.Stream, fileSlots fileSlots, 
 	}()
 	for err = conn.Send(protocol.KindStarted, nil); err == nil; {
 		err = w.relay(yielding{events, fileSlots})
-		w.out.flush()
-		if err == nil && w.out.truncated {
+		w.out.Flush()
+		if err == nil && w.out.Truncated {
 			err = errors.New("too much changed at once, and some changes were lost; list the folder, and watch it again")
 		}
-		w.out.count = 0 // a watch has no end, so the bound is on each burst
+		w.out.Count = 0 // a watch has no end, so the bound is on each burst
 	}
 	return err
 }
@@ -83,10 +83,10 @@ func (w *watch) enter(dir int, prefix string, fresh bool) (err error) {
 	whole := walk(dir, w.root, prefix, w.depth, func(string) {}, func(e protocol.Entry, entering int) bool {
 		if _, isUpload := uploadOf(path.Base(string(e.Path))); fresh && !isUpload {
 			e.Change = protocol.Created
-			w.out.add(e)
+			w.out.Add(e)
 			if e.Mode.IsRegular() && e.Size > 0 {
 				e.Change = protocol.Modified
-				w.out.add(e)
+				w.out.Add(e)
 			}
 		}
 		if entering >= 0 {
@@ -163,9 +163,9 @@ func (w *watch) event(id int32, mask, cookie uint32, name string) error {
 	case mask&unix.IN_ATTRIB != 0:
 		w.report(file, protocol.Touched)
 	case mask&unix.IN_DELETE != 0:
-		w.out.add(protocol.Entry{Path: protocol.Text(file), Change: protocol.Deleted})
+		w.out.Add(protocol.Entry{Path: protocol.Text(file), Change: protocol.Deleted})
 	case mask&unix.IN_MOVED_FROM != 0:
-		w.out.add(protocol.Entry{Path: protocol.Text(file), Change: protocol.Renamed})
+		w.out.Add(protocol.Entry{Path: protocol.Text(file), Change: protocol.Renamed})
 		if mask&unix.IN_ISDIR != 0 {
 			w.leave(file + "/")
 		}
@@ -198,5 +198,5 @@ func (w *watch) leave(gone string) {
 func (w *watch) report(file string, change protocol.Change) {
 	e, _ := statFile(w.root + "/" + file) // with no Detail if it has gone again
 	e.Path, e.Change = protocol.Text(file), change
-	w.out.add(e)
+	w.out.Add(e)
 }

@@ -1,6 +1,7 @@
 package seccomp
 
 import (
+	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -63,6 +64,18 @@ func Sandbox() []Rule {
 // Zygote binds a Python that is forked into sandboxes, which it must be able to enter.
 func Zygote() []Rule {
 	return slices.DeleteFunc(Sandbox(), func(r Rule) bool { return r.Call == unix.SYS_SETNS })
+}
+
+// Gate binds the process that serves host folders. It starts no program and reaches no other process or socket.
+// It needs openat2, and keeps the set-group-id bit of folders.
+func Gate() []Rule {
+	own := uint32(os.Getpid())
+	return slices.Concat(
+		slices.DeleteFunc(Sandbox(), func(r Rule) bool { return r.Call == unix.SYS_OPENAT2 || r.Call == unix.SYS_FCHMODAT }),
+		Deny(unix.SYS_EXECVE, unix.SYS_EXECVEAT, unix.SYS_SOCKET, unix.SYS_SOCKETPAIR, unix.SYS_CONNECT, unix.SYS_PTRACE,
+			unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_OPEN, unix.SYS_PIDFD_SEND_SIGNAL),
+		DenyWhen([]Cond{Between(0, 0, own-1)}, Signalling...),
+		DenyWhen([]Cond{Between(0, own+1, ^uint32(0))}, Signalling...))
 }
 
 // Code binds the code alone. The guest's threads have the ids from first to

@@ -23,7 +23,6 @@ import (
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/review"
-	"github.com/sable/sable/internal/host/undo"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/workspace/substitute"
 )
@@ -43,7 +42,7 @@ type Config struct {
 	Covered []string
 	// Growth is how many bytes the sandbox may add to the host between two calls of Refresh.
 	Growth int64
-	// Origin has a folder for each of Copies. Without any, nothing is copied back. The Syncer closes its Journal.
+	// Origin has a folder for each of Copies. Without any, nothing is copied back.
 	Origin review.Origin
 	// Rescued, if not nil, has Rescue copy the last changes back. It reports what stays pending.
 	Rescued func(Outcome) error
@@ -63,7 +62,6 @@ type Syncer struct {
 	room        int64          // the bytes of growth that are left
 	intake      *review.Intake // nil if nothing is copied back
 	pending     map[review.Name]*change
-	journal     *undo.Journal
 	// pushed holds what the host has changed in the copies since the start, until the code changes it.
 	pushed map[protocol.Text]sent
 	tries  int // counts the copy-backs that had something to do
@@ -82,7 +80,7 @@ func Open(ctx context.Context, guest Guest, config Config) (*Syncer, error) {
 	if len(config.Copies) == 0 {
 		return nil, nil
 	}
-	m := &Syncer{guest: guest, growth: config.Growth, room: config.Growth, rescued: config.Rescued, journal: config.Origin.Journal, pending: map[review.Name]*change{}}
+	m := &Syncer{guest: guest, growth: config.Growth, room: config.Growth, rescued: config.Rescued, pending: map[review.Name]*change{}}
 	m.storeOnly, m.stopApplying = context.WithCancel(context.Background())
 	var sources []substitute.Folder
 	for _, mount := range config.Copies {
@@ -187,6 +185,5 @@ func (m *Syncer) Close() {
 	if m.intake != nil {
 		m.intake.Drop()
 	}
-	_ = m.journal.Close() // each step has been closed
-	m.folders, m.pending, m.journal = nil, nil, nil
+	m.folders, m.pending = nil, nil
 }

@@ -39,10 +39,7 @@ func Begin(ctx context.Context, plan *backend.Plan, review bool) (*Draft, error)
 	d := &Draft{set: &Set{header: newHeader(plan.ID, plan.Tenant), id: plan.ID}, review: review, progress: plan.Progress, busy: true}
 	h := &d.set.header
 	h.Created, h.Disk = time.Now().UTC(), plan.Disk
-	for _, m := range plan.Mounts {
-		if !m.Writable {
-			continue
-		}
+	for _, m := range plan.Written() {
 		f := FolderOf(&m)
 		f.Reviewed = review && (m.Guest == protocol.Workspace || m.Rules.Worktree != "")
 		h.Folders, d.mounts = append(h.Folders, f), append(d.mounts, m)
@@ -140,6 +137,20 @@ func (d *Draft) Use() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.used = true
+}
+
+// Reset removes what Layers has made for a gate that could not start. A nil Draft has nothing to do.
+func (d *Draft) Reset() {
+	if d == nil {
+		return
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s := d.set; !d.used && s.running != nil {
+		_ = s.eraseUnsynced() // a later listing sweeps what stays
+		s.Close()
+		s.View = ""
+	}
 }
 
 // Release is called once the sandbox is gone. It seals the changes, unless a

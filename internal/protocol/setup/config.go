@@ -31,16 +31,15 @@ type Fork struct {
 	CgroupFD int // v2: the descriptor of the code's cgroup.procs
 }
 
-// Entry is a mount if it has a Source, else more masks for what is at Path if it has Masks, else a link if it has a Link, else a file.
+// Entry is a mount if it has a Source, else a second mount of all that is at Same if it has that, else more masks for what is at Path if it has Masks, else a link if it has a Link, else a file.
 type Entry struct {
 	Path     protocol.Text
-	Source   *Source         `json:",omitempty"`
-	Link     protocol.Text   `json:",omitempty"`
-	Content  string          `json:",omitempty"`
-	Writable bool            `json:",omitempty"`
-	Masks    []Mask          `json:",omitempty"`
-	Pins     []protocol.Text `json:",omitempty"`
-	Lower    *Source         `json:",omitempty"` // as in mounts.Mount
+	Source   *Source       `json:",omitempty"`
+	Link     protocol.Text `json:",omitempty"`
+	Content  string        `json:",omitempty"`
+	Writable bool          `json:",omitempty"`
+	Masks    []Mask        `json:",omitempty"`
+	Same     protocol.Text `json:",omitempty"`
 }
 
 // Mask covers an entry of a mount, as mounts.Mask describes.

@@ -61,6 +61,8 @@ type Config struct {
 	Held     []protocol.Text `json:"held,omitzero"`
 	Hidden   []protocol.Text `json:"hidden,omitzero"`
 	ReadOnly []protocol.Text `json:"read_only,omitzero"`
+	// Plain turns every rule off, for a folder of Sable's own or a file that the user has named.
+	Plain bool `json:"plain,omitzero"`
 	// Worktree, if not empty, says that the folder is the git directory of the checkout at that host path.
 	Worktree protocol.Text `json:"worktree,omitzero"`
 }
@@ -173,7 +175,7 @@ func (dir Place) Child(name string, kind fs.FileMode) Place {
 	if dir.at != dir.Path {
 		place.at = Join(dir.at, name)
 	}
-	if dir.Sight == Hidden {
+	if dir.Sight == Hidden || p.Plain {
 		return place
 	}
 	var marked mark

@@ -3,6 +3,7 @@ package landlock
 import (
 	"errors"
 	"fmt"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -21,8 +22,22 @@ const (
 // restrict binds the calling thread, and all that it starts, to a new domain.
 // From within one, no process outside can be traced or, with scopes, signalled.
 func restrict(abi int, grants []setup.Grant, pick func(setup.Grant) setup.Access) error {
-	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
-		return fmt.Errorf("setting no_new_privs: %w", err)
+	return restrictWith(unix.RawSyscall, abi, grants, pick)
+}
+
+// ConfineProcess binds every thread to the Guest access of the grants, where the kernel's Landlock lets files move between folders.
+func ConfineProcess(grants []setup.Grant) error {
+	abi := setup.LandlockABI()
+	if abi < abiRefer {
+		return nil
+	}
+	// Each thread gets a domain of its own, and Go's threads signal one another, so signals are not scoped.
+	return restrictWith(syscall.AllThreadsSyscall, min(abi, abiScopes-1), grants, func(g setup.Grant) setup.Access { return g.Guest })
+}
+
+func restrictWith(call func(trap, a, b, c uintptr) (uintptr, uintptr, unix.Errno), abi int, grants []setup.Grant, pick func(setup.Grant) setup.Access) error {
+	if _, _, errno := call(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0); errno != 0 {
+		return fmt.Errorf("setting no_new_privs: %w", errno)
 	}
 	if abi == 0 {
 		return nil
@@ -50,7 +65,7 @@ func restrict(abi int, grants []setup.Grant, pick func(setup.Grant) setup.Access
 			}
 		}
 	}
-	if _, _, errno := unix.RawSyscall(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
+	if _, _, errno := call(unix.SYS_LANDLOCK_RESTRICT_SELF, ruleset, 0, 0); errno != 0 {
 		return fmt.Errorf("entering the Landlock domain: %w", errno)
 	}
 	return nil

@@ -37,13 +37,16 @@ func keepCapabilities(kept unix.CapUserData) error {
 	return nil
 }
 
-// KeepOnly leaves every thread with one of the first 32 capabilities, if it has
-// that one, and with none that a program which it starts would inherit.
-func KeepOnly(capability uint) error {
+// KeepOnly leaves every thread with those of the given capabilities that it has,
+// and with none that a program which it starts would inherit. They must be among the first 32.
+func KeepOnly(capabilities ...uint) error {
 	var has [2]unix.CapUserData
 	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &has[0]); err != nil {
 		return err
 	}
-	kept := has[0].Permitted & (1 << capability)
+	var kept uint32
+	for _, capability := range capabilities {
+		kept |= has[0].Permitted & (1 << capability)
+	}
 	return keepCapabilities(unix.CapUserData{Effective: kept, Permitted: kept})
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -19,8 +18,13 @@ func (t *tree) lay(entries []setup.Entry) error {
 		var err error
 		switch {
 		case e.Source != nil:
-			if err = t.attachEntry(&e); err == nil {
-				err = step("protecting parts of "+at, t.protect(&e))
+			if err = t.attach(t.detached[e.Source], at); err == nil {
+				err = step("protecting parts of "+at, t.mask(at, e.Masks))
+			}
+		case e.Same != "":
+			var mount int
+			if mount, err = clone(unix.AT_FDCWD, string(e.Same)); err == nil {
+				err = t.attach(mount, at)
 			}
 		case len(e.Masks) > 0:
 			err = step("protecting parts of "+at, t.mask(at, e.Masks))
@@ -132,7 +136,7 @@ func (t *tree) shadow(dir int) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	shadow, err := newFS("tmpfs", setup.MountWritable, "mode", "755", "size", "1m")
+	shadow, err := NewFS("tmpfs", setup.MountWritable, "mode", "755", "size", "1m")
 	if err == nil {
 		err = move(shadow, dir)
 	}
@@ -162,34 +166,6 @@ func copyEntry(from, to int, name string) error {
 		return err
 	}
 	return unix.MoveMount(mount, "", to, name, unix.MOVE_MOUNT_F_EMPTY_PATH)
-}
-
-func (t *tree) protect(e *setup.Entry) error {
-	if len(e.Pins) > 0 {
-		if err := t.pin(e); err != nil {
-			return err
-		}
-	}
-	return t.mask(string(e.Path), e.Masks)
-}
-
-// pin keeps folders from being renamed. The kernel refuses to rename a mount
-// point even where that mount is out of sight, so the pins go beneath a second
-// copy of the tree, in which files still move freely between folders.
-func (t *tree) pin(e *setup.Entry) error {
-	at := string(e.Path)
-	second, err := clone(unix.AT_FDCWD, at)
-	if err != nil {
-		return err
-	}
-	var pins []setup.Mask
-	for _, pin := range slices.Backward(e.Pins) {
-		pins = append(pins, setup.Mask{Path: pin, Hide: true})
-	}
-	if err := t.mask(at, pins); err != nil {
-		return err
-	}
-	return t.attach(second, at)
 }
 
 func (t *tree) mask(at string, masks []setup.Mask) error {

@@ -108,7 +108,7 @@ func (m *Monitor) confine() error {
 	if m.Owner != 0 { // the jailer makes devices there
 		attributes = unix.MOUNT_ATTR_NOSUID
 	}
-	work, err := newFS("tmpfs", attributes, "mode", "755", "size", "256m", "nr_inodes", "256")
+	work, err := NewFS("tmpfs", attributes, "mode", "755", "size", "256m", "nr_inodes", "256")
 	if err == nil && m.KVM && !m.Jailer {
 		err = m.addKVM()
 	}

@@ -24,8 +24,8 @@ func openSource(s *setup.Source, attributes uint64) (fd int, err error) {
 	return fd, nil
 }
 
-// newFS returns a detached mount of a new file system. options are pairs of key and value; a flag has no value.
-func newFS(kind string, attributes int, options ...string) (fd int, err error) {
+// NewFS returns a detached mount of a new file system. options are pairs of key and value; a flag has no value.
+func NewFS(kind string, attributes int, options ...string) (fd int, err error) {
 	fs, err := unix.Fsopen(kind, unix.FSOPEN_CLOEXEC)
 	if err == nil {
 		defer unix.Close(fs)

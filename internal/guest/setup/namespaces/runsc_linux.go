@@ -93,7 +93,7 @@ func within(dir string, build func() error) error {
 
 // layGuest fills guestDir, on a file system that the writable view does not lead to.
 func (t *tree) layGuest(program io.Reader, views map[string]int) error {
-	dir, err := newFS("tmpfs", setup.MountWritable, "mode", "0")
+	dir, err := NewFS("tmpfs", setup.MountWritable, "mode", "0")
 	if err == nil {
 		err = unix.Mkdirat(views[setup.GuestRuntime], setup.GuestDirName, 0o700)
 	}

@@ -72,14 +72,14 @@ func newTree(config *setup.Config) (t *tree, err error) {
 }
 
 // newProc must be called while a whole procfs is in sight, or the kernel refuses.
-func newProc() (int, error) { return newFS("proc", setup.MountWritable|unix.MOUNT_ATTR_NOEXEC) }
+func newProc() (int, error) { return NewFS("proc", setup.MountWritable|unix.MOUNT_ATTR_NOEXEC) }
 
 // hold detaches the scratch space and every source. It returns an empty root.
 func (t *tree) hold(config *setup.Config) (root int, err error) {
 	if s := config.Scratch; s.Source != nil {
 		t.scratch, err = openSource(s.Source, setup.MountWritable)
 	} else {
-		t.scratch, err = newFS("tmpfs", setup.MountWritable, "mode", "755", "size", strconv.FormatInt(s.Size, 10), "nr_inodes", strconv.FormatInt(s.Inodes, 10))
+		t.scratch, err = NewFS("tmpfs", setup.MountWritable, "mode", "755", "size", strconv.FormatInt(s.Size, 10), "nr_inodes", strconv.FormatInt(s.Inodes, 10))
 	}
 	if err != nil {
 		return 0, err
@@ -90,13 +90,8 @@ func (t *tree) hold(config *setup.Config) (root int, err error) {
 				return 0, err
 			}
 		}
-		if e.Lower != nil {
-			if t.detached[e.Lower], err = openSource(e.Lower, setup.MountReadOnly); err != nil {
-				return 0, err
-			}
-		}
 	}
-	return newFS("tmpfs", setup.MountWritable, "mode", "755", "size", strconv.Itoa(protocol.RuntimeSize))
+	return NewFS("tmpfs", setup.MountWritable, "mode", "755", "size", strconv.Itoa(protocol.RuntimeSize))
 }
 
 func pivot(root int) error {
@@ -153,7 +148,7 @@ func (t *tree) laySystem(config *setup.Config, sysctls []sysctl) error {
 	if err := t.lay(slices.Concat(config.Image, t.fixed)); err != nil {
 		return err
 	}
-	terminals, err := newFS("devpts", setup.MountDevice, "ptmxmode", "666", "mode", "620", "max", "64")
+	terminals, err := NewFS("devpts", setup.MountDevice, "ptmxmode", "666", "mode", "620", "max", "64")
 	if err != nil {
 		return err
 	}

@@ -1,4 +1,4 @@
-package agent
+package protocol_test
 
 import (
 	"bytes"
@@ -11,19 +11,21 @@ import (
 // The host destroys a guest that sends too large a frame, so no file name may cause one.
 func TestEntriesFitTheirFramesWhateverTheirNames(t *testing.T) {
 	var stream bytes.Buffer
-	sender := entrySender{conn: protocol.NewConn(&stream, 0)}
+	sender := protocol.NewBatcher(protocol.NewConn(&stream, 0))
 	const count = 100
 	for range count {
-		sender.add(protocol.Entry{Path: protocol.Text(strings.Repeat("\x01", 4000))}) // JSON spells each byte with six
+		sender.Add(protocol.Entry{Path: protocol.Text(strings.Repeat("\x01", 4000))}) // JSON spells each byte with six
 	}
-	sender.add(protocol.Entry{Path: protocol.Text(strings.Repeat("\x01", protocol.MaxGuestFrame/4))})
-	if !sender.close().Truncated {
+	sender.Add(protocol.Entry{Path: protocol.Text(strings.Repeat("\x01", protocol.MaxGuestFrame/4))})
+	if !sender.Close().Truncated {
 		t.Error("an entry that fits no frame was not reported as left out")
 	}
 	received := 0
 	for host := protocol.NewConn(&stream, protocol.MaxGuestFrame); stream.Len() > 0; {
 		var batch []protocol.Entry
-		must(t, host.Expect(protocol.KindEntries, &batch))
+		if err := host.Expect(protocol.KindEntries, &batch); err != nil {
+			t.Fatal(err)
+		}
 		received += len(batch)
 	}
 	if received != count {

@@ -1,0 +1,224 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/fdpass"
+	"github.com/sable/sable/internal/protocol/setup"
+	"github.com/sable/sable/internal/workspace/gatemsg"
+	"github.com/sable/sable/internal/workspace/journal"
+)
+
+// gate is the host's side of package guest/gate.
+type gate struct {
+	cmd              *exec.Cmd
+	control, replays *os.File
+	conn             *protocol.Conn
+	log              *headtail.Buffer
+	devices          []uint32 // the kernel's numbers for its file systems
+	wait             func() error
+}
+
+// startGate starts the sandbox's gate, and returns the guest's descriptor of a detached mount for each of served.
+// taken holds the guest paths of all the sandbox's mounts.
+func (in *Instance) startGate(ctx context.Context, served []mounts.Mount, taken []string) (fds []int, err error) {
+	g := &gate{cmd: in.Guest.Command(gatemsg.Mode), log: headtail.New(4 << 10)}
+	defer func() { closeAll(g.cmd.ExtraFiles[1:]) }()
+	config, err := in.describeGate(g, served, taken)
+	if err != nil {
+		g.replays.Close()
+		return nil, err
+	}
+	if err := g.start(ctx, in, config); err != nil {
+		g.Close()
+		return nil, errdefs.Classf(backend.ErrNoGate, "%w", errdefs.Unavailablef("cannot start the gate for host folders: %w", err))
+	}
+	in.Details.Gate = g
+	for range served {
+		_, mount, err := fdpass.Receive(g.control)
+		if err != nil || len(mount) != 1 {
+			return nil, errdefs.Unavailablef("the gate for host folders gave no mount: %v; raise `ulimit -n`", err)
+		}
+		var st unix.Statx_t
+		if unix.Statx(mount[0], "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st) == nil {
+			g.devices = append(g.devices, st.Dev_minor)
+		}
+		fds = append(fds, in.Pass(os.NewFile(uintptr(mount[0]), "gate")))
+	}
+	return fds, nil
+}
+
+// pass hands f over for the gate to inherit, and returns its number there.
+func (g *gate) pass(f *os.File) int {
+	g.cmd.ExtraFiles = append(g.cmd.ExtraFiles, f)
+	return setup.FirstFD + len(g.cmd.ExtraFiles) - 2
+}
+
+func (g *gate) passFolder(dir string) (int, error) {
+	if dir == "" {
+		return 0, nil
+	}
+	f, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return 0, errdefs.Invalidf("cannot mount a folder: %v; check its permissions", err)
+	}
+	return g.pass(f), nil
+}
+
+func (in *Instance) describeGate(g *gate, served []mounts.Mount, taken []string) (*gatemsg.Setup, error) {
+	plan, options := in.Plan, in.Plan.Gate
+	config := &gatemsg.Setup{Version: protocol.Version, UID: in.User.UID, GID: in.User.GID, Root: in.User.Own, Disk: plan.Disk, UndoSize: options.UndoSize}
+	config.Journal = journal.Header{Sandbox: plan.ID, Tenant: plan.Tenant}
+	for _, m := range served {
+		folder, err := g.describeFolder(&m, taken)
+		if err != nil {
+			return nil, err
+		}
+		folder.Review = options.Review && (m.Rules.Guest == protocol.Workspace || m.Rules.Worktree != "")
+		config.Folders = append(config.Folders, folder)
+		if m.Writable && !m.Own {
+			config.Journal.Folders = append(config.Journal.Folders, journal.Folder{Host: m.Rules.Host, Guest: m.Rules.Guest, File: !m.Dir})
+		}
+	}
+	var theirs *os.File
+	var err, undoErr error
+	if g.replays, theirs, err = fdpass.Pair(unix.SOCK_STREAM); err != nil {
+		return nil, err
+	}
+	config.Replays = g.pass(theirs)
+	config.Layers, err = g.passFolder(options.Layers)
+	config.Undo, undoErr = g.passFolder(options.Undo)
+	return config, errors.Join(err, undoErr)
+}
+
+// describeFolder opens a mount's folder, and makes sure that it is the one that was checked (CVE-2021-30465).
+func (g *gate) describeFolder(m *mounts.Mount, taken []string) (folder gatemsg.Folder, err error) {
+	folder = gatemsg.Folder{Rules: m.Rules, UID: m.ID.UID, GID: m.ID.GID, Writable: m.Writable, Own: m.Own}
+	folder.Rules.Guest = cmp.Or(folder.Rules.Guest, protocol.Text(m.Guest))
+	folder.Rules.Plain = m.Own || !m.Dir
+	dir := m.Host
+	if !m.Dir {
+		dir, folder.File = filepath.Dir(m.Host), protocol.Text(filepath.Base(m.Host))
+	}
+	if folder.FD, err = g.passFolder(dir); err != nil {
+		return folder, err
+	}
+	var st unix.Stat_t
+	opened := g.cmd.ExtraFiles[len(g.cmd.ExtraFiles)-1]
+	if unix.Fstatat(int(opened.Fd()), string(folder.File), &st, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW) != nil || st.Dev != m.ID.Dev || st.Ino != m.ID.Ino {
+		return folder, errdefs.Invalidf("%s was replaced while the sandbox started; try again", m.Host)
+	}
+	for _, other := range taken {
+		for _, own := range []string{m.Guest, m.Alias} {
+			if rel, beneath := strings.CutPrefix(other, own+"/"); beneath && own != "" && !slices.Contains(folder.Covered, protocol.Text(rel)) {
+				folder.Covered = append(folder.Covered, protocol.Text(rel))
+			}
+		}
+	}
+	return folder, nil
+}
+
+func (g *gate) start(ctx context.Context, in *Instance, config *gatemsg.Setup) error {
+	control, theirs, err := fdpass.Pair(unix.SOCK_STREAM)
+	if err != nil {
+		return err
+	}
+	g.control, g.conn = control, protocol.NewConn(control, protocol.MaxGuestFrame)
+	g.cmd.Stdin, g.cmd.Stderr = theirs, g.log
+	g.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	if !in.User.Own { // an ordinary user may mount only in namespaces of their own
+		g.cmd.SysProcAttr = setup.Attributes(in.User.UID, in.User.UID, in.User.GID, false, []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_DAC_OVERRIDE})
+		g.cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS
+		g.cmd.SysProcAttr.GidMappings[0].ContainerID, g.cmd.SysProcAttr.Credential = in.User.GID, nil
+	}
+	err = g.cmd.Start()
+	theirs.Close()
+	if err != nil {
+		return err
+	}
+	g.wait = sync.OnceValue(g.cmd.Wait)
+	go g.wait() //nolint:errcheck // ended asks again
+	_ = control.SetDeadline(time.Now().Add(setUpTimeout))
+	return errors.Join(backend.Ask(ctx, control, config, nil), control.SetDeadline(time.Time{}))
+}
+
+// stepTimeout bounds the gate's silence in a step, in which it may hash much or check a large pack.
+const stepTimeout = 30 * time.Minute
+
+func (g *gate) Step(next gatemsg.Step, each func([]protocol.Entry) error) (stepped gatemsg.Stepped, err error) {
+	var eachErr error
+	for err = g.conn.SendJSON(protocol.KindRequest, next); err == nil; {
+		_ = g.control.SetDeadline(time.Now().Add(stepTimeout))
+		kind, payload, recvErr := g.conn.Recv()
+		var batch []protocol.Entry
+		switch {
+		case recvErr != nil:
+			err = recvErr
+		case kind == protocol.KindOK:
+			_ = g.control.SetDeadline(time.Time{})
+			return stepped, errors.Join(eachErr, protocol.Decode(payload, &stepped))
+		case eachErr == nil:
+			if err = protocol.Decode(payload, &batch); err == nil {
+				eachErr = each(batch)
+			}
+		}
+	}
+	return stepped, g.ended(err)
+}
+
+func (g *gate) ServeReplays(replay func([]protocol.Entry) (bool, error)) error {
+	conn := protocol.NewConn(g.replays, protocol.MaxHostFrame)
+	for {
+		var request gatemsg.Replay
+		if err := conn.Expect(protocol.KindRequest, &request); err != nil {
+			return g.ended(err)
+		}
+		_ = conn.Answer(replay(request.Entries)) // if this fails, so does the next read
+	}
+}
+
+// ended says why the gate no longer answers. A thread of a killed gate may be stuck in the kernel, behind a
+// request that it will never answer, until the file system is aborted.
+func (g *gate) ended(cause error) error {
+	if errors.Is(cause, os.ErrClosed) {
+		return cause
+	}
+	g.control.Close()
+	abort := time.AfterFunc(time.Second, func() {
+		_ = g.cmd.Process.Kill() // it may have ended
+		for _, device := range g.devices {
+			_ = os.WriteFile(fmt.Sprintf("/sys/fs/fuse/connections/%d/abort", device), []byte("1"), 0) // not every system mounts that
+		}
+	})
+	defer abort.Stop()
+	if err := g.wait(); err != nil {
+		cause = err
+	}
+	log, _, _ := g.log.Bytes()
+	return fmt.Errorf("the gate that serves its host folders failed: %w %s", cause, termsafe.LastLine(string(log), 300))
+}
+
+// Close lets the gate end. It does not wait, since the kernel takes a while over the gate's watches.
+func (g *gate) Close() {
+	g.control.Close()
+	g.replays.Close()
+}

@@ -1,0 +1,162 @@
+package gate
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"time"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/guest/setup/namespaces"
+	"github.com/sable/sable/internal/protocol/setup"
+)
+
+const (
+	// maxTransfer is the most that one request reads or writes.
+	maxTransfer = 1 << 20
+	// spin is how long the gate looks for the next request before it sleeps. Waking it costs more than most requests do.
+	spin = 60 * time.Microsecond
+	// retryAfter is the pause before a request that errLater has put off is tried again.
+	retryAfter = 10 * time.Millisecond
+)
+
+// The requests that the loop treats specially.
+const (
+	opLookup    = 1
+	opFsync     = 20
+	opFsyncDir  = 30
+	opInterrupt = 36
+)
+
+// errLater puts a request off. No file system returns it.
+const errLater = unix.EINPROGRESS
+
+// mount returns a detached mount of the folder, which answers once serve runs.
+func (f *folder) mount() (mount int, err error) {
+	if f.device, err = unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err != nil {
+		return 0, errdefs.Unavailablef("cannot open /dev/fuse: %w", err)
+	}
+	options := []string{
+		"source", "sable", "fd", strconv.Itoa(f.device), "rootmode", strconv.FormatUint(uint64(f.nodes[fuse.FUSE_ROOT_ID].stat.mode&unix.S_IFMT), 8),
+		"user_id", strconv.Itoa(os.Geteuid()), "group_id", strconv.Itoa(os.Getegid()), "max_read", strconv.Itoa(maxTransfer), "default_permissions", "",
+	}
+	if f.g.Root { // only the sandbox ever has the mount
+		options = append(options, "allow_other", "")
+	}
+	if !f.Writable {
+		options = append(options, "ro", "")
+	}
+	return namespaces.NewFS("fuse", int(setup.MountAttributes(f.Writable)), options...)
+}
+
+// serve answers the kernel until the file system is gone. The library parses and replies, and this loop decides when.
+func (f *folder) serve() {
+	server := fuse.NewProtocolServer(f, &fuse.MountOptions{
+		MaxWrite: maxTransfer, MaxBackground: 16, EnableSymlinkCaching: true, IgnoreSecurityLabels: true,
+		ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2, DisabledCapabilities: fuse.CAP_PASSTHROUGH,
+		Logger: log.New(io.Discard, "", 0), PanicHandler: f.g.crash,
+	})
+	runtime.LockOSThread()
+	in, out := make([]byte, maxTransfer+4096), make([]byte, maxTransfer+4096)
+	for {
+		n, err := f.receive(in)
+		if err != nil {
+			return
+		}
+		switch request := in[:n]; headerOf(request).Opcode {
+		case opInterrupt: // no request waits for long, so the kernel need not send another
+			f.refuse(request, unix.ENOSYS)
+		case opFsync, opFsyncDir:
+			go f.answer(server, slices.Clone(request), make([]byte, 64))
+		default:
+			if !f.answer(server, request, out) {
+				go f.retry(server, slices.Clone(request))
+			}
+		}
+	}
+}
+
+func headerOf(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
+
+func (f *folder) receive(buffer []byte) (int, error) {
+	for since := time.Now(); ; {
+		n, err := unix.Read(f.device, buffer)
+		switch {
+		case !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT):
+			return n, err
+		case time.Since(since) < spin:
+			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		default:
+			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(f.device), Events: unix.POLLIN}}, -1) // the read reports any fault
+		}
+	}
+}
+
+// answer reports false if the request was put off.
+func (f *folder) answer(server *fuse.ProtocolServer, request, out []byte) bool {
+	n, status := server.HandleRequest([][]byte{request}, [][]byte{out})
+	switch {
+	case !status.Ok():
+		f.refuse(request, unix.Errno(status))
+	case n == 0:
+	case (*fuse.OutHeader)(unsafe.Pointer(&out[0])).Status == -int32(errLater):
+		return false
+	default:
+		_, _ = unix.Write(f.device, out[:n]) // fails only if the file system is gone
+	}
+	return true
+}
+
+// retry goes on with a request that was put off. The code has a thread waiting in each, which bounds their number.
+func (f *folder) retry(server *fuse.ProtocolServer, request []byte) {
+	const patience = 5 * time.Second
+	out := make([]byte, 512)
+	for start := time.Now(); time.Since(start) < patience; {
+		time.Sleep(retryAfter)
+		if f.answer(server, request, out) {
+			return
+		}
+	}
+	if headerOf(request).Opcode == opLookup {
+		f.refuse(request, unix.EBUSY)
+	} else {
+		f.refuse(request, unix.EIO)
+	}
+}
+
+func (f *folder) refuse(request []byte, errno unix.Errno) {
+	f.send(-int32(errno), headerOf(request).Unique, nil)
+} //nolint:errcheck // as in answer
+
+// send writes a reply or, with no request to answer, a notice.
+func (f *folder) send(status int32, request uint64, body []byte) error {
+	header := fuse.OutHeader{Status: status, Unique: request}
+	header.Length = uint32(binary.Size(header) + len(body))
+	message, _ := binary.Append(nil, binary.NativeEndian, header) // its size is fixed
+	_, err := unix.Write(f.device, append(message, body...))
+	return err
+}
+
+// crash ends the gate, and with it the sandbox, after a fault in a request. Until then every request fails.
+func (g *gate) crash(cause any) fuse.Status {
+	fmt.Fprintf(os.Stderr, "%s\npanic: %v\n", debug.Stack(), cause)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.ended = true
+	go func() {
+		g.notices.stop()
+		os.Exit(2)
+	}()
+	return fuse.EIO
+}

@@ -1,0 +1,113 @@
+package gate
+
+import (
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/workspace/policy"
+)
+
+const errInPlace refusal = "git's objects, refs and index can only be replaced whole, as git itself does"
+
+// prepareChange is called before an entry's metadata or content changes. It returns the entry to change, which may be a private copy.
+func (f *folder) prepareChange(n *node, e entry, size int64) (entry, error) {
+	if e.Rule == policy.ReadOnly {
+		return e, unix.EROFS
+	}
+	if err := f.touch(&e, f.isLive(&e)); err != nil || f.isLive(&e) || e.source == inLayer {
+		return e, err
+	}
+	copied, err := f.copyUp(&e, size)
+	if err != nil {
+		return e, err
+	}
+	f.repoint(n, &copied, n.links[0])
+	return copied, nil
+}
+
+// prepareWrite is prepareChange for a change to the content from an offset on.
+func (f *folder) prepareWrite(n *node, e entry, from int64) (entry, error) {
+	live := f.isLive(&e)
+	if live && e.Rule != policy.Plain && e.Rule != policy.GitData && (!e.IsReflog() || from < e.size) {
+		return e, errInPlace
+	}
+	if e.Rule != policy.ReadOnly {
+		if err := f.touch(&e, live); err != nil {
+			return e, err
+		}
+	}
+	if from < e.size {
+		f.hashOriginal(&e)
+	}
+	if !live {
+		return f.prepareChange(n, e, e.size)
+	}
+	if err := f.claimDatabase(&e); err != nil {
+		return e, err
+	}
+	if err := f.keep(&e, from); err != nil || e.nlink == 1 || n.writable || f.mayWriteThrough(n, &e) {
+		return e, err
+	}
+	// The file becomes one of its own, as when an editor saves it.
+	if err := f.keep(&e, 0); err != nil {
+		return e, err
+	}
+	st, err := f.copyTo(&e, f.host, e.Path, e.size, 0)
+	if err != nil {
+		return e, err
+	}
+	e.stat = st
+	f.repoint(n, &e, n.links[0])
+	f.left(&e, &st)
+	return e, nil
+}
+
+// mayWriteThrough reports whether all the names of a file are plain ones in this folder, and notes the change to each.
+// Package managers link their files to a cache that the host's other projects use.
+func (f *folder) mayWriteThrough(n *node, e *entry) bool {
+	var names []entry
+	for _, l := range n.links {
+		if dir, err := f.dirOf(l.dir); err == nil {
+			if other, err := f.child(dir, l.name); err == nil && other.key == e.key {
+				names = append(names, other)
+			}
+		}
+	}
+	if len(names) < int(e.nlink) {
+		names = f.namesOf(e)
+	}
+	return len(names) == int(e.nlink) && !slices.ContainsFunc(names, func(other entry) bool {
+		return other.Rule != policy.Plain || !f.isLive(&other) || f.touch(&other, true) != nil
+	})
+}
+
+// namesOf searches the folder for a file's names.
+func (f *folder) namesOf(e *entry) (names []entry) {
+	_ = f.host.walk(".", func(rel string, ino uint64, mode uint32) (bool, error) { // what cannot be read has no name that counts
+		if ino == e.ino && mode == unix.S_IFREG {
+			if other, err := f.at(rel); err == nil && other.key == e.key {
+				names = append(names, other)
+			}
+		}
+		return len(names) < int(e.nlink) && !policy.IsDotGit(path.Base(rel)), nil
+	})
+	return names
+}
+
+// walk visits all that is beneath a folder, each folder before its entries, which visit may pass over.
+func (t tree) walk(dir string, visit func(rel string, ino uint64, mode uint32) (enter bool, err error)) error {
+	entries, err := t.list(dir)
+	if isAbsent(err) {
+		return nil
+	}
+	for i := 0; err == nil && i < len(entries); i++ {
+		e, enter := &entries[i], false
+		rel := policy.Join(dir, e.Name)
+		if enter, err = visit(rel, e.Ino, e.Mode); enter && err == nil && e.Mode == unix.S_IFDIR {
+			err = t.walk(rel, visit)
+		}
+	}
+	return err
+}
