@@ -47,7 +47,7 @@ func Undo(ctx context.Context, chosen *Steps, paths []string, record func(*Repor
 		return nil, cannotPrepare(err)
 	}
 	defer lockfile.RemoveWithFolder(lock)
-	u := &undoer{keeping: keepingOf(ctx), record: record, id: keepingOf(ctx).Calls[0]}
+	u := &undoer{keeping: keepingOf(ctx), record: withoutHashes(record), id: keepingOf(ctx).Calls[0]}
 	if u.dir, err = os.OpenRoot(chosen.WorkDir()); err != nil {
 		return nil, cannotPrepare(err)
 	}
@@ -77,6 +77,22 @@ func Undo(ctx context.Context, chosen *Steps, paths []string, record func(*Repor
 		return nil, err
 	}
 	return &u.report, nil
+}
+
+// withoutHashes keeps the SHA-256s out of what is recorded: a hidden file may be among those that move back, and a short secret can be found from its hash.
+func withoutHashes(record func(*Report) error) func(*Report) error {
+	return func(whole *Report) error {
+		report := *whole
+		report.Changes, report.Refused = nil, map[*Change]error{}
+		for _, c := range whole.Changes {
+			bare := &Change{Path: c.Path, Old: c.Old}
+			if c.New != nil {
+				bare.New = &Entry{Mode: c.New.Mode, Size: c.New.Size, Link: c.New.Link}
+			}
+			report.Changes, report.Refused[bare] = append(report.Changes, bare), whole.Refused[c]
+		}
+		return record(&report)
+	}
 }
 
 func cannotPrepare(err error) error {

@@ -4,11 +4,13 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/sable/sable/internal/base/slashpath"
 	"github.com/sable/sable/internal/workspace/gitrepo"
+	"github.com/sable/sable/internal/workspace/journal"
 	"github.com/sable/sable/internal/workspace/policy"
 )
 
@@ -111,4 +113,21 @@ func (p *planner) planIndex(t *trail) {
 	}) {
 		r.refused = nil
 	}
+}
+
+// missingFolders returns restores for the folders above a ref or a reflog that have gone with it. The gate keeps no record of git's folders.
+func (p *planner) missingFolders(r *restore, planned map[Name]bool) (folders []*restore) {
+	if !r.InGit || r.New == nil || r.refused != nil {
+		return nil
+	}
+	i, _ := locate(p.folders, r.Path)
+	like, err := p.host.walkers[i].Root.Lstat(r.place.GitDir)
+	for dir := Name(path.Dir(string(r.Path))); err == nil && !planned[dir]; dir = Name(path.Dir(string(dir))) {
+		if at, err := p.host.find(dir); at.info != nil || err != nil && !errors.Is(err, fs.ErrNotExist) || dir == p.folders[i].Path(r.place.GitDir) {
+			break
+		}
+		was := &journal.Entry{Mode: like.Mode(), UID: r.Was.UID, GID: r.Was.GID}
+		folders, planned[dir] = slices.Insert(folders, 0, &restore{Change: &Change{Path: dir, New: entryOf(was)}, Was: was, InGit: true}), true
+	}
+	return folders
 }

@@ -187,13 +187,18 @@ func (*MovedError) Error() string { return "it was moved from a path that is not
 // supply makes each content available to the applier, and returns all the restores in order.
 // A file that was only moved gets no copy, if reader, which changes no mode, can reach it.
 func (p *planner) supply(blobs *os.Root, reader *host) (all []*restore) {
+	planned := map[Name]bool{}
 	for _, t := range p.trails {
 		r := p.restores[t]
 		if r == nil {
 			continue
 		}
-		all = append(all, r)
-		if r.Blob = len(all); !p.destroys(t) || !r.New.isFile() {
+		planned[r.Path] = true
+		for _, each := range append(p.missingFolders(r, planned), r) {
+			all = append(all, each)
+			each.Blob = len(all)
+		}
+		if !p.destroys(t) || !r.New.isFile() {
 			continue
 		}
 		if from := r.source.host; from != nil && p.destroys(from) && !r.InGit && !p.restores[from].InGit { // git has an order of its own

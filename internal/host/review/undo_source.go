@@ -51,7 +51,9 @@ func follow(t *trail) (w whereabouts) {
 			next(to, func(e *journal.Entry) bool { return sameVersion(e, to.left) })
 		}
 		// A step that was killed may never have got to it.
-		next(m, func(e *journal.Entry) bool { return sameVersion(e, found) && (e.Ino == found.Ino || e.SHA256 != "" && found.SHA256 != "") })
+		next(m, func(e *journal.Entry) bool {
+			return sameVersion(e, found) && (e.Ino == found.Ino || e.SHA256 != "" && found.SHA256 != "")
+		})
 	}
 	return w
 }

@@ -34,6 +34,16 @@ func parseTally(text []byte) (t tally) {
 
 // keepBounds adds to the tally, and sweeps if that is past limit or out of date. What fails is left to the next step.
 func keepBounds(store string, added, limit int64) {
+	withTally(store, func(t *tally) {
+		t.total, t.limit = t.total+added, limit
+		if age := time.Since(time.Unix(t.counted, 0)); t.total > limit || age > recountAfter || age < 0 {
+			t.total, t.counted = sweep(store, limit), time.Now().Unix()
+		}
+	})
+}
+
+// withTally has change update the tally, under its lock.
+func withTally(store string, change func(*tally)) {
 	file, err := lockfile.Own(filepath.Join(store, tallyFile))
 	if err != nil {
 		return
@@ -42,11 +52,20 @@ func keepBounds(store string, added, limit int64) {
 	text := make([]byte, 64)
 	n, _ := file.Read(text)
 	t := parseTally(text[:n])
-	t.total += added
-	if age := time.Since(time.Unix(t.counted, 0)); t.total > limit || age > recountAfter || age < 0 {
-		t.total, t.counted = sweep(store, limit), time.Now().Unix()
+	change(&t)
+	_, _ = file.WriteAt(fmt.Appendf(nil, "%20d %20d %20d\n", t.total, t.counted, t.limit), 0)
+}
+
+// MakeRoom drops the oldest steps until that many bytes are free, but only if the store has so much to give.
+func MakeRoom(bytes int64) {
+	store, err := storeDir()
+	if err != nil {
+		return
 	}
-	_, _ = file.WriteAt(fmt.Appendf(nil, "%20d %20d %20d\n", t.total, t.counted, limit), 0)
+	text, _ := os.ReadFile(filepath.Join(store, tallyFile)) // a new store has none
+	if t := parseTally(text); t.total > bytes {
+		withTally(store, func(t *tally) { t.total = sweep(store, t.total-bytes) })
+	}
 }
 
 // sweep brings the store within its bounds, and returns what it then holds.

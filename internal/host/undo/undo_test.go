@@ -78,6 +78,10 @@ func TestTheOldestStepsGoFirstButNoOpenOne(t *testing.T) {
 	must(t, err)
 	a.Added(bytes)
 	holds(t, "c3")
+	MakeRoom(2 * size)
+	holds(t, "c3")
+	MakeRoom(step / 2)
+	holds(t, "c2!")
 	add(t, a, size-1000)
 	holds(t, "a1!")
 }

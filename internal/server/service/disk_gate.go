@@ -9,6 +9,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/host/undo"
 )
 
 const diskEndDetail = "the disk of the server's SABLE_HOME is nearly full, and you have written more than your share of it, so the sandbox that was filling it was ended"
@@ -27,6 +28,7 @@ func (s *Service) setUpDisk(recorder sable.Recorder) error {
 		s.disk.logged = log.Written
 	}
 	var scratch map[*Sandbox]int64
+	var madeRoom time.Time
 	s.poll(func() time.Duration {
 		sandboxes := s.sandboxesOnDisk()
 		d := s.disk
@@ -36,7 +38,12 @@ func (s *Service) setUpDisk(recorder sable.Recorder) error {
 			d.keepBallast(home)
 		}
 		low, left := d.low(), d.space.Free-lowMark(d.space.Total)
+		total := d.space.Total
 		d.mu.Unlock()
+		if low && left < 0 && time.Since(madeRoom) > time.Minute { // originals count against no tenant, so they give way first
+			undo.MakeRoom(lowMark(total)/2 - left)
+			madeRoom = time.Now()
+		}
 		if low {
 			scratch = s.checkScratch(sandboxes, scratch)
 		} else {
