@@ -299,5 +299,5 @@ func (r *recorder) explain(err error) error {
 	case errors.Is(err, safefs.ErrMoved):
 		return ErrConflict
 	}
-	return fmt.Errorf("%w: the original cannot be kept in SABLE_HOME (%v); mend that, or keep none with --no-undo", ErrNotKept, safefs.Bare(err))
+	return fmt.Errorf("%w: the original cannot be kept in SABLE_HOME (%w); mend that, or keep none with --no-undo", ErrNotKept, safefs.Bare(err))
 }

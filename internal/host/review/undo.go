@@ -191,8 +191,11 @@ func (u *undoer) run(ctx context.Context, job *undoing, s *Set, h *host) error {
 	wanted := *job
 	wanted.Restores = slices.DeleteFunc(slices.Clone(job.Restores), func(r *restore) bool { return r.refused != nil })
 	store, err := u.keeping.join(u.id)
+	if err != nil {
+		return errors.Join(err, h.close())
+	}
 	defer store.Close() //nolint:errcheck // it wrote nothing itself
-	if shown := wanted.shown(); err == nil && len(shown) > 0 {
+	if shown := wanted.shown(); len(shown) > 0 {
 		if err = u.record(s.report(Undoing, shown)); err != nil {
 			err = fmt.Errorf("the audit record cannot be written, so nothing was undone: %w", err)
 		}

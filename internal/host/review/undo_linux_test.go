@@ -78,11 +78,11 @@ func TestUndoAndRedoGiveTheSameTrees(t *testing.T) {
 		must(t, os.RemoveAll(top+"/home"))
 		dir, err := os.MkdirTemp(top, "")
 		must(t, err)
-		builder := newWriter(t, dir, 0)
+		builder := newWriter(t, dir)
 		builder.call(func() { randomEdits(t, builder, 8, 20, "write", "write", "write", "mkdir", "symlink") })
 		must(t, builder.store.Close())
 
-		w := newWriter(t, dir, 0)
+		w := newWriter(t, dir)
 		defer w.store.Close()
 		w.hashes = rapid.Bool().Draw(t, "hashes")
 		trees, calls := []map[string]string{exactly(t, dir)}, []string{}
@@ -121,7 +121,7 @@ func TestUndoAndRedoGiveTheSameTrees(t *testing.T) {
 
 func writing(t *testing.T, line string) *writer {
 	t.Setenv("SABLE_HOME", t.TempDir())
-	w := newWriter(t, folder(t, line), 0)
+	w := newWriter(t, folder(t, line))
 	t.Cleanup(func() { w.store.Close() })
 	return w
 }
@@ -225,7 +225,7 @@ func TestAKilledUndoIsFinishedByTheNext(t *testing.T) {
 	top := t.TempDir()
 	t.Setenv("SABLE_HOME", top+"/now/home")
 	onHost(t, top, "mkdir -p now/dir/d; cd now/dir; for f in left right d/f log edited; do echo $f > $f; done")
-	w := newWriter(t, top+"/now/dir", 0)
+	w := newWriter(t, top+"/now/dir")
 	w.hashes = true
 	before := exactly(t, w.dir)
 	w.call(func() {

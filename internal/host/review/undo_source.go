@@ -3,6 +3,7 @@ package review
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -43,7 +44,9 @@ func follow(t *trail) (w whereabouts) {
 			continue
 		}
 		kept := filepath.Join(m.step.Dir, strconv.Itoa(found.File))
-		if _, err := os.Lstat(kept); err == nil {
+		if _, err := os.Lstat(kept); !errors.Is(err, fs.ErrNotExist) {
+			return whereabouts{kept: kept}
+		} else if _, err := os.Lstat(m.step.Dir); err != nil { // evicted meanwhile, so the lack of a copy says nothing
 			return whereabouts{kept: kept}
 		}
 		for _, to := range m.step.leftWith(found.File) {

@@ -39,10 +39,10 @@ func newID() string {
 	return fmt.Sprintf("%08x-%x", lastID, time.Now().UnixNano())
 }
 
-func newWriter(t failer, dir string, size int64) *writer {
+func newWriter(t failer, dir string) *writer {
 	w := &writer{t: t, id: newID(), dir: dir}
 	var err error
-	w.store, err = undo.Open(w.id, size)
+	w.store, err = undo.Open(w.id, 0)
 	must(t, err)
 	return w
 }
