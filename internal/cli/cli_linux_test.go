@@ -26,9 +26,11 @@ type ran struct {
 	stdout, stderr string
 }
 
-func runCLI(stdin string, args ...string) ran {
+func runCLI(stdin string, args ...string) ran { return runProgram(stdin, testenv.CLI(), args...) }
+
+func runProgram(stdin, program string, args ...string) ran {
 	var stdout, stderr bytes.Buffer
-	cmd := exec.Command(testenv.CLI(), args...)
+	cmd := exec.Command(program, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(stdin), &stdout, &stderr
 	_ = cmd.Run()
 	return ran{cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
