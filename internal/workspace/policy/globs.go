@@ -18,6 +18,7 @@ type glob struct {
 	from []string
 	// needs is a text that every match contains. It spares most names the cost of matching.
 	needs string
+	bytes uint64 // bytesOf(needs)
 }
 
 func compile(config *Config) (all globs) {
@@ -28,6 +29,7 @@ func compile(config *Config) (all globs) {
 		switch {
 		case !strings.Contains(g.pattern, "/"):
 			g.needs = literal(g.pattern)
+			g.bytes = bytesOf(g.needs)
 		case path.IsAbs(g.pattern) || strings.Contains(g.pattern, ":/"):
 			g.from = []string{host, guest}
 		default:
@@ -58,12 +60,21 @@ func literal(pattern string) (longest string) {
 	return longest
 }
 
+// bytesOf returns a bit for each byte in a text. A name can contain a text only if it has all of its bits.
+func bytesOf(text string) (bits uint64) {
+	for i := range len(text) {
+		bits |= 1 << (text[i] % 61)
+	}
+	return bits
+}
+
 // match returns whether the last glob that matches hides the entry, and whether any matches. name is folded.
 func (all globs) match(rel, name string, byName bool) (hides, matched bool) {
+	bytes := bytesOf(name)
 	for i := len(all) - 1; i >= 0; i-- {
 		g := &all[i]
 		if g.from == nil {
-			matched = byName && strings.Contains(name, g.needs) && doublestar.MatchUnvalidated(g.pattern, name)
+			matched = byName && g.bytes&^bytes == 0 && strings.Contains(name, g.needs) && doublestar.MatchUnvalidated(g.pattern, name)
 		}
 		for _, from := range g.from {
 			matched = matched || doublestar.MatchUnvalidated(g.pattern, path.Join(from, Fold(rel)))
