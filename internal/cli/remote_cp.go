@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable/internal/api/client"
 	"github.com/sable/sable/internal/host/mounts"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 func newCp() *cobra.Command {
@@ -44,7 +45,7 @@ An entry that cannot be copied is named too, and makes the exit status 125.
 			}
 			options := client.CopyOptions{Hide: hide, Redact: !noHide, Say: say}
 			if !noHide {
-				options.Hide = append(mounts.DefaultHide(), hide...)
+				options.Hide = append(policy.DefaultHide(), hide...)
 			}
 			switch {
 			case (from == "") == (to == "") || source == "" || target == "":

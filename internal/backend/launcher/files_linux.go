@@ -59,7 +59,7 @@ func (in *Instance) DescribeMounts(ctx context.Context, config *setup.Config, pl
 				polled = append(polled, m)
 			}
 			for _, mask := range m.Masks {
-				e.Masks = append(e.Masks, setup.Mask{Path: protocol.Text(mask.Path), Hide: mask.Hide})
+				e.Masks = append(e.Masks, setup.Mask{Path: protocol.Text(mask.Path), Hide: true})
 			}
 			e.Source, err = in.source(&m)
 		}

@@ -11,9 +11,6 @@ import (
 	"github.com/sable/sable/internal/workspace/substitute"
 )
 
-// DefaultHide returns the globs that are hidden unless the user lifts them.
-func DefaultHide() []string { return policy.DefaultHide() }
-
 // Hidden says what a mount of a folder would keep from the code, as the folder is now.
 type Hidden struct {
 	root        *os.Root // nil if the folder cannot be opened

@@ -34,7 +34,7 @@ func (in *Installed) Bind(host string, secrets []string, sockets Sockets, state 
 	}
 	for _, rel := range slices.Concat(secrets, sockets.Beneath(host)) {
 		if info, err := os.Lstat(filepath.Join(host, rel)); err == nil && (info.Size() > 0 || !info.Mode().IsRegular()) {
-			m.Masks = append(m.Masks, Mask{Path: rel, Dir: info.IsDir(), Hide: true})
+			m.Masks = append(m.Masks, Mask{Path: rel, Dir: info.IsDir()})
 		}
 	}
 	public := fs.FileMode(0o004)

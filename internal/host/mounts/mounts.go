@@ -45,13 +45,8 @@ type Mount struct {
 	Alias string
 	// Rules say what the code sees of a folder, and what becomes of its changes.
 	Rules policy.Config
+	// Masks are only for installed software. A user's folder has Rules.
 	Masks []Mask
-	// Pins are folders, relative to the mount, that must not be renamed because
-	// a mask beneath them is known by its path. Parents come first.
-	Pins []string
-	// Lower, if not nil, makes this an overlay on that folder, which is only read.
-	// Host then holds the upper layer as "files" and the work folder as "work".
-	Lower *Mount
 	// Sealed marks a folder of Sable's own that never changes, and all of which anyone may read.
 	Sealed bool
 	// Own marks a writable folder of Sable's own, such as a project's caches. It has no policy, no undo
@@ -73,17 +68,16 @@ func (id Identity) Is(info fs.FileInfo) bool {
 	return id.Dev == other.Dev && id.Ino == other.Ino
 }
 
-// Mask is an entry of a mounted folder that the code cannot change.
+// Mask is an entry of a bound folder that reads as empty.
 type Mask struct {
 	Path string // relative to the mount, with slashes; it may be a link, which is masked itself
 	Dir  bool
-	Hide bool // it also reads as empty
 }
 
 // reserved are the guest paths that hold the sandbox together.
 var reserved = []string{"/proc", "/sys", "/dev", "/sable"}
 
-// Plan checks the requests and scans their folders. Parents come before children.
+// Plan checks the requests. It reads no folder. Parents come before children.
 func Plan(requests []Request, policy Policy) ([]Mount, error) {
 	if err := CheckGlobs("{Hide}", policy.Hide); err != nil {
 		return nil, err
@@ -114,11 +108,6 @@ func Plan(requests []Request, policy Policy) ([]Mount, error) {
 				"mount it read-only, or keep the environment in a folder of its own", m.Host)
 		}
 		m.Alias, m.Rules = m.alias(planned), m.rules(policy)
-		if m.Dir {
-			if err := m.scan(policy); err != nil {
-				return nil, err
-			}
-		}
 	}
 	planned = withGit(planned, policy)
 	slices.SortFunc(planned, func(a, b Mount) int { return cmp.Compare(a.Guest, b.Guest) })
@@ -165,7 +154,7 @@ func check(request Request, policy Policy) (Mount, error) {
 		return m, errdefs.Invalidf("cannot mount %q: %v; check the path and its permissions", request.Host, err)
 	case !info.IsDir() && !info.Mode().IsRegular():
 		return m, errdefs.Invalidf("cannot mount %q: a socket, pipe or device would lead out of the sandbox; mount a file or folder", request.Host)
-	case m.Writable && !info.IsDir() && info.Mode()&setID != 0:
+	case m.Writable && !info.IsDir() && info.Mode()&(fs.ModeSetuid|fs.ModeSetgid) != 0:
 		return m, errdefs.Invalidf("%q is a set-id file; mount it read-only", request.Host)
 	}
 	m.Host, m.Dir, m.ID = host, info.IsDir(), IdentityOf(info)

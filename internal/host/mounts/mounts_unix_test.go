@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // lay runs a shell line in a new folder, which becomes the working directory.
@@ -28,18 +29,26 @@ func lay(t *testing.T, line string) string {
 
 func workspace(dir string) Request { return Request{Host: dir, Guest: "/workspace", Writable: true} }
 
-func wantMasks(t *testing.T, policy Policy, want ...string) {
+// wantJudged takes each path after what the code is to find there: hidden, read-only or plain.
+func wantJudged(t *testing.T, all Policy, want ...string) {
 	t.Helper()
-	planned, err := Plan([]Request{workspace("w")}, policy)
+	planned, err := Plan([]Request{workspace("w")}, all)
 	if err != nil {
 		t.Fatal(err)
 	}
-	var got []string
-	for _, mask := range planned[0].Masks {
-		got = append(got, map[bool]string{true: "hide ", false: "keep "}[mask.Hide]+mask.Path)
-	}
-	if !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
+	hidden := planned[0].Hidden()
+	defer hidden.Close()
+	for _, line := range want {
+		_, rel, _ := strings.Cut(line, " ")
+		got, place := "plain ", hidden.policy.Judge(rel, 0)
+		if place.Sight == policy.Hidden {
+			got = "hidden "
+		} else if place.Rule == policy.ReadOnly {
+			got = "read-only "
+		}
+		if got+rel != line {
+			t.Errorf("with %q, got %q, want %q", all.Hide, got+rel, line)
+		}
 	}
 }
 
@@ -52,20 +61,15 @@ func TestNoLinkInAWritableMountLeadsToASource(t *testing.T) {
 	}
 }
 
-func TestWhatAGitFilePointsToIsProtected(t *testing.T) {
-	lay(t, "mkdir -p w/.bare/worktrees/x w/x; echo 'gitdir: ../.bare/worktrees/x' > w/x/.git; echo ../.. > w/.bare/worktrees/x/commondir")
-	wantMasks(t, Policy{}, "keep .bare", "keep .bare/worktrees/x", "keep x/.git")
-}
-
 func TestLinksToProtectedPathsAreProtected(t *testing.T) {
 	lay(t, "mkdir w v1; touch v1/guest w/secret; ln -s ../v1 w/current; ln -s secret w/.env")
-	wantMasks(t, Policy{Protect: []string{"w/current/guest", "w/absent", ""}, Hide: []string{".env"}}, "hide .env", "keep current", "hide secret")
+	wantJudged(t, Policy{Protect: []string{"w/current/guest", "w/absent", ""}, Hide: []string{".env"}}, "hidden .env", "read-only current", "hidden secret", "plain other")
 }
 
 func TestEverySpellingOfAHiddenPath(t *testing.T) {
 	dir := lay(t, "mkdir -p w/keys; touch w/keys/id w/id.pub")
 	for _, glob := range []string{"id", "keys/id", "./keys/*", "**/id", "/workspace/keys/id", "w/keys/id", dir + "/w/keys/id"} {
-		wantMasks(t, Policy{Hide: []string{glob}}, "hide keys/id")
+		wantJudged(t, Policy{Hide: []string{glob}}, "hidden keys/id", "plain id.pub")
 	}
 }
 
@@ -93,11 +97,11 @@ func TestAPythonEnvironmentThatASandboxWrote(t *testing.T) {
 
 func TestAPythonEnvironmentsSubfoldersAreSearched(t *testing.T) {
 	dir := lay(t, "mkdir -p bin app var/run; ln -s /bin/sh bin/python; echo 'home = /usr/bin' > pyvenv.cfg; touch app/.env; mkfifo var/run/control")
-	python, err := FindPython(dir+"/bin/python", Policy{Hide: DefaultHide()})
+	python, err := FindPython(dir+"/bin/python", Policy{Hide: policy.DefaultHide()})
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := python.Mounts[0].Masks, []Mask{{Path: "app/.env", Hide: true}, {Path: "var/run/control", Hide: true}}; !slices.Equal(got, want) {
+	if got, want := python.Mounts[0].Masks, []Mask{{Path: "app/.env"}, {Path: "var/run/control"}}; !slices.Equal(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -122,7 +126,7 @@ func TestASocketAmongPackagesIsHidden(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := python.Mounts[0].Masks, []Mask{{Path: "lib/s", Hide: true}}; !slices.Equal(got, want) {
+	if got, want := python.Mounts[0].Masks, []Mask{{Path: "lib/s"}}; !slices.Equal(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }

@@ -65,7 +65,7 @@ func FindPython(name string, policy Policy) (*Python, error) {
 		m, err := check(Request{Host: dir, Guest: dir}, policy)
 		if err == nil {
 			// The rest may hold a server's socket, or be a whole project with a venv in its top folder.
-			err = m.scan(policy, packageDirs...)
+			err = m.mask(policy, packageDirs...)
 		}
 		if err != nil {
 			return nil, err

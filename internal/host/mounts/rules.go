@@ -37,7 +37,7 @@ func (m *Mount) beneath(hostPaths []string) (rels []protocol.Text) {
 
 // MayHide reports whether the folder could hold, now or later, an entry that the code must not see as it is.
 func (m *Mount) MayHide() bool {
-	return m.Dir && (len(m.Rules.Hide) > 0 || m.Rules.Redact || len(m.Rules.Hidden) > 0 || len(m.Masks) > 0)
+	return m.Dir && (len(m.Rules.Hide) > 0 || m.Rules.Redact || len(m.Rules.Hidden) > 0)
 }
 
 // HoldsEndpoints reports whether a folder may hold a socket or a pipe, which a bind would let the code use. It walks the folder.

@@ -149,7 +149,7 @@ func (d *Draft) describe(i int) (view mounts.Mount, err error) {
 		return view, err
 	}
 	view = d.mounts[i]
-	view.Host, view.ID, view.Masks, view.Pins = filepath.Join(d.set.dir.Name(), name), mounts.IdentityOf(info), nil, nil
+	view.Host, view.ID = filepath.Join(d.set.dir.Name(), name), mounts.IdentityOf(info)
 	view.Rules.Hide, view.Rules.Hidden, view.Rules.Redact = nil, nil, false
 	return view, nil
 }

@@ -54,9 +54,7 @@ func OfInstalled(ctx context.Context, installed []mounts.Mount, progress io.Writ
 	for _, m := range installed {
 		t := tree{Path: m.Guest, Source: m.Host, ID: m.ID}
 		for _, mask := range m.Masks {
-			if mask.Hide {
-				t.Hidden = append(t.Hidden, mask.Path)
-			}
+			t.Hidden = append(t.Hidden, mask.Path)
 		}
 		r.trees, folders = append(r.trees, t), append(folders, m.Host)
 	}
