@@ -79,6 +79,9 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, ex
 	s := &Sandbox{startedGuest: started, kept: extras.kept, spec: spec, plan: plan, egress: network, idle: make(chan struct{}), ended: make(chan struct{})}
 	s.close, network.sandbox = sync.OnceValue(s.shutDown), s
 	s.packageLayers, s.plan.Mounts = extras.packageLayers, extras.packageLayers.among(plan.Mounts)
+	if s.cache != nil {
+		s.plan.Mounts = append(slices.Clip(s.plan.Mounts), s.cache.Mount)
+	}
 	if extras.output != nil {
 		s.info.Copies = append(slices.Clip(s.info.Copies), *extras.output)
 	}

@@ -32,19 +32,12 @@ func (s *Sandbox) fromGuest(file string) string {
 	return s.unaliased(rebase(file, s.info.Workspace, protocol.Workspace, s.info.Home, protocol.Home))
 }
 
-// alias returns the workspace's second path in the sandbox, or "".
-func (s *Sandbox) alias() string {
-	for _, m := range s.plan.Mounts {
-		if m.Alias != "" {
-			return m.Alias
-		}
-	}
-	return ""
-}
+// shownAlias returns the workspace's host path if the back end shows the folder there too, or else "".
+func (s *Sandbox) shownAlias() string { return string(s.info.BackendConfig.Alias) }
 
 // unaliased spells a path beneath the alias with /workspace, unless another mount lies there.
 func (s *Sandbox) unaliased(file string) string {
-	alias := s.alias()
+	alias := s.plan.Alias()
 	covers := func(m mounts.Mount) bool { return slashpath.Within(m.Guest, alias) && slashpath.Within(file, m.Guest) }
 	if alias == "" || slices.ContainsFunc(s.plan.Mounts, covers) {
 		return file
@@ -54,18 +47,18 @@ func (s *Sandbox) unaliased(file string) string {
 
 // workRoot is the default working directory, as the code knows it.
 func (s *Sandbox) workRoot() string {
-	if s.spec.Project == "" || !s.can.Paths {
+	if s.spec.Project == "" {
 		return s.info.Workspace
 	}
-	return cmp.Or(s.alias(), s.info.Workspace)
+	return cmp.Or(s.shownAlias(), s.info.Workspace)
 }
 
 // workDir is toGuest for a call's working directory. It keeps the alias, since tools record the path that they run in.
 func (s *Sandbox) workDir(dir string) string {
-	switch alias := s.alias(); {
+	switch alias := s.shownAlias(); {
 	case !path.IsAbs(dir):
 		return strings.TrimSuffix(s.workRoot()+"/"+dir, "/")
-	case alias != "" && s.can.Paths && slashpath.Within(dir, alias):
+	case alias != "" && slashpath.Within(dir, alias):
 		return dir
 	}
 	return s.toGuest(dir)

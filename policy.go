@@ -29,7 +29,7 @@ func (s *Sandbox) Policy() *Policy {
 		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: []Mount{}, Preload: slices.Clone(s.preload),
 		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.egress.policy, Strict: s.spec.Strict,
 	}
-	for _, m := range s.plan.Mounts {
+	for _, m := range s.plannedMounts() {
 		p.Mounts = append(p.Mounts, Mount(m.Request))
 	}
 	p.Review = s.draft.Kind()

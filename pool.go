@@ -323,7 +323,7 @@ func (p *Pool) take(ctx context.Context, spec Spec, plan backend.Plan) (*Sandbox
 // isCurrent reports whether a sandbox that has waited is what plan would make now.
 // A mounted folder or the image may have been replaced.
 func (s *Sandbox) isCurrent(ctx context.Context, plan *backend.Plan) bool {
-	return s.Err() == nil && reflect.DeepEqual(s.plan.Mounts, plan.Mounts) && reflect.DeepEqual(s.plan.Python, plan.Python) &&
+	return s.Err() == nil && reflect.DeepEqual(s.plannedMounts(), plan.Mounts) && reflect.DeepEqual(s.plan.Python, plan.Python) &&
 		reflect.DeepEqual(s.plan.Environment, plan.Environment) &&
 		(s.info.ImageReplaced == nil || !s.info.ImageReplaced(ctx))
 }

@@ -95,6 +95,14 @@ func fitProject(ctx context.Context, spec *Spec, can backend.Capabilities, plan 
 	return cache, err
 }
 
+// plannedMounts returns the sandbox's mounts without the cache, which its back end's start has added.
+func (s *Sandbox) plannedMounts() []mounts.Mount {
+	if s.cache == nil {
+		return s.plan.Mounts
+	}
+	return s.plan.Mounts[:len(s.plan.Mounts)-1]
+}
+
 // overlaps reports whether a mount, at either of its paths, holds a guest path or lies in it.
 func overlaps(m mounts.Mount, guest string) bool {
 	return slices.ContainsFunc([]string{m.Guest, m.Alias}, func(at string) bool {
@@ -204,10 +212,7 @@ type ProjectPolicy struct {
 
 // describeProject adds to a policy what the workspace brings along.
 func (s *Sandbox) describeProject(p *Policy) {
-	p.Toolchains = slices.Clone(s.environment().Shown)
-	if s.can.Paths {
-		p.WorkspaceAlias = s.alias()
-	}
+	p.Toolchains, p.WorkspaceAlias = slices.Clone(s.environment().Shown), s.shownAlias()
 	if s.spec.Project != "" {
 		p.Project = &ProjectPolicy{Dir: s.workRoot(), Venv: s.venv(), Caches: s.cache != nil, LeftOut: s.leftOut()}
 	}
