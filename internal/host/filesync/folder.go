@@ -1,6 +1,8 @@
 package filesync
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"io"
 	"io/fs"
@@ -197,4 +199,10 @@ func contentOf(dir *os.Root, name string, info fs.FileInfo) (string, error) {
 	}
 	defer file.Close()
 	return safefs.Sum(io.Discard, file, opened.Size())
+}
+
+// sumOf is contentOf for a file that has been read.
+func sumOf(content []byte) string {
+	sum := sha256.Sum256(content)
+	return hex.EncodeToString(sum[:])
 }

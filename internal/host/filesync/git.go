@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/sable/sable/internal/host/review"
-	"github.com/sable/sable/internal/host/safefs"
 	"github.com/sable/sable/internal/workspace/discover"
 	"github.com/sable/sable/internal/workspace/gitrepo"
 	"github.com/sable/sable/internal/workspace/policy"
@@ -37,58 +36,34 @@ func (f *folder) staged(place policy.Place, index []byte) string {
 	return gitrepo.Open(f.root, place.GitDir).Staged(io.NewSectionReader(bytes.NewReader(index), 0, int64(len(index))))
 }
 
-// readIndex returns a record of the host's index as it is now, or nil.
-func (f *folder) readIndex(place policy.Place) *record {
-	walker := safefs.Walker{Root: f.root, Step: safefs.Descend}
-	defer walker.Back() //nolint:errcheck // only a Leave can fail
-	dir, err := walker.To(path.Dir(place.Path))
-	if err != nil {
-		return nil
-	}
-	file, info, err := openFile(dir, path.Base(place.Path))
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	var index bytes.Buffer
-	sum, err := safefs.Sum(&index, file, min(info.Size(), maxIndex))
-	if err != nil || info.Size() > maxIndex {
-		return nil
-	}
-	now := newRecord(info, sum)
-	now.staged = f.staged(place, index.Bytes())
-	return now
-}
-
 // noteStaged completes the record of an entry, if that is an index.
 func (f *folder) noteStaged(rel string) {
-	if agreed := f.agreed[rel]; agreed != nil && f.policy != nil && path.Base(rel) == "index" {
-		if place := f.policy.Judge(rel, 0); place.Rule == policy.GitIndex {
-			if now := f.readIndex(place); now != nil && now.content == agreed.content {
-				agreed.staged = now.staged
-			}
+	agreed := f.agreed[rel]
+	if agreed == nil || f.policy == nil || path.Base(rel) != "index" {
+		return
+	}
+	if place := f.policy.Judge(rel, 0); place.Rule == policy.GitIndex {
+		index, _ := gitrepo.ReadFile(f.root, rel, maxIndex) // the digest tells whether it is the agreed one
+		if sumOf(index) == agreed.content {
+			agreed.staged = f.staged(place, index)
 		}
 	}
 }
 
-// yields reports whether c is bookkeeping in which the host's later version serves as well. info is the host's entry.
-// If it is the host that has only noted new times in its index, as `git status` does, c is made to replace that version.
-func (c *change) yields(info fs.FileInfo) bool {
+// onlyRefreshes reports whether c is to an index in which git has only noted new times, as `git status` does.
+// That is of no use to the host, whose files have other inodes, and must not stand against what the host stages meanwhile.
+func (c *change) onlyRefreshes() bool {
+	agreed := c.folder.agreed[c.rel]
+	return c.staged != "" && agreed != nil && c.staged == agreed.staged
+}
+
+// overlookRefresh has c replace the host's index, which info describes, if it is the host's git that has only noted new times.
+func (c *change) overlookRefresh(info fs.FileInfo) {
 	f, agreed := c.folder, c.folder.agreed[c.rel]
-	switch {
-	case info == nil || !info.Mode().IsRegular() || c.Staged || c.Flag != "" || agreed != nil && agreed.sameStamp(info):
-		return false
-	case c.place.Rule == policy.GitObject: // both sides have made it
-		return true
-	case c.place.Rule == policy.GitData: // such as the last commit's message
-		return !strings.Contains(c.place.InGitDir(), "/")
-	case c.place.Rule != policy.GitIndex || agreed == nil || agreed.staged == "":
-		return false
-	case c.staged == agreed.staged:
-		return true
+	if agreed == nil || agreed.staged == "" || agreed.sameStamp(info) {
+		return
 	}
-	if now := f.readIndex(c.place); now != nil && now.staged == agreed.staged {
-		c.Old = review.EntryOf(now.info, now.content, false)
+	if index, err := gitrepo.ReadFile(f.root, c.rel, maxIndex); err == nil && f.staged(c.place, index) == agreed.staged {
+		c.Old = review.EntryOf(info, sumOf(index), false)
 	}
-	return false
 }

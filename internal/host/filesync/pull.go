@@ -263,9 +263,11 @@ func (m *Syncer) checkEntry(c *change, walker *safefs.Walker, seen map[string]fs
 	c.judge()
 	switch {
 	case c.Flag == review.FlagProtected || !c.Staged && m.staysInside(c):
-	case c.yields(info):
+	case c.onlyRefreshes() && !c.Staged:
 		delete(m.pending, c.Path)
-	case info != nil || !missing || c.New == nil:
+	case info != nil:
+		c.overlookRefresh(info)
+	case !missing || c.New == nil:
 	default:
 		// If the host has removed what the code changed, or a folder on the way, the code's version is new there.
 		c.Old = nil

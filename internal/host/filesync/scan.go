@@ -1,8 +1,6 @@
 package filesync
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"io/fs"
 	"os"
 	"path"
@@ -176,8 +174,7 @@ func (s *scanner) enter(dir *os.Root, place policy.Place, info fs.FileInfo) {
 func (r *record) has(entry *substitute.Entry, info fs.FileInfo) bool {
 	content := string(entry.Content)
 	if entry.Mode.IsRegular() {
-		sum := sha256.Sum256(entry.Content)
-		content = hex.EncodeToString(sum[:])
+		content = sumOf(entry.Content)
 	}
 	return !r.stale && r.substitute == entry.Secret && r.content == content && (r.mode == entry.Mode || !r.substitute && r.info.Mode() == info.Mode())
 }
