@@ -59,6 +59,14 @@ func remoteCopyIsWhole(t *testing.T, id string) {
 	succeeds(t, "", "cp", "--no-hide", "repo/sub", id+":all")
 	succeeds(t, "", "cp", "repo/.env", id+":named")
 	inSandbox("test -s all/.env.local; test -s named")
+
+	hostShell(t, `mkdir js; cd js; printf 'a=b\n_authToken=secret\n' >.npmrc; echo secret >.netrc; ln .netrc twin; echo t >.env.example; echo l >.env.lifted`)
+	wantAll(t, runCLI("", "cp", "--hide", "!.env.lifted", "js", id+":").stderr, "js/.npmrc as git has it or without its tokens", "js/twin, which is hidden")
+	if got := inSandbox("cd js; ls -A; grep . .npmrc"); got != ".env.example\n.env.lifted\n.npmrc\na=b\n" {
+		t.Errorf("copied in %s", got)
+	}
+	succeeds(t, "", "cp", id+":js", ".")
+	hostShell(t, "grep -q secret js/.npmrc")
 }
 
 func remoteCopyGoesOn(t *testing.T, id string) {

@@ -4,16 +4,16 @@ import (
 	"io/fs"
 
 	"github.com/sable/sable/internal/protocol"
-	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // This file helps a caller to list a call's changes, which the guest reports apart from the copy-back.
 
 // Verdict is what is known of a change that the guest has listed.
 type Verdict struct {
-	// Place is the policy's, and is zero if the path is in no copy that has one.
-	Place policy.Place
-	// Unlisted says that it is the host's own write, or is in a folder whose changes are not listed.
+	// Judged says that the path is in a copy with a policy, which has given it Flag, if any.
+	Judged bool
+	Flag   string
+	// Unlisted says that it is the host's own write, or git's bookkeeping.
 	Unlisted bool
 }
 
@@ -29,11 +29,9 @@ func (m *Syncer) Judge(entries []protocol.Entry) []Verdict {
 		pushed, ok := m.pushed[e.Path]
 		verdicts[i].Unlisted = ok && pushed.echoes(&e)
 		for _, f := range m.folders {
-			if rel, ok := f.find(string(e.Path)); ok && len(rel) <= maxPath {
-				verdicts[i].Unlisted = verdicts[i].Unlisted || f.Own
-				if f.policy != nil && f.Writable {
-					verdicts[i].Place = f.policy.Judge(rel, e.Mode&fs.ModeType)
-				}
+			if rel, ok := f.find(string(e.Path)); ok && len(rel) <= maxPath && f.policy != nil && f.Writable {
+				flag, listed := f.policy.Report(rel, e.Mode&fs.ModeType)
+				verdicts[i] = Verdict{Judged: true, Flag: flag, Unlisted: verdicts[i].Unlisted || !listed}
 			}
 		}
 	}
