@@ -82,6 +82,7 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, ex
 	if s.cache != nil {
 		s.plan.Mounts = append(slices.Clip(s.plan.Mounts), s.cache.Mount)
 	}
+	s.plan.Mounts = slices.DeleteFunc(slices.Clone(s.plan.Mounts), func(m mounts.Mount) bool { return slices.Contains(s.info.LeftOut, m.Guest) })
 	if extras.output != nil {
 		s.info.Copies = append(slices.Clip(s.info.Copies), *extras.output)
 	}

@@ -32,6 +32,9 @@ func (l *layout) placeMounts() (shown []mounts.Mount, err error) {
 		case isWorkspace && m.Dir:
 			l.Details.Copy([]mounts.Mount{planned})
 			m.Guest, m.Writable = l.Details.Workspace, true
+		case m.Rules.Worktree != "": // its git directory would have to be at its host path, with its hooks open to the code
+			l.Details.LeftOut = append(l.Details.LeftOut, m.Guest)
+			continue
 		case !m.Own && (m.Writable || m.MayHide()):
 			if err := l.checkUnguarded(&m); err != nil {
 				return nil, err

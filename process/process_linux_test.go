@@ -180,6 +180,17 @@ func TestTheWorkspaceHasAnotherPath(t *testing.T) {
 	})
 }
 
+func TestALinkedWorktreeHasItsRepositoryOnlyInAChroot(t *testing.T) {
+	testenv.Program(t, "git")
+	eachWall(t, func(t *testing.T, b driver) {
+		dir := t.TempDir()
+		unconfined(t, "", "sh", "-ec", `cd "$0"; git init -q main; cd main; git -c user.name=a -c user.email=a@example.com commit -q --allow-empty -m first; git worktree add -q ../linked`, dir)
+		want := map[bool]string{false: "second\n", true: "none\n"}[b.noChroot]
+		prints(t, open(t, b, sable.Spec{Workspace: dir + "/linked"}), want, "sh", "-c", "git commit -q --allow-empty -m second && git log -1 --format=%s || echo none")
+		unconfined(t, map[bool]string{false: "second\n", true: "first\n"}[b.noChroot], "git", "-C", dir+"/linked", "log", "-1", "--format=%s")
+	})
+}
+
 func TestCloseEndsEveryProcess(t *testing.T) {
 	eachWall(t, func(t *testing.T, b driver) {
 		box := open(t, b, sable.Spec{})

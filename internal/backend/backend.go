@@ -110,6 +110,8 @@ type Info struct {
 	BackendConfig protocol.BackendConfig
 	// Copies are the mounts that package sable is to copy in and back. See Copy.
 	Copies []mounts.Mount
+	// LeftOut holds the guest paths of mounts that Sable added to the plan, and that the sandbox does without.
+	LeftOut []string
 	// Gate is not nil if the plan had one.
 	Gate Gate
 	// Workspace and Home are where the code finds those folders.

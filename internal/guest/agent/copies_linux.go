@@ -50,11 +50,14 @@ func (c *copies) changes(conn *protocol.Conn) protocol.Listed {
 	}
 	before, out := c.last, protocol.NewBatcher(conn)
 	// Reuse the hashes that the last call made. With them the host can recognise a moved file whose content it has not fetched.
-	known := before
-	if tracked := c.tracker.latest(); tracked != c.hashed {
-		known, c.hashed = tracked, tracked
+	switch tracked, current := c.tracker.latest(c.set); {
+	case tracked == c.hashed:
+		c.last = c.set.Scan(before, firstBudget)
+	case current: // a call has just ended, and left nothing running
+		c.last, c.hashed = tracked, tracked
+	default:
+		c.last, c.hashed = c.set.Scan(tracked, firstBudget), tracked
 	}
-	c.last = c.set.Scan(known, firstBudget)
 	fsdiff.Diff(before, c.last, func(e protocol.Entry) {
 		if slices.ContainsFunc(c.roots, func(root string) bool { return strings.HasPrefix(string(e.Path)+"/", root+"/") }) {
 			out.Add(e)
@@ -65,11 +68,11 @@ func (c *copies) changes(conn *protocol.Conn) protocol.Listed {
 	return listed
 }
 
-// latest returns the tracker's newest tree, or nil before the first call.
-func (t *tracker) latest() *fsdiff.Tree {
+// latest returns the tracker's newest tree, or nil before the first call. current says that a scan of set would find the same.
+func (t *tracker) latest(set *fsdiff.Set) (tree *fsdiff.Tree, current bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.last
+	return t.last, t.quiet && t.set == set
 }
 
 // fetch sends each file, up to the size at which it was listed, or why it cannot.

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/sable/sable/internal/base/errdefs"
@@ -30,7 +31,9 @@ type tracker struct {
 
 func newTracker(config *protocol.Config, procs *procs) (*tracker, error) {
 	set, err := fsdiff.Open(protocol.Strings(config.Tracked), config.Unwalked()...)
-	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: len(config.PolledMounts) > 0, quiet: true}, err
+	// The host changes a copy only by a push, which touches the tracker.
+	shared := slices.ContainsFunc(config.PolledMounts, func(path protocol.Text) bool { return !slices.Contains(config.Copied, path) })
+	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: shared, quiet: true}, err
 }
 
 // add tracks one more folder.

@@ -38,6 +38,12 @@ type copying struct {
 	far string
 }
 
+func (c copying) Capabilities() backend.Capabilities {
+	can := c.Backend.Capabilities()
+	can.Gate = false
+	return can
+}
+
 type copied struct {
 	backend.Instance
 	info backend.Info

@@ -3,16 +3,14 @@ package filesync
 import (
 	"io/fs"
 	"os"
+	"path"
 	"time"
+
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // An editor, or `sed -i`, saves .env by writing a file of some other name and renaming that. What has
 // been pushed cannot be taken back, so a file is pushed only once it has had its name for a while.
-const (
-	settleTime = 100 * time.Millisecond
-	// settleTimeNearSecret is for a folder that has a hidden file.
-	settleTimeNearSecret = 500 * time.Millisecond
-)
 
 // sighting is the first time that a scan saw a new file under a name.
 type sighting struct {
@@ -22,9 +20,9 @@ type sighting struct {
 
 // settled reports whether a file that the sandbox does not have may be pushed. If not, it notes how long to wait.
 func (s *scanner) settled(rel string, info fs.FileInfo, nearSecret bool) bool {
-	need := settleTime
-	if nearSecret {
-		need = settleTimeNearSecret
+	need := policy.Settling(path.Base(rel), nearSecret)
+	if need == 0 {
+		return true
 	}
 	// A file that keeps growing, or whose times are by another clock, is as old as its first sighting.
 	first, seen := s.sightings[rel]
