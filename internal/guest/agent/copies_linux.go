@@ -22,6 +22,9 @@ import (
 // maxRefused bounds the entries of one push that may fail without failing it all.
 const maxRefused = 8
 
+// entryRoom is about what an entry takes besides its content.
+const entryRoom = 4<<10 + 256
+
 // copies is the guest's side of the folders that the host copies in and back.
 type copies struct {
 	set     *fsdiff.Set
@@ -104,8 +107,8 @@ func fetch(conn *protocol.Conn, files []protocol.Entry) error {
 }
 
 // receive applies the host's changes. It reads to the end whatever fails, since
-// the host does not listen until then.
-func (c *copies) receive(conn *protocol.Conn) (refused []protocol.Refused, failure error) {
+// the host does not listen until then. It tells credit of the room that they take, before they take it.
+func (c *copies) receive(conn *protocol.Conn, credit func(bytes int64)) (refused []protocol.Refused, failure error) {
 	chmods := tempChmods{}
 	defer chmods.restore()
 	for {
@@ -120,12 +123,15 @@ func (c *copies) receive(conn *protocol.Conn) (refused []protocol.Refused, failu
 			return nil, protocol.ErrProtocol
 		}
 		e, fd := &batch[0], -1
+		if e.Change != protocol.Deleted {
+			credit(entryRoom)
+		}
 		err = chmods.during(string(e.Path), 0o200, func() (err error) {
 			fd, err = place(e, chmods, slices.Contains(c.roots, string(e.Path)))
 			return err
 		})
 		if e.Change != protocol.Deleted && e.Mode.IsRegular() {
-			fillErr := fill(conn, fd, e) // even after a failure, since the content must be read
+			fillErr := fill(conn, fd, e, credit) // even after a failure, since the content must be read
 			err = cmp.Or(err, fillErr)
 			delete(chmods, string(e.Path))
 		}
@@ -178,12 +184,12 @@ func place(e *protocol.Entry, chmods tempChmods, root bool) (int, error) {
 }
 
 // fill reads a file's content, even if there is nowhere to put it. It closes fd.
-func fill(conn *protocol.Conn, fd int, e *protocol.Entry) error {
+func fill(conn *protocol.Conn, fd int, e *protocol.Entry, credit func(int64)) error {
 	if fd < 0 {
 		_, err := conn.WriteTo(io.Discard)
 		return err
 	}
-	out := &discardOnError{f: os.NewFile(uintptr(fd), string(e.Path))}
+	out := &discardOnError{f: os.NewFile(uintptr(fd), string(e.Path)), credit: credit}
 	_, err := conn.WriteTo(out)
 	err = errors.Join(err, out.err, unix.Fchmod(fd, uint32(e.Mode.Perm())), out.f.Close())
 	stamp := unix.NsecToTimespec(e.ModTime)
@@ -192,12 +198,14 @@ func fill(conn *protocol.Conn, fd int, e *protocol.Entry) error {
 
 // discardOnError keeps its first error, and discards from then on.
 type discardOnError struct {
-	f   *os.File
-	err error
+	f      *os.File
+	credit func(int64)
+	err    error
 }
 
 func (w *discardOnError) Write(p []byte) (int, error) {
 	if w.err == nil {
+		w.credit(int64(len(p)))
 		_, w.err = w.f.Write(p)
 	}
 	return len(p), nil

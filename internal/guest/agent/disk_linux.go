@@ -148,6 +148,13 @@ func (w *diskWatch) allow(files *fsdiff.Tree) {
 	w.lost, w.nextWalk = 0, time.Now().Add(time.Second)
 }
 
+// credit keeps what the host pushes during a call from counting against it.
+func (w *diskWatch) credit(bytes int64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.mountCeiling, w.lost = w.mountCeiling+bytes, w.lost-bytes
+}
+
 // settle reports whether a call that has ended left the folders above their ceilings.
 func (w *diskWatch) settle(files *fsdiff.Tree) bool {
 	if !w.polled() {

@@ -99,7 +99,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 			return
 		}
 	case protocol.OpPush:
-		answer, err = g.copies.receive(conn)
+		answer, err = g.copies.receive(conn, g.watchdog.disk.credit)
 		g.tracker.touch()
 	case protocol.OpChanges:
 		answer = g.copies.changes(conn)

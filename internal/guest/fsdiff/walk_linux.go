@@ -2,6 +2,7 @@ package fsdiff
 
 import (
 	"crypto/sha256"
+	"errors"
 	"io"
 	"slices"
 	"sync"
@@ -132,7 +133,7 @@ func (w *walker) open(at place, st *unix.Stat_t, need uint32, use func(fd int) b
 			if chmodded {
 				_ = unix.Fchmodat(at.fd, at.name, mode, 0)
 			}
-			return false
+			return errors.Is(err, unix.ENOENT) // what has just been removed holds nothing
 		}
 		defer unix.Close(fd)
 	}
@@ -155,7 +156,7 @@ func (w *walker) list(at place, fd int, n, old *node) bool {
 	for {
 		size, err := unix.ReadDirent(fd, w.buf)
 		if err != nil {
-			return false
+			return errors.Is(err, unix.ENOENT)
 		}
 		if size == 0 {
 			break

@@ -182,8 +182,8 @@ func TestTheHostsWritesAreNotTheCodes(t *testing.T) {
 	p := openWith(t, sable.Spec{Recorder: &log}, "gone", "x")
 	p.sh("true")
 	p.host("echo host > before")
-	if r := p.during("cat during", "echo host > during; rm gone"); r.Stdout != "host\n" || len(r.Files) > 0 {
-		t.Errorf("got %q with %+v", r.Stdout, r.Files)
+	if r := p.during("cat during", "echo host > during; rm gone; head -c 3M /dev/zero > large"); r.Status != sable.StatusOK || r.Stdout != "host\n" || len(r.Files) > 0 {
+		t.Errorf("got %s and %q with %+v", r.Status, r.Stdout, r.Files)
 	}
 	p.lists("rm during", "during")
 	must(t, p.Close())
