@@ -1,11 +1,13 @@
 package review_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -14,9 +16,12 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/host/undo"
+	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/internal/workspace/journal"
+	"github.com/sable/sable/native"
 )
 
 const changedSince = "it has changed since"
@@ -277,4 +282,48 @@ func TestALogIsNotTakenOnTrust(t *testing.T) {
 	onHost(t, step, "ln -sf "+outside+"/secret 1")
 	_, refused := undone(t, w.id)
 	same(t, "with a link for the original", []int{len(refused), len(files(t, w.dir))}, []int{1, 0})
+}
+
+func TestUndoOfASandboxGivesTheFolderThatItFound(t *testing.T) {
+	testenv.Slow(t)
+	python, top := testenv.Program(t, "/usr/bin/python3"), folder(t, "true") // the sandbox's own
+	t.Setenv("SABLE_HOME", t.TempDir())
+	rapid.Check(t, func(t *rapid.T) {
+		dir, err := os.MkdirTemp(top, "")
+		must(t, err)
+		build := exec.Command(python, "-ISc", editor, steps(10, 25, []int{0o755, 0o700, 0o750}, "write", "mkdir", "write", "write", "symlink", "chmod").Draw(t, "start"))
+		build.Dir = dir
+		must(t, build.Run())
+		backend := native.New()
+		if rapid.Bool().Draw(t, "copied") {
+			backend = copying()
+		}
+		sandbox := open(t, backend, sable.Spec{Workspace: dir})
+		defer sandbox.Close()
+		trees, calls := []map[string]string{exactly(t, dir)}, []string{}
+		for range rapid.IntRange(1, 3).Draw(t, "calls") {
+			edits := steps(3, 12, []int{0o755, 0o700, 0o1777, 0o644, 0o555, 0o444, 0o311, 0o200, 0}, "write", "splice", "rename", "rename", "chmod", "mkdir", "symlink", "remove",
+				"replace with a file", "replace with a folder", "replace with a link", "overwrite in disguise", "link").Draw(t, "edits")
+			result, err := sandbox.Exec(context.Background(), sable.Command{Argv: []string{"python3", "-ISc", editor, edits}})
+			must(t, err)
+			if _, err := review.FindSteps(result.ID); err == nil {
+				trees, calls = append(trees, exactly(t, dir)), append(calls, result.ID)
+			}
+		}
+		if len(calls) == 0 {
+			same(t, "the folder after calls that kept nothing", exactly(t, dir), trees[0])
+			return
+		}
+		if rapid.Bool().Draw(t, "the last call first") {
+			undoAll(t, calls[len(calls)-1])
+			trees = trees[:len(trees)-1]
+			same(t, "the folder after the undo of a call", exactly(t, dir), trees[len(trees)-1])
+		}
+		redo := undoAll(t, sandbox.ID())
+		same(t, "the folder after the undo", exactly(t, dir), trees[0])
+		if redo != "" {
+			undoAll(t, redo)
+		}
+		same(t, "the folder after the redo", exactly(t, dir), trees[len(trees)-1])
+	})
 }
