@@ -57,14 +57,14 @@ func nativeBackend() backend.Backend {
 	return backends[0]
 }
 
-// copying is native without its overlays.
+// copying is native without its gate.
 func copying() sable.Backend { return backend.Only(copier{nativeBackend()}) }
 
 type copier struct{ backend.Backend }
 
 func (b copier) Capabilities() backend.Capabilities {
 	can := b.Backend.Capabilities()
-	can.Overlays = false
+	can.Gate = false
 	return can
 }
 
