@@ -73,7 +73,7 @@ func TestUndoFromRunToAudit(t *testing.T) {
 		host("echo data > " + other + "/data")
 		before := host(described)
 		sandbox, call := start.edit(t, `mv src lib; echo more | tee -a log lib/b; echo new | tee edit mine "$(printf '\033[2J')"; chmod -R u+w gone; rm -r gone link /data/data
-			mkdir -p new/sub; chmod 644 log`, "--workspace", dir, "-v", other+":/data:rw")
+			sed -i s/n/N/ edit; sed -i s/w/W/ edit; mkdir -p new/sub; chmod 644 log`, "--workspace", dir, "-v", other+":/data:rw")
 		after := host(described)
 
 		hasAll(t, changes(t, 0, "ls").stdout, "^CAN BE UNDONE ", "^"+sandbox+` .* sandbox +\d+ .* `+dir+"$")

@@ -99,7 +99,7 @@ func (f *folder) remove(at *spot, e *entry) error {
 	} else if err := f.hide(e); err != nil {
 		return err
 	}
-	f.left(e, nil)
+	f.removed(e)
 	// A rebase that the code has finished must not look unfinished to the host.
 	if e.Rule == policy.GitState && !f.Review && at.parent.merged {
 		if beneath, err := f.hostChild(&at.parent, at.name); err == nil {
@@ -160,7 +160,7 @@ func (f *folder) removeFromHost(e *entry) error {
 	if err := f.destroy(e, func() error { return f.host.remove(e.Path, e.isDir()) }); err != nil {
 		return err
 	}
-	f.left(e, nil)
+	f.removed(e)
 	delete(f.gitLocks, e.Path)
 	f.releaseDatabase(e.Path)
 	return nil

@@ -145,9 +145,6 @@ func (f *folder) left(e *entry, st *stat) {
 	if c == nil {
 		return
 	}
-	if st == nil && c.now != nil && c.now.number == 0 && e.nlink == 1 {
-		defer delete(s.files, c.now.key)
-	}
 	c.now, c.private = nil, e.source == inLayer || !c.journaled && !f.isLive(e)
 	if st != nil {
 		c.now = s.fileOf(st, false)
@@ -162,6 +159,15 @@ func (f *folder) left(e *entry, st *stat) {
 		delete(s.changes, at)
 		s.bytes -= changeBytes + len(e.Path)
 	}
+}
+
+// removed is left for an entry that is gone, and has not just moved. A file of the step's own making is forgotten with its last name.
+func (f *folder) removed(e *entry) {
+	s := f.g.step
+	if c := s.changes[dirKey{f, e.Path}]; c != nil && c.now != nil && c.now.number == 0 && e.nlink == 1 {
+		defer delete(s.files, c.now.key)
+	}
+	f.left(e, nil)
 }
 
 // save queues the record of how a path was left.
