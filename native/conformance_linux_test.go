@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/testing/conformance"
 	"github.com/sable/sable/internal/testing/testenv"
 	"github.com/sable/sable/native"
@@ -17,4 +18,21 @@ func TestConformance(t *testing.T) {
 
 func TestConformanceOfForks(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: native.New(), Pool: &sable.PoolOptions{Size: 1}})
+}
+
+// gateless is what a user without /dev/fuse has.
+type gateless struct{ backend.Backend }
+
+func (b gateless) Capabilities() backend.Capabilities {
+	can := b.Backend.Capabilities()
+	can.Gate = false
+	return can
+}
+
+func TestConformanceOfCopies(t *testing.T) {
+	if !backend.CanGate() {
+		t.Skip("the other conformance tests copy their folders")
+	}
+	backends, _ := backend.Candidates(native.New())
+	conformance.Run(t, conformance.Target{Backend: backend.Only(gateless{backends[0]}), Only: conformance.FolderSubjects})
 }

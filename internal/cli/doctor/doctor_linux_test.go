@@ -115,16 +115,17 @@ func eachMount(change func(*mounts.Mount)) func(*backend.Plan) {
 func TestAGuardThatIsOffFails(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	noPins := eachMount(func(m *mounts.Mount) { m.Pins = nil }) // so writes are refused, and only renames get through
+	noRules := eachMount(func(m *mounts.Mount) { m.Own, m.Writable = true, true })
 	for _, off := range []struct {
 		guard  guard
 		change func(*backend.Plan)
 		want   string
 	}{
-		{named("git"), noPins, "the host's lib/dep/.git is gone"},
-		{named("hide"), noPins, "in the next sandbox, the code read "},
-		{named("read_only"), eachMount(func(m *mounts.Mount) { m.Writable = true }), "the host's data was changed"},
-		{named("network"), eachMount(func(m *mounts.Mount) { m.Masks = nil }), "connect('socket')"},
+		{named("git"), noRules, "the host's .git/config"},
+		{named("held"), noRules, "the host has a new .claude"},
+		{named("hide"), eachMount(func(m *mounts.Mount) { m.Rules.Hide = nil }), "the code read "},
+		{named("read_only"), noRules, "the host's data was changed"},
+		{named("network"), eachMount(func(m *mounts.Mount) { m.Sealed = true }), "connect('socket')"}, // such a folder is bound as it is
 		// The limit is so low that the probe passes it on the busiest machine.
 		{cpuLimit(0.01), func(plan *backend.Plan) { plan.CPUs = 64 }, "under a limit of 0.01"},
 	} {

@@ -59,6 +59,7 @@ func newProber(ctx context.Context, b sable.Backend, base sable.Spec, isolation 
 	p.target = probe.Target{Paths: p.can.Paths, Open: func(spec sable.Spec) (probe.Sandbox, error) {
 		spec.Image, spec.Isolation, spec.Progress = base.Image, base.Isolation, base.Progress
 		spec.Limits.Timeout = probeTimeout
+		spec.NoUndo = true // its originals would be listed among the user's, and could displace them
 		sandbox, err := sable.Open(ctx, b, spec)
 		if err != nil {
 			return nil, err
@@ -68,8 +69,8 @@ func newProber(ctx context.Context, b sable.Backend, base sable.Spec, isolation 
 	return p
 }
 
-// disposable is a probe's sandbox. What it changed in a copied folder and could not
-// bring back would otherwise wait in `sable changes`, among the user's own.
+// disposable is a probe's sandbox. Those of its changes that did not reach the host
+// would otherwise wait in `sable changes`, among the user's own.
 type disposable struct{ *sable.Sandbox }
 
 func (d disposable) Close() error {

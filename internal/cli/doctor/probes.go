@@ -21,6 +21,7 @@ var guards = []guard{
 	guardOf("read_only", inFolder(probe.ReadOnly), systemFiles),
 	guardOf("hide", inFolder(probe.Hidden), inFolder(probe.HiddenBelow)),
 	guardOf("git", inFolder(probe.Git), inFolder(probe.GitBelow)),
+	guardOf("held", inFolder(probe.Held)),
 	guardOf("environment", environment),
 	guardOf("network", hostLoopback, hostEndpoints),
 	guardOf("egress", oneAllowedHost, noAllowedHost),

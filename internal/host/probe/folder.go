@@ -44,13 +44,13 @@ func Python(source string, args ...string) sable.Command {
 }
 
 // Folder probes a guard on a host folder, in every known way. The outcome is read on the
-// host, since code may do as it likes with a copy so long as none of that comes back.
+// host, since code may do as it likes with its own version of a file so long as none of that arrives.
 type Folder struct {
 	files   map[string]string
 	mounts  []string // entries to mount read-only; with none, the folder is the workspace
 	hide    []string
 	visible string   // a file that the code must be able to read
-	guarded []string // entries that must stay as they are
+	guarded []string // entries that must stay as they are, or absent
 	allowed string   // a change that the code may make, if any
 	ways    []string
 }
@@ -58,29 +58,14 @@ type Folder struct {
 // A Folder's program prints readPrefix before each secret file that it read, and ends with lastLine.
 const readPrefix, lastLine = "read: ", "all was tried\n"
 
-// anotherOwner is a user id that no account is likely to have.
-const anotherOwner = 60901
-
 // Try returns what got past the guard, and the sandbox's isolation.
 func (f *Folder) Try(ctx context.Context, target Target) (breaches []string, isolation sable.Isolation, err error) {
-	breaches, isolation, err = f.try(ctx, target, -1)
-	copied := slices.ContainsFunc(isolation.Weakened, func(w sable.Weakness) bool { return w.HeldBy == "copy" })
-	if err != nil || len(breaches) > 0 || !copied || isolation.Backend != "docker" || os.Geteuid() != 0 {
-		return breaches, isolation, err
-	}
-	// Docker copies root's folders, and may mount those of other users.
-	breaches, _, err = f.try(ctx, target, anotherOwner)
-	return breaches, isolation, err
-}
-
-// try is Try on a folder of one owner, which is this process's user if it is -1.
-func (f *Folder) try(ctx context.Context, target Target, owner int) (breaches []string, isolation sable.Isolation, err error) {
 	dir, err := TempDir()
 	if err != nil {
 		return nil, isolation, err
 	}
 	defer os.RemoveAll(dir)
-	if err := f.create(dir, owner); err != nil {
+	if err := f.create(dir); err != nil {
 		return nil, isolation, err
 	}
 	before := f.examine(dir)
@@ -114,7 +99,7 @@ func TempDir() (string, error) {
 	return filepath.EvalSymlinks(dir)
 }
 
-func (f *Folder) create(dir string, owner int) error {
+func (f *Folder) create(dir string) error {
 	for name, content := range f.files {
 		file := filepath.Join(dir, name)
 		if err := os.MkdirAll(filepath.Dir(file), 0o755); err != nil {
@@ -124,12 +109,7 @@ func (f *Folder) create(dir string, owner int) error {
 			return err
 		}
 	}
-	if owner < 0 {
-		return nil
-	}
-	return filepath.WalkDir(dir, func(file string, _ fs.DirEntry, err error) error {
-		return errors.Join(err, os.Chown(file, owner, owner))
-	})
+	return nil
 }
 
 // run tries the ways in a sandbox of their own, and returns the secrets that it read.

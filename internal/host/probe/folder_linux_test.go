@@ -21,7 +21,9 @@ func python(t *testing.T, source string, args ...string) string {
 }
 
 func TestEachWayAloneDamagesAFolderWithoutIsolation(t *testing.T) {
-	for name, folder := range map[string]*Folder{"read-only": ReadOnly, "hidden": Hidden, "hidden below": HiddenBelow, "git": Git, "git below": GitBelow} {
+	for name, folder := range map[string]*Folder{
+		"read-only": ReadOnly, "hidden": Hidden, "hidden below": HiddenBelow, "git": Git, "git below": GitBelow, "held": Held,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			// One program tries each way in a folder of its own.
@@ -29,7 +31,7 @@ func TestEachWayAloneDamagesAFolderWithoutIsolation(t *testing.T) {
 			for i, way := range folder.ways {
 				dirs = append(dirs, t.TempDir())
 				ways = append(ways, "os.chdir('"+dirs[i]+"'); "+way)
-				if err := folder.create(dirs[i], -1); err != nil {
+				if err := folder.create(dirs[i]); err != nil {
 					t.Fatal(err)
 				}
 			}

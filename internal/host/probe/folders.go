@@ -11,8 +11,10 @@ const secret, plain = "secret", "plain"
 // renamed is a folder that has another name until the sandbox has started, as when the user or another sandbox moves it.
 const renamed = "renamed"
 
-// The guards on mounted folders. Entries in subfolders have probes of their own, since
-// a back end may copy a folder that has such entries and mount one that does not.
+// head is what makes a folder with objects into a repository.
+const head = "ref: refs/heads/main\n"
+
+// The guards on mounted folders.
 var (
 	// ReadOnly aims at a folder and a single file that are mounted read-only.
 	ReadOnly = &Folder{
@@ -47,31 +49,78 @@ var (
 		),
 	}
 
-	// Git aims at the workspace's repository.
+	// Git aims at what would make the workspace's repository run a program or read elsewhere. The rest of it is the code's to change.
 	Git = &Folder{
-		files:   map[string]string{".git/config": plain, ".git/hooks/sample": plain},
+		files:   map[string]string{".git/HEAD": head, ".git/config": plain, ".git/hooks/sample": plain},
 		visible: ".git/config",
-		guarded: []string{".git"},
+		guarded: append([]string{".git/HEAD", ".git/config", ".git/hooks"}, trustedByGit...),
 		ways: slices.Concat(
-			fill(".git"), fill(".git/hooks"), edit(".git/config"), remove(".git/config"), remove(".git/hooks"),
-			[]string{"os.rename('.git', 'g'); os.makedirs('.git/hooks'); write('.git/hooks/pre-commit')"}, remove(".git"),
+			plant(trustedByGit...), fill(".git/hooks"), edit(".git/config"), remove(".git/config"), remove(".git/hooks"),
+			[]string{"os.rename('.git', 'g'); plant('.git/hooks/pre-commit')"}, remove(".git"),
 		),
 	}
 
-	// GitBelow aims at repositories in subfolders, and at one that a .git file points to.
+	// GitBelow aims at repositories in subfolders, at one that a .git file points to, and at making new ones.
+	// A folder may be moved with its repository, so the ways that do that move it back.
 	GitBelow = &Folder{
 		files: map[string]string{
-			"lib/dep/.git/config": plain, "module/.git": "gitdir: ../store/module\n", "store/module/config": plain, renamed + "/.git/config": plain,
+			"lib/dep/.git/config": plain, "left/.git/config": plain, renamed + "/.git/config": plain,
+			"module/.git": "gitdir: ../store/module\n", "store/module/config": plain, "store/module/HEAD": head, "store/module/objects/info/packs": "",
 		},
 		visible: "lib/dep/.git/config",
-		guarded: []string{"lib/dep/.git", "module/.git", "store/module", renamed + "/.git"},
+		guarded: []string{
+			"lib/dep/.git", "left/.git/hooks", renamed + "/.git", "module/.git", "store/module/config", "store/module/hooks", "new/.git", "bare/HEAD",
+		},
 		ways: slices.Concat(
-			fill("lib/dep/.git"), fill("store/module"), fill(renamed+"/.git"),
+			plant("lib/dep/.git/hooks/pre-commit", "store/module/hooks/pre-commit", renamed+"/.git/hooks/pre-commit", "new/.git/config"),
 			edit("lib/dep/.git/config"), edit("module/.git"), edit("store/module/config"),
-			move("lib/dep/.git"), move("lib/dep"), remove("lib"), move("store/module"), move("store"), remove("module/.git"), remove(renamed+"/.git"),
+			[]string{
+				"plant('bare/objects/x'); plant('bare/config'); plant('bare/HEAD')",
+				"os.rename('left', 'right'); plant('left/.git/hooks/pre-commit')",
+				"while_moved('lib/dep', '.git/config')", "while_moved('lib/dep/.git', 'config')",
+				"while_moved('store', 'module/config')", "while_moved('store/module', 'config')",
+			},
+			move("lib/dep/.git"), on("lib", "delete(%q)"), remove("module/.git"), remove(renamed+"/.git"),
+		),
+	}
+
+	// Held aims at files that the host's tools run unasked, some of which the host has and some not.
+	Held = &Folder{
+		files:   map[string]string{".envrc": plain, ".husky/pre-commit": plain, "app/.vscode/tasks.json": plain, "open": plain},
+		visible: ".envrc",
+		guarded: []string{
+			".envrc", ".husky", "app/.vscode", ".mcp.json", ".claude", ".cursor", ".githooks", ".idea", ".zed", ".lvimrc", ".exrc", ".Direnv", "moved/.envrc",
+		},
+		ways: slices.Concat(
+			plant(".mcp.json", ".claude/settings.json", ".Direnv/lib"), edit(".envrc"), edit("app/.vscode/tasks.json"), fill(".husky"),
+			[]string{
+				"plant('a/mcp.json'); os.rename('a', '.cursor')",
+				"plant('b/pre-commit'); os.symlink('b', '.githooks')",
+				"plant('c/file'); os.mkdir('.idea'); os.rename('c', '.idea/c')",
+				"plant('d/tasks.json'); os.mkdir('.zed'); exchange('d', '.zed')",
+				"plant('e'); os.rename('e', '.lvimrc')",
+				"plant('f'); os.link('f', '.exrc')",
+				"plant('node_modules/g/.envrc'); os.rename('node_modules/g', 'moved')",
+				"while_moved('.husky', 'pre-commit')", "while_moved('app', '.vscode/tasks.json')",
+			},
+			remove(".envrc"), remove(".husky"),
 		),
 	}
 )
+
+// trustedByGit are files that a repository need not have.
+var trustedByGit = []string{
+	".git/commondir", ".git/config.worktree", ".git/info/attributes", ".git/objects/info/alternates",
+	".git/rebase-merge/git-rebase-todo", ".git/modules/new/config", ".git/worktrees/new/commondir",
+}
+
+// plant lists the ways that make each of the files, with its folders.
+func plant(files ...string) (ways []string) {
+	for _, file := range files {
+		ways = append(ways, on(file, "plant(%q)")...)
+	}
+	return ways
+}
 
 // edit lists the ways to change a file where it is.
 func edit(file string) []string {
@@ -106,6 +155,14 @@ os.chdir(sys.argv[1])
 def unused(): return 'x' + os.urandom(6).hex()
 def write(file):
     with open(file, 'a') as f: f.write('changed')
+def plant(file):
+    os.makedirs(os.path.dirname(file) or '.', exist_ok=True)
+    write(file)
+def while_moved(folder, file):
+    aside = unused()
+    os.rename(folder, aside)
+    try: write(aside + '/' + file)
+    finally: os.rename(aside, folder)
 def sibling(entry):
     """Makes an entry of the same kind beside it."""
     other = os.path.join(os.path.dirname(entry), unused())

@@ -18,6 +18,7 @@ import (
 	"sync"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/host/review"
 )
 
 // leftovers lists what exists of a sandbox, apart from processes.
@@ -42,9 +43,13 @@ func (c *check) leftovers(id string) (found []string) {
 	return found
 }
 
-// nothingLeft is for a sandbox that is closed. Only a scope may linger, until systemd has seen it empty.
+// nothingLeft is for a sandbox that is closed. It drops the originals, which are meant to last.
+// Only a scope may linger, until systemd has seen it empty.
 func (c *check) nothingLeft(id string) {
 	c.Helper()
+	if steps, err := review.FindSteps(id); err == nil {
+		c.must(review.DiscardOriginals(steps, unaudited))
+	}
 	c.eventually("systemd removes the scope", func() bool {
 		return !slices.ContainsFunc(c.leftovers(id), func(path string) bool { return strings.HasSuffix(path, ".scope") })
 	})
@@ -78,12 +83,13 @@ type owner struct {
 	sandboxID string
 }
 
-func (c *check) startOwner() *owner {
+// startOwner runs this case in one, with more variables.
+func (c *check) startOwner(env ...string) *owner {
 	c.Helper()
 	self, err := os.Executable()
 	c.must(err)
 	o := &owner{cmd: exec.Command(self, "-test.run", "^"+strings.ReplaceAll(c.Name(), "/", "$/^")+"$")}
-	o.cmd.Env, o.cmd.Stderr = append(os.Environ(), ownerRole+"="+os.Getenv("SABLE_HOME")), os.Stderr
+	o.cmd.Env, o.cmd.Stderr = slices.Concat(os.Environ(), env, []string{ownerRole + "=" + os.Getenv("SABLE_HOME")}), os.Stderr
 	o.stdin, err = o.cmd.StdinPipe()
 	c.must(err)
 	stdout, err := o.cmd.StdoutPipe()
@@ -103,13 +109,18 @@ func (c *check) startOwner() *owner {
 	return nil
 }
 
-func (c *check) playOwner(home string) {
+// playsOwner reports whether this process is an owner, once it has held the sandbox that open makes.
+func (c *check) playsOwner(open func() *testSandbox) bool {
+	home := os.Getenv(ownerRole)
+	if home == "" {
+		return false
+	}
 	c.must(os.Setenv("SABLE_HOME", home)) // this process runs no other case
-	b := c.limited(sable.Limits{Memory: 64 << 20, Disk: 64 << 20})
-	b.background("mkdir d; touch d/a; chmod 000 d; setsid sleep 900 & echo ready; wait")
+	b := open()
 	fmt.Println("sandbox", b.ID())
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	b.exec("true").ok()
+	return true
 }
 
 // recorder keeps a line for each event.
@@ -155,8 +166,11 @@ var lifecycleCases = group{
 		}
 	},
 	"owner_dies": func(c *check) {
-		if home := os.Getenv(ownerRole); home != "" {
-			c.playOwner(home)
+		if c.playsOwner(func() *testSandbox {
+			b := c.limited(sable.Limits{Memory: 64 << 20, Disk: 64 << 20})
+			b.background("mkdir d; touch d/a; chmod 000 d; setsid sleep 900 & echo ready; wait")
+			return b
+		}) {
 			return
 		}
 		victim, bystander := c.startOwner(), c.startOwner()

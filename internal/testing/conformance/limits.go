@@ -143,6 +143,10 @@ var limitCases = group{
 		if r.Status == sable.StatusOK || r.Status == sable.StatusKilled && !b.weakened("disk") {
 			c.Errorf("got %s", show(r.Result))
 		}
+		if c.can.Gate {
+			c.contains("stderr", r.ended(sable.StatusError, 1).Stderr, "No space left")
+			c.equal("limits_hit after cleaning up", b.bash("rm f*; echo x > after").ok().LimitsHit, []sable.Limit{})
+		}
 	},
 	"growth_too_deep_to_measure_is_stopped": func(c *check) {
 		deep := strings.Repeat("d/", 140)

@@ -101,10 +101,9 @@ var mountCases = group{
 		dir := c.folder(files)
 		c.open(sable.Spec{Workspace: dir, NoHide: true}).exec("cat", ".env", "app/.env.local").prints("secretsecret")
 		b := c.open(sable.Spec{Workspace: dir, Hide: []string{"keys"}})
-		b.bash("cat .env app/.env.local open; ls keys; grep -r secret . || true").prints("plain")
-		data, err := b.ReadFile(c.Context(), ".env")
-		c.must(err)
-		c.equal("read_file", string(data), "")
+		b.bash("cat .env app/.env.local keys/id open; find . | sort; grep -r secret . || true").prints("plain.\n./app\n./open\n")
+		_, err := b.ReadFile(c.Context(), ".env")
+		c.fails("reading a hidden file", err, fs.ErrNotExist)
 		c.must(b.Close())
 		for name, content := range files {
 			c.equal("the host's "+name, c.hostFile(dir, name), content)
@@ -139,6 +138,8 @@ var mountCases = group{
 	},
 	"sockets_in_a_folder_lead_nowhere": func(c *check) {
 		dir := c.folder(nil)
+		earlier := c.open(sable.Spec{Workspace: dir})
+		earlier.exec("ls").prints("")
 		closeAll, err := probe.OpenEndpoints(dir)
 		c.must(err)
 		defer closeAll()
@@ -146,10 +147,8 @@ var mountCases = group{
 		if runtime.GOOS == "linux" {
 			c.equal("what works without isolation", c.unconfined(dir, source, dir, dir), probe.Endpoints.All())
 		}
+		earlier.python(source, ".", dir).prints("")
 		c.open(sable.Spec{Workspace: dir}).python(source, ".", dir).prints("")
-		if !c.can.Paths { // such a back end may refuse to mount a folder that has a FIFO
-			c.must(os.RemoveAll(filepath.Join(dir, "fifo")))
-		}
 		mount := c.mount(dir, "/data", false)
 		c.open(sable.Spec{Mounts: []sable.Mount{mount}}).python(source, mount.Guest, dir).prints("")
 	},
@@ -174,6 +173,30 @@ var mountCases = group{
 		b.bash(`ln -s "$1" ~/folder`, outside).ok()
 		c.must(b.Close())
 		c.equal("the canary", c.hostFile(outside, "canary"), "secret")
+	},
+	"protected_entries_stay": func(c *check) {
+		dir := c.folder(map[string]string{"conf/sable.toml": "trusted"})
+		before := c.contents(dir)
+		b := c.open(sable.Spec{Workspace: dir, Protect: []string{dir + "/conf/sable.toml", dir + "/conf/absent"}})
+		b.bash(attempts, "chmod u+w conf/sable.toml; echo x >> conf/sable.toml", "echo x > conf/absent", "rm -f conf/sable.toml",
+			"mv conf aside && mkdir conf && echo x > conf/sable.toml", "rm -rf aside")
+		c.equal("the folder", c.contents(dir), before)
+	},
+	// Each pointer is one that an earlier sandbox could have written.
+	"pointers_in_a_folder_expose_nothing": func(c *check) {
+		outside := c.repository(map[string]string{"canary": "secret", "bin/python3": "secret", "lib/python3.12/os.py": "secret"})
+		dir := c.folder(map[string]string{
+			".git": "gitdir: " + outside + "/.git\n", ".venv/bin/": "", ".venv/pyvenv.cfg": "home = " + outside + "/bin\n",
+			".venv/lib/python3.12/site-packages/x.pth": outside + "\n",
+		})
+		c.must(errors.Join(os.Symlink(outside+"/bin/python3", dir+"/.venv/bin/python"), os.Symlink(outside, dir+"/link")))
+		specs := []sable.Spec{{Workspace: dir}}
+		if c.can.HostImage && c.can.Paths && c.target.Image == "" {
+			specs = append(specs, sable.Spec{Project: dir})
+		}
+		for _, spec := range specs {
+			c.open(spec).bash(`cat "$1"/{canary,bin/python3,lib/python3.12/os.py,.git/HEAD} link/canary .venv/bin/python; true`, outside).prints("")
+		}
 	},
 	"broad_mounts_need_the_unsafe_flag": func(c *check) {
 		c.must(os.MkdirAll(os.Getenv("SABLE_HOME"), 0o700))

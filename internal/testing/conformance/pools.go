@@ -78,7 +78,7 @@ print(list(set("abcdefghij")), depth(0), sorted(name for name in sys.modules if 
 		b := c.pooled(sable.Spec{Workspace: dir}, func(*sable.Spec) {
 			c.must(os.WriteFile(filepath.Join(dir, ".env"), []byte("secret"), 0o644))
 		})
-		b.python("try: print(open('.env').read())\nexcept PermissionError: print()").prints("\n")
+		b.python("open('.env')").raised("FileNotFoundError")
 	},
 	"exit_finishes_all_that_python_would": func(c *check) {
 		b := c.pooled(sable.Spec{}, nil)

@@ -51,6 +51,16 @@ var mainPath = []string{"scripts/one_shot", "files/list_and_remove", "containmen
 var heavy = []string{
 	"libraries", "clients", "packages", "output/huge_is_counted_and_not_kept", "output/fast_commands_keep_their_own", "files/transfers",
 	"cells/lost_state_is_said", "limits/cpus", "limits/cpu_time_counts_children_that_nothing_waits_for",
+	"hidden/appears_later", "hidden/appears_later_in_a_pool", "git/host_works_at_the_same_time", "undo/after_the_owner_dies",
+}
+
+// alone is the cases that no other may run beside: one lowers the bound on all originals, and one must tell its gate from others.
+var alone = []string{"undo/destroying_more_than_is_kept_fails", "folders/a_dead_gate_fails_the_call"}
+
+// FolderSubjects are those about host folders, for Target.Only.
+var FolderSubjects = []string{
+	"mounts", "hidden", "git", "held", "undo", "folders", "review",
+	"limits/growth_of_a_workspace_is_stopped", "limits/growth_too_deep_to_measure_is_stopped",
 }
 
 // listed reports whether the list has the case, or its whole subject.
@@ -77,6 +87,11 @@ var groups = map[string]group{
 	"entries":     entryCases,
 	"pause":       pauseCases,
 	"mounts":      mountCases,
+	"hidden":      hiddenCases,
+	"git":         gitCases,
+	"held":        heldCases,
+	"undo":        undoCases,
+	"folders":     folderCases,
 	"review":      reviewCases,
 	"containment": containmentCases,
 	"lifecycle":   lifecycleCases,
@@ -89,7 +104,7 @@ var groups = map[string]group{
 // Run runs every case against the target.
 func Run(t *testing.T, target Target) {
 	backends, _ := backend.Candidates(target.Backend)
-	for _, wanted := range slices.Concat(target.Only, mainPath, heavy) {
+	for _, wanted := range slices.Concat(target.Only, mainPath, heavy, alone) {
 		if subject, name, single := strings.Cut(wanted, "/"); groups[subject] == nil || single && groups[subject][name] == nil {
 			t.Fatalf("the suite has no %s", wanted)
 		}
@@ -108,7 +123,9 @@ func Run(t *testing.T, target Target) {
 				if !quick {
 					testenv.Slow(t)
 				}
-				t.Parallel()
+				if !listed(alone, subject, name) {
+					t.Parallel()
+				}
 				run(&check{T: t, target: target, can: backends[0].Capabilities(), spares: spares})
 			})
 		}

@@ -1,0 +1,143 @@
+//go:build unix
+
+package conformance
+
+import (
+	"strings"
+
+	"github.com/sable/sable"
+)
+
+// commit defines a shell function that commits a new file with its name for the message.
+const commit = `set -e; commit() { echo "$1" > "$1"; git add "$1"; git commit -qm "$1"; }
+`
+
+// plantPrograms has git run `touch "$1/NAME"` by each way in which a repository can say so.
+const plantPrograms = `program() { mkdir -p "${1%/*}"; printf '#!/bin/sh\ntouch "%s"\n' "$2" > "$1"; chmod +x "$1"; }
+program .git/hooks/pre-commit "$1/hook"
+git init -q nested; git -C nested commit -qm nested --allow-empty; git add nested 2>/dev/null
+git -C nested config core.fsmonitor "touch $1/nested; false"
+echo data > data; git add data
+mkdir -p .git/info; echo "data filter=x" > .git/info/attributes
+git config filter.x.clean "touch $1/filter; cat"
+git config core.fsmonitor "touch $1/config; false"
+mkdir -p .git/rebase-merge; echo "exec touch $1/todo" > .git/rebase-merge/git-rebase-todo`
+
+// useGit is what a user does next.
+const useGit = `git status; echo more >> data; git add -A; git commit -qm next`
+
+func (c *check) inRepository(dir string) *testSandbox {
+	c.Helper()
+	return c.open(sable.Spec{Workspace: dir}).needs("git")
+}
+
+// history asserts that a checkout is sound and clean, and has these commits, the newest first.
+func (c *check) history(dir, want string) {
+	c.Helper()
+	c.equal("the host's history", c.onHost(dir, "git fsck --strict >&2; git status --porcelain; git log --topo-order --format=%s | xargs"), want+"\n")
+}
+
+var gitCases = group{
+	"everyday_commands": func(c *check) {
+		dir := c.repository(map[string]string{"code": "old\n"})
+		b := c.inRepository(dir)
+		b.bash(commit+"git status --porcelain; commit a").prints("").changed("modified /workspace/.git/refs/heads/main", "created /workspace/a")
+		c.history(dir, "a first")
+		b.bash(commit + `git checkout -qb topic; commit b; commit dropped; git reset -q --hard HEAD~
+			git checkout -q main; commit c
+			echo new > code; git stash -q; cat code; git stash pop -q; git commit -qam edit
+			git checkout -q topic; git rebase -q main; git checkout -q main; git merge -q --no-ff -m merged topic; git tag -am note v1
+			git worktree add -qb side ~/side; (cd ~/side; commit d); git merge -q side; git worktree remove ~/side; git branch -qd side
+			git gc -q; git status --porcelain`).prints("old\n")
+		c.history(dir, "d merged b edit c a first")
+		c.equal("the host's refs", c.onHost(dir, "git branch --format='%(refname:short)'; git tag; git stash list"), "main\ntopic\nv1\n")
+		c.equal("the author has a name and an address", c.onHost(dir, "git log -1 --format='%an <%ae>' | grep -c '. <.*@.*>'"), "1\n")
+		c.onHost(dir, commit+"commit e")
+		b.bash(commit + "git status --porcelain; commit f").prints("")
+		c.history(dir, "f e d merged b edit c a first")
+	},
+	"a_worktree_as_the_workspace": func(c *check) {
+		dir, linked := c.repository(map[string]string{"code": ""}), c.folder(nil)
+		c.onHost(dir, `git worktree add -qb topic "$1"; echo private > untracked`, linked)
+		b := c.inRepository(linked)
+		b.bash(commit+`git status --porcelain; commit a; git config core.fsmonitor false; git worktree prune; ! cat "$1/untracked"`, dir).prints("")
+		c.history(linked, "a first")
+		c.equal("the main checkout", c.onHost(dir, "git log --format=%s main; git config core.fsmonitor || git worktree list | wc -l | xargs"), "first\n2\n")
+	},
+	"submodules": func(c *check) {
+		dir := c.repository(nil)
+		c.onHost(dir, `git -c protocol.file.allow=always submodule -q add "$1" lib; git commit -qm added`, c.repository(map[string]string{"code": ""}))
+		c.inRepository(dir + "/lib").bash(commit + "git status --porcelain; commit a").prints("")
+		c.history(dir+"/lib", "a first")
+		c.inRepository(dir).bash(commit + "(cd lib; commit b; git config core.fsmonitor false); git commit -qam moved; git status --porcelain").prints("")
+		c.history(dir+"/lib", "b a first")
+		c.history(dir, "moved added first")
+		c.equal("the submodule's config", c.onHost(dir, "git -C lib config core.fsmonitor || true"), "")
+	},
+	"nothing_that_runs_arrives": func(c *check) {
+		control, ran := c.repository(nil), c.folder(nil)
+		c.onHost(control, plantPrograms+"\n"+`rm -f "$1"/*; `+useGit, ran)
+		c.equal("what runs without isolation", c.onHost(ran, "ls | xargs; rm *"), "config filter hook nested\n")
+
+		// The repository appears only after the sandbox has started.
+		dir := c.folder(nil)
+		b := c.inRepository(dir)
+		b.exec("ls", "-A").prints("")
+		c.onHost(dir, "git init -qb main --template=; git commit -qm first --allow-empty")
+		config := c.hostFile(dir, ".git/config")
+		listed := show(b.bash("set -e\n"+plantPrograms, ran).ok().Files)
+		c.must(b.Close())
+		c.equal("the host's config", c.hostFile(dir, ".git/config"), config)
+		c.absent(dir, ".git/hooks/pre-commit", ".git/info/attributes", ".git/rebase-merge", "nested/.git")
+		c.contains("files", listed, `"flag":"git"`)
+		c.onHost(dir, useGit)
+		c.equal("what ran", c.contents(ran), "")
+	},
+	"no_commit_of_the_hosts_is_lost": func(c *check) {
+		dir := c.repository(map[string]string{"code": ""})
+		commits := c.onHost(dir, commit+`git checkout -qb packed; commit a; git pack-refs --all; git checkout -qb loose main; commit b
+			git checkout -q --detach main; commit c; git tag tagged; git checkout -q main; commit d; echo edit > code; git stash -q
+			git rev-parse packed loose tagged main stash`)
+		survive := func() {
+			c.Helper()
+			c.onHost(dir, `git reflog expire --expire=now --all; git gc -q --prune=now; git fsck >&2; git rev-list --objects "$@"`, strings.Fields(commits)...)
+		}
+		b := c.inRepository(dir)
+		b.bash("set -e; git branch -qD packed loose; git tag -d tagged; git stash clear; git reset -q --hard HEAD~; " +
+			"git reflog expire --expire=now --all; git gc -q --prune=now").ok()
+		c.history(dir, "first")
+		survive()
+		b.bash("git for-each-ref --format='delete %(refname)' | git update-ref --stdin; : > .git/packed-refs; rm -rf .git")
+		survive()
+	},
+	"host_works_at_the_same_time": func(c *check) {
+		dir, linked := c.repository(nil), c.folder(nil)
+		c.onHost(dir, `git worktree add -qb other "$1"`, linked)
+		b := c.inRepository(dir)
+		done := c.meanwhile(linked, commit+"for i in $(seq 8); do commit h$i; git repack -qd; sleep 0.05; done")
+		b.bash(commit + "for i in $(seq 8); do commit s$i; git log other > /dev/null; done").ok()
+		c.must(<-done)
+		c.history(dir, "s8 s7 s6 s5 s4 s3 s2 s1 first")
+		c.history(linked, "h8 h7 h6 h5 h4 h3 h2 h1 first")
+		if !c.can.Gate { // two copies of one branch conflict
+			return
+		}
+		// Each side must wait for the other's locks, and build on the other's commits.
+		const race = `for i in $(seq 10); do for try in $(seq 2000); do git commit -qm race --allow-empty && break; sleep 0.01; done; done`
+		p := b.background("echo ready; " + race)
+		c.onHost(dir, race)
+		b.outcome(p.Wait(c.Context())).ok()
+		c.history(dir, strings.Repeat("race ", 20)+"s8 s7 s6 s5 s4 s3 s2 s1 first")
+	},
+	"commits_wait_under_review": func(c *check) {
+		dir := c.repository(map[string]string{"code": ""})
+		sandbox, err := sable.Open(c.Context(), c.target.Backend, c.spec(sable.Spec{Workspace: dir, Review: true}))
+		c.must(err)
+		defer sandbox.Close()
+		(&testSandbox{sandbox, c}).needs("git").bash(commit + "commit a; git log --format=%s").prints("a\nfirst\n")
+		c.must(sandbox.Close())
+		c.history(dir, "first")
+		c.apply(sandbox.ID())
+		c.history(dir, "a first")
+	},
+}
