@@ -243,7 +243,7 @@ func (b *testSandbox) weakened(guard string) bool {
 func (o outcome) ended(status sable.Status, code int) outcome {
 	o.c.Helper()
 	if o.Status != status || o.ExitCode != code {
-		o.c.Fatalf("want %s with exit code %d, got %.3000s", status, code, show(o.Result))
+		o.c.Fatalf("want %s with exit code %d, got %.3000s, with the hint %q", status, code, show(o.Result), o.Hint)
 	}
 	return o
 }
