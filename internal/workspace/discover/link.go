@@ -94,7 +94,8 @@ func (s *search) resolve(hostPath string) (ends, passed []string, inside bool) {
 		} else {
 			passed = append(passed, rel+"/"+rest[0])
 		}
-		if hops++; hops > maxHops {
+		hops++
+		if hops > maxHops {
 			return ends, passed, false
 		}
 		parts := split(target)

@@ -99,10 +99,12 @@ func (p *configParser) atLineEnd() bool { return p.at == len(p.text) || p.sees("
 func (p *configParser) header() bool {
 	p.at++
 	p.section, p.subsection, _ = strings.Cut(strings.ToLower(p.take(func(c byte) bool { return isWord(c) || c == '.' })), ".")
-	if p.take(isBlank); p.skip(`"`) {
+	p.take(isBlank)
+	if p.skip(`"`) {
 		var name []byte
 		for !p.skip(`"`) {
-			if p.skip(`\`); p.atLineEnd() {
+			p.skip(`\`)
+			if p.atLineEnd() {
 				return false
 			}
 			name = append(name, p.text[p.at])
@@ -115,7 +117,8 @@ func (p *configParser) header() bool {
 
 func (p *configParser) variable() (key, value string, ok bool) {
 	key = strings.ToLower(p.take(isWord))
-	if p.take(isBlank); key == "" || !p.skip("=") {
+	p.take(isBlank)
+	if key == "" || !p.skip("=") {
 		return key, "true", key != "" && p.atLineEnd()
 	}
 	var read []byte

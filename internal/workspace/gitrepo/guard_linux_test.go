@@ -36,7 +36,8 @@ func newRig(t *testing.T, script string) *rig {
 }
 
 func (r *rig) must(err error) {
-	if r.Helper(); err != nil {
+	r.Helper()
+	if err != nil {
 		r.Fatal(err)
 	}
 }

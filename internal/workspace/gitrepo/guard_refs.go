@@ -50,7 +50,8 @@ func (c *change) admitRef(isHead bool) (err error) {
 			return err
 		}
 	}
-	if delete(lost, ""); next != "" {
+	delete(lost, "")
+	if next != "" {
 		c.dropReached(lost, []ID{next}, nearby)
 		lost = c.keeper.hostsPart(c.store, lost)
 		c.dropReached(lost, []ID{next}, nearby)
@@ -107,7 +108,8 @@ func (c *change) admitPacked() error {
 	for _, name := range gone {
 		s := change{store: c.Repo.store()} // so that the logs do not all stay open
 		err := s.addLogged(lost, c.Common, name)
-		if s.close(); err != nil {
+		s.close()
+		if err != nil {
 			return err
 		}
 	}

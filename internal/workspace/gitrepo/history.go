@@ -93,7 +93,8 @@ func (s *store) dropReached(wanted idSet, tips []ID, budget int) {
 	seen := idSet{}
 	visit := func(ids []ID) {
 		for _, id := range ids {
-			if delete(wanted, id); seen[id] || len(seen) >= budget || len(wanted) == 0 {
+			delete(wanted, id)
+			if seen[id] || len(seen) >= budget || len(wanted) == 0 {
 				continue
 			}
 			seen[id] = true

@@ -169,7 +169,8 @@ func (s *store) dropReachable(wanted, unsettled idSet, budget int) {
 		}
 	})
 	// The refs that changed last are loose, and are nearly always enough.
-	if s.dropReached(wanted, tips, budget); err != nil || len(wanted) == 0 || len(loose) > maxSearch {
+	s.dropReached(wanted, tips, budget)
+	if err != nil || len(wanted) == 0 || len(loose) > maxSearch {
 		return
 	}
 	tips = nil
