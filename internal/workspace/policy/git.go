@@ -149,7 +149,9 @@ func (place *Place) judgeInGit(folded string, kind fs.FileMode) {
 		place.area, place.Rule = inLooseObjects, GitData
 	case in == inLooseObjects && !isDir && isHex(folded, 38, 62), in == inPacks && !isDir && isPack(folded):
 		place.Rule = GitObject
-	case in == atRefs && folded == "replace", in == atRefs && folded == "sable": // the latter keeps the host's commits reachable
+	case in == atRefs && folded == "replace":
+	case in == atRefs && folded == "sable": // these keep the host's commits reachable. Git would pack those that are there only for a moment
+		place.Sight = Hidden
 	case in == atRefs || in == inRefs:
 		place.area, place.Rule = inRefs, GitRef
 		if isDir || isLock {
