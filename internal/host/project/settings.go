@@ -43,7 +43,7 @@ func NewSettings(home string) *Settings {
 }
 
 // trustVariables name a file of certificates for one tool or another.
-const trustVariables = "SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS CARGO_HTTP_CAINFO"
+const trustVariables = "SSL_CERT_FILE REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS"
 
 // AddNetwork has every tool trust the system's certificates, which uv, Node and older pips do not by themselves.
 // With personal, it adds the certificates and the package indexes that this user's tools are configured with, but no login.
@@ -56,7 +56,7 @@ func (s *Settings) AddNetwork(home string, personal bool) {
 	if personal {
 		pip, npm := packages.UserSettings(packages.Pip), packages.UserSettings(packages.NPM)
 		s.addIndexes(home, pip, npm)
-		trusted = append(trusted, pip["cert"], npm["cafile"])
+		trusted = append(trusted, pip["cert"], npm["cafile"], os.Getenv("CARGO_HTTP_CAINFO")) // cargo also reads SSL_CERT_FILE
 		for name := range strings.FieldsSeq(trustVariables) {
 			trusted = append(trusted, os.Getenv(name))
 		}
