@@ -109,10 +109,10 @@ func (n *node) totals() (entries int, bytes int64) {
 }
 
 // baseline returns what the host had in the part of a folder that the view covers, or nil if the view has none of it.
-func (s *Set) baseline(i int, host *walker) (*node, error) {
+func (s *Set) baseline(i int, h *host) (*node, error) {
 	switch {
 	case s.View == Gate:
-		return s.layerBaseline(i, host)
+		return s.layerBaseline(i, h)
 	case !s.folders()[i].Reviewed:
 		return nil, nil
 	}

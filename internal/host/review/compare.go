@@ -45,7 +45,7 @@ func (s *Set) compare() error {
 	for i, f := range s.folders() {
 		var base *node
 		if err == nil {
-			base, err = s.baseline(i, c.host.walkers[i])
+			base, err = s.baseline(i, c.host)
 		}
 		switch c.in, c.view = f, views.walkers[i]; {
 		case err != nil || base == nil:

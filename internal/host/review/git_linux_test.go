@@ -195,3 +195,13 @@ func TestASandboxCommitsUnderReview(t *testing.T) {
 		settled(t, edit(t, backend, sable.Spec{Workspace: dir}, gitEnv+"git status; git log"))
 	})
 }
+
+func TestAHiddenFileThatIsAsGitHasItCanBeChanged(t *testing.T) {
+	eachView(t, func(t *testing.T, backend sable.Backend) {
+		dir := repository(t, "echo old | tee .env.{edited,removed,secret,touched}; git add .; git commit -qm env; echo secret > .env.secret")
+		id := edit(t, backend, sable.Spec{Workspace: dir}, "echo code >> .env.edited; rm .env.removed .env.secret; touch .env.touched")
+		same(t, "pending", pending(t, id), []string{"modified .env.edited held", "deleted .env.removed held"})
+		same(t, "refused", apply(t, id), nothing)
+		same(t, "the files", git(t, dir, "cat .env.*"), "old\ncode\nsecret\nold")
+	})
+}

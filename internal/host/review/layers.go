@@ -15,7 +15,6 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/workspace/journal"
 	"github.com/sable/sable/internal/workspace/layer"
-	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // Layers returns the folder in which the gate keeps its layers, one for each writable mount of the plan; see package layer.
@@ -70,7 +69,7 @@ func (s *Set) gateEnded() bool {
 }
 
 // layerBaseline returns the part of a host folder that its layer covers.
-func (s *Set) layerBaseline(i int, host *walker) (*node, error) {
+func (s *Set) layerBaseline(i int, h *host) (*node, error) {
 	layers, err := s.dir.OpenRoot(layersDir)
 	if err != nil {
 		return nil, err
@@ -80,20 +79,23 @@ func (s *Set) layerBaseline(i int, host *walker) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	seen := withoutMade{}
-	if host != nil {
-		seen.Root = host.Root
-	}
-	rules, root := policy.New(s.rules(s.Folders[i]), seen), &node{}
+	j, root := s.newJudge(h, false), &node{}
 	folders := map[string]*node{".": root}
 	for _, rel := range slices.Sorted(maps.Keys(origins)) { // each folder comes first, and its entries by name
 		old, parent := origins[rel], folders[path.Dir(rel)]
-		if old == nil || parent == nil || rel == "." {
+		if parent == nil || rel == "." {
+			continue
+		}
+		if old == nil { // the code may have seen a substitute that is all there is to the host's file
+			hidden := &Change{Path: s.Folders[i].Path(rel), place: j.policy(i).Judge(rel, 0)}
+			if j.findOriginal(hidden); hidden.Old != nil {
+				parent.Children = append(parent.Children, &node{Name: Name(path.Base(rel)), Entry: *hidden.Old})
+			}
 			continue
 		}
 		n := &node{Name: Name(path.Base(rel)), Entry: entryFrom(old), Fixed: special(old.Mode)}
 		// Git's own files are compared with what the code saw, since it builds on the host's commits as they come.
-		if s.Folders[i].Reviewed && s.writtenSince(old.CTime) && !rules.Judge(rel, old.Mode.Type()).InGit() {
+		if s.Folders[i].Reviewed && s.writtenSince(old.CTime) && !j.policy(i).Judge(rel, old.Mode.Type()).InGit() {
 			n.Stamp, n.SHA256 = stamp{}, "" // now nothing on the host can pass for it
 		}
 		if parent.Children = append(parent.Children, n); n.isDir() {
