@@ -41,7 +41,7 @@ func (k kept) release() error { return errors.Join(k.draft.Release(), k.undo.Clo
 
 // startWithFolders starts a guest whose host folders the gate serves. Where there can be no gate, the back end copies them.
 func startWithFolders(ctx context.Context, b backend.Backend, spec *Spec, plan *backend.Plan, k kept) (backend.Instance, error) {
-	if slices.ContainsFunc(plan.Mounts, func(m mounts.Mount) bool { return backend.NeedsGate(&m) }) && b.Capabilities().Gate {
+	if slices.ContainsFunc(plan.Mounts, func(m mounts.Mount) bool { return backend.NeedsGate(&m) }) && b.Capabilities().Gate && k.draft.Kind() != review.Copy {
 		gated := *plan
 		gated.Gate = &backend.GateOptions{Undo: k.undo.Dir(), UndoSize: k.undo.Limit(), Review: spec.Review}
 		if k.draft != nil {

@@ -100,14 +100,13 @@ func open(t failer, backend sable.Backend, spec sable.Spec) *sable.Sandbox {
 	return sandbox
 }
 
-func inside(t failer, sandbox *sable.Sandbox, argv ...string) string {
+func inside(t failer, sandbox *sable.Sandbox, argv ...string) {
 	t.Helper()
 	result, err := sandbox.Exec(context.Background(), sable.Command{Argv: argv})
 	must(t, err)
 	if result.ExitCode != 0 {
 		t.Fatalf("%.200q: exit %d: %s", argv, result.ExitCode, result.Stderr)
 	}
-	return result.Stdout
 }
 
 // edit runs a shell line under review, and returns the id of its changes.

@@ -141,6 +141,7 @@ func TestApplyEqualsTheSameEditsMadeDirectly(t *testing.T) {
 		backend, wantView, argv := native.New(), review.Gate, []string{"python3", "-ISc", editor, ""}
 		if rapid.Bool().Draw(t, "copy") {
 			backend, wantView = copying(), review.Copy
+			modes = []int{0o755, 0o700, 0o750} // a copy-back leaves the owner its rights
 		}
 		start := steps(10, 25, []int{0o755, 0o700, 0o750}, "write", "mkdir", "write", "write", "symlink", "chmod").Draw(t, "start")
 		argv[3] = steps(6, 25, modes, ops...).Draw(t, "edits")

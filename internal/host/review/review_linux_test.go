@@ -1,16 +1,21 @@
 package review_test
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/testing/testenv"
+	"github.com/sable/sable/internal/workspace/policy"
 	"github.com/sable/sable/native"
 	"github.com/sable/sable/tools"
 )
@@ -72,6 +77,7 @@ func TestGuardsHold(t *testing.T) {
 	eachView(t, func(t *testing.T, backend sable.Backend) {
 		dir := folder(t, "mkdir -p .git app keys lib; echo secret | tee .env app/.env keys/id; echo x | tee .git/config app/code suid plain; chmod 4755 suid; mkfifo pipe")
 		before := tree(t, dir)
+		time.Sleep(policy.LongestSettling) // until then, a new file beside a hidden one is not shown
 		id := edit(t, backend, sable.Spec{Workspace: dir, Hide: []string{"keys", "*.pem"}}, `
 			[ -z "$(cat .env app/.env; ls keys)" ]
 			echo code | tee .git/config .git/new
@@ -131,13 +137,13 @@ func TestNothingHappensUnrecorded(t *testing.T) {
 
 func TestBombsAreHeldAndCanBeDiscarded(t *testing.T) {
 	dir := folder(t, "true")
-	sandbox := open(t, copying(), sable.Spec{Workspace: dir, Review: true, Limits: sable.Limits{Disk: 4 << 20}})
-	defer sandbox.Close()
-	id := sandbox.ID()
-	inside(t, sandbox, "bash", "-ec", "truncate -s 5M huge; truncate -s 1M small; head -c 2M /dev/zero > x1; ln x1 x2; ln x1 x3")
-	// The guest would count other programs' writes against a tree this deep, so it is put in the view from here.
-	onHost(t, filepath.Join(os.Getenv("SABLE_HOME"), "changes", id, "view/files"), "mkdir -p "+strings.Repeat("d/", 300)+"; chmod 500 "+strings.Repeat("d/", 250))
-	must(t, sandbox.Close())
+	d, id := begin(t.Context(), t, true, dir)
+	view, err := d.View(t.Context())
+	must(t, err)
+	d.Use()
+	onHost(t, view.Host, "truncate -s 5M huge; truncate -s 256K small; head -c 512K /dev/zero > x1; ln x1 x2; ln x1 x3")
+	onHost(t, view.Host, "mkdir -p "+strings.Repeat("d/", 300)+"; chmod 500 "+strings.Repeat("d/", 250))
+	must(t, d.Release())
 	const held = "it is applied only when it is named"
 	same(t, "refused", apply(t, id), map[string]string{"huge": held, "x3": held, strings.Repeat("d/", 201) + "d": "it could not be read"})
 	same(t, "refused by name", apply(t, id, "huge"), nothing)
@@ -242,4 +248,31 @@ func TestALongFileGetsSmallHunks(t *testing.T) {
 	states, err := set.States()
 	must(t, err)
 	same(t, "after git apply", states, []review.State{review.Present, review.Present, review.Present})
+}
+
+// failingGate is a back end that turns out to have no gate.
+type failingGate struct{ backend.Backend }
+
+func (b failingGate) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
+	if plan.Gate != nil {
+		return nil, backend.ErrNoGate
+	}
+	return b.Backend.Start(ctx, plan)
+}
+
+func TestASeriesGoesOnWithTheCopyThatStoodInForTheGate(t *testing.T) {
+	var series review.Series
+	var id string
+	dir := folder(t, "true")
+	for range 2 {
+		sandbox, err := sable.Open(series.Join(t.Context()), backend.Only(failingGate{nativeBackend()}), sable.Spec{Workspace: dir, Review: true})
+		must(t, err)
+		inside(t, sandbox, "sh", "-c", "echo more >> f")
+		same(t, "the view", sandbox.Policy().Review, review.Copy)
+		must(t, sandbox.Close())
+		id = cmp.Or(id, sandbox.ID())
+	}
+	must(t, series.Close())
+	same(t, "refused", apply(t, id), nothing)
+	same(t, "the folder", files(t, dir), map[string]string{"f": "more\nmore"})
 }
