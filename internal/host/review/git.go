@@ -229,7 +229,7 @@ func (g *gitOrder) try(c *Change) {
 	if g.open(c) {
 		if err := g.mustWait(c); err != nil {
 			g.refuse(c, err)
-		} else if err := g.carry(c); err != nil {
+		} else if err := g.carryWithFolder(c); err != nil {
 			g.refuse(c, err)
 		}
 	}
@@ -257,6 +257,45 @@ func (g *gitOrder) mustWait(c *Change) error {
 		return errRefWaits
 	}
 	return nil
+}
+
+// carryWithFolder is carry for a host whose git removes empty folders of objects and refs at any time.
+func (g *gitOrder) carryWithFolder(c *Change) error {
+	err := g.carry(c)
+	if rule := c.place.Rule; !c.New.isFile() || rule != policy.GitObject && rule != policy.GitRef || g.isRefused(Name(path.Dir(string(c.Path)))) {
+		return err
+	}
+	w, rel := g.host.walker(c.Path)
+	for tries := 0; tries < 3 && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, errNoFolder)); tries++ {
+		if err = errors.Join(w.Back(), remakeFolder(w, path.Dir(rel), c.place.GitDir)); err == nil {
+			err = g.carry(c)
+		}
+	}
+	return err
+}
+
+// remakeFolder makes those of the folders from gitDir down to rel that are missing, each like the one above it.
+func remakeFolder(w *walker, rel, gitDir string) error {
+	if rel == gitDir {
+		return nil
+	} else if err := remakeFolder(w, path.Dir(rel), gitDir); err != nil {
+		return err
+	}
+	at, err := w.find(Name(rel))
+	if err != nil || at.info != nil {
+		return err
+	}
+	like, err := at.dir.Stat(".")
+	if err == nil {
+		err = at.dir.Mkdir(at.name, 0o700)
+	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	owner := factsOf(like)
+	return errors.Join(chmodFolder(at.dir, at.name, like.Mode(), like), giveTo(at.dir, at.name, owner.uid, owner.gid))
 }
 
 // carry makes one change under the lock that git would take for it.
