@@ -127,7 +127,7 @@ func installerSpec(model *Sandbox, key packages.Key, index *packages.Index) Spec
 	from, own := &model.spec, model.spec.Limits
 	memory := max(own.Memory, installMemory)
 	return Spec{
-		Isolation: model.isolation.Level, Image: key.Image, Python: key.Python,
+		Isolation: model.isolation.Level, Image: key.Image, Python: key.Python, NoToolchains: from.NoToolchains,
 		Limits: Limits{
 			Memory: memory, Disk: max(own.Disk, memory/2), CPUs: max(own.CPUs, 1),
 			Pids: max(own.Pids, installPids), OpenFiles: max(own.OpenFiles, installFiles), Timeout: max(own.Timeout, installTime),
