@@ -129,6 +129,17 @@ var gitCases = group{
 		b.outcome(p.Wait(c.Context())).ok()
 		c.history(dir, strings.Repeat("race ", 20)+"s8 s7 s6 s5 s4 s3 s2 s1 first")
 	},
+	// Git removes the folders that packing has emptied, and the code's new files may belong in them.
+	"host_packs_during_a_call": func(c *check) {
+		dir := c.repository(map[string]string{"code": "1\n"})
+		c.onHost(dir, "git branch topic/old; cd .git/objects; mkdir -p $(echo a | git hash-object --stdin | cut -c1-2)")
+		b := c.inRepository(dir)
+		p := b.background(commit + "echo ready; cat; git checkout -qb topic/new; commit a")
+		c.onHost(dir, "git pack-refs --all; git repack -qd")
+		c.must(p.CloseInput())
+		b.outcome(p.Wait(c.Context())).ok()
+		c.history(dir, "a first")
+	},
 	"commits_wait_under_review": func(c *check) {
 		dir := c.repository(map[string]string{"code": ""})
 		sandbox, err := sable.Open(c.Context(), c.target.Backend, c.spec(sable.Spec{Workspace: dir, Review: true}))

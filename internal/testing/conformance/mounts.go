@@ -85,7 +85,8 @@ var mountCases = group{
 	"read_only_and_writable": func(c *check) {
 		ro, rw := c.folder(map[string]string{"sub/f": "kept"}), c.folder(map[string]string{"one": "1"})
 		mounts := []sable.Mount{c.mount(ro, "/data", false), c.mount(rw, "/mnt/deep/out", true), c.mount(filepath.Join(ro, "sub/f"), "/tmp/single", false)}
-		b := c.open(sable.Spec{Mounts: mounts, Env: map[string]string{"RO": mounts[0].Guest, "RW": mounts[1].Guest, "ONE": mounts[2].Guest}})
+		env := map[string]string{"RO": mounts[0].Guest, "RW": mounts[1].Guest, "ONE": mounts[2].Guest}
+		b := c.open(sable.Spec{Mounts: mounts, Env: env, NoUndo: c.mountsInPlace()})
 		b.bash(`cat "$RO/sub/f" "$ONE"; echo new > "$RW/two"`).prints("keptkept").changed("created " + mounts[1].Guest + "/two")
 		b.bash(attempts, `echo x >> "$RO/sub/f"`, `touch "$RO/new"`, `rm "$RO/sub/f"`, `echo x > "$ONE"`, `echo x >> "$RW/one"`).prints("echo x >> \"$RW/one\"\n")
 		c.must(b.Close())

@@ -30,9 +30,15 @@ var undoCases = group{
 		dir, other := c.repository(map[string]string{"src/code": "code", ".gitignore": "build", "run": "#!/bin/sh"}), c.folder(map[string]string{"data": "old"})
 		c.onHost(dir, "mkdir build empty; echo ignored > build/out; echo untracked > notes; echo SECRET > src/.env; ln -s src link; chmod 750 run")
 		state := func() []string { return []string{c.checkout(dir), c.contents(other)} }
-		before, mount := state(), c.mount(other, "/data", true)
-		b := c.open(sable.Spec{Workspace: dir, Mounts: []sable.Mount{mount}})
-		b.bash(`echo more >> notes; mv src lib; chmod 600 run; echo new > "$1/data"`, mount.Guest).ok()
+		before, spec := state(), sable.Spec{Workspace: dir}
+		if !c.mountsInPlace() {
+			spec.Mounts = []sable.Mount{c.mount(other, "/data", true)}
+		}
+		b := c.open(spec)
+		for _, mount := range spec.Mounts {
+			b.bash(`echo new > "$1/data"`, mount.Guest).ok().changed("modified " + mount.Guest + "/data")
+		}
+		b.bash("echo more >> notes; mv src lib; chmod 600 run").ok()
 		b.bash("rm -rf *; ls; echo made > made").prints("")
 		c.must(b.Close())
 		c.absent(dir, "notes", "build", "run", "src/code", "lib/code")

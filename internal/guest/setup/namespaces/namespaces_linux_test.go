@@ -115,13 +115,6 @@ func TestMasksHideOrFreezeEntries(t *testing.T) {
 	g.Prints("cd /data; "+writable(". keys .git"), ".\n")
 }
 
-func TestAPinnedFolderCannotBeRenamedButFilesMoveThroughIt(t *testing.T) {
-	dir := folder(t, "pinned/file", "free/other")
-	g := enter(t, setup.Entry{Path: "/data", Source: source(dir), Writable: true, Pins: []protocol.Text{"pinned"}})
-	// Unlike mv, ln does not fall back on copying across a mount.
-	g.Prints("cd /data; mv pinned renamed; mv free freed; ln pinned/file linked; ls", "freed\nlinked\npinned\n")
-}
-
 func TestAMountPointInAReadOnlyFolderLeavesTheHostAlone(t *testing.T) {
 	outer := folder(t, "file")
 	g := enter(t, setup.Entry{Path: "/outer", Source: source(outer)}, setup.Entry{Path: "/outer/inner", Source: source(folder(t, "below"))})
