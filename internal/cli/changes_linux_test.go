@@ -82,7 +82,7 @@ func TestReviewFromRunToAudit(t *testing.T) {
 	if got := host("cat mine edit; test ! -e .git") + changes(t, 0, "ls", "--json").stdout; got != "host\nnew\n[]\n" {
 		t.Errorf("got %q", got)
 	}
-	hasAll(t, runCLI("", "audit", "show", id).stdout, `review: "overlay"`, "applying changes to "+dir, `^ +modified file "edit"$`, `refused: modified file "mine"`, "discarded changes")
+	hasAll(t, runCLI("", "audit", "show", id).stdout, `review: "(gate|copy)"`, "applying changes to "+dir, `^ +modified file "edit"$`, `refused: modified file "mine"`, "discarded changes")
 	if got := runCLI("", "audit", "verify"); got.status != 0 {
 		t.Errorf("got %+v", got)
 	}
