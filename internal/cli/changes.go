@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/review"
 )
 
@@ -49,6 +51,11 @@ func withChanges(sandbox string, use func(id string) error) error {
 		return exitStatus(exitBrokenPipe)
 	}
 	return err
+}
+
+// hasHeld reports whether a call has left changes that wait for a person even without a review.
+func hasHeld(result *sable.Result) bool {
+	return result != nil && slices.ContainsFunc(result.Files, func(f sable.FileChange) bool { return f.Flag == review.FlagHeld || f.Flag == review.FlagGit })
 }
 
 // announceChanges tells a person what a sandbox has left for them.

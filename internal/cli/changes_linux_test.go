@@ -131,6 +131,13 @@ func TestChangesOutliveACrashAndAKilledApply(t *testing.T) {
 	hasAll(t, changes(t, 0, "apply", id).stderr, "has no pending changes")
 }
 
+func TestRunSaysThatAChangeIsHeld(t *testing.T) {
+	dir, host := reviewing(t, "true")
+	got := runCLI("", "exec", "--workspace", dir, "--", "touch", ".envrc")
+	host("test ! -e .envrc")
+	hasAll(t, got.stderr, "^sable: 1 change pending; see `sable changes diff "+strings.TrimSpace(changes(t, 0, "ls", "-q").stdout))
+}
+
 func TestTheToolsSayThatChangesAreReviewed(t *testing.T) {
 	dir, _ := reviewing(t, "true")
 	got := runCLI("", "tools", "--workspace", dir, "--review").stdout

@@ -93,7 +93,7 @@ func (o *oneShot) run(cmd *cobra.Command, stdin io.Reader, call callFunc) error 
 		result, err = call(ctx, sandbox, sable.Options{Stdin: stdin, Stdout: out, Stderr: errOut, Collect: o.collect, Dir: o.dir})
 		finish()
 		cleanUp = sandbox.Close()
-		if spec.Review && !o.json {
+		if !o.json && (spec.Review || hasHeld(result)) {
 			defer announceChanges(sandbox.ID(), stderr)
 		}
 		if !o.json {
