@@ -155,6 +155,10 @@ func TestGitsConfigIsPrivateAndAHookIsHeld(t *testing.T) {
 	if refused := p.apply(p.ID()); !slices.Equal(refused, []string{".git/hooks/pre-commit"}) {
 		t.Errorf("apply refused %q", refused)
 	}
+	if refused := p.apply(p.ID(), ".git/hooks/pre-commit"); refused != nil {
+		t.Errorf("by name, apply refused %q", refused)
+	}
+	p.hostHas(".git/hooks/pre-commit", "x\n")
 }
 
 func TestAHookDoesNotLandInARepositoryThatTheHostHasJustMade(t *testing.T) {

@@ -79,7 +79,8 @@ func (m *Syncer) pull(ctx context.Context, pushed map[protocol.Text]sent) error 
 func (m *Syncer) worthRetrying() bool {
 	for _, c := range m.pending {
 		final := c.displaced || waits(c.why) || c.Flag == review.FlagProtected && m.intake.Has(c.Change)
-		if !(c.Waits() && c.isHeld()) && (m.hostChanged || !final) {
+		held := c.Waits() && c.isHeld()
+		if !held && (m.hostChanged || !final) {
 			return true
 		}
 	}
