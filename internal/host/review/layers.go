@@ -88,7 +88,8 @@ func (s *Set) layerBaseline(i int, h *host) (*node, error) {
 		}
 		if old == nil { // the code may have seen a substitute that is all there is to the host's file
 			hidden := &Change{Path: s.Folders[i].Path(rel), place: j.policy(i).Judge(rel, 0)}
-			if j.findOriginal(hidden); hidden.Old != nil {
+			j.findOriginal(hidden)
+			if hidden.Old != nil {
 				parent.Children = append(parent.Children, &node{Name: Name(path.Base(rel)), Entry: *hidden.Old})
 			}
 			continue

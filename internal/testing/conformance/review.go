@@ -7,9 +7,11 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // contents describes all that a host folder holds, a line for each entry.
@@ -33,19 +35,27 @@ func (c *check) contents(dir string) string {
 	return strings.Join(lines, "\n")
 }
 
+func unrecorded(*review.Report) error { return nil }
+
 var reviewCases = group{
-	// A mount refuses the move. A copy allows it, and must then keep both halves from the host.
-	"half_of_a_move_never_lands": func(c *check) {
+	"a_move_to_a_hidden_name_loses_neither_file": func(c *check) {
 		dir := c.folder(map[string]string{"env.new": "precious", ".env": "secret"})
+		time.Sleep(policy.LongestSettling)
 		b := c.open(sable.Spec{Workspace: dir})
-		r := b.bash("mv -f env.new .env")
-		c.equal("the host's files", c.hostFile(dir, "env.new")+" "+c.hostFile(dir, ".env"), "precious secret")
-		c.equal("the status", r.Status, sable.StatusError)
-		if r.ExitCode == 125 {
-			c.contains("the hint", r.Hint, "sable changes ls "+b.ID())
-			c.must(review.Discard(b.ID(), func(*review.Report) error { return nil }))
-		}
-		b.bash("cat env.new").prints("precious")
+		b.bash("mv -f env.new .env; cat .env").prints("precious")
+		c.must(b.Close())
+		set, err := review.Open(b.ID())
+		c.must(err)
+		var patch strings.Builder
+		_, err = set.Diff(&patch, []string{".env"}, func(*review.Change, error) {})
+		set.Close()
+		c.must(err)
+		c.contains("the patch", patch.String(), "+precious")
+		c.equal("whether the patch has the secret", strings.Contains(patch.String(), "secret"), false)
+		_, err = review.Apply(c.Context(), b.ID(), []string{".env"}, unrecorded)
+		c.must(err)
+		c.equal("the host's file", c.hostFile(dir, ".env"), "secret")
+		c.must(review.Discard(b.ID(), unrecorded))
 	},
 	"folder_is_untouched_until_apply": func(c *check) {
 		dir := c.folder(map[string]string{"edit": "old", "gone/deep/f": "x", "src/code": "code", ".env": "secret", ".git/config": "trusted"})
@@ -53,17 +63,18 @@ var reviewCases = group{
 			c.must(filepath.WalkDir(dir, func(file string, _ fs.DirEntry, _ error) error { return os.Chown(file, 4321, 4322) }))
 		}
 		before := c.contents(dir)
+		time.Sleep(policy.LongestSettling)
 		sandbox, err := sable.Open(c.Context(), c.target.Backend, c.spec(sable.Spec{Workspace: dir, Review: true}))
 		c.must(err)
 		defer sandbox.Close()
 		b := &testSandbox{sandbox, c}
-		b.bash(`cat .env .git/config edit; cp -r src ~/src; rm -rf ./*; (echo x > .git/config; echo x > .env) 2>/dev/null; ls`).prints("trustedold")
+		b.bash(`cat .env .git/config edit 2>/dev/null; cp -r src ~/src; rm -rf ./*; (echo x > .git/config; echo own > .env) 2>/dev/null; ls`).prints("trustedold")
 		c.equal("the folder after rm -rf", c.contents(dir), before)
 		b.bash(`cp -r ~/src lib; printf new > edit; chmod 755 edit lib; chmod 644 lib/code; chmod u+s edit 2>/dev/null; ln -s /etc out; mkdir lib/.git`).ok()
 		c.must(b.Close())
 		c.equal("the folder after Close", c.contents(dir), before)
 
-		report, err := review.Apply(c.Context(), b.ID(), nil, func(*review.Report) error { return nil })
+		report, err := review.Apply(c.Context(), b.ID(), nil, unrecorded)
 		c.must(err)
 		var flagged []string
 		for _, change := range report.Changes {
@@ -71,10 +82,10 @@ var reviewCases = group{
 				flagged = append(flagged, string(change.Path)+" "+change.Flag)
 			}
 		}
-		c.equal("flagged", flagged, []string{"lib/.git git", "out outward_link"})
+		c.equal("flagged", flagged, []string{".env held", "lib/.git git", "out outward_link"})
 		kept, _, _ := strings.Cut(before, "trusted")
 		c.equal("the folder after apply", c.contents(dir), kept+"trusted\n-rwxr-xr-x edit new\ndrwxr-xr-x lib\n-rw-r--r-- lib/code code\nLrwxrwxrwx out /etc")
-		c.must(review.Discard(b.ID(), func(*review.Report) error { return nil }))
+		c.must(review.Discard(b.ID(), unrecorded))
 		c.nothingLeft(b.ID())
 	},
 }
