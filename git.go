@@ -13,7 +13,7 @@ import (
 // gitEditor leaves a message as it is, unless the code names an editor or has a terminal.
 const gitEditor = `${VISUAL:-${EDITOR:-$(test -t 0 && echo vi || echo true)}}`
 
-// gitDefaults stands in for the system's config, which it includes, so any other setting wins.
+// gitDefaults stands in for the system's config. It comes first, so any other setting wins.
 // The code sees other owners than the host's git noted, and would read every file again. Repacking would only double the host's objects.
 const gitDefaults = `[user]
 	name = Sable
@@ -27,8 +27,6 @@ const gitDefaults = `[user]
 	auto = 0
 [maintenance]
 	auto = false
-[include]
-	path = /etc/gitconfig
 `
 
 // hostFolders returns the mounts that are the user's folders.
@@ -39,6 +37,9 @@ func (s *Sandbox) hostFolders() []mounts.Mount {
 // gitFiles returns what the guest is to put in protocol.GitFolder.
 func (s *Sandbox) gitFiles() map[string][]byte {
 	files, config := map[string][]byte{}, []byte(gitDefaults)
+	if s.isolation.Level != LevelProcess { // there it is the host's file, and git stops if it may not read it
+		config = append(config, "[include]\n\tpath = /etc/gitconfig\n"...)
+	}
 	folders := s.hostFolders()
 	if isLocal := s.spec.Tenant == "" || s.spec.Tenant == "local"; isLocal && !s.spec.NoToolchains && len(folders) > 0 {
 		user := mounts.UserGit(s.plan.Mounts)
