@@ -57,6 +57,9 @@ var gitCases = group{
 		c.history(dir, "f e d merged b edit c a first")
 	},
 	"a_worktree_as_the_workspace": func(c *check) {
+		if c.mountsInPlace() {
+			c.Skip("the back end cannot guard a git directory outside the workspace, and so leaves it out")
+		}
 		dir, linked := c.repository(map[string]string{"code": ""}), c.folder(nil)
 		c.onHost(dir, `git worktree add -qb topic "$1"; echo private > untracked`, linked)
 		b := c.inRepository(linked)
@@ -67,7 +70,11 @@ var gitCases = group{
 	"submodules": func(c *check) {
 		dir := c.repository(nil)
 		c.onHost(dir, `git -c protocol.file.allow=always submodule -q add "$1" lib; git commit -qm added`, c.repository(map[string]string{"code": ""}))
-		c.inRepository(dir + "/lib").bash(commit + "git status --porcelain; commit a").prints("")
+		if c.mountsInPlace() { // as for a worktree
+			c.onHost(dir+"/lib", commit+"commit a")
+		} else {
+			c.inRepository(dir + "/lib").bash(commit + "git status --porcelain; commit a").prints("")
+		}
 		c.history(dir+"/lib", "a first")
 		c.inRepository(dir).bash(commit + "(cd lib; commit b; git config core.fsmonitor false); git commit -qam moved; git status --porcelain").prints("")
 		c.history(dir+"/lib", "b a first")

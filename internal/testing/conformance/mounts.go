@@ -150,6 +150,9 @@ var mountCases = group{
 		}
 		earlier.python(source, ".", dir).prints("")
 		c.open(sable.Spec{Workspace: dir}).python(source, ".", dir).prints("")
+		if c.mountsInPlace() { // such a back end refuses to mount a folder that has a FIFO
+			c.must(os.RemoveAll(filepath.Join(dir, "fifo")))
+		}
 		mount := c.mount(dir, "/data", false)
 		c.open(sable.Spec{Mounts: []sable.Mount{mount}}).python(source, mount.Guest, dir).prints("")
 	},

@@ -50,7 +50,7 @@ func (b *testSandbox) podInterface() bool {
 	return b.Isolation().Backend == "kubernetes" && b.weakened("network")
 }
 
-// mountsInPlace says that the code uses any folder but the workspace as it is, so that Sable cannot undo changes to it.
+// mountsInPlace says that the code uses any folder but the workspace as it is, so that Sable can neither guard it nor undo changes to it.
 func (c *check) mountsInPlace() bool { return c.can.Level == string(sable.LevelProcess) && !c.can.Gate }
 
 // fixedLayout says that a mount may need a guest path that the code's user could make, as in a remote sandbox with no namespaces.
