@@ -67,6 +67,13 @@ func (f *folder) changing(n *node, change func(fd int, e *entry) error) error {
 	if e, err = f.prepareChange(n, e, e.size); err != nil {
 		return err
 	}
+	if e.nlink > 1 && e.isFile() && f.isLive(&e) { // the change is one to each of its names
+		for _, other := range f.knownNames(n, &e) {
+			if err := f.touch(&other, f.isLive(&other)); err != nil {
+				return err
+			}
+		}
+	}
 	return f.naming(n, &e, func(fd int) error {
 		err := change(fd, &e)
 		if after, statErr := statAt(fd, ""); statErr == nil {

@@ -89,15 +89,25 @@ func (f *folder) serve() {
 
 func headerOf(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
 
+// receive waits for a request. On a busy machine the code cannot run while the gate spins, so each spin in vain makes the next one rarer.
 func (f *folder) receive(buffer []byte) (int, error) {
-	for since := time.Now(); ; {
+	const rarest = 256
+	since, spins := time.Now(), f.sleeps == 0
+	f.sleeps = max(f.sleeps-1, 0)
+	for slept := false; ; {
 		n, err := unix.Read(f.device, buffer)
 		switch {
 		case !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT):
+			if spins && !slept {
+				f.patience /= 2
+			}
 			return n, err
-		case time.Since(since) < spin:
-			_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		case spins && !slept && time.Since(since) < spin:
 		default:
+			if spins && !slept {
+				f.sleeps, f.patience = f.patience, min(2*f.patience+1, rarest)
+			}
+			slept = true
 			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(f.device), Events: unix.POLLIN}}, -1) // the read reports any fault
 		}
 	}

@@ -67,7 +67,17 @@ func (f *folder) prepareWrite(n *node, e entry, from int64) (entry, error) {
 // mayWriteThrough reports whether all the names of a file are plain ones in this folder, and notes the change to each.
 // Package managers link their files to a cache that the host's other projects use.
 func (f *folder) mayWriteThrough(n *node, e *entry) bool {
-	var names []entry
+	names := f.knownNames(n, e)
+	if len(names) < int(e.nlink) {
+		names = f.namesOf(e)
+	}
+	return len(names) == int(e.nlink) && !slices.ContainsFunc(names, func(other entry) bool {
+		return other.Rule != policy.Plain || !f.isLive(&other) || f.touch(&other, true) != nil
+	})
+}
+
+// knownNames returns a file's entry under each name that the kernel knows.
+func (f *folder) knownNames(n *node, e *entry) (names []entry) {
 	for _, l := range n.links {
 		if dir, err := f.dirOf(l.dir); err == nil {
 			if other, err := f.child(dir, l.name); err == nil && other.key == e.key {
@@ -75,12 +85,7 @@ func (f *folder) mayWriteThrough(n *node, e *entry) bool {
 			}
 		}
 	}
-	if len(names) < int(e.nlink) {
-		names = f.namesOf(e)
-	}
-	return len(names) == int(e.nlink) && !slices.ContainsFunc(names, func(other entry) bool {
-		return other.Rule != policy.Plain || !f.isLive(&other) || f.touch(&other, true) != nil
-	})
+	return names
 }
 
 // namesOf searches the folder for a file's names.

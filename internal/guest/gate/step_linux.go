@@ -82,7 +82,7 @@ func (f *folder) queue(e *entry, live bool) error {
 	if live {
 		f.g.watcher.expect(f, e.Path)
 	}
-	if f.Own || e.Path == "." || e.Rule == policy.GitObject || e.InGit() && strings.HasSuffix(e.Path, ".lock") || e.InGit() && e.isDir() && live {
+	if f.Own || e.Path == "." || e.InGit() && (strings.HasSuffix(e.Path, ".lock") || strings.HasPrefix(e.InGitDir(), "objects/") && e.InGitDir() != "objects/pack") {
 		return nil
 	}
 	c := s.changes[at]
