@@ -54,6 +54,17 @@ func TestGitInAWorkspace(t *testing.T) {
 	}
 }
 
+// The gate closes the descriptors that it used least recently, and a reflog's is opened again and again.
+func TestManyRefUpdatesInOneCall(t *testing.T) {
+	testenv.Slow(t)
+	asAnn(t)
+	dir := gittest.Folder(t, "git init -q; commit a; commit b; git branch side HEAD~")
+	gitInside(t, "for i in $(seq 150); do git checkout -q side; git checkout -q main; done", "--workspace", dir)
+	if lines := gittest.Run(t, dir, "wc -l < .git/logs/HEAD"); lines != "302" {
+		t.Errorf("the reflog has %s lines", lines)
+	}
+}
+
 func TestGitInALinkedWorktreeOrSubmodule(t *testing.T) {
 	testenv.Slow(t)
 	asAnn(t)

@@ -24,7 +24,7 @@ func (o *openFiles) add(n *node, file *os.File, writable bool) {
 		o.writers = append(o.writers, n)
 	}
 	if len(o.recent) > maxOpenFiles {
-		if oldest := o.recent[0]; len(oldest.links) > 0 {
+		if oldest := o.recent[0]; oldest != n && len(oldest.links) > 0 { // n may have been open before
 			o.close(oldest)
 		}
 		o.recent = o.recent[1:]
