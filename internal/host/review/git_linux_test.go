@@ -67,6 +67,7 @@ func TestCommitsWaitAndThenArrive(t *testing.T) {
 		"only staged":         {code: "echo code > f; git add f", during: refresh, want: "*main\nfirst\nM  f"},
 		"packed by the code":  {code: commit + "; git gc -q", want: "*main\ncode\nfirst"},
 		"packed by the host":  {code: commit, during: "git gc -q", want: "*main\ncode\nfirst"},
+		"its folder packed":   {before: "git branch a/one", code: "git branch a/two", during: "git gc -q", want: " a/one\n a/two\n*main\nfirst"},
 		"packed all along":    {before: "git gc -q", code: commit, want: "*main\ncode\nfirst"},
 		"a branch in a name":  {before: "git branch a", code: "git branch -qD a; git branch a/b", want: " a/b\n*main\nfirst"},
 		"refreshed meanwhile": {code: commit, during: refresh, want: "*main\ncode\nfirst"},

@@ -117,7 +117,7 @@ func (w *walker) checkSpelling(dir *os.Root, rel string) error {
 		return nil
 	}
 	parent := path.Dir(rel)
-	if w.names[parent] == nil {
+	if !w.names[parent][path.Base(rel)] { // it may have been made since the folder was listed
 		names, err := namesIn(dir)
 		if err != nil {
 			return err
