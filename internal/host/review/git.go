@@ -262,6 +262,9 @@ func (g *gitOrder) mustWait(c *Change) error {
 // carryWithFolder is carry for a host whose git removes empty folders of objects and refs at any time.
 func (g *gitOrder) carryWithFolder(c *Change) error {
 	err := g.carry(c)
+	if c.gitPart() == newFolder && err != nil { // the host may just have made or removed the same one
+		return g.carry(c)
+	}
 	if rule := c.place.Rule; !c.New.isFile() || rule != policy.GitObject && rule != policy.GitRef || g.isRefused(Name(path.Dir(string(c.Path)))) {
 		return err
 	}
