@@ -131,6 +131,27 @@ func TestSubmountsAreReadOnlyToo(t *testing.T) {
 	}
 }
 
+// A walk would make the cost of every call grow with the folder.
+func TestACallOpensNoFolderThatItDoesNotUse(t *testing.T) {
+	if !backend.CanGate() {
+		t.Skip("without a gate, the folder is copied")
+	}
+	dir := t.TempDir()
+	must(t, os.MkdirAll(dir+"/unused/deep", 0o755))
+	events, err := syscall.InotifyInit1(syscall.IN_NONBLOCK | syscall.IN_CLOEXEC)
+	must(t, err)
+	defer syscall.Close(events)
+	_, err = syscall.InotifyAddWatch(events, dir+"/unused/deep", syscall.IN_OPEN)
+	must(t, err)
+	box := open(t, sable.Spec{Workspace: dir})
+	for _, line := range []string{"true", "find ."} {
+		shell(t, box, line)
+		if n, _ := syscall.Read(events, make([]byte, 4096)); n > 0 != (line != "true") {
+			t.Errorf("%s gave %d bytes of events", line, n)
+		}
+	}
+}
+
 func TestAMountNeedsNoMountPoint(t *testing.T) {
 	dir := t.TempDir()
 	must(t, os.WriteFile(dir+"/f", []byte("seen"), 0o644))

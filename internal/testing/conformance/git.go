@@ -3,6 +3,7 @@
 package conformance
 
 import (
+	"fmt"
 	"strings"
 
 	"github.com/sable/sable"
@@ -121,20 +122,26 @@ var gitCases = group{
 		dir, linked := c.repository(nil), c.folder(nil)
 		c.onHost(dir, `git worktree add -qb other "$1"`, linked)
 		b := c.inRepository(dir)
-		done := c.meanwhile(linked, commit+"for i in $(seq 8); do commit h$i; git repack -qd; sleep 0.05; done")
-		b.bash(commit + "for i in $(seq 8); do commit s$i; git log other > /dev/null; done").ok()
+		rounds := b.scaled(8, 2)
+		each := fmt.Sprintf("for i in $(seq %d); do ", rounds)
+		done := c.meanwhile(linked, commit+each+"commit h$i; git repack -qd; sleep 0.05; done")
+		b.bash(commit + each + "commit s$i; git log other > /dev/null; done").ok()
 		c.must(<-done)
-		c.history(dir, "s8 s7 s6 s5 s4 s3 s2 s1 first")
-		c.history(linked, "h8 h7 h6 h5 h4 h3 h2 h1 first")
+		var own string
+		for i := range rounds {
+			own = fmt.Sprint("s", i+1, " ", own)
+		}
+		c.history(dir, own+"first")
+		c.history(linked, strings.ReplaceAll(own, "s", "h")+"first")
 		if !c.can.Gate { // two copies of one branch conflict
 			return
 		}
 		// Each side must wait for the other's locks, and build on the other's commits.
-		const race = `for i in $(seq 10); do for try in $(seq 2000); do git commit -qm race --allow-empty && break; sleep 0.01; done; done`
+		race := each + "for try in $(seq 2000); do git commit -qm race --allow-empty && break; sleep 0.01; done; done"
 		p := b.background("echo ready; " + race)
 		c.onHost(dir, race)
 		b.outcome(p.Wait(c.Context())).ok()
-		c.history(dir, strings.Repeat("race ", 20)+"s8 s7 s6 s5 s4 s3 s2 s1 first")
+		c.history(dir, strings.Repeat("race ", 2*rounds)+own+"first")
 	},
 	// Git removes the folders that packing has emptied, and the code's new files may belong in them.
 	"host_packs_during_a_call": func(c *check) {
