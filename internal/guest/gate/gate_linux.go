@@ -23,6 +23,9 @@ var (
 	maxChangeBytes = 256 << 20 // for the changes of one step
 )
 
+// maxBytes is the kernel's bound on all of it, at which the gate ends and its sandbox is lost.
+const maxBytes = 2 << 30
+
 // gate is what a sandbox's folders share.
 type gate struct {
 	gatemsg.Setup
@@ -87,7 +90,8 @@ func (g *gate) start() (mounts []int, err error) {
 		return nil, protocol.ErrVersion
 	}
 	unix.Umask(0) // the kernel has applied the code's
-	debug.SetMemoryLimit(int64(maxNodeBytes+maxChangeBytes) * 3 / 2)
+	debug.SetMemoryLimit(maxBytes / 2)
+	_ = unix.Setrlimit(unix.RLIMIT_DATA, &unix.Rlimit{Cur: maxBytes, Max: maxBytes}) // fails only under a lower one
 	if g.layers, err = rootOf(g.Layers); err != nil {
 		return nil, err
 	}

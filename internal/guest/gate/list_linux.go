@@ -45,8 +45,11 @@ type listing struct {
 	entries []fuse.DirEntry
 }
 
-// maxListings bounds those that are kept between requests.
-const maxListings = 8
+// At most maxListings are kept between requests, and but for one large one they have at most maxListed entries.
+const (
+	maxListings = 8
+	maxListed   = 1 << 19
+)
 
 var offsetSeed = maphash.MakeSeed()
 
@@ -70,6 +73,9 @@ func (f *folder) entriesAfter(n *node, dir *entry, offset uint64) ([]fuse.DirEnt
 		}
 		entries = append(entries, fuse.DirEntry{Name: ".", Mode: unix.S_IFDIR, Ino: n.shown, Off: 1}, fuse.DirEntry{Name: "..", Mode: unix.S_IFDIR, Ino: above, Off: 2})
 		slices.SortFunc(entries, func(a, b fuse.DirEntry) int { return cmp.Compare(a.Off, b.Off) })
+		if len(entries) > maxListed/maxListings {
+			f.listings = slices.DeleteFunc(f.listings, func(l *listing) bool { return len(l.entries) > maxListed/maxListings })
+		}
 		f.listings = append(slices.Delete(f.listings, 0, max(len(f.listings)+1-maxListings, 0)), &listing{n, entries})
 		i = len(f.listings) - 1
 	}
