@@ -25,11 +25,8 @@ func (f *folder) create(at *spot, mode uint32, build func(dir int, name string) 
 		return e, errors.Join(err, unix.EEXIST)
 	}
 	if origin := f.layer.Origins[e.Path]; origin != nil && origin.Mode.IsDir() && mode&unix.S_IFMT == unix.S_IFDIR && f.passes(&at.parent, e.Rule) {
-		// The host still has the folder that the code removed, for the sake of what is hidden or held in it.
 		if st, err := f.host.stat(e.Path); err == nil && st.isDir() {
-			err = f.needFolder(e.Path)
-			e, _ = f.child(&at.parent, at.name)
-			return e, err
+			return f.revive(at, e.Path, mode)
 		}
 	}
 	if live && e.Rule != policy.Plain && e.Rule != policy.GitData && !e.IsReflog() {
@@ -54,6 +51,27 @@ func (f *folder) create(at *spot, mode uint32, build func(dir int, name string) 
 		return f.child(&at.parent, at.name)
 	}
 	return e, nil
+}
+
+// revive shows again a folder that the code has removed, and that the host still has for the sake of what is hidden or held in it.
+func (f *folder) revive(at *spot, rel string, mode uint32) (entry, error) {
+	if err := f.needFolder(rel); err != nil {
+		return entry{}, err
+	}
+	e, err := f.child(&at.parent, at.name)
+	if err != nil || e.mode&0o777 == mode&0o777 {
+		return e, err
+	}
+	if err := f.touch(&e, true); err != nil {
+		return e, err
+	}
+	if err := f.naming(&node{}, &e, func(fd int) error { return unix.Chmod(procPath(fd), mode&0o1777|e.mode&unix.S_ISGID) }); err != nil {
+		return e, err
+	}
+	if e, err = f.child(&at.parent, at.name); err == nil {
+		f.left(&e, &e.stat)
+	}
+	return e, err
 }
 
 func (f *folder) createIn(live bool, e *entry, build func(dir int, name string) error) error {
@@ -95,7 +113,7 @@ func (f *folder) make(dir uint64, name string, mode uint32, replayed bool, out *
 		return nil, err
 	}
 	if replayed && f.g.replays.has(f, policy.Join(at.parent.Path, name)) {
-		return nil, f.createReplayed(&at, mode, out)
+		return nil, f.createReplayed(&at, mode&unix.S_IFMT, out)
 	}
 	e, err := f.create(&at, mode, func(dir int, name string) error {
 		if err := build(dir, name); err != nil {
@@ -149,7 +167,7 @@ func (f *folder) Mknod(_ <-chan struct{}, in *fuse.MknodIn, name string, out *fu
 // Mkdir makes a folder.
 func (f *folder) Mkdir(_ <-chan struct{}, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	return f.change(func() error {
-		_, err := f.make(in.NodeId, name, unix.S_IFDIR, in.Mode&0o777 == 0, out, func(dir int, name string) error {
+		_, err := f.make(in.NodeId, name, unix.S_IFDIR|in.Mode, in.Mode&0o777 == 0, out, func(dir int, name string) error {
 			return unix.Mkdirat(dir, name, in.Mode&0o1777)
 		})
 		return err

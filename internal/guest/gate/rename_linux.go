@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"io/fs"
+	"path"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -75,7 +76,9 @@ func (f *folder) rename(from, to *spot, replace bool) error {
 		err = f.moveFile(from, to, &e, target)
 	}
 	if err != nil {
-		f.g.watcher.recheckSoon(f) // a part may have moved
+		if e.isDir() && !errors.Is(err, errLater) {
+			f.g.watcher.recheckSoon(f) // a part may have moved
+		}
 		return err
 	}
 	if target != nil && !e.isDir() {
@@ -211,18 +214,32 @@ func (f *folder) moveFolder(from, to *spot, e, target *entry) error {
 	if err := f.checkMovable(e); err != nil {
 		return err
 	}
+	origin, covered := f.layer.Origins[place.Path]
+	_, absence := f.host.stat(place.Path)
+	passes := f.passes(&to.parent, place.Rule)
+	if target != nil && f.isLive(target) { // it is about to go
+		entries, _ := f.host.list(place.Path)
+		if len(entries) == 0 && !covered {
+			absence = unix.ENOENT
+		}
+	}
+	whole := f.isLive(e) && passes && !covered && !place.InGit() && isAbsent(absence) && f.keepsPolicy(e, &place)
+	private := e.source == inLayer && !e.merged && !passes && (origin == nil || !origin.Mode.IsDir()) && (target == nil || !target.merged)
+	if !whole && !private && to.dir != nil {
+		if err := f.checkEntries(e); err != nil {
+			return err
+		}
+	}
 	if target != nil {
 		if err := f.remove(to, target); err != nil {
 			return err
 		}
 		f.released(to, target)
 	}
-	origin, covered := f.layer.Origins[place.Path]
-	_, absence := f.host.stat(place.Path)
-	switch passes := f.passes(&to.parent, place.Rule); {
-	case f.isLive(e) && passes && !covered && !place.InGit() && isAbsent(absence) && f.keepsPolicy(e, &place):
+	switch {
+	case whole:
 		return f.renameOnHost(from, e, &place)
-	case e.source == inLayer && !e.merged && !passes && (origin == nil || !origin.Mode.IsDir()):
+	case private:
 		return f.renameInLayer(from, e, &place)
 	}
 	return f.moveEntries(from, to, e)
@@ -351,10 +368,7 @@ func (f *folder) moveEntries(from, to *spot, e *entry) error {
 	if err != nil {
 		return err
 	}
-	if f.holdsRepository(e) {
-		return unix.EXDEV
-	}
-	made, err := f.create(to, unix.S_IFDIR, func(dir int, name string) error {
+	made, err := f.create(to, e.mode, func(dir int, name string) error {
 		return errors.Join(unix.Mkdirat(dir, name, e.mode&0o1777), f.giveToOwner(dir, name))
 	})
 	if err != nil {
@@ -364,7 +378,7 @@ func (f *folder) moveEntries(from, to *spot, e *entry) error {
 	for _, listed := range entries {
 		inFrom, inTo := spot{link{n, listed.Name}, *e}, spot{link{name: listed.Name}, made}
 		child, err := f.child(e, listed.Name)
-		if isAbsent(err) || err == nil && f.unsettled(e, listed.Name, &child) && f.holdsHidden(e) {
+		if isAbsent(err) || err == nil && f.unsettled(e, listed.Name, &child) { // the host has made it during the move
 			continue
 		} else if err == nil && child.isDir() {
 			err = f.moveFolder(&inFrom, &inTo, &child, nil)
@@ -385,13 +399,19 @@ func (f *folder) moveEntries(from, to *spot, e *entry) error {
 	return nil
 }
 
-// holdsRepository reports whether the host has one at or beneath a folder. It could not be moved entry by entry.
-func (f *folder) holdsRepository(e *entry) (found bool) {
-	if e.merged {
-		_ = f.host.walk(e.Path, func(rel string, _ uint64, mode uint32) (bool, error) { // what cannot be read cannot be moved either
-			found = found || mode == unix.S_IFDIR && policy.IsDotGit(rel[len(parentOf(rel))+1:])
-			return !found, nil
-		})
+// checkEntries is asked before a folder is moved entry by entry. The host's repository could not be, and a new file must settle first.
+func (f *folder) checkEntries(e *entry) error {
+	if !e.merged {
+		return nil
 	}
-	return found
+	return f.host.walk(e.Path, func(rel string, _ uint64, mode uint32) (bool, error) {
+		dir, name := path.Split(rel)
+		if mode == unix.S_IFDIR && policy.IsDotGit(name) {
+			return false, unix.EXDEV
+		}
+		if st, err := f.host.stat(rel); err == nil && f.unsettled(&entry{Place: f.policy.Judge(path.Clean(dir), fs.ModeDir)}, name, &entry{stat: st}) {
+			return false, errLater
+		}
+		return true, nil
+	})
 }

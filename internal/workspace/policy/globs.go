@@ -89,9 +89,20 @@ func (all globs) match(rel, name string, byName bool) (hides, matched bool) {
 // reach reports whether a glob with a slash could match beneath a folder.
 func (all globs) reach(rel string) bool {
 	return slices.ContainsFunc(all, func(g glob) bool {
-		base, _ := doublestar.SplitPattern(g.pattern)
-		return slices.ContainsFunc(g.from, func(from string) bool {
-			return base == "." || base == "/" || related(path.Join(from, Fold(rel)), base)
-		})
+		return slices.ContainsFunc(g.from, func(from string) bool { return reaches(g.pattern, path.Join(from, Fold(rel))) })
 	})
+}
+
+func reaches(pattern, dir string) bool {
+	for name := range strings.SplitSeq(dir, "/") {
+		first, rest, deeper := strings.Cut(pattern, "/")
+		if strings.Contains(first, "**") || strings.ContainsAny(first, "{[") { // these may span folders
+			return true
+		}
+		if !deeper || !doublestar.MatchUnvalidated(first, name) {
+			return false
+		}
+		pattern = rest
+	}
+	return true
 }

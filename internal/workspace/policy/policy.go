@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/sable/sable/internal/base/slashpath"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -231,5 +230,3 @@ func Join(dir, name string) string {
 	}
 	return dir + "/" + name
 }
-
-func related(a, b string) bool { return slashpath.Within(a, b) || slashpath.Within(b, a) }
