@@ -110,8 +110,9 @@ type FileChange struct {
 	Size   int64  `json:"size"`
 	SHA256 string `json:"sha256,omitempty"` // of a regular file that still exists
 	Link   string `json:"link,omitempty"`   // a symbolic link's target
-	// Flag marks what needs care on the host: "git" for a new .git entry, whose
-	// hooks and config Git would run, and "outward_link" for a link that points
+	// Flag marks what needs care on the host. "held" waits in `sable changes`, "git" does
+	// so until it is applied by name, and "private" stays in the sandbox; the code
+	// sees its own version of each. "outward_link" is a link that points
 	// out of its mount. Where a folder is copied rather than mounted, "conflict"
 	// means that the host changed the file too and its version was kept, and
 	// "not_copied" that the two sides differ for another reason. A result with

@@ -13,7 +13,7 @@ import (
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
-// A hidden or protected entry stays in place because it is a mount point, and Linux
+// A mount or a masked entry stays in place because it is a mount point, and Linux
 // refuses to rename or delete a mount point only in the mount namespace that has the
 // mount. gVisor's file server, the gofer, has Sable's mounts. But with directfs, the
 // default since May 2023, gVisor's kernel changes files itself, from a namespace that
@@ -58,6 +58,6 @@ func checkMountPointsStay() error {
 	case err != nil:
 		return step("checking that runsc keeps mount points in place", err)
 	}
-	return errdefs.Unsupportedf("this runsc would let the code rename and delete hidden files and .git; "+
+	return errdefs.Unsupportedf("this runsc would let the code rename and delete mount points; "+
 		"if it is a wrapper, have it pass on `flags` and --directfs=false and add no --overlay2, or %w", protocol.ErrOtherBackend)
 }
