@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -150,7 +151,11 @@ func (g *gate) start(ctx context.Context, in *Instance, config *gatemsg.Setup) e
 		g.cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS
 		g.cmd.SysProcAttr.GidMappings[0].ContainerID, g.cmd.SysProcAttr.Credential = in.User.GID, nil
 	}
-	err = g.cmd.Start()
+	// When threads share a table of descriptors, the kernel waits for RCU each time that it doubles. A high one makes it start large.
+	passed := g.cmd.ExtraFiles
+	g.cmd.ExtraFiles = append(slices.Concat(passed, make([]*os.File, max(512-len(passed), 0))), theirs)
+	err = startDrowsy(g.cmd)
+	g.cmd.ExtraFiles = passed
 	theirs.Close()
 	if err != nil {
 		return err
@@ -159,6 +164,15 @@ func (g *gate) start(ctx context.Context, in *Instance, config *gatemsg.Setup) e
 	go g.wait() //nolint:errcheck // ended asks again
 	_ = control.SetDeadline(time.Now().Add(setUpTimeout))
 	return errors.Join(backend.Ask(ctx, control, config, nil), control.SetDeadline(time.Time{}))
+}
+
+// startDrowsy starts a process whose timers may fire late. Go's runtime would else wake every 20 µs, and take the processor from the code.
+func startDrowsy(cmd *exec.Cmd) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0, 0, 0) // it only saves time
+	defer unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0)                       //nolint:errcheck // back to the default
+	return cmd.Start()
 }
 
 // stepTimeout bounds the gate's silence in a step, in which it may hash much or check a large pack.

@@ -7,7 +7,6 @@ import (
 	"io"
 	"log"
 	"os"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -67,7 +66,6 @@ func (f *folder) serve() {
 		ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2, DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 		Logger: log.New(io.Discard, "", 0), PanicHandler: f.g.crash,
 	})
-	runtime.LockOSThread()
 	in, out := make([]byte, maxTransfer+4096), make([]byte, maxTransfer+4096)
 	for {
 		n, err := f.receive(in)

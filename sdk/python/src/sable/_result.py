@@ -88,7 +88,8 @@ class FileChange:
     link: Optional[str] = None
     """A symbolic link's target."""
     flag: Optional[str] = None
-    """git for a new .git entry, outward_link for a link that points out of its mount, and conflict or
+    """held or git for a change that waits in `sable changes`, private for one that stays in the sandbox,
+    outward_link for a link that points out of its mount, and conflict or
     not_copied for a change that did not reach the host's folder as it was made."""
     content: Optional[bytes] = named("content_base64", default=None, repr=False)
     """The bytes, if `collect` matched the file."""
