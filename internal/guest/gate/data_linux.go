@@ -115,6 +115,9 @@ func (f *folder) writing(id uint64, from int64, write func(fd int, before *stat)
 		return err
 	}
 	before := n.stat
+	if known := f.g.step.files[before.key]; known != nil && from < before.size {
+		known.digest = nil
+	}
 	err = write(int(file.Fd()), &before)
 	after, statErr := statAt(int(file.Fd()), "")
 	if statErr != nil {
@@ -153,6 +156,12 @@ func (f *folder) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32
 				written, err = unix.Pwritev2(fd, [][]byte{data}, 0, unix.RWF_APPEND)
 			} else {
 				written, err = unix.Pwrite(fd, data, offset)
+			}
+			if at := offset; err == nil {
+				if appends {
+					at = before.size
+				}
+				f.g.step.files[before.key].wrote(fd, before, at, data[:written])
 			}
 			if appends && before.size != int64(in.Offset) {
 				f.forgetContent(f.nodes[in.NodeId])

@@ -44,6 +44,7 @@ type gate struct {
 	watcher     watcher
 	replays     replays
 	idle        *time.Timer // nil unless a tidy is due
+	busy        bool        // there has been a request since the last
 	ended       bool
 }
 
@@ -133,10 +134,11 @@ func rootOf(fd int) (*os.Root, error) {
 	return os.OpenRoot(procPath(fd))
 }
 
-// tidySoon has tidy run once the present burst of requests may be over.
+// tidySoon has tidy run a moment from now.
 func (g *gate) tidySoon() {
+	g.busy = true
 	if g.idle == nil {
-		g.idle = time.AfterFunc(50*time.Millisecond, func() {
+		g.idle = time.AfterFunc(25*time.Millisecond, func() {
 			g.mu.Lock()
 			defer g.mu.Unlock()
 			g.idle = nil
@@ -145,9 +147,15 @@ func (g *gate) tidySoon() {
 	}
 }
 
-// tidy does what the gate would do when a file is closed, if it were told of that.
+// tidy does what the gate would do when a file is closed, if it were told of that. Some of it waits until the burst of requests is over.
 func (g *gate) tidy() {
 	g.files.closeWriters()
+	dropLastDir()
+	if g.busy {
+		g.tidySoon()
+		g.busy = false
+		return
+	}
 	g.step.checkpoint()
 	for _, f := range g.folders {
 		f.relistRead()

@@ -2,10 +2,7 @@ package gate
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -110,24 +107,23 @@ func (o *outcome) untouched() bool {
 }
 
 func (o *outcome) hash() string {
+	var begun *digest
+	if o.now != nil && !o.mixed {
+		begun = o.now.digest
+	}
+	if sum := begun.sum(nil, o.stat.size); sum != "" {
+		return sum
+	}
 	file, err := o.tree.openFile(o.rel, &o.stat, unix.O_RDONLY)
 	if err != nil {
 		return ""
 	}
 	defer file.Close()
-	hash := sum(io.NewSectionReader(file, 0, o.stat.size))
+	sum := begun.sum(file, o.stat.size)
 	if now, err := statAt(int(file.Fd()), ""); err != nil || now.stamp() != o.stat.stamp() {
 		return ""
 	}
-	return hash
-}
-
-func sum(content *io.SectionReader) string {
-	hash := sha256.New()
-	if _, err := io.CopyBuffer(hash, content, make([]byte, min(content.Size()+1, 256<<10))); err != nil {
-		return ""
-	}
-	return hex.EncodeToString(hash.Sum(nil))
+	return sum
 }
 
 // listing returns the change as a result has it, unless it is none or not worth listing.

@@ -2,7 +2,6 @@ package gate
 
 import (
 	"errors"
-	"io"
 	"os"
 	"strings"
 
@@ -51,12 +50,13 @@ type file struct {
 	number  int   // in the journal; 0 if the step has made it
 	size    int64 // as it was found
 	left    stamp // as the code last had it
+	digest  *digest
 	kept    bool
 	written bool
 }
 
 // changeBytes is what a change costs, with its file and without its path.
-const changeBytes = 400
+const changeBytes = 512
 
 func (g *gate) newStep(next *gatemsg.Step) *step {
 	s := &step{begun: next != nil, changes: map[dirKey]*change{}, files: map[key]*file{}, surveyed: map[*folder]bool{}}
@@ -152,7 +152,10 @@ func (f *folder) left(e *entry, st *stat) {
 		c.now.left = st.stamp()
 	}
 	if c.journaled && (c.saved || len(s.unsaved) == 0 || s.unsaved[len(s.unsaved)-1] != at) {
-		c.saved, s.unsaved = false, append(s.unsaved, at)
+		c.saved = false
+		if len(s.unsaved) < maxRemembered { // the journal can do without
+			s.unsaved = append(s.unsaved, at)
+		}
 	}
 	if st == nil && c.old == nil && !c.mixed { // a temporary file is no change
 		s.save(at, c, nil)
@@ -269,6 +272,6 @@ func (f *folder) hashOriginal(e *entry) {
 	}
 	if file, err := f.openEntry(e, false); err == nil {
 		defer file.Close()
-		c.old.SHA256 = sum(io.NewSectionReader(file, 0, e.size))
+		c.old.SHA256 = (*digest)(nil).sum(file, e.size)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -55,18 +56,41 @@ func (t tree) open(rel string, flags int) (int, error) {
 	return fd, err
 }
 
+// lastDir is the folder that in used last, which the next few requests are likely to use too. The gate's lock guards it.
+// A file is never read through it, so the host's renaming it to a hidden name within that moment reveals nothing.
+var lastDir struct {
+	tree  tree
+	rel   string
+	fd    int // or 0
+	until time.Time
+}
+
+func dropLastDir() {
+	if lastDir.fd != 0 {
+		unix.Close(lastDir.fd)
+		lastDir.fd = 0
+	}
+}
+
 // in calls do with the folder that holds rel, and rel's name.
-func (t tree) in(rel string, do func(dir int, name string) error) error {
+func (t tree) in(rel string, do func(dir int, name string) error) (err error) {
 	cut := strings.LastIndexByte(rel, '/')
 	if cut < 0 && t >= 0 {
 		return do(int(t), rel)
 	}
-	dir, err := t.open(rel[:max(cut, 0)], unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return err
+	dir, now := lastDir, time.Now()
+	if dir.fd != 0 && dir.tree == t && dir.rel == rel[:max(cut, 0)] && now.Before(dir.until) {
+		lastDir.fd = 0 // do may use another
+	} else {
+		dir.tree, dir.rel, dir.until = t, rel[:max(cut, 0)], now.Add(time.Millisecond)
+		if dir.fd, err = t.open(dir.rel, unix.O_PATH|unix.O_DIRECTORY); err != nil {
+			return err
+		}
 	}
-	defer unix.Close(dir)
-	return do(dir, rel[cut+1:])
+	err = do(dir.fd, rel[cut+1:])
+	dropLastDir()
+	lastDir = dir
+	return err
 }
 
 func (t tree) stat(rel string) (st stat, err error) {
@@ -88,6 +112,9 @@ func (t tree) readlink(rel string) (target string, err error) {
 }
 
 func (t tree) remove(rel string, isDir bool) error {
+	if isDir {
+		defer dropLastDir()
+	}
 	return t.in(rel, func(dir int, name string) error {
 		if isDir {
 			return unix.Unlinkat(dir, name, unix.AT_REMOVEDIR)
@@ -97,6 +124,7 @@ func (t tree) remove(rel string, isDir bool) error {
 }
 
 func (t tree) rename(from string, other tree, to string, flags uint) error {
+	defer dropLastDir()
 	return t.in(from, func(fromDir int, fromName string) error {
 		return other.in(to, func(toDir int, toName string) error {
 			err := unix.Renameat2(fromDir, fromName, toDir, toName, flags)
@@ -138,9 +166,14 @@ func (t tree) list(rel string) (entries []fuse.DirEntry, err error) {
 	}
 }
 
-// Type implements policy.Host.
+// Type implements policy.Host. It needs no lock.
 func (t tree) Type(rel string) (fs.FileMode, bool) {
-	st, err := t.stat(rel)
+	fd, err := t.open(rel, unix.O_PATH)
+	if err != nil {
+		return 0, false
+	}
+	defer unix.Close(fd)
+	st, err := statAt(fd, "")
 	return kindOf(st.mode), err == nil
 }
 

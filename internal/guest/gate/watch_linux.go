@@ -118,6 +118,7 @@ type event struct {
 // drain tells the kernel of every change that the host has made so far.
 func (g *gate) drain() {
 	w := &g.watcher
+	dropLastDir()
 	order, masks := w.read()
 	if len(order) > 0 {
 		clear(w.besideHidden)
