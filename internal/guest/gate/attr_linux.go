@@ -27,6 +27,9 @@ func (f *folder) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOu
 			err = f.truncate(n, int64(size))
 		} else if err == nil && in.Valid&metadata != 0 {
 			err = f.changing(n, func(fd int, e *entry) error { return setMetadata(fd, e, in) })
+			if n.dir != nil && in.Valid&fuse.FATTR_MTIME != 0 {
+				n.dir.changed = 0
+			}
 		}
 		if err != nil {
 			return err

@@ -124,6 +124,7 @@ func (f *folder) make(dir uint64, name string, mode uint32, replayed bool, out *
 	if err != nil {
 		return nil, err
 	}
+	at.noteChange(e.source == onHost)
 	return f.announce(at.link, &e, out), nil
 }
 
@@ -213,6 +214,7 @@ func (f *folder) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse
 		})
 		if err == nil {
 			f.g.grown -= e.stored // it has no blocks of its own
+			at.noteChange(live)
 			f.announce(at.link, &e, out)
 		}
 		return err

@@ -102,8 +102,12 @@ func (f *folder) fill(n *node, attr *fuse.Attr) {
 		return uint64(t.Unix()), uint32(t.Nanosecond())
 	}
 	attr.Atime, attr.Atimensec = split(st.atime)
-	attr.Mtime, attr.Mtimensec = split(st.mtime)
-	attr.Ctime, attr.Ctimensec = split(st.ctime)
+	mtime, ctime := st.mtime, st.ctime
+	if n.dir != nil && n.dir.changed > ctime {
+		mtime, ctime = n.dir.changed, n.dir.changed
+	}
+	attr.Mtime, attr.Mtimensec = split(mtime)
+	attr.Ctime, attr.Ctimensec = split(ctime)
 	// An ordinary user's gate can name no other id, and the host's kernel holds it to that user's rights.
 	attr.Uid, attr.Gid = st.uid, st.gid
 	if !g.Root || n.source == inLayer || st.uid == uint32(f.UID) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -35,6 +36,8 @@ type dirNode struct {
 	entry    entry
 	epoch    int
 	watch    int // or 0
+	// changed is when an entry last came or went on the side that the folder's times are not taken from.
+	changed int64
 }
 
 // What a node and a name cost, with their places in maps.
@@ -268,6 +271,13 @@ func (f *folder) spot(dir uint64, name string) (spot, error) {
 		return spot{}, err
 	}
 	return spot{link{n, name}, *parent}, nil
+}
+
+// noteChange has the folder's times show a change to the spot's name that the host's folder has not had.
+func (s *spot) noteChange(live bool) {
+	if !live && s.parent.merged {
+		s.dir.dir.changed = time.Now().UnixNano()
+	}
 }
 
 // known returns the node that has the spot's name, if the kernel knows one. A spot that no request gave has no folder's node.

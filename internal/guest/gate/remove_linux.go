@@ -43,6 +43,7 @@ func (f *folder) removeNamed(dir uint64, name string, isDir bool) error {
 	if err := f.remove(&at, &e); err != nil {
 		return err
 	}
+	at.noteChange(f.isLive(&e))
 	f.released(&at, &e)
 	return nil
 }

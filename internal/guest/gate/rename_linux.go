@@ -84,6 +84,8 @@ func (f *folder) rename(from, to *spot, replace bool) error {
 	if target != nil && !e.isDir() {
 		f.released(to, target)
 	}
+	from.noteChange(f.isLive(&e))
+	to.noteChange(n.source == onHost)
 	f.unlink(from.dir, from.name)
 	f.link(n, to.dir, to.name)
 	return nil

@@ -59,7 +59,8 @@ func TestAGatedFolderBehavesAsAPlainOne(t *testing.T) {
 			}
 			defer box.Close()
 			r, err := box.RunScript(t.Context(), sable.Code{Language: sable.Bash, Args: []string{twins, strconv.Itoa(seed)},
-				Source: `cp -a . /tmp/plain && python3 -c "$1" /workspace /tmp/plain "$2" 250 && ! grep -r secret .`})
+				Source: `was=$(stat -c %y .) && touch .mcp.json && rm .mcp.json && [ "$was" != "$(stat -c %y .)" ] &&
+					cp -a . /tmp/plain && python3 -c "$1" /workspace /tmp/plain "$2" 250 && ! grep -r secret .`})
 			if err != nil || r.Status != sable.StatusOK {
 				t.Fatalf("%v\n%s%s%s", err, r.Stdout, r.Stderr, r.Hint)
 			}

@@ -197,6 +197,9 @@ func (f *folder) recheck(dir *node, name string, mask uint32) {
 	e, err := f.child(parent, name)
 	renamed := mask&(unix.IN_CREATE|unix.IN_DELETE|unix.IN_MOVE) != 0
 	if foreign && renamed {
+		if parent.source == inLayer {
+			dir.dir.changed = time.Now().UnixNano()
+		}
 		f.forgetContent(dir)
 		if mask&unix.IN_ISDIR != 0 || strings.EqualFold(name, "HEAD") || strings.EqualFold(name, "commondir") { // a repository may have appeared
 			f.epoch++
