@@ -27,10 +27,13 @@ type Policy struct {
 func (s *Sandbox) Policy() *Policy {
 	p := &Policy{
 		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: []Mount{}, Preload: slices.Clone(s.preload),
-		Hide: append([]string{}, s.spec.Hide...), EnvNames: names(s.spec.Env), Network: s.egress.policy, Strict: s.spec.Strict,
+		Hide: []string{}, EnvNames: names(s.spec.Env), Network: s.egress.policy, Strict: s.spec.Strict,
 	}
 	for _, m := range s.plannedMounts() {
 		p.Mounts = append(p.Mounts, Mount(m.Request))
+	}
+	if len(p.Mounts) > 0 || s.plan.Python != nil { // the default list is long, and is in every sandbox's record
+		p.Hide = append(p.Hide, s.spec.Hide...)
 	}
 	p.Review = s.draft.Kind()
 	s.packageLayers.describe(p)
