@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -37,6 +38,7 @@ type gate struct {
 	log              *headtail.Buffer
 	devices          []uint32 // the kernel's numbers for its file systems
 	wait             func() error
+	closed           atomic.Bool
 }
 
 // startGate starts the sandbox's gate, and returns the guest's descriptor of a detached mount for each of served.
@@ -213,7 +215,7 @@ func (g *gate) ServeReplays(replay func([]protocol.Entry) (bool, error)) error {
 // ended says why the gate no longer answers. A thread of a killed gate may be stuck in the kernel, behind a
 // request that it will never answer, until the file system is aborted.
 func (g *gate) ended(cause error) error {
-	if errors.Is(cause, os.ErrClosed) {
+	if g.closed.Load() {
 		return cause
 	}
 	g.control.Close()
@@ -233,6 +235,7 @@ func (g *gate) ended(cause error) error {
 
 // Close lets the gate end. It does not wait, since the kernel takes a while over the gate's watches.
 func (g *gate) Close() {
+	g.closed.Store(true)
 	g.control.Close()
 	g.replays.Close()
 }
