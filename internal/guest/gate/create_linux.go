@@ -20,6 +20,7 @@ func (f *folder) create(at *spot, mode uint32, build func(dir int, name string) 
 	if err := errors.Join(f.makeRoom(), f.g.charge(entryCost)); err != nil {
 		return e, err
 	}
+	f.useLooseFolder(&at.parent)
 	live := f.lands(&at.parent, &e.Place, mode)
 	if _, err := f.child(&at.parent, at.name); !isAbsent(err) {
 		return e, errors.Join(err, unix.EEXIST)
@@ -33,6 +34,10 @@ func (f *folder) create(at *spot, mode uint32, build func(dir int, name string) 
 		return e, errInPlace
 	}
 	err := f.createIn(live, &e, build)
+	if isAbsent(err) && e.inObjects() { // the host's git has just removed a folder
+		f.remakeLooseFolder(at.parent.Path)
+		err = f.createIn(live, &e, build)
+	}
 	if live && errors.Is(err, unix.EEXIST) {
 		if _, err := f.child(&at.parent, at.name); err == nil {
 			return e, unix.EEXIST
@@ -48,6 +53,7 @@ func (f *folder) create(at *spot, mode uint32, build func(dir int, name string) 
 	}
 	f.left(&e, &e.stat)
 	if e.isDir() {
+		f.useLooseFolder(&e)
 		return f.child(&at.parent, at.name)
 	}
 	return e, nil

@@ -19,7 +19,7 @@ func (f *folder) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return fuse
 // Release comes, on some kernels, for a file that Create has opened.
 func (f *folder) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	f.do(func() error {
-		if n := f.nodes[in.NodeId]; n != nil && len(n.links) > 0 {
+		if n := f.nodes[in.NodeId]; n != nil && n.writable && len(n.links) > 0 {
 			f.g.files.close(n)
 		}
 		return nil

@@ -71,7 +71,11 @@ func (f *folder) child(dir *entry, name string) (entry, error) {
 
 // hostChild is child for the host's folder alone.
 func (f *folder) hostChild(dir *entry, name string) (entry, error) {
-	st, err := f.host.stat(policy.Join(dir.Path, name))
+	rel := policy.Join(dir.Path, name)
+	st, err := f.host.stat(rel)
+	if isAbsent(err) && f.remakeLooseFolder(rel) {
+		st, err = f.host.stat(rel)
+	}
 	if err != nil {
 		return entry{}, err
 	}

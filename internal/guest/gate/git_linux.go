@@ -2,6 +2,9 @@ package gate
 
 import (
 	"io"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/workspace/policy"
 )
@@ -44,4 +47,35 @@ func (f *folder) dropGitLocks() {
 		}
 	}
 	clear(f.gitLocks)
+}
+
+// inObjects reports whether an entry lies in a repository's store of objects.
+func (e *entry) inObjects() bool { return e.InGit() && strings.HasPrefix(e.InGitDir(), "objects/") }
+
+// isLooseFolder reports whether an entry is one of the folders for loose objects. The host's git removes
+// any that looks empty, as it does while the code's next object is a temporary file in the layer.
+func (e *entry) isLooseFolder() bool {
+	return e.isDir() && e.Rule == policy.GitData && e.inObjects() && len(e.InGitDir()) == len("objects/00")
+}
+
+// useLooseFolder has such a folder last until the step ends.
+func (f *folder) useLooseFolder(e *entry) {
+	if e.isLooseFolder() && f.isLive(e) {
+		f.g.step.looseFolders[dirKey{f, e.Path}] = e.mode & 0o1777
+		f.remakeLooseFolder(e.Path)
+	}
+}
+
+// remakeLooseFolder reports whether the path is one that is in use.
+func (f *folder) remakeLooseFolder(rel string) bool {
+	mode, used := f.g.step.looseFolders[dirKey{f, rel}]
+	if used {
+		_ = f.host.in(rel, func(dir int, name string) error { // it is nearly always there
+			if err := unix.Mkdirat(dir, name, mode); err != nil {
+				return err
+			}
+			return f.giveToOwner(dir, name)
+		})
+	}
+	return used
 }

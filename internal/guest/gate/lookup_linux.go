@@ -1,7 +1,9 @@
 package gate
 
 import (
+	"errors"
 	"io/fs"
+	"os"
 	"slices"
 	"time"
 
@@ -18,10 +20,12 @@ const watchedCache = 24 * time.Hour
 func (f *folder) cacheFor(dir *node, e *entry) time.Duration {
 	in := &dir.dir.entry
 	switch {
+	case in.merged && e.isFile() && e.inObjects(): // a temporary file would keep its time as the object that it becomes
+		return 0
 	case !in.merged || e.source == inLayer && !e.merged:
 		return watchedCache
 	// Git must see at once what the host's git has done, or it would undo that.
-	case dir.dir.watch == 0, e.source == madeUp, e.InGit() && e.Rule.Lands() && !e.isDir() && (e.Rule != policy.GitObject || e.mode == 0):
+	case dir.dir.watch == 0, e.source == madeUp, e.InGit() && e.Rule.Lands() && !e.isDir(), e.isLooseFolder():
 		return 0
 	case f.systems[in.dev] == remote, e.isFile() && e.nlink > 1 && !e.InGit(): // its other name may be out of sight
 		return remoteCache
@@ -34,9 +38,11 @@ func (f *folder) attrCacheFor(n *node, e *entry) time.Duration {
 	switch {
 	case n.dir != nil && e.merged && n.dir.watch == 0:
 		return 0
+	case n.dir != nil && e.InGit() && e.InGitDir() == "objects/pack": // git lists it again when a loose object has gone
+		return 0
 	case n.dir != nil && f.systems[e.dev] == remote:
 		return remoteCache
-	case n.dir != nil:
+	case n.dir != nil, e.Rule == policy.GitObject && n.links[0].dir.dir.watch != 0:
 		return watchedCache
 	}
 	return f.cacheFor(n.links[0].dir, e)
@@ -64,9 +70,15 @@ func (f *folder) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *
 		if f.unsettled(&at.parent, name, &e) {
 			return errLater
 		}
-		n := f.announce(at.link, &e, out)
-		if e.InGit() && e.isFile() && out.EntryValid == 0 {
-			_, _ = f.open(n, &e, false) // so that it can still be read after the host's git has replaced it
+		// Git maps its files, and must still be able to read one after the host's git has replaced or removed it.
+		var file *os.File
+		if n := f.byKey[e.key]; e.InGit() && e.isFile() && f.cacheFor(at.dir, &e) == 0 && (n == nil || n.file == nil || n.writable && e.Rule == policy.GitObject) {
+			if file, err = f.openEntry(&e, false); isAbsent(err) || errors.Is(err, unix.ESTALE) {
+				return errLater
+			}
+		}
+		if n := f.announce(at.link, &e, out); file != nil {
+			f.g.files.add(n, file, false)
 		}
 		return nil
 	})

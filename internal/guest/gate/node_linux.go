@@ -70,7 +70,7 @@ func (f *folder) newNode(e *entry) *node {
 
 // is reports whether e is what the node stands for.
 func (n *node) is(e *entry) bool {
-	return n.stat.key == e.key && n.stat.mode&unix.S_IFMT == e.mode&unix.S_IFMT
+	return (n.stat.key == e.key || e.isLooseFolder()) && n.stat.mode&unix.S_IFMT == e.mode&unix.S_IFMT
 }
 
 // attach returns the node for an entry that is in dir.

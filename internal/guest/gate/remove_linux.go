@@ -133,6 +133,7 @@ func (f *folder) removeLive(at *spot, e *entry) error {
 	if err := f.admitRemoval(e); err != nil {
 		return err
 	}
+	delete(f.g.step.looseFolders, dirKey{f, e.Path})
 	_, covered := f.layer.Origins[e.Path]
 	switch err := f.removeFromHost(e); {
 	case errors.Is(err, unix.ENOTEMPTY) && !e.InGit() && f.checkEmpty(e) == nil: // what it holds is hidden, or its removal is held

@@ -101,6 +101,7 @@ func (f *folder) moveFile(from, to *spot, e, target *entry) (err error) {
 	if replaced == nil {
 		replaced = &entry{Place: moved.Place}
 	}
+	f.useLooseFolder(&to.parent)
 	live := f.lands(&to.parent, &moved.Place, e.mode) && (target == nil || f.isLive(target))
 	if !live {
 		moved.source = inLayer
@@ -163,13 +164,10 @@ func (f *folder) moveToHost(e, moved, target *entry) (gone bool, err error) {
 	if err := f.admit(&moved.Place, e); err != nil {
 		return false, err
 	}
-	if moved.Rule == policy.GitObject { // to the host's `git gc`, the folder looked empty
-		_ = f.host.in(parentOf(moved.Path), func(dir int, name string) error { return unix.Mkdirat(dir, name, 0o755) })
-	}
 	// Through a second name the code could change what was checked.
 	sameSide := e.Rule == policy.Plain && moved.Rule == policy.Plain && e.source == onHost
 	movable := (e.source == inLayer || f.isLive(e) && e.Rule != policy.GitObject) && (e.nlink == 1 || sameSide)
-	err = f.destroy(target, func() error {
+	move := func() error {
 		if movable {
 			if err := f.treeOf(e).rename(e.Path, f.host, moved.Path, flags); !errors.Is(err, unix.EXDEV) {
 				gone = err == nil
@@ -181,7 +179,10 @@ func (f *folder) moveToHost(e, moved, target *entry) (gone bool, err error) {
 		}
 		moved.stat, err = f.copyTo(e, f.host, moved.Path, e.size, flags)
 		return err
-	})
+	}
+	if err = f.destroy(target, move); isAbsent(err) && f.remakeLooseFolder(parentOf(moved.Path)) {
+		err = f.destroy(target, move)
+	}
 	if errors.Is(err, unix.EEXIST) && target == nil {
 		err = unix.ESTALE // the host has just made it, so the kernel is to look again
 	}

@@ -25,6 +25,8 @@ type step struct {
 	refusals gatemsg.Refusals
 	cut      bool
 	surveyed map[*folder]bool
+	// looseFolders has the mode of each that is in use; see useLooseFolder.
+	looseFolders map[dirKey]uint32
 }
 
 // dirKey is a path in one of the folders.
@@ -59,7 +61,7 @@ type file struct {
 const changeBytes = 512
 
 func (g *gate) newStep(next *gatemsg.Step) *step {
-	s := &step{begun: next != nil, changes: map[dirKey]*change{}, files: map[key]*file{}, surveyed: map[*folder]bool{}}
+	s := &step{begun: next != nil, changes: map[dirKey]*change{}, files: map[key]*file{}, surveyed: map[*folder]bool{}, looseFolders: map[dirKey]uint32{}}
 	if next != nil && g.undo != nil {
 		header := g.Journal
 		header.Calls = next.Calls

@@ -207,7 +207,7 @@ func (f *folder) recheck(dir *node, name string, mask uint32) {
 	}
 	switch {
 	case err == nil && n != nil && n.is(&e):
-		if n.dir != nil && e.merged && n.dir.watch == 0 {
+		if n.dir != nil && e.merged && (n.dir.watch == 0 || renamed && e.isLooseFolder()) {
 			f.repoint(n, &e, link{})
 		}
 		if changed := e.stamp() != n.stat.stamp(); e.source == onHost && (foreign || changed && n.dir == nil) {

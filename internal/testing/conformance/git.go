@@ -154,6 +154,14 @@ var gitCases = group{
 		b.outcome(p.Wait(c.Context())).ok()
 		c.history(dir, "a first")
 	},
+	"an_open_object_outlasts_the_hosts_packing": func(c *check) {
+		dir := c.repository(map[string]string{"code": ""})
+		b := c.inRepository(dir)
+		p := b.background(`set -- .git/objects/??/*; size=$(stat -c %s $1); exec 3< $1; echo ready; cat; test "$(cat <&3 | wc -c)" = $size`)
+		c.onHost(dir, "git repack -qd")
+		c.must(p.CloseInput())
+		b.outcome(p.Wait(c.Context())).ok()
+	},
 	"commits_wait_under_review": func(c *check) {
 		dir := c.repository(map[string]string{"code": ""})
 		sandbox, err := sable.Open(c.Context(), c.target.Backend, c.spec(sable.Spec{Workspace: dir, Review: true}))
