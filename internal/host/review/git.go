@@ -23,9 +23,9 @@ type gitPart int
 const (
 	notGit gitPart = iota
 	newFolder
-	object    // loose, or a pack
+	object    // loose, a pack, or a reftable
 	packIndex // or the shared part of a split index
-	newData   // what refs may rest on besides objects, such as a reftable
+	newData   // what refs may rest on besides objects, such as a large file of LFS
 	packedRefs
 	refRemoval
 	ref
@@ -55,7 +55,7 @@ func (c *Change) gitPart() gitPart {
 		return index
 	case name == "head":
 		return head
-	case name == "packed-refs", name == "shallow":
+	case name == "packed-refs", name == "shallow", name == gitrepo.TableList:
 		return packedRefs
 	case c.place.Rule == policy.GitRef && strings.HasPrefix(name, "logs/"):
 		return reflog
@@ -318,6 +318,8 @@ func (g *gitOrder) carry(c *Change) error {
 	case part == ref, part == refRemoval, part == head:
 		return g.carryRef(c, at)
 	case c.New == nil || at.state(c) != Conflict:
+	case c.place.InGitDir() == gitrepo.TableList:
+		return g.tablesBeside(c, at)
 	case part == reflog:
 		return g.mergeLog(c, at)
 	case g.forced[c], c.isGitNote():

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/review"
+	"github.com/sable/sable/internal/testing/gittest"
 	"github.com/sable/sable/internal/testing/testenv"
 )
 
@@ -205,4 +206,34 @@ func TestAHiddenFileThatIsAsGitHasItCanBeChanged(t *testing.T) {
 		same(t, "refused", apply(t, id), nothing)
 		same(t, "the files", git(t, dir, "cat .env.*"), "old\ncode\nsecret\nold")
 	})
+}
+
+func TestCommitsArriveInTables(t *testing.T) {
+	gittest.NeedReftable(t)
+	t.Setenv("GIT_DEFAULT_REF_FORMAT", "reftable")
+	dir := repository(t, "true")
+	id := inCopy(t, dir, commit, refresh)
+	same(t, "refused", apply(t, id), nothing)
+	same(t, "the repository", git(t, dir, summary), "*main\ncode\nfirst")
+	undoAll(t, id)
+	same(t, "once undone", git(t, dir, summary), "*main\nfirst")
+	sound(t, dir)
+
+	dir = repository(t, "true")
+	id = inCopy(t, dir, commit, "echo host > g; git commit -qam host")
+	for range 2 {
+		if why := apply(t, id)[".git/reftable/tables.list"]; !strings.HasPrefix(why, conflict+`; the code's commit is at "refs/heads/main.sable-conflict-`) {
+			t.Fatalf("got %q", why)
+		}
+	}
+	same(t, "both sides", git(t, dir, "git gc -q --prune=now; git log --format=%s; git status -s; git log --format=%s --branches='main.*'"), "host\nfirst\n M f\ncode\nfirst")
+	sound(t, dir)
+}
+
+func TestUndoPutsBackALargeFileOfLFS(t *testing.T) {
+	dir := repository(t, "mkdir -p .git/lfs/objects; echo only > .git/lfs/objects/a")
+	id := inCopy(t, dir, "echo spoilt | tee .git/lfs/objects/a .git/lfs/objects/b", "")
+	same(t, "refused", apply(t, id), nothing)
+	undoAll(t, id)
+	same(t, "the files", git(t, dir, "cat .git/lfs/objects/*"), "only\nspoilt")
 }

@@ -44,7 +44,18 @@ func (g *gitOrder) beginIndex(c *Change) {
 
 // checkout returns the changes that move the commit which is checked out in c's git directory.
 func (g *gitOrder) checkout(c *Change) []*Change {
-	return slices.DeleteFunc([]*Change{g.byPath[c.inGitDir("HEAD")], g.byPath[g.branch(c)]}, func(other *Change) bool { return other == nil })
+	var found []*Change
+	for _, p := range g.namingHead(c) {
+		if other := g.byPath[p]; other != nil {
+			found = append(found, other)
+		}
+	}
+	return found
+}
+
+// namingHead returns the files that may say which commit that is, but for packed-refs.
+func (g *gitOrder) namingHead(c *Change) []Name {
+	return []Name{c.inGitDir("HEAD"), g.branch(c), c.inGitDir(gitrepo.TableList), g.repo(c).common(gitrepo.TableList)}
 }
 
 // hostStaged reports whether the host's index has something that is neither committed nor in the code's,
@@ -79,7 +90,7 @@ func (g *gitOrder) hostStaged(c *Change) (own, refreshed bool) {
 
 // checkoutMoved reports whether the host may have checked out or made another commit since the code saw its index.
 func (g *gitOrder) checkoutMoved(c *Change) bool {
-	return slices.ContainsFunc([]Name{c.inGitDir("HEAD"), c.inGitDir("logs/HEAD"), g.branch(c), g.repo(c).common("packed-refs")}, func(p Name) bool {
+	return slices.ContainsFunc(append(g.namingHead(c), c.inGitDir("logs/HEAD"), g.repo(c).common("packed-refs")), func(p Name) bool {
 		if p == "" {
 			return false
 		}

@@ -22,7 +22,7 @@ func lockOf(c *Change) Name {
 	switch part := c.gitPart(); {
 	case part == reflog:
 		return logged(c) + ".lock"
-	case part >= packedRefs && part <= index, part == otherData && path.Base(string(c.Path)) == "tables.list":
+	case part >= packedRefs && part <= index:
 		return c.Path + ".lock"
 	}
 	return ""

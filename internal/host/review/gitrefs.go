@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"path"
 	"strings"
 
@@ -64,6 +65,24 @@ func (g *gitOrder) carryRef(c *Change, at dirEntry) error {
 		return ErrConflict
 	}
 	return fmt.Errorf("%w; the code's commit is at %q, for git to merge", ErrConflict, name)
+}
+
+// tablesBeside is for a reftable repository in which both sides have changed refs. The code's commits get refs beside the host's.
+func (g *gitOrder) tablesBeside(c *Change, at dirEntry) error {
+	var added []string
+	var list []byte
+	err := g.read(c, func(content *io.SectionReader) (err error) {
+		added, list, err = g.repo(c).Aside(content, g.asideSuffix(c))
+		return err
+	})
+	if err == nil && list != nil {
+		err = g.putOver(c, at, list)
+		delete(g.applied, c)
+	}
+	if c.Beside = err == nil && len(added) > 0; !c.Beside {
+		return ErrConflict
+	}
+	return fmt.Errorf("%w; the code's commit is at %q, for git to merge", ErrConflict, strings.Join(added[:min(len(added), 5)], ", "))
 }
 
 // addRef makes a ref in c's repository, unless an apply that was killed has.

@@ -58,7 +58,10 @@ func staysInGit(r *restore) bool {
 	if strings.HasSuffix(rel, ".lock") && r.Latest().Mode.Type() != fs.ModeDir {
 		return true
 	}
-	return r.Old != nil && (slashpath.Within(rel, "objects") || slashpath.Within(rel, "lfs") || slashpath.Within(rel, "refs/sable"))
+	if slashpath.Within(rel, "lfs") { // unlike git's own objects, these can be overwritten
+		return r.Old != nil && (r.New == nil || !slashpath.Within(rel, "lfs/objects"))
+	}
+	return r.Old != nil && (r.place.Rule == policy.GitObject || slashpath.Within(rel, "objects") || slashpath.Within(rel, "refs/sable"))
 }
 
 func (p *planner) planRepository(in *repository) {

@@ -24,6 +24,14 @@ func Folder(t testing.TB, script string) string {
 	return dir
 }
 
+// NeedReftable skips the test unless git can make a repository in that format.
+func NeedReftable(t testing.TB) {
+	t.Helper()
+	if Run(t, t.TempDir(), "git init -q --ref-format=reftable 2>/dev/null || echo old") != "" {
+		t.Skip("needs git 2.45, for reftable")
+	}
+}
+
 // Prelude defines `commit NAME`, which commits a file with that name and content.
 const Prelude = `commit() { echo "$1" > "$1"; git add "$1"; git commit -qm "$1"; }
 `

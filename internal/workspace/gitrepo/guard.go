@@ -46,6 +46,8 @@ func (g *Guard) Admit(place policy.Place, content *io.SectionReader) error {
 		if content != nil {
 			what, err = "the index", c.format.verifyIndex(content)
 		}
+	case name == TableList:
+		what, err = "the refs", c.admitTableList()
 	case name == "packed-refs":
 		what, err = name, c.admitPacked()
 	case name == "shallow":
@@ -98,7 +100,7 @@ func (g *Guard) change(place policy.Place, content *io.SectionReader) *change {
 		g.repos[place.GitDir] = repo
 	}
 	k := g.keepers[repo.Common]
-	if k == nil || k.repo.format != repo.format {
+	if k == nil || k.repo.format != repo.format || k.repo.reftable != repo.reftable {
 		k = &keeper{repo: repo, own: idSet{}, pending: idSet{}, written: idSet{}}
 		g.keepers[repo.Common] = k
 	}
@@ -137,6 +139,8 @@ func (c *change) verifyObjects(found func(ID, kind)) (err error) {
 			found(id, k)
 		}
 		return err
+	case ".ref":
+		return c.admitTable()
 	case ".idx":
 		if data, err = c.openIfThere(strings.TrimSuffix(c.path, extension) + ".pack"); data == nil && err == nil {
 			return errors.New("the index of a pack came before the pack")

@@ -91,7 +91,9 @@ func (r *rig) change(script string) {
 		}
 	}
 	for _, now := range []func(string) bool{
-		func(rel string) bool { return strings.Contains(rel, "/objects/") && path.Ext(rel) != ".idx" },
+		func(rel string) bool {
+			return r.policy.Judge(rel, 0).Rule == policy.GitObject && path.Ext(rel) != ".idx"
+		},
 		func(rel string) bool { return path.Ext(rel) == ".idx" },
 		func(string) bool { return true },
 	} {

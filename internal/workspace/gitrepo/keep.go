@@ -71,35 +71,64 @@ func (k *keeper) write(id ID) (err error) {
 }
 
 func (k *keeper) tryWrite(id ID) error {
-	root, name := k.repo.root, path.Join(k.repo.Common, keptName(id))
-	if there, _ := k.repo.readRef(name); there == id {
-		return nil
-	}
-	owner, err := root.Stat(k.repo.Common)
-	if err != nil {
-		return err
-	}
-	dir := k.repo.Common
-	for part := range strings.SplitSeq(keptRefs, "/") {
-		dir = path.Join(dir, part)
-		if err := root.Mkdir(dir, owner.Mode().Perm()); err == nil {
-			giveTo(owner, root, dir)
-		} else if !errors.Is(err, fs.ErrExist) {
-			return err
+	r, name := k.repo, path.Join(k.repo.Common, keptName(id))
+	var err error
+	if r.reftable {
+		if _, err = r.root.Lstat(r.keptWorktree(id)); err == nil {
+			return nil
+		}
+		err = r.addKeptWorktree(id)
+	} else {
+		if there, _ := r.readRef(name); there == id {
+			return nil
+		}
+		err = errors.Join(r.mkdir(path.Dir(path.Dir(name))), r.mkdir(path.Dir(name)))
+		if err == nil {
+			err = r.create(name, []byte(id.String()+"\n"))
 		}
 	}
-	draft := name + "-" + rand.Text() + ".lock" // git passes over such a name
-	err = root.WriteFile(draft, []byte(id.String()+"\n"), owner.Mode().Perm()&0o666)
 	if err == nil {
-		giveTo(owner, root, draft)
-		err = root.Rename(draft, name)
+		k.written[id] = true
 	}
+	return err
+}
+
+func (k *keeper) remove(id ID) error {
+	if k.repo.reftable {
+		return k.repo.removeKeptWorktree(id)
+	}
+	return k.repo.root.Remove(path.Join(k.repo.Common, keptName(id)))
+}
+
+// mkdir makes a folder like the git directory, unless it is there.
+func (r *Repo) mkdir(dir string) error {
+	owner, err := r.root.Stat(r.Common)
 	if err != nil {
-		_ = root.Remove(draft) // the first error says more
 		return err
 	}
-	k.written[id] = true
+	if err = r.root.Mkdir(dir, owner.Mode().Perm()); err == nil {
+		giveTo(owner, r.root, dir)
+	} else if !errors.Is(err, fs.ErrExist) {
+		return err
+	}
 	return nil
+}
+
+// create makes a whole file appear, with the owner of the git directory.
+func (r *Repo) create(name string, content []byte) error {
+	owner, err := r.root.Stat(r.Common)
+	if err != nil {
+		return err
+	}
+	draft := name + "-" + rand.Text() + ".lock" // git passes over such a name
+	if err = r.root.WriteFile(draft, content, owner.Mode().Perm()&0o666); err == nil {
+		giveTo(owner, r.root, draft)
+		err = r.root.Rename(draft, name)
+	}
+	if err != nil {
+		_ = r.root.Remove(draft) // the first error says more
+	}
+	return err
 }
 
 func (k *keeper) settle() error {
@@ -135,7 +164,7 @@ func (k *keeper) settle() error {
 	for id := range k.written {
 		if needed[id] {
 			continue
-		} else if err := s.root.Remove(path.Join(s.Common, keptName(id))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		} else if err := k.remove(id); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 		delete(k.written, id)
@@ -146,6 +175,11 @@ func (k *keeper) settle() error {
 	return nil
 }
 
+// lasts reports whether a ref stays until someone removes it.
+func lasts(name string) bool {
+	return validRef(name) && !slices.Contains([]string{"bisect", "worktree", "rewritten", "prefetch"}, refGroup(name))
+}
+
 // dropReachable removes from wanted what a lasting ref leads to. HEAD and the reflogs do not last, nor do the kept refs for unsettled.
 func (s *store) dropReachable(wanted, unsettled idSet, budget int) {
 	if len(wanted) == 0 {
@@ -153,13 +187,18 @@ func (s *store) dropReachable(wanted, unsettled idSet, budget int) {
 	}
 	var tips []ID
 	add := func(name string, id ID) {
-		switch refGroup(name) {
-		case "bisect", "worktree", "rewritten", "prefetch":
-		default:
-			if id != "" && validRef(name) && (!unsettled[id] || name != keptName(id)) {
-				tips = append(tips, id)
+		if id != "" && lasts(name) && (!unsettled[id] || name != keptName(id)) {
+			tips = append(tips, id)
+		}
+	}
+	if s.reftable {
+		if stack, err := s.hostStack(s.Common); err == nil {
+			for name, ref := range stack.refs {
+				add(name, ref.id)
 			}
 		}
+		s.dropReached(wanted, tips, budget)
+		return
 	}
 	loose := map[string]bool{}
 	err := s.eachLoose("refs", func(name string, id ID) {

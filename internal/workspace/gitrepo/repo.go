@@ -51,6 +51,7 @@ type Repo struct {
 	// Dir has HEAD and the index. Common has the objects, refs and config, and differs only for a linked worktree.
 	Dir, Common string
 	format      format
+	reftable    bool
 }
 
 // Open takes the path of a git directory in the folder, with slashes.
@@ -66,6 +67,8 @@ func Open(root *os.Root, dir string) *Repo {
 	for item := range ParseConfig(text) {
 		if item.Name() == "extensions.objectformat" && item.Value == "sha256" {
 			r.format = sha256.Size
+		} else if item.Name() == "extensions.refstorage" {
+			r.reftable = item.Value == "reftable"
 		}
 	}
 	return r

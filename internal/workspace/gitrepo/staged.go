@@ -2,6 +2,7 @@ package gitrepo
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -69,6 +70,9 @@ func (s *store) readOwnIndex() (*indexReader, error) {
 
 // head returns the commit that is checked out, or an id that no object has, and the files that name it.
 func (s *store) head() (files []string, id ID) {
+	if s.reftable {
+		return []string{path.Join(s.Dir, TableList), path.Join(s.Common, TableList)}, cmp.Or(s.headInTables(), ID(make([]byte, s.format)))
+	}
 	files = []string{path.Join(s.Dir, "HEAD")}
 	text, _ := ReadFile(s.root, files[0], maxRef) // it then names nothing
 	name, symbolic := strings.CutPrefix(strings.TrimSpace(string(text)), "ref: ")

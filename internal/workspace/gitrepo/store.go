@@ -40,9 +40,14 @@ type store struct {
 	packs map[string]*pack
 	files []*os.File
 	cache deltaCache
+
+	tables    map[string]*table // by path
+	tableRoom int64
 }
 
-func (r *Repo) store() *store { return &store{Repo: r, packs: map[string]*pack{}} }
+func (r *Repo) store() *store {
+	return &store{Repo: r, packs: map[string]*pack{}, tables: map[string]*table{}, tableRoom: maxStack}
+}
 
 func (s *store) close() {
 	for _, f := range s.files {

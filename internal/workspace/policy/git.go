@@ -22,6 +22,7 @@ const (
 	atObjects
 	inLooseObjects
 	inPacks
+	inReftable
 	atRefs
 	inRefs
 	inData // all of which may land
@@ -109,7 +110,7 @@ var gitFolders = map[string]struct {
 }{
 	"objects": {atObjects, GitData}, "refs": {atRefs, GitData}, "logs": {inRefs, GitData}, "lfs": {inData, GitData},
 	"modules": {inModules, GitData}, "worktrees": {atWorktrees, GitData}, "hooks": {inGitOther, HeldGit},
-	"reftable":     {inGitOther, HeldGit}, // no commit could be kept reachable in it
+	"reftable":     {inReftable, GitData},
 	"rebase-merge": {inGitOther, GitState}, "rebase-apply": {inGitOther, GitState}, "sequencer": {inGitOther, GitState},
 }
 
@@ -128,6 +129,10 @@ func (place *Place) judgeInGit(folded string, kind fs.FileMode) {
 			place.Sight = Hidden
 		}
 	case !isDir && !kind.IsRegular():
+	case (in == atGitDir || in == atWorktrees) && strings.HasPrefix(folded, KeptWorktree):
+		place.Sight = Hidden
+	case in == atGitDir && folded == "reftable" && !place.isFolderOnHost():
+		place.Rule = HeldGit
 	case in == atGitDir && isDir:
 		if folder, ok := gitFolders[folded]; ok {
 			place.area, place.Rule = folder.area, folder.rule
@@ -149,6 +154,12 @@ func (place *Place) judgeInGit(folded string, kind fs.FileMode) {
 		place.area, place.Rule = inLooseObjects, GitData
 	case in == inLooseObjects && !isDir && isHex(folded, 38, 62), in == inPacks && !isDir && isPack(folded):
 		place.Rule = GitObject
+	case in == inReftable && !isDir && (unlocked == "tables.list" || IsTable(unlocked)):
+		if place.Rule = GitObject; isLock {
+			place.Rule = GitData
+		} else if unlocked == "tables.list" {
+			place.Rule = GitRef
+		}
 	case in == atRefs && folded == "replace":
 	case in == atRefs && folded == "sable": // these keep the host's commits reachable. Git would pack those that are there only for a moment
 		place.Sight = Hidden
@@ -190,6 +201,15 @@ func isHex(name string, lengths ...int) bool {
 		}
 	}
 	return false
+}
+
+// KeptWorktree starts the name of a worktree's record that only keeps a commit of the host's reachable.
+const KeptWorktree = "sable-kept-"
+
+// IsTable reports whether a name is one that git gives to a finished reftable.
+func IsTable(name string) bool {
+	numbers, ok := strings.CutSuffix(name, ".ref")
+	return ok && strings.HasPrefix(numbers, "0x") && strings.Trim(numbers, "0123456789abcdefx-") == ""
 }
 
 // isPack is false for the files that only speed git up, such as bitmaps, since git would believe a forged one.
