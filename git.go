@@ -41,7 +41,7 @@ func (s *Sandbox) gitFiles() map[string][]byte {
 		config = append(config, "[include]\n\tpath = /etc/gitconfig\n"...)
 	}
 	folders := s.hostFolders()
-	if isLocal := s.spec.Tenant == "" || s.spec.Tenant == "local"; isLocal && !s.spec.NoToolchains && len(folders) > 0 {
+	if s.spec.isPersonal() && len(folders) > 0 {
 		user := mounts.UserGit(s.plan.Mounts)
 		set := func(section, key, value string) {
 			if value != "" {

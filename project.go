@@ -18,6 +18,8 @@ import (
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/project"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/workspace/gitrepo"
+	"github.com/sable/sable/internal/workspace/journal"
 )
 
 // ForProject fills in the limits that are zero with those that fit a build on this machine: half of its memory, all of its
@@ -50,7 +52,7 @@ func (spec *Spec) planEnvironment(plan *backend.Plan, state string) (err error) 
 		}
 		request := project.Request{
 			Workspace: workspace, Named: spec.Workspace, Mounts: plan.Mounts, State: state,
-			Toolchains: spec.Project != "", SystemOnly: spec.NoToolchains,
+			Toolchains: spec.Project != "", SystemOnly: !spec.isPersonal(),
 		}
 		// A layer of packages is made for the image's interpreter.
 		if spec.choosesPython() {
@@ -66,6 +68,9 @@ func (spec *Spec) planEnvironment(plan *backend.Plan, state string) (err error) 
 	plan.Installed = plan.Environment.Installed.Beside(plan.Python, plan.Mounts)
 	return nil
 }
+
+// isPersonal reports whether the sandbox may have this user's toolchains, settings and identity.
+func (spec *Spec) isPersonal() bool { return !spec.NoToolchains && journal.IsLocal(spec.Tenant) }
 
 func (spec *Spec) choosesPython() bool { return spec.Python != "" || len(spec.Packages.Pip) > 0 }
 
@@ -121,8 +126,10 @@ func (s *Sandbox) environment() *project.Environment {
 func (s *Sandbox) projectSettings() *project.Settings {
 	if s.settings == nil {
 		s.settings = project.NewSettings(s.info.Home)
+		// Git before 2.32 does not know GIT_CONFIG_SYSTEM.
+		s.settings.Files[s.info.Home+"/.config/git/config"] = "[include]\n\tpath = " + gitrepo.Quote(s.gitFolder()+"/config") + "\n"
 		if len(s.spec.Network.AllowHosts) > 0 {
-			s.settings.AddNetwork(s.info.Home, !s.spec.NoToolchains)
+			s.settings.AddNetwork(s.info.Home, s.spec.isPersonal())
 		}
 	}
 	return s.settings
@@ -177,11 +184,14 @@ func (s *Sandbox) prepareProject(ctx context.Context) error {
 	}
 	files := s.projectSettings().Files
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if slices.ContainsFunc(s.plan.Mounts, func(m mounts.Mount) bool { return overlaps(m, name) }) {
+		if slices.ContainsFunc(s.plannedMounts(), func(m mounts.Mount) bool { return overlaps(m, name) }) {
 			continue
 		}
 		request := &protocol.Request{Op: protocol.OpWrite, Path: protocol.Text(name)}
-		if err := s.guest.Upload(ctx, request, strings.NewReader(files[name])); err != nil {
+		// What an earlier sandbox has left in the cache must not keep this one from starting.
+		if err := s.guest.Upload(ctx, request, strings.NewReader(files[name])); err != nil && name == s.info.Home+project.CargoConfig {
+			s.settings.Notes = append(s.settings.Notes, "Cargo's mirrors are left out, since the cache has something else in their place; run `sable cache rm`")
+		} else if err != nil {
 			return fmt.Errorf("writing %s in the sandbox: %w", name, err)
 		}
 	}

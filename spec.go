@@ -40,7 +40,7 @@ type Spec struct {
 	// toolchains are on PATH, read-only, caches last, and the limits default to [Limits.ForProject].
 	Project string
 	// NoToolchains shows nothing of this user's: no toolchain from outside the system's folders, no interpreter
-	// that the workspace's venv is based on, and no setting of a package index. Set it for code that is not this user's.
+	// that the workspace's venv is based on, no setting of a package index, and no git identity. A Tenant implies it.
 	NoToolchains bool
 	Mounts       []Mount
 	// Review leaves Workspace untouched and gives the code a private view of it.
@@ -74,6 +74,7 @@ type Spec struct {
 	Recorder Recorder
 	// Tenant labels the sandbox's events. Where Sable makes the cgroups, busy
 	// tenants get equal shares of the processors, however many sandboxes each has.
+	// Any but "" and "local" is someone other than this user, and so has NoToolchains.
 	Tenant string
 }
 

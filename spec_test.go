@@ -155,3 +155,14 @@ func TestSandboxesLookUpTheirOwnSecretsSideBySide(t *testing.T) {
 		t.Errorf("the lookup was asked for %q", asked)
 	}
 }
+
+func TestATenantGetsNothingOfThisUsers(t *testing.T) {
+	t.Setenv("PIP_INDEX_URL", "https://operator.example/simple")
+	for tenant, want := range map[string]bool{"": true, "local": true, "acme": false} {
+		s := &Sandbox{startedGuest: &startedGuest{}}
+		s.spec.Tenant, s.spec.Network.AllowHosts = tenant, []string{"@pypi"}
+		if _, got := s.projectSettings().Files["/.config/pip/pip.conf"]; got != want {
+			t.Errorf("the tenant %q has this user's index: %v", tenant, got)
+		}
+	}
+}

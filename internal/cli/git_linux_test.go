@@ -88,3 +88,11 @@ func TestGitInALinkedWorktreeOrSubmodule(t *testing.T) {
 		t.Errorf("the host has %q", got)
 	}
 }
+
+// A git before 2.32 passes over GIT_CONFIG_SYSTEM.
+func TestAProjectHasTheIdentityWithAnOldGit(t *testing.T) {
+	asAnn(t)
+	if got := gitInside(t, "unset GIT_CONFIG_SYSTEM; commit a; git log --format=%an", "--project", gittest.Folder(t, "git init -q")); got != "Ann\n" {
+		t.Errorf("the author is %q", got)
+	}
+}

@@ -230,8 +230,13 @@ func TestAProjectChoosesAmongInstalledVersions(t *testing.T) {
 
 func TestSettingsCarryIndexesButNoLogin(t *testing.T) {
 	d := newDeveloper(t, "", `printf 'registry=https://me:canary@npm.example/\n//npm.example/:_authToken=canary\n@a:registry=https://npm.example/canary0123456789abc/\n' > .npmrc
+		mkdir -p .cargo .config/uv .m2
+		printf '[source.crates-io]\nreplace-with="m"\n[source.m]\nregistry="sparse+https://me:canary@cargo.example/"\n[registries.own]\ntoken="canary"\n[env]\nA="canary"\n' > .cargo/config.toml
+		printf 'index-url="https://canary@uv.example/a"\n[[index]]\nurl="https://canary@uv.example/b"\ndefault=true\n[pip]\nextra-index-url=["https://canary@uv.example/c"]\n' > .config/uv/uv.toml
+		echo '<settings xmlns="urn:a"><servers><server><password>canary</password></server></servers><mirrors><mirror><id>m</id><mirrorOf>*</mirrorOf><url>https://canary@maven.example/</url></mirror></mirrors></settings>' > .m2/settings.xml
 		mkdir -p .config/go; echo 'GOPROXY=https://me:canary@go.example,direct' > .config/go/env
 		printf -- '-----BEGIN CERTIFICATE-----\nb3du\n-----END CERTIFICATE-----\n-----BEGIN PRIVATE KEY-----\ncanaryAA\n-----END PRIVATE KEY-----\n' > ca.pem`)
+	t.Setenv("CARGO_HOME", "")
 	t.Setenv("PIP_INDEX_URL", "https://canary@pip.example/simple?key=canary")
 	t.Setenv("SSL_CERT_FILE", d.home+"/ca.pem")
 	all := func(personal bool) (text string) {
@@ -245,7 +250,12 @@ func TestSettingsCarryIndexesButNoLogin(t *testing.T) {
 		return text + strings.Join(s.Notes, "\n")
 	}
 	own, others := all(true), all(false)
-	for _, want := range []string{"\nregistry=https://npm.example/\n", "@a:registry=https://npm.example/\n", "index-url = https://pip.example/simple\n", "GOPROXY=https://go.example,direct\n", "\nb3du\n"} {
+	for _, want := range []string{
+		"[source.crates-io]\nreplace-with = 'm'\n", "registry = 'sparse+https://cargo.example/'", "index-url = 'https://uv.example/a'",
+		"url = 'https://uv.example/b'\ndefault = true", "[pip]\nextra-index-url = ['https://uv.example/c']",
+		"<settings><mirrors><mirror><id>m</id><mirrorOf>*</mirrorOf><url>https://maven.example/</url></mirror></mirrors></settings>",
+		"\nregistry=https://npm.example/\n", "@a:registry=https://npm.example/\n", "index-url = https://pip.example/simple\n", "GOPROXY=https://go.example,direct\n", "\nb3du\n",
+	} {
 		if !strings.Contains(own, want) || strings.Contains(others, want) {
 			t.Errorf("%q must reach this user's sandboxes, and only those", want)
 		}

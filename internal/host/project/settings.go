@@ -53,9 +53,11 @@ func (s *Settings) AddNetwork(home string, personal bool) {
 		trusted = append(trusted, egressmsg.SystemRoots[i])
 	}
 	hasRoots := len(trusted) > 0
+	s.Files[home+CargoConfig] = "" // in place of an earlier sandbox's
 	if personal {
 		pip, npm := packages.UserSettings(packages.Pip), packages.UserSettings(packages.NPM)
 		s.addIndexes(home, pip, npm)
+		s.addMirrors(home)
 		trusted = append(trusted, pip["cert"], npm["cafile"], os.Getenv("CARGO_HTTP_CAINFO")) // cargo also reads SSL_CERT_FILE
 		for name := range strings.FieldsSeq(trustVariables) {
 			trusted = append(trusted, os.Getenv(name))
@@ -76,11 +78,7 @@ func certificatesIn(files []string) string {
 	var bundle []byte
 	slices.Sort(files)
 	for _, name := range slices.Compact(files) {
-		real, err := filepath.EvalSymlinks(name)
-		if err != nil || !filepath.IsAbs(real) {
-			continue
-		}
-		for block, rest := pem.Decode([]byte(readIn(filepath.Dir(real), filepath.Base(real)))); block != nil; block, rest = pem.Decode(rest) {
+		for block, rest := pem.Decode(userFile(name)); block != nil; block, rest = pem.Decode(rest) {
 			if block.Type == "CERTIFICATE" {
 				bundle = append(bundle, pem.EncodeToMemory(block)...)
 			}

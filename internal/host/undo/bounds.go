@@ -68,13 +68,16 @@ func MakeRoom(bytes int64) {
 	}
 }
 
-// sweep brings the store within its bounds, and returns what it then holds.
+// sweep brings the store within its bounds, and returns what it then holds. Only a tenant that
+// has more than an equal share loses steps for room, so that one cannot push out the others'.
 func sweep(store string, limit int64) (total int64) {
 	all, _ := list(store) // what is missed waits for the next sweep
+	held := map[string]int64{}
 	for _, s := range all {
 		for _, step := range s.Steps {
 			if !step.Open { // it is added when it closes
 				total += step.Bytes + stepCost
+				held[s.tenant] += step.Bytes + stepCost
 			}
 		}
 	}
@@ -82,18 +85,25 @@ func sweep(store string, limit int64) (total int64) {
 	if total > limit {
 		limit -= limit / 16
 	}
-	evict(all, func(step Step, newest bool) bool {
-		goes := step.tooOld() || total > limit && !newest
-		if goes {
-			total -= step.Bytes + stepCost
+	// The second round is needed only if the newest step alone is more than a share.
+	for round, share := range []int64{limit / int64(max(len(held), 1)), 0} {
+		if round > 0 && total <= limit {
+			break
 		}
-		return goes
-	})
+		evict(all, func(of *Sandbox, step Step, newest bool) bool {
+			goes := step.tooOld() || total > limit && !newest && held[of.tenant] > share
+			if goes {
+				total -= step.Bytes + stepCost
+				held[of.tenant] -= step.Bytes + stepCost
+			}
+			return goes
+		})
+	}
 	return total
 }
 
 // evict offers each closed step to goes, the oldest first, and removes those that it accepts.
-func evict(all []*Sandbox, goes func(step Step, newest bool) bool) {
+func evict(all []*Sandbox, goes func(of *Sandbox, step Step, newest bool) bool) {
 	type owned struct {
 		Step
 		of *Sandbox
@@ -108,7 +118,7 @@ func evict(all []*Sandbox, goes func(step Step, newest bool) bool) {
 	}
 	slices.SortFunc(closed, func(a, b owned) int { return a.Began.Compare(b.Began) })
 	for i, step := range closed {
-		if goes(step.Step, i == len(closed)-1) {
+		if goes(step.of, step.Step, i == len(closed)-1) {
 			if mark, err := os.OpenFile(filepath.Join(step.of.dir, evictedMark), os.O_CREATE|os.O_EXCL, 0o600); err == nil {
 				mark.Close()
 			}

@@ -23,6 +23,7 @@ type Sandbox struct {
 	Evicted bool   // earlier steps have gone to keep the bounds
 
 	dir       string
+	tenant    string   // the tenant, unless that is this user
 	leftovers []string // what is no step, nor will become one
 }
 
@@ -44,7 +45,7 @@ func List() ([]*Sandbox, error) {
 	if err != nil {
 		return nil, errdefs.Unavailablef("cannot list what can be undone: %w; check SABLE_HOME and its permissions", err)
 	}
-	evict(all, func(step Step, _ bool) bool { return step.tooOld() })
+	evict(all, func(_ *Sandbox, step Step, _ bool) bool { return step.tooOld() })
 	return slices.DeleteFunc(all, func(s *Sandbox) bool { return len(s.Steps) == 0 }), nil
 }
 
@@ -99,6 +100,11 @@ func (s *Sandbox) readStep(step Step) {
 		return
 	}
 	if err == nil {
+		if len(s.Steps) == 0 {
+			if h, err := log.Read(nil); err == nil && !journal.IsLocal(h.Tenant) {
+				s.tenant = h.Tenant
+			}
+		}
 		log.Close()
 		step.Open, step.Bytes = log.Writing, log.Bytes
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/workspace/journal"
 )
 
@@ -25,10 +26,13 @@ func opened(t *testing.T, id string, size int64) *Journal {
 	return j
 }
 
+// tenants has those of the sandboxes that have one.
+var tenants = map[string]string{"greedy": "acme"}
+
 // begun starts a step that has kept so many bytes.
 func begun(t *testing.T, j *Journal, bytes int64) *journal.Step {
 	time.Sleep(time.Millisecond) // steps are named by the time, which is coarse on some systems
-	step := j.Begin(journal.Header{})
+	step := j.Begin(journal.Header{Tenant: tenants[filepath.Base(j.Dir())], Folders: []journal.Folder{{Host: protocol.Text(j.Dir()), Guest: "/w"}}})
 	must(t, step.Keep(1, bytes, func(dir *os.File, name string) error {
 		return os.WriteFile(filepath.Join(dir.Name(), name), make([]byte, bytes), 0o600)
 	}))
@@ -118,4 +122,15 @@ func TestACommandJoinsARunningSandboxAndKeepsItsBound(t *testing.T) {
 	if s, _ := Of("a"); !s.Running || j.Limit() != 2*DefaultSize {
 		t.Errorf("got %+v with a bound of %d", s, j.Limit())
 	}
+}
+
+func TestATenantDoesNotPushOutTheOthersSteps(t *testing.T) {
+	t.Setenv("SABLE_HOME", t.TempDir())
+	const size, step = 1 << 20, 300 << 10
+	a, greedy := opened(t, "a", size), opened(t, "greedy", size)
+	add(t, a, step)
+	for range 5 {
+		add(t, greedy, step)
+	}
+	holds(t, "a1", "greedy2!")
 }

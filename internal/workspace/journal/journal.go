@@ -34,6 +34,9 @@ type Header struct {
 	Folders []Folder  `json:"folders"`
 }
 
+// IsLocal reports whether a tenant is the user who runs Sable.
+func IsLocal(tenant string) bool { return tenant == "" || tenant == "local" }
+
 // Folder is a host folder, or a single file, that a step may have changed.
 type Folder struct {
 	Host  protocol.Text `json:"host"`
