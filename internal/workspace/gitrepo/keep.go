@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sable/sable/internal/workspace/policy"
 )
@@ -27,6 +28,7 @@ type keeper struct {
 	own idSet
 	// pending holds what has been kept since the last settle, and written all for which this keeper made a ref.
 	pending, written idSet
+	swept            time.Time // when old tables were last looked for
 }
 
 // hostsPart returns the objects that the host had. One of the code's own stands for the host's commits that it builds on.

@@ -10,6 +10,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sable/sable/internal/workspace/policy"
 )
@@ -20,8 +21,12 @@ import (
 // TableList is the path of that list in a git directory.
 const TableList = "reftable/tables.list"
 
-// maxAside bounds the refs that one conflict adds.
-const maxAside = 1000
+const (
+	// maxAside bounds the refs that one conflict adds.
+	maxAside = 1000
+	// retiredFor is how long a table stays once no list has it. That is longer than an undo can put a list back.
+	retiredFor = 8 * 24 * time.Hour
+)
 
 // tableNames reads a list.
 func tableNames(list *io.SectionReader) (names []string, err error) {
@@ -121,7 +126,11 @@ func (c *change) admitTableList() error {
 	if err != nil {
 		return err
 	}
-	old, err := c.hostStack(c.Dir)
+	hosts, err := c.hostTables(c.Dir)
+	if err != nil {
+		return err
+	}
+	old, err := c.stack(c.Dir, hosts)
 	if err != nil {
 		return err
 	}
@@ -154,7 +163,31 @@ func (c *change) admitTableList() error {
 		}
 		c.dropReached(lost, tips, maxSearch)
 	}
+	c.retire(hosts, names)
 	return c.keeper.keep(c.store, lost)
+}
+
+// retire notes the time at which tables leave the list, and removes those that left it long ago, which git never would.
+// What fails costs only room.
+func (c *change) retire(old, next []string) {
+	dir := path.Join(c.Dir, "reftable")
+	for _, name := range old {
+		if !slices.Contains(next, name) {
+			_ = c.root.Chtimes(dir+"/"+name, time.Time{}, time.Now())
+		}
+	}
+	if time.Since(c.keeper.swept) < time.Hour {
+		return
+	}
+	c.keeper.swept = time.Now()
+	_ = List(c.root, dir, func(entry fs.DirEntry) error {
+		if name := entry.Name(); policy.IsTable(name) && !slices.Contains(old, name) && !slices.Contains(next, name) {
+			if info, err := c.root.Lstat(dir + "/" + name); err == nil && time.Since(info.ModTime()) > retiredFor {
+				_ = c.root.Remove(dir + "/" + name)
+			}
+		}
+		return nil
+	})
 }
 
 // lostFromLogs returns what only the entries that go have named. One with another date counts as gone, and so do those of a ref that goes.

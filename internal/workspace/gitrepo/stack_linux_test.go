@@ -90,3 +90,13 @@ func TestATableIsReadAsGitReadsIt(t *testing.T) {
 		}
 	}
 }
+
+func TestATableOutlastsItsListOnlyForAWhile(t *testing.T) {
+	gittest.NeedReftable(t)
+	r := newRig(t, withTables+"commit a; cd .git/reftable; touch -d 2020-01-01 *.ref 0x0.ref")
+	listed := r.onHost("cat .git/" + TableList)
+	r.call("commit b; git pack-refs --all")
+	r.guard = NewGuard(r.root)
+	r.call("commit c")
+	r.onHost("cd .git/reftable; test ! -e 0x0.ref; ls " + strings.ReplaceAll(listed, "\n", " "))
+}
