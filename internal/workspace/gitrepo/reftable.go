@@ -2,6 +2,7 @@ package gitrepo
 
 import (
 	"bytes"
+	"cmp"
 	"compress/zlib"
 	"crypto/sha256"
 	"encoding/binary"
@@ -125,10 +126,10 @@ func unpackBlock(data []byte, skip, blockSize int64) (content []byte, length int
 		if err == nil {
 			content, err = readExactly(z, size-start, maxList)
 		}
-		if err != nil {
+		if length = int64(len(data) - rest.Len()); err != nil || length > max(size, cmp.Or(blockSize, 4096)) { // git reads no further
 			return nil, 0
 		}
-		return slices.Concat(data[:start], content), int64(len(data) - rest.Len())
+		return slices.Concat(data[:start], content), length
 	case size > int64(len(data)) || blockSize > 0 && size > blockSize:
 		return nil, 0
 	case blockSize > 0 && size < int64(len(data)) && data[size] == 0: // padding
@@ -146,7 +147,8 @@ func (r *tableReader) number() int64 {
 }
 
 func (r *tableReader) text(length int64) string {
-	if r.check(length <= int64(r.Len())); r.bad {
+	r.check(length <= int64(r.Len()))
+	if r.bad {
 		return ""
 	}
 	text := make([]byte, length)
@@ -158,7 +160,8 @@ func (r *tableReader) text(length int64) string {
 func (r *tableReader) records(block *tableBlock, content []byte, start int64) {
 	last := int64(len(content)) - 2
 	end := last - 3*int64(binary.BigEndian.Uint16(content[last:]))
-	if r.check(start < end && end < last && uint24(content[end:]) == start); r.bad {
+	r.check(start < end && end < last && uint24(content[end:]) == start)
+	if r.bad {
 		return
 	}
 	r.Reader = bytes.NewReader(content[start:end])
@@ -168,7 +171,8 @@ func (r *tableReader) records(block *tableBlock, content []byte, start int64) {
 			restarts, key = restarts[3:], ""
 		}
 		shared, more := r.number(), r.number()
-		if r.check(shared <= int64(len(key))); r.bad {
+		r.check(shared <= int64(len(key)))
+		if r.bad {
 			return
 		}
 		key = key[:shared] + r.text(more>>3)
@@ -195,7 +199,8 @@ func (r *tableReader) value(block *tableBlock, variant int64) {
 		r.refs[key] = record
 	case logBlock:
 		name, update, _ := strings.Cut(key, "\x00")
-		if r.check(len(update) == 8 && variant <= 1); variant == 1 {
+		r.check(len(update) == 8 && variant <= 1)
+		if variant == 1 {
 			record.from, record.id = ID(r.text(size)), ID(r.text(size))
 			who, email, when := r.text(r.number()), r.text(r.number()), binary.BigEndian.AppendUint64(nil, uint64(r.number()))
 			record.event = sha256.Sum256([]byte(strings.Join([]string{name, string(record.id), string(when), r.text(2), who, email, r.text(r.number())}, "\x00")))
