@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/testing/gittest"
 )
 
 // inCopy returns a line that commits in the sandbox's copy between two calls, as a background job would.
@@ -39,5 +40,19 @@ func TestACopyGoesOnFromTheHostsCommitAfterAConflict(t *testing.T) {
 	p.prints("git status -s; git add f", " M f\n")
 	p.hostPrints("git status -s", "M  f\n")
 	p.prints("git commit -qm again", "")
+	p.hostPrints("git fsck --no-dangling; git log --format=%s; git status -s", "again\nhost\nfirst\n")
+}
+
+// The image's git may be too old for reftable, so the host's works in the copy.
+func TestACopyOfAReftableRepositoryGoesOnAfterAConflict(t *testing.T) {
+	gittest.NeedReftable(t)
+	p := open(t, "f", "old\n", "g", "old\n")
+	p.host("git init -qb main --ref-format=reftable; git config user.name a; git config user.email a@b; git add .; git commit -qm first")
+	p.host(p.inCopy() + "echo host > g; git commit -qam host")
+	p.sh("true")
+	p.hostPrints("git log --format=%s; git status -s; git log -1 --format=%s --branches='main.*'", "host\nfirst\n M f\ncode\n")
+	p.sh("true")
+	p.host("cd " + p.far + "; git commit -qam again; git pack-refs --all")
+	p.prints("true", "")
 	p.hostPrints("git fsck --no-dangling; git log --format=%s; git status -s", "again\nhost\nfirst\n")
 }
