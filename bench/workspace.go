@@ -42,7 +42,13 @@ func largeWorkspace(b *bench) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, f.log.Close()) }()
-	return errors.Join(f.coldRun(), f.trivialCalls("native", native.New()), f.trivialCalls("gvisor", gvisor.New()), f.readAndWrite(), f.agent())
+	if err := errors.Join(f.coldRun(), f.trivialCalls("native", native.New()), f.readAndWrite(), f.agent()); err != nil {
+		return err
+	}
+	if err := need("runsc"); err != nil {
+		return err
+	}
+	return f.trivialCalls("gvisor", gvisor.New())
 }
 
 func (f *folderBench) makeRepository() error {
@@ -109,9 +115,6 @@ func (f *folderBench) coldRun() error {
 }
 
 func (f *folderBench) trivialCalls(name string, backend sable.Backend) error {
-	if name == "gvisor" && need("runsc") != nil {
-		return nil
-	}
 	runCell := func(box *sable.Sandbox) func() error {
 		return func() error {
 			r, err := box.RunCell(context.Background(), sable.Code{Source: cell})

@@ -96,7 +96,7 @@ func (f *folder) naming(n *node, e *entry, use func(fd int) error) error {
 		return err
 	}
 	defer unix.Close(fd)
-	if now, err := statAt(fd, ""); err != nil || now.key != e.key && !(e.source == inLayer && e.merged) {
+	if now, err := statAt(fd, ""); err != nil || now.key != e.key && (e.source != inLayer || !e.merged) {
 		return cmp.Or(err, error(unix.ESTALE))
 	}
 	return use(fd)

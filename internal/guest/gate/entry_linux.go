@@ -59,11 +59,10 @@ func (f *folder) child(dir *entry, name string) (entry, error) {
 		return e, nil
 	}
 	// The layer has the folder only to hold something.
-	switch beneath, err := f.hostChild(dir, name); {
-	case err != nil || !beneath.isDir():
-	case f.passes(dir, beneath.Rule):
-		return beneath, nil
-	default:
+	if beneath, err := f.hostChild(dir, name); err == nil && beneath.isDir() {
+		if f.passes(dir, beneath.Rule) {
+			return beneath, nil
+		}
 		e.merged, e.shown, e.key = true, beneath.shown, beneath.key
 	}
 	return e, nil

@@ -144,8 +144,8 @@ func (f *folder) retry(server *fuse.ProtocolServer, request []byte) {
 }
 
 func (f *folder) refuse(request []byte, errno unix.Errno) {
-	f.send(-int32(errno), headerOf(request).Unique, nil)
-} //nolint:errcheck // as in answer
+	_ = f.send(-int32(errno), headerOf(request).Unique, nil) // fails only if the file system is gone
+}
 
 // send writes a reply or, with no request to answer, a notice.
 func (f *folder) send(status int32, request uint64, body []byte) error {

@@ -71,8 +71,10 @@ func (f *folder) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *
 			return errLater
 		}
 		// Git maps its files, and must still be able to read one after the host's git has replaced or removed it.
+		// So must any program a file that the host keeps saving.
 		var file *os.File
-		if n := f.byKey[e.key]; e.InGit() && e.isFile() && f.cacheFor(at.dir, &e) == 0 && (n == nil || n.file == nil || n.writable && e.Rule == policy.GitObject) {
+		hot := e.InGit() && f.cacheFor(at.dir, &e) == 0 || e.source == onHost && time.Since(time.Unix(0, e.ctime)) < time.Minute
+		if n := f.byKey[e.key]; hot && e.isFile() && (n == nil || n.file == nil || n.writable && e.Rule == policy.GitObject) {
 			if file, err = f.openEntry(&e, false); isAbsent(err) || errors.Is(err, unix.ESTALE) {
 				return errLater
 			}

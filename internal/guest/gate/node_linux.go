@@ -191,7 +191,8 @@ func (f *folder) makeRoom() error {
 			if n.dir == nil && len(n.links) > 0 && !other.isCovered(n.links[0].dir.dir.entry.Path, n.links[0].name) {
 				other.forgetName(n.links[0].dir, n.links[0].name)
 			}
-			if asked++; asked == 16 {
+			asked++
+			if asked == 16 {
 				break
 			}
 		}

@@ -105,7 +105,8 @@ func (f *folder) vacate(dir *entry, name string) error {
 // prune removes the folders that the layer had only to hold something.
 func (f *folder) prune(dir *entry) error {
 	for rel := dir.Path; rel != "." && dir.source == onHost && !f.Review; rel = path.Dir(rel) {
-		if f.coversBeneath(rel) || f.upper.remove(rel, true) != nil {
+		removed := !f.coversBeneath(rel) && f.upper.remove(rel, true) == nil
+		if !removed {
 			break
 		}
 		if err := f.drop(rel); err != nil {
