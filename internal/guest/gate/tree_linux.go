@@ -177,6 +177,17 @@ func (t tree) Type(rel string) (fs.FileMode, bool) {
 	return kindOf(st.mode), err == nil
 }
 
+// Content implements policy.Host.
+func (t tree) Content(rel string) (io.ReadCloser, error) {
+	st, err := t.stat(rel)
+	if err != nil {
+		return nil, err
+	} else if !st.isFile() {
+		return nil, fs.ErrNotExist
+	}
+	return t.openFile(rel, &st, unix.O_RDONLY)
+}
+
 // Line implements policy.Host.
 func (t tree) Line(rel string) string {
 	fd, err := t.open(rel, unix.O_RDONLY)

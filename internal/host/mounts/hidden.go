@@ -1,6 +1,7 @@
 package mounts
 
 import (
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -44,8 +45,9 @@ func (m *Mount) Hidden() *Hidden {
 
 type noFolder struct{}
 
-func (noFolder) Type(string) (fs.FileMode, bool) { return 0, false }
-func (noFolder) Line(string) string              { return "" }
+func (noFolder) Type(string) (fs.FileMode, bool)       { return 0, false }
+func (noFolder) Content(string) (io.ReadCloser, error) { return nil, fs.ErrNotExist }
+func (noFolder) Line(string) string                    { return "" }
 
 // Close lets go of the folder.
 func (h *Hidden) Close() {

@@ -2,6 +2,7 @@ package review
 
 import (
 	"cmp"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -113,6 +114,13 @@ func (h withoutMade) Type(rel string) (fs.FileMode, bool) {
 		return 0, false
 	}
 	return h.InRoot.Type(rel)
+}
+
+func (h withoutMade) Content(rel string) (io.ReadCloser, error) {
+	if h.Root == nil {
+		return nil, fs.ErrNotExist
+	}
+	return h.InRoot.Content(rel)
 }
 
 func (h withoutMade) Line(rel string) string {

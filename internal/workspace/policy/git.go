@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"errors"
 	"io/fs"
 	"path"
 	"strings"
@@ -49,6 +50,27 @@ func (place *Place) hostHas(name string) bool {
 	return ok
 }
 
+// RecordsURLs reports whether the path is a reflog or a FETCH_HEAD, in which git notes a URL as the user has typed it.
+func (place Place) RecordsURLs() bool {
+	if !place.InGit() {
+		return false
+	}
+	inside := Fold(place.InGitDir())
+	if other, ok := strings.CutPrefix(inside, "worktrees/"); ok {
+		_, inside, _ = strings.Cut(other, "/")
+	}
+	return strings.HasPrefix(inside, "logs/") || inside == "fetch_head"
+}
+
+func (place *Place) hostHasCredentials() bool {
+	content, err := place.policy.host.Content(place.at)
+	if err != nil {
+		return !errors.Is(err, fs.ErrNotExist)
+	}
+	defer content.Close()
+	return hasCredentials(content)
+}
+
 func (place *Place) isFolderOnHost() bool {
 	kind, ok := place.policy.host.Type(place.at)
 	return ok && kind.IsDir()
@@ -56,7 +78,7 @@ func (place *Place) isFolderOnHost() bool {
 
 // bareNames are those that matter in a git directory that is not named .git. Only for them is the host asked whether a folder is one.
 var bareNames = set("head", "config", "config.lock", "config.worktree", "commondir", "gitdir", "hooks", "info", "objects", "refs", "logs", "reftable",
-	"packed-refs", "shallow", "index", "modules", "worktrees", "rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
+	"packed-refs", "shallow", "index", "fetch_head", "modules", "worktrees", "rebase-merge", "rebase-apply", "sequencer", "remotes", "branches")
 
 // judgeRepository judges an entry that is a repository, belongs to a bare one, or would make dir into one. It reports whether it is any of those.
 func (place *Place) judgeRepository(dir Place, name, folded string, kind fs.FileMode) bool {

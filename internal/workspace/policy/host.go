@@ -21,12 +21,17 @@ func (r InRoot) Type(rel string) (fs.FileMode, bool) {
 	return info.Mode().Type(), true
 }
 
+// Content implements Host.
+func (r InRoot) Content(rel string) (io.ReadCloser, error) {
+	if kind, ok := r.Type(rel); !ok || !kind.IsRegular() {
+		return nil, fs.ErrNotExist
+	}
+	return r.OpenFile(filepath.FromSlash(rel), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
 // Line implements Host.
 func (r InRoot) Line(rel string) string {
-	if kind, ok := r.Type(rel); !ok || !kind.IsRegular() {
-		return ""
-	}
-	f, err := r.OpenFile(filepath.FromSlash(rel), os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := r.Content(rel)
 	if err != nil {
 		return ""
 	}

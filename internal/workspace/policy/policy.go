@@ -5,6 +5,7 @@
 package policy
 
 import (
+	"io"
 	"io/fs"
 	"maps"
 	"path"
@@ -72,6 +73,8 @@ type Host interface {
 	Type(rel string) (kind fs.FileMode, ok bool)
 	// Line returns the start of a regular file, or "".
 	Line(rel string) string
+	// Content opens a regular file. It fails with fs.ErrNotExist if there is none.
+	Content(rel string) (io.ReadCloser, error)
 }
 
 // Policy judges the paths of one folder. It is safe for concurrent use.
@@ -187,6 +190,9 @@ func (dir Place) Child(name string, kind fs.FileMode) Place {
 		place.judgeInGit(folded, kind)
 	case !place.judgeRepository(dir, name, folded, kind):
 		place.judgeName(folded, kind)
+	}
+	if kind.IsRegular() && place.RecordsURLs() && place.redacts(folded) && place.hostHasCredentials() {
+		place.Sight, place.Rule = Redacted, Private
 	}
 	switch {
 	case marked&markHidden != 0 || place.hides(folded, !dir.InGit()):

@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"io"
 	"io/fs"
 	"strings"
 	"testing"
@@ -22,6 +23,8 @@ func (h host) Type(rel string) (fs.FileMode, bool) {
 	}
 	return 0, false
 }
+
+func (host) Content(string) (io.ReadCloser, error) { return nil, fs.ErrNotExist }
 
 func (host) Line(string) string { return "" }
 

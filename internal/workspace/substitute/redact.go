@@ -2,32 +2,21 @@ package substitute
 
 import (
 	"bytes"
-	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/sable/sable/internal/workspace/gitrepo"
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
-func lazily(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
-
-const secretWords = `token|passw(?:or)?d|passphrase|secret|(?:api|access|private)[-_]?key|authident|extraheader`
-
 var (
-	secretKey = lazily(`(?i)` + secretWords + `|pass$|(?:^|_)(?:auth|oauth|key|otp|pat|pwd|cookie|authorization)$`)
+	secretKey = policy.Lazily(`(?i)` + policy.SecretWords + `|pass$|(?:^|_)(?:auth|oauth|key|otp|pat|pwd|cookie|authorization)$`)
 	// secretText finds a secret in a command or a comment: after a telling name, or by the start that its issuer gives it.
-	secretText = lazily(`(?i)(?:` + secretWords + `|_auth|pass|\bkey)["']?(?:\s*=\s*|:\s+)["']?[^\s"'$]|authorization:|\bbearer\s+[^\s$]|` +
+	secretText = policy.Lazily(`(?i)(?:` + policy.SecretWords + `|_auth|pass|\bkey)["']?(?:\s*=\s*|:\s+)["']?[^\s"'$]|authorization:|\bbearer\s+[^\s$]|` +
 		`--(?:token|password)\s+[^\s$]|(?:\s-u|--user)\s*\S+:[^\s$]|\b(?:gh[opsur]_|github_pat_|glpat-|npm_|xox[abp]-)[a-z0-9_-]{20}`)
-	// reference matches a value that only names an environment variable.
-	reference = lazily(`^["']?(?:\$\{\w+(?:\?|:?-)?\}:?)*["']?$`)
-	userInfo  = lazily(`(?i)([a-z][a-z0-9+.-]*://)([^/\s"]*)@`)
-	urlQuery  = lazily(`(?i)[?&][\w-]*(?:` + secretWords + `|key|sig|auth)=[^&\s"'$]+`)
-	yamlKey   = lazily(`["']?([\w-]+)["']?[ \t]*:`)
-	flowValue = lazily(`^\s*(?:"(?:[^"\\]|\\(?s:.))*"|'(?:[^']|'')*'|(?:\$\{[^}]*\}|[^,}])*)`)
-	comment   = lazily(`(?:^|[ \t])[#;].*`)
-	oneLine   = lazily(`[^\r\n]+`)
+	yamlKey   = policy.Lazily(`["']?([\w-]+)["']?[ \t]*:`)
+	flowValue = policy.Lazily(`^\s*(?:"(?:[^"\\]|\\(?s:.))*"|'(?:[^']|'')*'|(?:\$\{[^}]*\}|[^,}])*)`)
+	comment   = policy.Lazily(`(?:^|[ \t])[#;].*`)
+	oneLine   = policy.Lazily(`[^\r\n]+`)
 )
 
 // redact returns a file without its tokens. name is folded.
@@ -46,28 +35,9 @@ func redact(name string, text []byte) []byte {
 	return GitConfig(text)
 }
 
-// redactURLs drops the credentials from each URL in a text. A name alone may be a token, except for SSH.
-func redactURLs(text string) string {
-	if !strings.Contains(text, "://") {
-		return text
-	}
-	text = userInfo().ReplaceAllStringFunc(text, func(match string) string {
-		parts := userInfo().FindStringSubmatch(match)
-		user, password, hasPassword := strings.Cut(parts[2], ":")
-		switch {
-		case reference().MatchString(parts[2]), hasPassword && password != "" && reference().MatchString(password):
-			return match
-		case strings.Contains(strings.ToLower(parts[1]), "ssh"):
-			return parts[1] + user + "@"
-		}
-		return parts[1]
-	})
-	return urlQuery().ReplaceAllString(text, "")
-}
-
 // redactLine cleans the URLs of a line, and drops a comment that has a secret.
 func redactLine(line string) string {
-	return comment().ReplaceAllStringFunc(redactURLs(line), func(text string) string {
+	return comment().ReplaceAllStringFunc(policy.RedactURLs(line), func(text string) string {
 		if secretText().MatchString(text) {
 			return ""
 		}
@@ -79,7 +49,7 @@ func redactNpmLine(line string) string {
 	line = redactLine(line)
 	key, value, ok := strings.Cut(line, "=")
 	key = key[strings.LastIndexByte(key, ':')+1:] // after the registry or scope
-	if ok && !reference().MatchString(strings.TrimSpace(comment().ReplaceAllString(value, ""))) &&
+	if ok && !policy.IsReference(strings.TrimSpace(comment().ReplaceAllString(value, ""))) &&
 		(secretKey().MatchString(strings.Trim(key, " \t\"'[]#;")) || secretText().MatchString(value)) {
 		return ""
 	}
@@ -111,7 +81,7 @@ func redactYAML(text string) string {
 		}
 		plain := strings.TrimSpace(comment().ReplaceAllString(value, ""))
 		// A registry or scope may have such a word in its name.
-		if reference().MatchString(plain) || strings.HasPrefix(plain, "npm") && strings.Contains(plain, ": ") {
+		if policy.IsReference(plain) || strings.HasPrefix(plain, "npm") && strings.Contains(plain, ": ") {
 			continue
 		} else if alias, ok := strings.CutPrefix(plain, "*"); ok {
 			anchors = append(anchors, "&"+alias)
@@ -147,7 +117,7 @@ func blockValue(rest string, indent int) string {
 func GitConfig(text []byte) []byte {
 	out, done := make([]byte, 0, len(text)), 0
 	for item := range gitrepo.ParseConfig(text) {
-		value, subsection, instead := redactURLs(item.Value), redactURLs(item.Subsection), ""
+		value, subsection, instead := policy.RedactURLs(item.Value), policy.RedactURLs(item.Subsection), ""
 		switch {
 		case item.Kind == gitrepo.Broken, secretText().MatchString(value):
 		case item.Kind == gitrepo.Variable && secretKey().MatchString(item.Key):

@@ -66,6 +66,8 @@ func (s *Source) Of(folder int, place policy.Place, kind fs.FileMode) (Entry, bo
 	entry := Entry{Mode: info.Mode().Perm(), Content: text}
 	if name := policy.Fold(path.Base(place.Path)); policy.IsDotGit(name) {
 		entry.Content = absolutePointer(filepath.Join(s.folders[folder].Host, path.Dir(place.Path)), text)
+	} else if place.RecordsURLs() {
+		entry.Content = []byte(policy.RedactURLs(string(text)))
 	} else if place.StripsTokens() {
 		entry.Content = redact(name, text)
 	}
