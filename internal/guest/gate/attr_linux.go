@@ -103,7 +103,7 @@ func (f *folder) naming(n *node, e *entry, use func(fd int) error) error {
 }
 
 func setMetadata(fd int, e *entry, in *fuse.SetAttrIn) error {
-	if mode, ok := in.GetMode(); ok && !e.isLink() {
+	if mode, ok := in.GetMode(); ok && !e.isLink() && e.Path != "." { // who may enter the folder itself is the user's to say, and no undo puts that back
 		// No set-id file is left on the host. A folder keeps the bit that it has inherited.
 		mode &= 0o1777
 		if e.isDir() {
@@ -217,10 +217,10 @@ func (f *folder) changeAttribute(id uint64, name string, growth int64, change fu
 		if err = cmp.Or(err, f.g.charge(growth)); err != nil {
 			return err
 		}
-		return f.changing(n, func(fd int, _ *entry) error {
+		return f.changing(n, func(fd int, e *entry) error {
 			err := change(procPath(fd))
-			if err == nil {
-				f.g.grown += growth
+			if after, statErr := statAt(fd, ""); err == nil && statErr == nil { // it may have taken a block, which a removal gives back
+				f.g.grown += max(growth, after.stored-e.stored)
 			}
 			return err
 		})

@@ -48,9 +48,7 @@ func (f *folder) create(at *spot, mode uint32, build func(dir int, name string) 
 		return e, err
 	}
 	f.g.grown += entryCost + e.stored
-	if e.source == onHost && e.InGit() && strings.HasSuffix(at.name, ".lock") {
-		f.gitLocks[e.Path] = e.key
-	}
+	f.noteLock(&e)
 	f.left(&e, &e.stat)
 	if e.isDir() {
 		f.useLooseFolder(&e)
@@ -65,6 +63,7 @@ func (f *folder) revive(at *spot, rel string, mode uint32) (entry, error) {
 		return entry{}, err
 	}
 	e, err := f.child(&at.parent, at.name)
+	f.g.grown += entryCost + min(e.stored, 4<<10) // which its removal gave back
 	if err != nil || e.mode&0o777 == mode&0o777 {
 		return e, err
 	}

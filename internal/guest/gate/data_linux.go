@@ -133,6 +133,9 @@ func (f *folder) writing(id uint64, from int64, write func(fd int, before *stat)
 	return err
 }
 
+// isDense guesses that a file has no holes. Room reserved past its end misleads it, so it is not believed once the folders are overdrawn.
+func (g *gate) isDense(st *stat) bool { return st.stored >= st.size && g.grown-g.Disk < maxTransfer }
+
 // Write goes straight to the file, so that a full disk is an error at once.
 func (f *folder) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	var written int
@@ -143,7 +146,7 @@ func (f *folder) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32
 	status := f.change(func() error {
 		return f.writing(in.NodeId, offset, func(fd int, before *stat) (err error) {
 			growth := int64(len(data))
-			if !appends && before.stored >= before.size { // it has no holes
+			if !appends && f.g.isDense(before) {
 				growth = min(growth, offset+growth-before.size)
 			}
 			if err := f.g.charge(growth); err != nil {
@@ -181,7 +184,7 @@ func (f *folder) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status 
 	return f.change(func() error {
 		return f.writing(in.NodeId, from, func(fd int, before *stat) error {
 			growth := length
-			if before.stored >= before.size {
+			if f.g.isDense(before) {
 				growth = min(growth, int64(in.Offset)+length-before.size)
 			}
 			if in.Mode&unix.FALLOC_FL_PUNCH_HOLE == 0 {

@@ -11,6 +11,26 @@ import (
 
 const errUnlocked refusal = "only git itself may remove a branch or a tag"
 
+const errUnmovable refusal = "the host's repository cannot be moved"
+
+// isBare reports whether an entry of dir shows that to be a bare repository. No name says so, and a second
+// gate that still knew another folder at the path would take its hooks for plain files. So it is never moved.
+func isBare(e, dir *policy.Place) bool { return e.InGit() && !dir.InGit() && e.GitDir == dir.Path }
+
+func isLock(place *policy.Place) bool { return place.InGit() && strings.HasSuffix(place.Path, ".lock") }
+
+// isRecorded is false for git's locks and objects, which neither the journal nor a result has.
+func isRecorded(place *policy.Place) bool {
+	return !place.InGit() || !isLock(place) && (!strings.HasPrefix(place.InGitDir(), "objects/") || place.InGitDir() == "objects/pack")
+}
+
+// noteLock is called for an entry that the code has put at its path.
+func (f *folder) noteLock(e *entry) {
+	if e.source == onHost && isLock(&e.Place) {
+		f.gitLocks[e.Path] = e.key
+	}
+}
+
 func isChecked(rule policy.Rule) bool {
 	return rule == policy.GitRef || rule == policy.GitIndex || rule == policy.GitObject
 }

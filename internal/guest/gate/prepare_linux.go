@@ -51,6 +51,9 @@ func (f *folder) prepareWrite(n *node, e entry, from int64) (entry, error) {
 		return e, err
 	}
 	// The file becomes one of its own, as when an editor saves it.
+	if err := f.g.charge(e.stored); err != nil {
+		return e, err
+	}
 	if err := f.keep(&e, 0); err != nil {
 		return e, err
 	}
@@ -59,6 +62,7 @@ func (f *folder) prepareWrite(n *node, e entry, from int64) (entry, error) {
 		return e, err
 	}
 	e.stat = st
+	f.g.grown += st.stored
 	f.repoint(n, &e, n.links[0])
 	f.left(&e, &st)
 	return e, nil

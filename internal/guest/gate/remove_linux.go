@@ -63,7 +63,9 @@ func (f *folder) checkEmpty(e *entry) error {
 func (f *folder) released(at *spot, e *entry) {
 	n, room := at.known(), int64(0)
 	if e.source == inLayer || f.isLive(e) && e.Rule != policy.GitObject {
-		if room = entryCost; e.nlink == 1 || e.isDir() {
+		if room = entryCost; e.isDir() {
+			room += min(e.stored, 4<<10) // what it has grown by since was charged to its entries
+		} else if e.nlink == 1 {
 			room += e.stored
 		}
 	}

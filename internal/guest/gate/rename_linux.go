@@ -127,10 +127,11 @@ func (f *folder) moveFile(from, to *spot, e, target *entry) (err error) {
 		return err
 	}
 	f.left(&moved, &moved.stat)
+	f.noteLock(&moved)
 	switch {
 	case !gone:
 		err = f.remove(from, e)
-		if !f.isLive(e) && e.source != inLayer || e.Rule == policy.GitObject { // the original stays on the host
+		if !f.isLive(e) && e.source != inLayer || e.Rule == policy.GitObject || e.nlink > 1 { // the original stays
 			f.g.grown += f.copyCost(&moved)
 		}
 	case e.source == inLayer:
@@ -163,6 +164,11 @@ func (f *folder) moveToHost(e, moved, target *entry) (gone bool, err error) {
 	}
 	if err := f.admit(&moved.Place, e); err != nil {
 		return false, err
+	}
+	if !isRecorded(&moved.Place) && f.isLive(e) { // the journal loses sight of it there
+		if err := f.keep(e, 0); err != nil {
+			return false, err
+		}
 	}
 	// Through a second name the code could change what was checked.
 	sameSide := e.Rule == policy.Plain && moved.Rule == policy.Plain && e.source == onHost
@@ -212,7 +218,7 @@ func (f *folder) moveFolder(from, to *spot, e, target *entry) error {
 	case e.Rule == policy.ReadOnly || place.Rule == policy.ReadOnly:
 		return unix.EROFS
 	case e.InGit() && e.merged && (e.Rule.Lands() || !f.Review && e.Rule != policy.GitState):
-		return refusal("the host's repository cannot be moved")
+		return errUnmovable
 	}
 	if err := f.checkMovable(e); err != nil {
 		return err
@@ -272,7 +278,7 @@ func (f *folder) keepsPolicy(e *entry, to *policy.Place) bool {
 		for i := 0; err == nil && i < len(entries); i++ {
 			name, kind := entries[i].Name, kindOf(entries[i].Mode)
 			a, b := was.Child(name, kind), will.Child(name, kind).StandingAt(policy.Join(was.Path, name))
-			if a.Rule != b.Rule || a.Sight != b.Sight {
+			if a.Rule != b.Rule || a.Sight != b.Sight || isBare(&a, &was) {
 				return errDiffers
 			}
 			if kind.IsDir() && a.Rule == policy.Plain {
@@ -411,6 +417,12 @@ func (f *folder) checkEntries(e *entry) error {
 		dir, name := path.Split(rel)
 		if mode == unix.S_IFDIR && policy.IsDotGit(name) {
 			return false, unix.EXDEV
+		}
+		if name == "HEAD" {
+			above := f.policy.Judge(path.Clean(dir), fs.ModeDir)
+			if head := above.Child(name, kindOf(mode)); isBare(&head, &above) {
+				return false, errUnmovable
+			}
 		}
 		if st, err := f.host.stat(rel); err == nil && f.unsettled(&entry{Place: f.policy.Judge(path.Clean(dir), fs.ModeDir)}, name, &entry{stat: st}) {
 			return false, errLater

@@ -61,6 +61,19 @@ func (g *gate) replay(f *folder, place *policy.Place, change protocol.Change, mo
 	}
 }
 
+// awaitReplays lets those that are due end before a call begins, which would else miss a file that the host has just made.
+func (g *gate) awaitReplays() {
+	for deadline := time.Now().Add(2 * policy.LongestSettling); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		g.mu.Lock()
+		g.drain()
+		due := g.replays.running
+		g.mu.Unlock()
+		if !due {
+			return
+		}
+	}
+}
+
 func (g *gate) sendReplays() {
 	r := &g.replays
 	if r.conn == nil {

@@ -18,6 +18,9 @@ import (
 
 // nextStep ends the step, reports its changes, and begins the next with the kernel's caches true.
 func (g *gate) nextStep(next gatemsg.Step, report func(protocol.Entry)) (stepped gatemsg.Stepped, err error) {
+	if next.Fresh {
+		g.awaitReplays()
+	}
 	g.replays.sending.Lock() // meanwhile some names are not what they seem
 	g.mu.Lock()
 	g.replays.sending.Unlock()

@@ -2,8 +2,8 @@ package gate
 
 import (
 	"errors"
+	"maps"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -84,7 +84,7 @@ func (f *folder) queue(e *entry, live bool) error {
 	if live {
 		f.g.watcher.expect(f, e.Path)
 	}
-	if f.Own || e.Path == "." || e.InGit() && (strings.HasSuffix(e.Path, ".lock") || strings.HasPrefix(e.InGitDir(), "objects/") && e.InGitDir() != "objects/pack") {
+	if f.Own || e.Path == "." || !isRecorded(&e.Place) {
 		return nil
 	}
 	c := s.changes[at]
@@ -130,6 +130,7 @@ func (f *folder) describe(e *entry, known *file) *journal.Entry {
 func (s *step) fileOf(st *stat, found bool) *file {
 	known := s.files[st.key]
 	if known == nil {
+		s.sweep()
 		known = &file{key: st.key, size: st.size, left: st.stamp(), written: !found}
 		if found && st.isFile() {
 			s.numbered++
@@ -138,6 +139,19 @@ func (s *step) fileOf(st *stat, found bool) *file {
 		s.files[st.key] = known
 	}
 	return known
+}
+
+// sweep forgets the files of the step's own making that no path has any more, as when one is saved again and again.
+func (s *step) sweep() {
+	if len(s.files) < 2*(len(s.changes)+s.numbered)+1024 {
+		return
+	}
+	maps.DeleteFunc(s.files, func(_ key, known *file) bool { return known.number == 0 })
+	for _, c := range s.changes {
+		if c.now != nil {
+			s.files[c.now.key] = c.now
+		}
+	}
 }
 
 // left is called after a change, with what is now at the entry's path, or nil.

@@ -49,6 +49,15 @@ func (s *search) repository(gitDir, checkout string) {
 		}
 	}
 	s.programs(config, checkout)
+	// A path that leaves the checkout would lead elsewhere if a folder above it were renamed. A mark beneath that forbids it.
+	if slices.ContainsFunc(config, func(item gitrepo.Item) bool {
+		return strings.Contains(item.Value, "../") && (item.Includes() || item.Name() == "core.hookspath" || isCommand(item))
+	}) {
+		s.changed = s.hold(path.Join(gitDir, "config")) || s.changed
+		if rel, inside := s.within(checkout); inside && rel != path.Dir(gitDir) && checkout != hostDir { // its .git is a file
+			s.changed = s.hold(path.Join(rel, ".git")) || s.changed
+		}
+	}
 	s.links(path.Join(common, "hooks"))
 }
 
@@ -117,12 +126,17 @@ func (s *search) programs(config []gitrepo.Item, checkout string) {
 			for _, dir := range s.candidates(checkout, item.Value) {
 				s.hooks(dir, checkout)
 			}
-		case item.Section == "alias" && item.Value[0] != '!':
-		case item.Section == "alias", item.Section == "pager", slices.Contains(commandKeys, item.Key),
-			item.Key == "path" && strings.HasSuffix(item.Section, "tool"):
+		case isCommand(item):
 			s.scripts(item.Value, checkout)
 		}
 	}
+}
+
+func isCommand(item gitrepo.Item) bool {
+	if item.Section == "alias" {
+		return strings.HasPrefix(item.Value, "!")
+	}
+	return item.Section == "pager" || slices.Contains(commandKeys, item.Key) || item.Key == "path" && strings.HasSuffix(item.Section, "tool")
 }
 
 func (s *search) hooks(dir, checkout string) {
