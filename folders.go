@@ -36,8 +36,8 @@ func keep(ctx context.Context, spec *Spec, plan *backend.Plan) (k kept, err erro
 	return k, nil
 }
 
-// release is called once nothing can change the folders any more.
-func (k kept) release() error { return errors.Join(k.draft.Release(), k.undo.Close()) }
+// releaseKept is called once nothing can change the folders any more.
+func (k kept) releaseKept() error { return errors.Join(k.draft.Release(), k.undo.Close()) }
 
 // startWithFolders starts a guest whose host folders the gate serves. Where there can be no gate, the back end copies them.
 func startWithFolders(ctx context.Context, b backend.Backend, spec *Spec, plan *backend.Plan, k kept) (backend.Instance, error) {

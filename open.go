@@ -74,7 +74,7 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, ex
 	}
 	started, err := choose(ctx, backend, &spec, plan, extras)
 	if err != nil {
-		return nil, errors.Join(err, extras.kept.release())
+		return nil, errors.Join(err, extras.kept.releaseKept())
 	}
 	s := &Sandbox{startedGuest: started, kept: extras.kept, spec: spec, plan: plan, egress: network, idle: make(chan struct{}), ended: make(chan struct{})}
 	s.close, network.sandbox = sync.OnceValue(s.shutDown), s
@@ -93,7 +93,7 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, ex
 	})
 	if err != nil {
 		defer s.cache.Release()
-		return nil, errors.Join(err, s.destroy(), s.kept.release())
+		return nil, errors.Join(err, s.destroy(), s.releaseKept())
 	}
 	s.watchGate()
 	if err := s.prepare(ctx); err != nil {

@@ -66,7 +66,7 @@ func (s *Sandbox) discard() error {
 	s.lose(Closure{}.Err())
 	s.copies.Close()
 	s.egress.gateway.Close()
-	return errors.Join(s.destroyErr, s.closeGate(), s.kept.release())
+	return errors.Join(s.destroyErr, s.closeGate(), s.releaseKept())
 }
 
 // ID names the sandbox in results and in the audit log.
@@ -120,7 +120,7 @@ func (s *Sandbox) shutDown() error {
 	if !errors.As(s.cause, new(closedError)) {
 		event.Err = s.cause
 	}
-	return errors.Join(copyErr, gateErr, s.destroyErr, s.record(ctx, event), s.kept.release())
+	return errors.Join(copyErr, gateErr, s.destroyErr, s.record(ctx, event), s.releaseKept())
 }
 
 // await returns when done is closed, or after limit.

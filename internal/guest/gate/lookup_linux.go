@@ -24,8 +24,11 @@ func (f *folder) cacheFor(dir *node, e *entry) time.Duration {
 		return 0
 	case !in.merged || e.source == inLayer && !e.merged:
 		return watchedCache
+	case dir.dir.watch == 0, e.source == madeUp && !e.InGit(): // the latter may change with git's index
+		return 0
+	case e.mode == 0 && e.Rule == policy.GitData && in.Path == in.GitDir && f.systems[in.dev] == local: // git looks for many such files, and finds none
 	// Git must see at once what the host's git has done, or it would undo that.
-	case dir.dir.watch == 0, e.source == madeUp, e.InGit() && e.Rule.Lands() && !e.isDir(), e.isLooseFolder():
+	case e.InGit() && e.Rule.Lands() && !e.isDir(), e.isLooseFolder():
 		return 0
 	case f.systems[in.dev] == remote, e.isFile() && e.nlink > 1 && !e.InGit(): // its other name may be out of sight
 		return remoteCache
@@ -42,10 +45,13 @@ func (f *folder) attrCacheFor(n *node, e *entry) time.Duration {
 		return 0
 	case n.dir != nil && f.systems[e.dev] == remote:
 		return remoteCache
-	case n.dir != nil, e.Rule == policy.GitObject && n.links[0].dir.dir.watch != 0:
+	case n.dir != nil:
 		return watchedCache
 	}
-	return f.cacheFor(n.links[0].dir, e)
+	if cache := f.cacheFor(n.links[0].dir, e); cache > 0 || n.links[0].dir.dir.watch == 0 {
+		return cache
+	}
+	return watchedCache // each use of its name asks again
 }
 
 // Lookup is where an entry becomes visible.
