@@ -24,6 +24,16 @@ func TestTokensInGitsRecordsAreStripped(t *testing.T) {
 	})
 }
 
+func TestWhatAHiddenNameLeadsToIsHiddenFromTheFirstRead(t *testing.T) {
+	needGate(t)
+	dir, _ := reviewing(t, "mkdir conf; echo canary | tee conf/real conf/twin; ln -s conf/real .env; ln conf/twin .netrc")
+	for _, script := range []string{"cat conf/real", "cat conf/twin", "exec 3< conf/real; ls -a; cat <&3", "exec 3<> conf/real; echo >> /dev/fd/3; cat <&3"} {
+		if got := gated("exec", "--workspace", dir, "--", "bash", "-c", "echo ran; "+script); strings.Contains(got.stdout, "canary") || !strings.Contains(got.stdout, "ran") {
+			t.Errorf("%s: %+v", script, got)
+		}
+	}
+}
+
 func TestDiskCannotBePassedThroughTheGate(t *testing.T) {
 	needGate(t)
 	for name, script := range map[string]string{

@@ -45,6 +45,7 @@ type folder struct {
 	systems  map[uint64]system
 
 	surveyed     bool
+	early        map[*node]string    // the paths of the files that were opened before that
 	hiddenInodes map[uint64]bool     // of hidden files that have other names too
 	gitLocks     map[string]key      // those that the code holds
 	databases    map[string]*os.File // see claimDatabase
@@ -54,7 +55,7 @@ func (g *gate) addFolder(config gatemsg.Folder) (f *folder, err error) {
 	f = &folder{
 		RawFileSystem: fuse.NewDefaultRawFileSystem(), Folder: config, g: g, index: len(g.folders), host: tree(config.FD), upper: -1, layer: &layer.Log{},
 		nodes: map[uint64]*node{}, byKey: map[key]*node{}, read: map[*node]int{}, systems: map[uint64]system{}, epoch: 1,
-		hiddenInodes: map[uint64]bool{}, gitLocks: map[string]key{}, databases: map[string]*os.File{},
+		early: map[*node]string{}, hiddenInodes: map[uint64]bool{}, gitLocks: map[string]key{}, databases: map[string]*os.File{},
 	}
 	if f.root, err = rootOf(config.FD); err != nil {
 		return nil, err

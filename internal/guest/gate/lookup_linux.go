@@ -87,6 +87,9 @@ func (f *folder) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *
 		}
 		if n := f.announce(at.link, &e, out); file != nil {
 			f.g.files.add(n, file, false)
+			if !f.surveyed && e.source == onHost {
+				f.early[n] = e.Path
+			}
 		}
 		return nil
 	})

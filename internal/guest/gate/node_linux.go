@@ -173,6 +173,7 @@ func (f *folder) Forget(id, lookups uint64) {
 	f.g.files.close(n)
 	f.dropKey(n)
 	delete(f.nodes, id)
+	delete(f.early, n)
 	f.g.nodeBytes -= n.bytes()
 	f.g.grown -= n.refund
 }

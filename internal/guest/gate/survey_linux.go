@@ -19,6 +19,12 @@ func (f *folder) survey() {
 	for _, info := range discover.Walk(f.root, f.policy) {
 		f.hiddenInodes[info.Sys().(*syscall.Stat_t).Ino] = true
 	}
+	for n, rel := range f.early {
+		if f.hiddenInodes[n.stat.ino] || f.policy.Judge(rel, 0).Sight != policy.Shown { // a descriptor would outlast the name
+			f.g.files.close(n)
+		}
+	}
+	f.early = nil
 	f.recheckAll()
 }
 
