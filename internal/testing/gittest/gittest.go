@@ -24,9 +24,12 @@ func Folder(t testing.TB, script string) string {
 	return dir
 }
 
-// NeedReftable skips the test unless git can make a repository in that format.
+// NeedReftable skips the test unless git can make a repository in that format. It puts that of rigs/installers first on PATH.
 func NeedReftable(t testing.TB) {
 	t.Helper()
+	if installers := os.Getenv("SABLE_TEST_INSTALLERS"); installers != "" {
+		t.Setenv("PATH", installers+"/git/bin:"+os.Getenv("PATH"))
+	}
 	if Run(t, t.TempDir(), "git init -q --ref-format=reftable 2>/dev/null || echo old") != "" {
 		t.Skip("needs git 2.45, for reftable")
 	}
