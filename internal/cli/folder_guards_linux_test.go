@@ -34,6 +34,16 @@ func TestWhatAHiddenNameLeadsToIsHiddenFromTheFirstRead(t *testing.T) {
 	}
 }
 
+func TestAPartOfAGitFolderIsNotMountedWritable(t *testing.T) {
+	dir, _ := reviewing(t, "git init -q")
+	for _, part := range []string{"hooks", "config"} {
+		if got := gated("exec", "-v", dir+"/.git/"+part+":/part:rw", "--", "true"); got.status == 0 || !strings.Contains(got.stderr, "inside a .git folder") {
+			t.Errorf("%s: %+v", part, got)
+		}
+	}
+	starter(gated).edit(t, "ls /part", "-v", dir+"/.git/hooks:/part")
+}
+
 func TestDiskCannotBePassedThroughTheGate(t *testing.T) {
 	needGate(t)
 	for name, script := range map[string]string{

@@ -88,6 +88,9 @@ func Plan(requests []Request, policy Policy) ([]Mount, error) {
 		if err != nil {
 			return nil, err
 		}
+		if m.Writable && !policy.Unsafe && inGitDirectory(m.Host) {
+			return nil, errdefs.Invalidf("%q is inside a .git folder, where code could plant what git runs; mount it read-only, or pass {UnsafeMounts}", request.Host)
+		}
 		if slices.ContainsFunc(planned, func(other Mount) bool { return other.Guest == m.Guest }) {
 			return nil, errdefs.Invalidf("two mounts have the guest path %q; give each its own", m.Guest)
 		}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/workspace/policy"
@@ -33,6 +34,11 @@ func (m *Mount) beneath(hostPaths []string) (rels []protocol.Text) {
 		}
 	}
 	return rels
+}
+
+// inGitDirectory reports whether a host path lies beneath a .git, which its own policy would never see.
+func inGitDirectory(host string) bool {
+	return slices.ContainsFunc(strings.Split(filepath.ToSlash(filepath.Dir(host)), "/"), policy.IsDotGit)
 }
 
 // MayHide reports whether the folder could hold, now or later, an entry that the code must not see as it is.
