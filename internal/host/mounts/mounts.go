@@ -113,6 +113,7 @@ func Plan(requests []Request, policy Policy) ([]Mount, error) {
 		m.Alias, m.Rules = m.alias(planned), m.rules(policy)
 	}
 	planned = withGit(planned, policy)
+	inheritRules(planned)
 	slices.SortFunc(planned, func(a, b Mount) int { return cmp.Compare(a.Guest, b.Guest) })
 	return planned, nil
 }

@@ -66,6 +66,14 @@ func TestLinksToProtectedPathsAreProtected(t *testing.T) {
 	wantJudged(t, Policy{Protect: []string{"w/current/guest", "w/absent", ""}, Hide: []string{".env"}}, "hidden .env", "read-only current", "hidden secret", "plain other")
 }
 
+func TestASecondMountHidesWhatALinkAroundItDoes(t *testing.T) {
+	lay(t, "mkdir -p w/conf; touch w/conf/real w/conf/open; ln -s conf/real w/.env")
+	planned, err := Plan([]Request{workspace("w"), {Host: "w/conf", Guest: "/c"}}, Policy{Hide: policy.DefaultHide()})
+	if err != nil || !planned[0].Hides("real") || planned[0].Hides("open") {
+		t.Errorf("got %+v, %v", planned, err)
+	}
+}
+
 func TestEverySpellingOfAHiddenPath(t *testing.T) {
 	dir := lay(t, "mkdir -p w/keys; touch w/keys/id w/id.pub")
 	for _, glob := range []string{"id", "keys/id", "./keys/*", "**/id", "/workspace/keys/id", "w/keys/id", dir + "/w/keys/id"} {

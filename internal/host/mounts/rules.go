@@ -26,6 +26,27 @@ func (m *Mount) rules(all Policy) policy.Config {
 	return config
 }
 
+// inheritRules keeps a second mount from being a way to what a link or git's config hides or holds in the folder around it.
+// Only mounts that overlap pay for the search.
+func inheritRules(all []Mount) {
+	for i := range all {
+		outer := &all[i]
+		var found *Hidden
+		for j := range all {
+			inner := &all[j]
+			if i == j || !inner.Dir || inner.Host == outer.Host || !inside(inner.Host, outer.Host) {
+				continue
+			}
+			if found == nil {
+				found = outer.Hidden()
+				defer found.Close()
+			}
+			hidden, held := found.policy.Beneath(string(outer.beneath([]string{inner.Host})[0]))
+			inner.Rules.Hidden, inner.Rules.Held = append(inner.Rules.Hidden, hidden...), append(inner.Rules.Held, held...)
+		}
+	}
+}
+
 // beneath returns those of the host paths that lie in the mount, relative to it.
 func (m *Mount) beneath(hostPaths []string) (rels []protocol.Text) {
 	for _, p := range hostPaths {

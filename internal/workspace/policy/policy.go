@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"maps"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -110,6 +111,20 @@ func (p *Policy) HideAlso(rels ...string) bool { return p.mark(markHidden, rels)
 
 // HoldAlso holds the changes to more paths, such as the folder that core.hooksPath names. It reports whether any is new.
 func (p *Policy) HoldAlso(rels ...string) bool { return p.mark(markHeld, rels) }
+
+// Beneath returns the particular paths that are hidden and held beneath a subfolder, relative to it.
+func (p *Policy) Beneath(dir string) (hidden, held []protocol.Text) {
+	marks := *p.paths.Load()
+	for _, rel := range slices.Sorted(maps.Keys(marks)) {
+		inside, ok := strings.CutPrefix(rel, Fold(dir)+"/")
+		if ok && marks[rel]&markHidden != 0 {
+			hidden = append(hidden, protocol.Text(inside))
+		} else if ok && marks[rel]&markHeld != 0 {
+			held = append(held, protocol.Text(inside))
+		}
+	}
+	return hidden, held
+}
 
 func (p *Policy) mark(m mark, rels []string) bool {
 	for {
