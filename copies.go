@@ -101,7 +101,7 @@ func (c *call) copyBack(ctx context.Context) error {
 	if c.misses.Count == 0 {
 		return err
 	}
-	missErr := c.sandbox.missError(c.misses)
+	missErr := c.sandbox.missError(c.misses, c.spelling)
 	recordErr := c.sandbox.record(ctx, &Event{Kind: EventFiles, CallID: c.id, Files: flagged, Err: missErr})
 	if err != nil { // there may be no result to say it
 		return errors.Join(err, missErr, recordErr)

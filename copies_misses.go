@@ -25,7 +25,7 @@ func (c *call) failIfMissed(r *Result) {
 		r.Status, r.ExitCode = StatusError, exitNotCopied
 	}
 	// A hint quotes nothing from the sandbox, so it names no path.
-	hint := fmt.Sprintf("%s (%s); %s.", c.misses.Summary(), c.misses.Misses[0].Why(), c.misses.Remedy())
+	hint := fmt.Sprintf("%s (%s); %s.", c.misses.Summary(), c.misses.Misses[0].Why(c.spelling), c.misses.Remedy())
 	r.Hint = strings.TrimSpace(r.Hint + " " + hint)
 }
 
@@ -34,13 +34,13 @@ func (s *Sandbox) failMisses(ctx context.Context, out filesync.Outcome) error {
 	if out.Count == 0 {
 		return nil
 	}
-	err := s.missError(out)
+	err := s.missError(out, errdefs.SpellingOf(ctx))
 	return errors.Join(s.record(ctx, &Event{Kind: EventFiles, Files: s.flagMisses(out), Err: err}), err)
 }
 
-func (s *Sandbox) missError(out filesync.Outcome) error {
+func (s *Sandbox) missError(out filesync.Outcome, spelling errdefs.Spelling) error {
 	first := out.Misses[0]
-	return errdefs.Invalidf("%s, such as %s (%s); %s", out.Summary(), termsafe.Line(s.fromGuest(first.Path), 200), first.Why(), out.Remedy())
+	return errdefs.Invalidf("%s, such as %s (%s); %s", out.Summary(), termsafe.Line(s.fromGuest(first.Path), 200), first.Why(spelling), out.Remedy())
 }
 
 // flagMisses turns misses into changes, one for each path.

@@ -82,7 +82,7 @@ type remarks struct {
 }
 
 func (r *remarks) add(verb string, c *review.Change, why error) {
-	reason := why.Error()
+	reason := message(why)
 	if errors.Is(why, review.ErrHeld) && c.Flag != "" {
 		reason = "it is flagged " + c.Flag + ", so " + reason
 	}

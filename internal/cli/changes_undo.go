@@ -78,7 +78,7 @@ func tellUndone(ctx context.Context, steps *review.Steps, report *review.UndoRep
 		if why == nil {
 			done = append(done, c)
 		} else if !errors.Is(why, review.ErrInterrupted) {
-			r.note("refused: "+showPathOnly(c), c, why.Error())
+			r.note("refused: "+showPathOnly(c), c, message(why))
 		}
 	}
 	for _, name := range report.Kept {

@@ -96,5 +96,5 @@ func TestAWrongSableFullIsRefused(t *testing.T) {
 		}
 		prints(`"$0" run --backend kubernetes -c 1`, want)
 	}
-	prints(`"$0" exec -v "${0%/*}:/bin2:rw" sh -c 'echo >>/bin2/sable-full'`, "Read-only file system")
+	prints(`"$0" exec -v "${0%/*}:/bin2:rw" sh -c 'echo >>/bin2/sable-full'`, "Permission denied")
 }

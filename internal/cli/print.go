@@ -21,7 +21,10 @@ func say(message string) {
 }
 
 // sayError is say for an error, with its options spelled as flags.
-func sayError(err error) { say(errdefs.Spelling(config.Flag).Message(err)) }
+func sayError(err error) { say(message(err)) }
+
+// message is an error's text, with its options named as flags.
+func message(err error) string { return errdefs.Spelling(config.Flag).Message(err) }
 
 // printTable prints rows beneath a header. If quiet, it prints only the first column, which holds the IDs.
 func printTable(header string, rows [][]string, quiet bool) error {

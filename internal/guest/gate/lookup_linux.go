@@ -113,13 +113,16 @@ func (f *folder) announce(at link, e *entry, out *fuse.EntryOut) *node {
 	out.NodeId = n.id
 	out.SetEntryTimeout(f.cacheFor(at.dir, e))
 	out.SetAttrTimeout(f.attrCacheFor(n, e))
-	f.fill(n, &out.Attr)
+	f.fill(n, e.Rule, &out.Attr)
 	return n
 }
 
-func (f *folder) fill(n *node, attr *fuse.Attr) {
+func (f *folder) fill(n *node, rule policy.Rule, attr *fuse.Attr) {
 	st, g := &n.stat, f.g
 	*attr = fuse.Attr{Ino: n.shown, Size: uint64(st.size), Blocks: uint64(st.stored / 512), Mode: st.mode, Nlink: st.nlink, Blksize: 64 << 10}
+	if rule == policy.ReadOnly && st.isFile() { // the kernel opens files without asking, so only the mode can refuse that
+		attr.Mode &^= 0o222
+	}
 	split := func(nanos int64) (uint64, uint32) {
 		t := time.Unix(0, nanos)
 		return uint64(t.Unix()), uint32(t.Nanosecond())
@@ -189,7 +192,7 @@ func (f *folder) reportAttr(n *node, out *fuse.AttrOut) error {
 	default:
 		return err
 	}
-	f.fill(n, &out.Attr)
+	f.fill(n, e.Rule, &out.Attr)
 	return nil
 }
 

@@ -172,7 +172,7 @@ func (f *folder) lookUpReplayed(at *spot, out *fuse.EntryOut) (handled bool, err
 	}
 	ghost := f.newNode(&entry{stat: stat{key: key{born: int64(f.lastNode)}, mode: next.mode | 0o700, nlink: 1}, source: inLayer})
 	ghost.lookups, out.NodeId = 1, ghost.id
-	f.fill(ghost, &out.Attr)
+	f.fill(ghost, policy.Plain, &out.Attr)
 	return true, nil
 }
 

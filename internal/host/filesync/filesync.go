@@ -107,7 +107,7 @@ func Open(ctx context.Context, guest Guest, config Config) (*Syncer, error) {
 	if err == nil && out.Count > 0 {
 		first := out.Misses[0]
 		err = errdefs.Invalidf("cannot copy %s into the sandbox: %s; mount a narrower folder, or check the disk space where the sandbox runs",
-			termsafe.Line(first.Path, 200), first.Why()+first.detail)
+			termsafe.Line(first.Path, 200), first.Why(errdefs.SpellingOf(ctx))+first.detail)
 	}
 	if err != nil {
 		m.Close()

@@ -85,7 +85,8 @@ type pair struct {
 	*sable.Sandbox
 	t         *testing.T
 	near, far string
-	closed    bool // by the test, with an error
+	path      string // the host's PATH
+	closed    bool   // by the test, with an error
 }
 
 // open makes files from pairs of a name and a content. The one named "locked" is read-only.
@@ -93,7 +94,7 @@ func open(t *testing.T, files ...string) *pair { return openWith(t, sable.Spec{}
 
 func openWith(t *testing.T, spec sable.Spec, files ...string) *pair {
 	t.Parallel()
-	p := &pair{t: t, near: t.TempDir(), far: t.TempDir()}
+	p := &pair{t: t, near: t.TempDir(), far: t.TempDir(), path: os.Getenv("PATH")}
 	filesync.Write(t, p.near, files...)
 	backends, _ := backend.Candidates(native.New())
 	if _, err := os.Stat(p.near + "/locked"); err == nil {

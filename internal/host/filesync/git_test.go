@@ -45,8 +45,8 @@ func TestACopyGoesOnFromTheHostsCommitAfterAConflict(t *testing.T) {
 
 // The image's git may be too old for reftable, so the host's works in the copy.
 func TestACopyOfAReftableRepositoryGoesOnAfterAConflict(t *testing.T) {
-	gittest.NeedReftable(t)
 	p := open(t, "f", "old\n", "g", "old\n")
+	p.path = gittest.ReftablePath(t)
 	p.host("git init -qb main --ref-format=reftable; git config user.name a; git config user.email a@b; git add .; git commit -qm first")
 	p.host(p.inCopy() + "echo host > g; git commit -qam host")
 	p.sh("true")

@@ -229,7 +229,7 @@ func TestAFileThatWasCutOnItsWayInDoesNotComeBack(t *testing.T) {
 
 func TestAMissDoesNotNameTheTemporaryFile(t *testing.T) {
 	_, _, misses, err := deceive(t, &liar{}, protocol.Entry{Path: "/w/link", Mode: fs.ModeSymlink, Target: "a\x00b"})
-	if err != nil || len(misses) != 1 || misses[0].Why() != "invalid argument" {
+	if err != nil || len(misses) != 1 || misses[0].Why(nil) != "invalid argument" {
 		t.Errorf("got %v, %v", misses, err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/host/safefs"
@@ -45,7 +46,7 @@ type Miss struct {
 }
 
 // Why says what stopped the change, in words of the host's own.
-func (m Miss) Why() string { return termsafe.Line(m.why.Error(), 300) }
+func (m Miss) Why(s errdefs.Spelling) string { return termsafe.Line(s.Message(m.why), 300) }
 
 // Conflict reports whether the host had changed the entry too. The host's version
 // stays, and the sandbox's, if there is one, lies beside it.

@@ -3,7 +3,6 @@
 package filesync_test
 
 import (
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -19,7 +18,7 @@ import (
 func (p *pair) host(line string) string {
 	p.t.Helper()
 	cmd := exec.Command("sh", "-ec", line)
-	cmd.Dir, cmd.Env = p.near, []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1"}
+	cmd.Dir, cmd.Env = p.near, []string{"PATH=" + p.path, "GIT_CONFIG_NOSYSTEM=1"}
 	out, err := cmd.CombinedOutput()
 	if err != nil {
 		p.t.Fatalf("%s: %v: %s", line, err, out)

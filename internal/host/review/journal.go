@@ -3,11 +3,11 @@ package review
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
 	"github.com/sable/sable/internal/base/bytesize"
+	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/safefs"
 	"github.com/sable/sable/internal/host/undo"
 	"github.com/sable/sable/internal/protocol"
@@ -294,10 +294,10 @@ func (r *recorder) explain(err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, journal.ErrFull):
-		return fmt.Errorf("%w: the originals would take more than the %s that are kept; raise --undo-size, or keep none with --no-undo",
+		return errdefs.Classf(ErrNotKept, "%v: the originals would take more than the %s that are kept; raise {UndoSize}, or keep none with {NoUndo}",
 			ErrNotKept, bytesize.Format(r.store.Limit()))
 	case errors.Is(err, safefs.ErrMoved):
 		return ErrConflict
 	}
-	return fmt.Errorf("%w: the original cannot be kept in SABLE_HOME (%w); mend that, or keep none with --no-undo", ErrNotKept, safefs.Bare(err))
+	return errdefs.Classf(ErrNotKept, "%v: the original cannot be kept in SABLE_HOME (%w); mend that, or keep none with {NoUndo}", ErrNotKept, safefs.Bare(err))
 }

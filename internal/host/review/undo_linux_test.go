@@ -215,7 +215,7 @@ func TestUndoRefusesWhatItCouldNotTakeBack(t *testing.T) {
 	report, err := tryUndo(t.Context(), review.Keeping{Size: 100 << 10}, w.id)
 	must(t, err)
 	for c, why := range report.Refused {
-		if c.Path != "large" || !errors.Is(why, review.ErrNotKept) || !strings.Contains(why.Error(), "--undo-size") {
+		if c.Path != "large" || !errors.Is(why, review.ErrNotKept) || !strings.Contains(why.Error(), "UndoSize") {
 			t.Errorf("%s: %v", c.Path, why)
 		}
 	}

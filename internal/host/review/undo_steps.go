@@ -44,7 +44,7 @@ func FindSteps(prefix string) (*Steps, error) {
 	}
 	switch len(found) {
 	case 0:
-		return nil, errdefs.Invalidf("%w for a sandbox or a call %q: it changed no host folder, ran with --no-undo, or its originals have gone for their age or for room; "+
+		return nil, errdefs.Invalidf("%w for a sandbox or a call %q: it changed no host folder, ran with {NoUndo}, or its originals have gone for their age or for room; "+
 			"`sable changes ls` lists what can be undone", ErrNothingKept, prefix)
 	case 1:
 		return found[0], nil

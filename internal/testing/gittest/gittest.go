@@ -24,15 +24,23 @@ func Folder(t testing.TB, script string) string {
 	return dir
 }
 
-// NeedReftable skips the test unless git can make a repository in that format. It puts that of rigs/installers first on PATH.
-func NeedReftable(t testing.TB) {
+// ReftablePath returns a PATH whose git can make a repository in that format, such as that of rigs/installers, or skips the test.
+func ReftablePath(t testing.TB) string {
 	t.Helper()
+	path := os.Getenv("PATH")
 	if installers := os.Getenv("SABLE_TEST_INSTALLERS"); installers != "" {
-		t.Setenv("PATH", installers+"/git/bin:"+os.Getenv("PATH"))
+		path = installers + "/git/bin:" + path
 	}
-	if Run(t, t.TempDir(), "git init -q --ref-format=reftable 2>/dev/null || echo old") != "" {
+	if Run(t, t.TempDir(), "PATH='"+path+"' git init -q --ref-format=reftable 2>/dev/null || echo old") != "" {
 		t.Skip("needs git 2.45, for reftable")
 	}
+	return path
+}
+
+// NeedReftable sets PATH to ReftablePath.
+func NeedReftable(t testing.TB) {
+	t.Helper()
+	t.Setenv("PATH", ReftablePath(t))
 }
 
 // Prelude defines `commit NAME`, which commits a file with that name and content.

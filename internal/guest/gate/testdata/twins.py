@@ -101,4 +101,5 @@ for _ in range(int(steps)):
     trees = tree(gated), tree(plain)
     differing = [p for p in trees[0] | trees[1] if trees[0].get(p) != trees[1].get(p)]
     if answers[0] != answers[1] or differing:
-        sys.exit("\n".join([*done[-25:], f"the gate said {str(answers[0])[:40]}, and these differ: {differing}"]))
+        verdict = f"the gate said {str(answers[0])[:40]}, and these differ: {differing}"
+        sys.exit("\n".join([*done[-25:], verdict]))
