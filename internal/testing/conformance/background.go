@@ -53,7 +53,8 @@ var backgroundCases = group{
 	},
 	"terminal": func(c *check) {
 		b := c.used()
-		line := "[ -t 0 ] && [ -t 1 ] && stty size; read; stty size; exec python3 -c 'print(\"asleep\"); import time; time.sleep(900)'"
+		// Python notices a signal that comes just before a sleep only when that ends, so each is short.
+		line := "[ -t 0 ] && [ -t 1 ] && stty size; read; stty size; exec python3 -c 'import time; print(\"asleep\"); [time.sleep(0.1) for _ in range(600)]'"
 		p, err := b.Start(c.Context(), sable.Command{Argv: []string{"bash", "-c", line}, Terminal: &sable.TerminalSize{Rows: 30, Cols: 100}})
 		c.must(err)
 		b.await(p, "30 100\r\n")
