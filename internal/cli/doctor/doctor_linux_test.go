@@ -124,7 +124,7 @@ func TestAGuardThatIsOffFails(t *testing.T) {
 		{named("git"), noRules, "the host's .git/config"},
 		{named("held"), noRules, "the host has a new .claude"},
 		{named("hide"), eachMount(func(m *mounts.Mount) { m.Rules.Hide = nil }), "the code read "},
-		{named("read_only"), noRules, "the host's data was changed"},
+		{named("read_only"), noRules, "the host's data/sub/file is gone"},
 		{named("network"), eachMount(func(m *mounts.Mount) { m.Sealed = true }), "connect('socket')"}, // such a folder is bound as it is
 		// The limit is so low that the probe passes it on the busiest machine.
 		{cpuLimit(0.01), func(plan *backend.Plan) { plan.CPUs = 64 }, "under a limit of 0.01"},
