@@ -95,7 +95,12 @@ func Serve(stream io.ReadWriteCloser, options Options) error {
 	if g.session, err = protocol.GuestSession(stream, &g.heard); err != nil {
 		return err
 	}
-	defer g.procs.killAll()
+	defer func() {
+		// The main thread may have the code's filter. A kill from it would wait for the guest to allow it, while it holds the guest's scheduler.
+		var killing sync.WaitGroup
+		killing.Go(g.procs.killAll)
+		killing.Wait()
+	}()
 	ended := make(chan error, 2)
 	go func() {
 		for {
