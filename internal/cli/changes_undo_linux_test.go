@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,16 +24,17 @@ func gated(args ...string) ran { return runCLI("", args...) }
 // copied runs it in a mount namespace of its own in which /dev/fuse cannot be opened.
 func copied(args ...string) ran {
 	const enter = `! test -e /dev/fuse || { mount --bind /dev/null /dev/fuse; mount -o remount,bind,nodev /dev/fuse; }; exec "$@"`
-	return runProgram("", "unshare", append([]string{"--mount", "sh", "-ec", enter, "sh", testenv.CLI()}, args...)...)
+	unshare := []string{"--mount", "sh", "-ec", enter, "sh"}
+	if os.Geteuid() != 0 { // mounting takes capabilities, which the command must not inherit
+		unshare = slices.Concat([]string{"--map-current-user", "--keep-caps"}, unshare, []string{"setpriv", "--ambient-caps=-all", "--inh-caps=-all"})
+	}
+	return runProgram("", "unshare", slices.Concat(unshare, []string{testenv.CLI()}, args)...)
 }
 
 // eachWay runs a test with the folder behind the gate, and with a copy of it.
 func eachWay(t *testing.T, test func(t *testing.T, start starter)) {
 	t.Run("gate", func(t *testing.T) { test(t, gated) })
-	t.Run("copy", func(t *testing.T) {
-		testenv.That(t, os.Geteuid() == 0, "root, to make a mount namespace")
-		test(t, copied)
-	})
+	t.Run("copy", func(t *testing.T) { test(t, copied) })
 }
 
 // edit runs a shell line in a sandbox, and returns the ids of the sandbox and the call.
