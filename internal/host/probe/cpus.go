@@ -14,7 +14,8 @@ import (
 // It counts work, not time. gVisor's clock of CPU time runs on while a process waits,
 // and the wall clock cannot tell a short wait from work. But a round of a fixed loop
 // takes at least as much CPU time as the quickest round took on the wall clock.
-// Waiting only lowers the number of rounds, so the product is never too high.
+// Waiting only lowers the number of rounds, so the product is never too high. A round
+// is short, so that even on a busy emulator some fit within one turn on the processor.
 const CPUHog = `
 import os, sys, time
 try: os.sched_setaffinity(0, range(1024))
@@ -22,7 +23,7 @@ except OSError: pass
 def spin(until):
     rounds, quickest, last = 0, float("inf"), time.monotonic()
     while last < until:
-        for _ in range(20000): pass
+        for _ in range(4000): pass
         now = time.monotonic()
         rounds, quickest, last = rounds + 1, min(quickest, now - last), now
     return rounds, quickest
