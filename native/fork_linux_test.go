@@ -27,6 +27,10 @@ type forks struct {
 // newForks preloads a module with the given source from a read-only mount, and then more.
 func newForks(t *testing.T, spec sable.Spec, options sable.PoolOptions, source string) *forks {
 	t.Helper()
+	// A change of date outdates what was preloaded, so a test must not run across one.
+	if left := time.Until(time.Now().Truncate(24 * time.Hour).Add(24 * time.Hour)); left < time.Minute {
+		time.Sleep(left)
+	}
 	dir, name := t.TempDir(), "early_"+t.Name()
 	if err := errors.Join(os.Chmod(dir, 0o755), os.WriteFile(filepath.Join(dir, name+".py"), []byte(source), 0o644)); err != nil {
 		t.Fatal(err)
