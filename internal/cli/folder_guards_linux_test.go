@@ -48,15 +48,26 @@ func TestDiskCannotBePassedThroughTheGate(t *testing.T) {
 	needGate(t)
 	for name, script := range map[string]string{
 		"links that leave the layer": `mkdir .vscode; head -c 1M /dev/zero > .vscode/b; for i in $(seq 20); do ln .vscode/b .vscode/l; mv .vscode/l o$i; done`,
-		"links that are parted":      `for i in $(seq 20); do ln linked l$i; done; for i in $(seq 20); do echo >> l$i; done`,
+		"links that are parted":      `for i in $(seq 20); do echo >> l$i; done`,
 		"holes":                      `touch f; fallocate -n -o 1G -l 2M f; for i in $(seq 10); do truncate -s $((2*i))M f; dd if=/dev/zero of=f bs=1M count=2 seek=$((2*i-2)) conv=notrunc; done`,
 	} {
-		dir, host := reviewing(t, "head -c 1M /dev/zero > linked; ln linked "+t.TempDir())
+		dir, host := reviewing(t, "head -c 1M /dev/zero > linked; for i in $(seq 20); do ln linked l$i; done; ln linked "+t.TempDir())
 		got := gated("exec", "--workspace", dir, "--disk", "4M", "--", "bash", "-c", script)
 		if used, _ := strconv.Atoi(strings.TrimSpace(host("du -sm | cut -f1"))); used > 8 || !strings.Contains(got.stderr, "No space left") {
 			t.Errorf("%s: the folder takes %d MiB after %+v", name, used, got)
 		}
 	}
+}
+
+// pnpm links all files with the same content to one in its store.
+func TestAWriteToAFileOfAStoreReachesTheNameThatItCameBy(t *testing.T) {
+	needGate(t)
+	store := t.TempDir() + "/file"
+	dir, host := reviewing(t, "echo old > "+store+"; mkdir a b; ln "+store+" a/f; ln "+store+" b/f")
+	sandbox, _ := starter(gated).edit(t, "cat a/f b/f; echo new >> b/f; echo newer >> b/f", "--workspace", dir)
+	sameText(t, "the host", host("cat b/f "+store), "old\nnew\nnewer\nold\n")
+	changes(t, 0, "undo", sandbox)
+	sameText(t, "the host after undo", host("cat a/f b/f "+store+"; ls -A a b"), "old\nold\nold\na:\nf\n\nb:\nf\n")
 }
 
 func TestUndoMissesNothingThatTheGateLetsThrough(t *testing.T) {

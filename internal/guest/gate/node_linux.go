@@ -95,8 +95,8 @@ func (f *folder) saw(n *node, e *entry) {
 	}
 }
 
-// repoint has a node stand for a copy of its file. Any other name of the old file gets a node of its own.
-func (f *folder) repoint(n *node, e *entry, keep link) {
+// repoint has a node stand for a copy of its file. Any name that it does not keep gets a node of its own.
+func (f *folder) repoint(n *node, e *entry, keep ...link) {
 	if n == nil {
 		return
 	}
@@ -107,7 +107,7 @@ func (f *folder) repoint(n *node, e *entry, keep link) {
 	}
 	if n.stat.key != e.key {
 		for _, l := range slices.Clone(n.links) {
-			if l != keep {
+			if !slices.Contains(keep, l) {
 				f.unlink(l.dir, l.name)
 				f.forgetName(l.dir, l.name)
 			}

@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"crypto/rand"
 	"path"
 	"slices"
 
@@ -50,22 +51,68 @@ func (f *folder) prepareWrite(n *node, e entry, from int64) (entry, error) {
 	if err := f.keep(&e, from); err != nil || e.nlink == 1 || n.writable || f.mayWriteThrough(n, &e) {
 		return e, err
 	}
-	// The file becomes one of its own, as when an editor saves it.
+	return f.part(n, e)
+}
+
+// part replaces a file that is linked from elsewhere with a copy, as when an editor saves it. A write does not say
+// which name it came by, so all the plain names that the kernel knows move to the copy, and stay links to one another.
+func (f *folder) part(n *node, e entry) (entry, error) {
 	if err := f.g.charge(e.stored); err != nil {
 		return e, err
 	}
-	if err := f.keep(&e, 0); err != nil {
-		return e, err
+	others := slices.DeleteFunc(f.knownNames(n, &e), func(other entry) bool {
+		return other.Path == e.Path || e.Rule != policy.Plain || other.Rule != policy.Plain || !f.isLive(&other)
+	})
+	for _, name := range append(others, e) {
+		if err := f.touch(&name, true); err != nil {
+			return e, err
+		}
+		if err := f.keep(&name, 0); err != nil {
+			return e, err
+		}
 	}
 	st, err := f.copyTo(&e, f.host, e.Path, e.size, 0)
 	if err != nil {
 		return e, err
 	}
-	e.stat = st
 	f.g.grown += st.stored
-	f.repoint(n, &e, n.links[0])
+	for i := 0; i < len(others) && err == nil; i++ {
+		if err = f.relink(e.Path, others[i].Path); err == nil {
+			if now, statErr := f.host.stat(e.Path); statErr == nil && now.key == st.key {
+				st = now
+			}
+			f.left(&others[i], &st)
+		}
+	}
+	e.stat = st
+	kept := slices.DeleteFunc(slices.Clone(n.links), func(l link) bool {
+		dir, err := f.dirOf(l.dir)
+		if err != nil {
+			return true
+		}
+		now, err := f.child(dir, l.name)
+		return err != nil || now.key != st.key
+	})
+	f.repoint(n, &e, kept...)
 	f.left(&e, &st)
-	return e, nil
+	return e, err
+}
+
+// relink makes the host's file at rel another name of the one at source.
+func (f *folder) relink(source, rel string) error {
+	return f.host.in(source, func(sourceDir int, sourceName string) error {
+		return f.host.in(rel, func(dir int, name string) error {
+			temp := ".sable-" + rand.Text()
+			f.g.watcher.expect(f, policy.Join(path.Dir(rel), temp))
+			err := unix.Linkat(sourceDir, sourceName, dir, temp, 0)
+			if err == nil {
+				if err = tree(dir).rename(temp, tree(dir), name, 0); err != nil {
+					_ = unix.Unlinkat(dir, temp, 0) // the first error is the one to report
+				}
+			}
+			return err
+		})
+	})
 }
 
 // mayWriteThrough reports whether all the names of a file are plain ones in this folder, and notes the change to each.
