@@ -201,7 +201,13 @@ func TestEndingSableLeavesNothing(t *testing.T) {
 
 func TestTheLogHasTheExitStatusAfterASignal(t *testing.T) {
 	freshHome(t)
-	cmd := exec.Command(testenv.CLI(), "exec", "--", "sh", "-c", "echo ready; sleep 25")
+	logsItsTermination(t, "exec", "--", "sh", "-c", "echo ready; sleep 25")
+}
+
+// logsItsTermination sends the command SIGTERM after its first line, and checks its exit status and the log's.
+func logsItsTermination(t *testing.T, args ...string) {
+	t.Helper()
+	cmd := exec.Command(testenv.CLI(), args...)
 	stdout, _ := cmd.StdoutPipe()
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sable/sable/internal/api/client/clienttest"
 	"github.com/sable/sable/internal/testing/testenv"
 )
 
@@ -76,21 +75,7 @@ func TestDisplaysWithoutJSON(t *testing.T) {
 		}
 	}
 
-	server, err := clienttest.Serve(testenv.CLI(), t.TempDir(), "templates: {default: {strict: false}}")
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() {
-		if err := server.Stop(); err != nil {
-			t.Error(err, server.Log())
-		}
-	}()
-	key, err := server.Key("acme")
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Setenv("SABLE_URL", server.URL)
-	t.Setenv("SABLE_API_KEY", key)
+	useServer(t, "templates: {default: {strict: false}}")
 	id := strings.TrimSpace(succeeds(t, "", "create"))
 	if !bytes.Equal(savedBy(t, runCLI("", "run", "--sandbox", id, "-c", showsPicture)), picture) {
 		t.Error("the picture from the server's log differs")

@@ -20,23 +20,30 @@ import (
 	"github.com/sable/sable/internal/testing/testenv"
 )
 
-func TestTheServersClients(t *testing.T) {
-	testenv.Slow(t)
-	server, err := clienttest.Serve(testenv.CLI(), t.TempDir(), "templates: {default: {strict: false}}\ntenants: {slow: {rate: 4}}")
+// useServer starts a server for the test, and points the command line at it as the tenant acme.
+func useServer(t *testing.T, config string) *clienttest.Server {
+	t.Helper()
+	server, err := clienttest.Serve(testenv.CLI(), t.TempDir(), config)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer func() {
+	t.Cleanup(func() {
 		if err := server.Stop(); err != nil {
 			t.Error(err, server.Log())
 		}
-	}()
+	})
 	key, err := server.Key("acme")
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("SABLE_URL", server.URL)
 	t.Setenv("SABLE_API_KEY", key)
+	return server
+}
+
+func TestTheServersClients(t *testing.T) {
+	testenv.Slow(t)
+	server := useServer(t, "templates: {default: {strict: false}}\ntenants: {slow: {rate: 4}}")
 	for name, test := range map[string]func(*testing.T, string){
 		"as local runs": remoteAsLocal, "cells": remoteCells, "pipes": remotePipes, "hang up": remoteHangUp,
 		"terminal": remoteTerminal, "copies": remoteCopies, "refusals": remoteRefusals, "list": remoteList, "earlier output": remoteEarlier,

@@ -1,13 +1,11 @@
 package cli
 
 import (
-	"bufio"
 	"bytes"
 	"io"
 	"os"
 	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/creack/pty"
@@ -113,15 +111,5 @@ func remoteEscapedTerminal(t *testing.T, id string) {
 
 func TestTheLogHasATerminalsExitStatusAfterASignal(t *testing.T) {
 	t.Cleanup(freshHome(t))
-	cmd := exec.Command(testenv.CLI(), "exec", "-t", "--", "sh", "-c", "echo ready; sleep 300")
-	stdout, _ := cmd.StdoutPipe()
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	_, _ = bufio.NewReader(stdout).ReadString('\n')
-	_ = cmd.Process.Signal(syscall.SIGTERM)
-	_ = cmd.Wait()
-	if log := runCLI("", "audit", "export").stdout; cmd.ProcessState.ExitCode() != 143 || !strings.Contains(log, `"exit_code":143`) {
-		t.Errorf("got %v, and the log has %s", cmd.ProcessState, log)
-	}
+	logsItsTermination(t, "exec", "-t", "--", "sh", "-c", "echo ready; sleep 300")
 }
