@@ -66,8 +66,9 @@ test-vm-nested: build
 bench: build
 	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)' -scale '$(SCALE)' $(if $(filter 1,$(SCALE)),-chart docs/performance.svg)
 
+# The linter's cache holds paths. If checkouts shared it, one would report the findings of another.
 lint:
-	golangci-lint run ./...
+	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache' golangci-lint run ./...
 	ruff check .
 	ruff format --check .
 	mypy
