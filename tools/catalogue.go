@@ -15,13 +15,7 @@ type tool struct {
 	readOnly   bool
 	describe   func(*facts) string
 	// run returns an output, an error, or after a cancel both. It is nil for reset_sandbox.
-	run func(ctx context.Context, sandbox *sable.Sandbox, args map[string]string) (*Output, error)
-}
-
-// parameter is a string argument.
-type parameter struct {
-	name, description string
-	optional          bool
+	run func(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error)
 }
 
 var filePath = parameter{name: "path", description: "The file's path, absolute or relative to /workspace."}
@@ -89,9 +83,9 @@ var catalogue = []tool{{
 	},
 }}
 
-func execute(language sable.Language, source string) func(context.Context, *sable.Sandbox, map[string]string) (*Output, error) {
-	return func(ctx context.Context, sandbox *sable.Sandbox, args map[string]string) (*Output, error) {
-		result, err := sandbox.RunCell(ctx, sable.Code{Language: language, Source: args[source]})
+func execute(language sable.Language, source string) func(context.Context, *sable.Sandbox, input) (*Output, error) {
+	return func(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
+		result, err := sandbox.RunCell(ctx, sable.Code{Language: language, Source: args.text(source)})
 		if result == nil {
 			return nil, err
 		}

@@ -30,9 +30,9 @@ func (h *head) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func readFile(ctx context.Context, sandbox *sable.Sandbox, args map[string]string) (*Output, error) {
+func readFile(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
 	var file head
-	err := sandbox.Download(ctx, expand(args["path"]), &file)
+	err := sandbox.Download(ctx, expand(args.text("path")), &file)
 	length := fmt.Sprintf("%d bytes", len(file.data))
 	if errors.Is(err, errEnough) {
 		length = "more than " + bytesize.Format(maxImageBytes)
@@ -88,15 +88,15 @@ func fileText(data []byte) (text string, rest bool) {
 	return text, false
 }
 
-func writeFile(ctx context.Context, sandbox *sable.Sandbox, args map[string]string) (*Output, error) {
-	if err := sandbox.WriteFile(ctx, expand(args["path"]), []byte(args["content"])); err != nil {
+func writeFile(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
+	if err := sandbox.WriteFile(ctx, expand(args.text("path")), []byte(args.text("content"))); err != nil {
 		return nil, err
 	}
-	return &Output{Text: fmt.Sprintf("Wrote %d bytes to %s.", len(args["content"]), termsafe.Line(args["path"], 500))}, nil
+	return &Output{Text: fmt.Sprintf("Wrote %d bytes to %s.", len(args.text("content")), termsafe.Line(args.text("path"), 500))}, nil
 }
 
-func listFiles(ctx context.Context, sandbox *sable.Sandbox, args map[string]string) (*Output, error) {
-	entries, err := sandbox.ReadDir(ctx, expand(cmp.Or(args["path"], ".")))
+func listFiles(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
+	entries, err := sandbox.ReadDir(ctx, expand(cmp.Or(args.text("path"), ".")))
 	if err != nil && (len(entries) == 0 || !errors.Is(err, sable.ErrInvalid)) { // a huge folder is listed in part
 		return nil, withRemedy(err)
 	}

@@ -99,7 +99,7 @@ type Image struct {
 // why there is no sandbox.
 func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) (*Output, error) {
 	t, err := s.find(name)
-	var args map[string]string
+	var args input
 	if err == nil {
 		args, err = t.parse(arguments)
 	}
