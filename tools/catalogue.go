@@ -13,6 +13,7 @@ type tool struct {
 	name       string
 	parameters []parameter
 	readOnly   bool
+	reach      reach
 	describe   func(*facts) string
 	// run returns an output, an error, or after a cancel both. It is nil for reset_sandbox.
 	run func(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error)
@@ -64,6 +65,7 @@ var catalogue = []tool{{
 }, {
 	name:       "write_file",
 	parameters: []parameter{filePath, {name: "content", description: "The whole text of the file."}},
+	reach:      filesOnly,
 	describe: func(*facts) string {
 		return "Create or replace a UTF-8 text file in the sandbox. Missing parent folders are made."
 	},
@@ -77,7 +79,8 @@ var catalogue = []tool{{
 	},
 	run: listFiles,
 }, {
-	name: "reset_sandbox",
+	name:  "reset_sandbox",
+	reach: sandboxOnly,
 	describe: func(*facts) string {
 		return "Destroy the sandbox and start afresh. All variables, processes, installed packages and files are lost, other than files in mounted folders. The limits stay the same."
 	},

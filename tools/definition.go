@@ -16,6 +16,11 @@ type Definition struct {
 	Schema json.RawMessage
 	// ReadOnly says that the tool changes nothing.
 	ReadOnly bool
+	// Destructive says that, under this policy, it can change or delete the user's
+	// own files. What is only in the sandbox, or waits for a review, does not count.
+	Destructive bool
+	// OpenWorld says that, under this policy, it can reach other machines.
+	OpenWorld bool
 }
 
 // Definitions describes the tools, with the sandbox's real limits, mounts,
@@ -33,7 +38,10 @@ func (s *Set) Definitions(ctx context.Context) ([]Definition, error) {
 	}
 	var definitions []Definition
 	for _, t := range s.tools() {
-		definitions = append(definitions, Definition{Name: t.name, Description: t.describe(f), Schema: t.schema(), ReadOnly: t.readOnly})
+		definitions = append(definitions, Definition{
+			Name: t.name, Description: t.describe(f), Schema: t.schema(),
+			ReadOnly: t.readOnly, Destructive: t.destructive(f.policy), OpenWorld: t.openWorld(f.policy),
+		})
 	}
 	return definitions, nil
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/sable/sable/tools"
 )
 
-// Some hosts give the model the structured content in place of the text, so it
-// too must fit a context.
+// A host that is not among textHosts may yet give the model the structured
+// content, so it too must fit a context.
 const (
 	maxText    = 8000  // bytes of each stream, and of each text of an error or a value
 	maxResults = 16000 // bytes of all displayed values together
@@ -23,12 +23,12 @@ const (
 	maxEntries = 50    // of files, and of network
 )
 
-func result(out *tools.Output) *mcp.CallToolResult {
+func result(out *tools.Output, structured bool) *mcp.CallToolResult {
 	r := &mcp.CallToolResult{IsError: out.IsError, Content: []mcp.Content{&mcp.TextContent{Text: out.Text}}}
 	for _, image := range out.Images {
 		r.Content = append(r.Content, &mcp.ImageContent{MIMEType: image.MIMEType, Data: image.Data})
 	}
-	if out.Result != nil {
+	if structured && out.Result != nil {
 		r.StructuredContent = struct {
 			*sable.Result
 			Note string `json:"note,omitempty"`

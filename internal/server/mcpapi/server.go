@@ -52,11 +52,12 @@ func New[S Set](definitions []tools.Definition, newSet func() S) *Server {
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.MCP = mcp.NewServer(&mcp.Implementation{Name: "sable", Title: "Sable sandbox", Version: version.Release}, &mcp.ServerOptions{
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
+		Instructions: instructions,
 	})
 	for _, d := range definitions {
 		s.MCP.AddTool(&mcp.Tool{
 			Name: d.Name, Description: d.Description, InputSchema: d.Schema,
-			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: d.ReadOnly},
+			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: d.ReadOnly, DestructiveHint: &d.Destructive, OpenWorldHint: &d.OpenWorld},
 		}, s.call)
 	}
 	// The SDK answers an unknown tool with a protocol error, which a host need not show to the model.
@@ -89,7 +90,7 @@ func (s *Server) call(ctx context.Context, request *mcp.CallToolRequest) (*mcp.C
 	} else if err != nil {
 		out = &tools.Output{IsError: true, Text: "Error: no sandbox could be started, which only the user can put right: " + termsafe.Line(errdefs.SpellingOf(ctx).Message(err), 2000)}
 	}
-	return result(out), nil
+	return result(out, takesStructured(request)), nil
 }
 
 // reportProgress keeps a client that asked for progress informed. None is sent after stop returns.
