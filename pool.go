@@ -110,7 +110,7 @@ func NewPool(ctx context.Context, b Backend, spec Spec, options PoolOptions) (*P
 
 // Backend hands out the pool's sandboxes to [Open] and [Run]. A spec gets one
 // that waits if it differs from the pool's only in Env, Recorder, Progress, TrackHome, or
-// the limits Timeout, CPUTime and Output. Any other gets a new sandbox, as does
+// the limits Timeout, MaxTimeout, CPUTime and Output. Any other gets a new sandbox, as does
 // every spec when none is waiting. [Auto] does not draw on a pool, so give
 // [NewPool] what Auto returns.
 //
@@ -342,7 +342,7 @@ func (s *Sandbox) handTo(spec Spec) (*Sandbox, error) {
 func sameIsolation(a, b Spec) bool {
 	for _, s := range []*Spec{&a, &b} {
 		s.Env, s.Recorder, s.Progress, s.TrackHome = nil, nil, nil, false
-		s.Limits.Timeout, s.Limits.CPUTime, s.Limits.Output = 0, 0, 0
+		s.Limits.Timeout, s.Limits.MaxTimeout, s.Limits.CPUTime, s.Limits.Output = 0, 0, 0, 0
 	}
 	return reflect.DeepEqual(a, b)
 }

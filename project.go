@@ -27,7 +27,7 @@ import (
 func (l Limits) ForProject() Limits {
 	room := project.BuildRoom()
 	l.Memory, l.Disk, l.CPUs = cmp.Or(l.Memory, room.Memory), cmp.Or(l.Disk, room.Disk), cmp.Or(l.CPUs, float64(room.CPUs))
-	l.Pids, l.OpenFiles, l.Timeout = cmp.Or(l.Pids, room.Pids), cmp.Or(l.OpenFiles, room.OpenFiles), cmp.Or(l.Timeout, 10*time.Minute)
+	l.Pids, l.OpenFiles, l.Timeout = cmp.Or(l.Pids, room.Pids), cmp.Or(l.OpenFiles, room.OpenFiles), l.timeoutOr(10*time.Minute)
 	return l
 }
 

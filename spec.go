@@ -108,11 +108,17 @@ type Limits struct {
 	CPUs      float64       `json:"cpus"`         // 1
 	Pids      int           `json:"pids"`         // 128 processes and threads
 	OpenFiles int           `json:"open_files"`   // 1024 for each process
-	Timeout   time.Duration `json:"timeout_ns"`   // 30 s of wall time for each call
+	Timeout   time.Duration `json:"timeout_ns"`   // 30 s of wall time for each call; may be Unlimited
 	CPUTime   time.Duration `json:"cpu_time_ns"`  // for each call; no cap
 	Disk      int64         `json:"disk_bytes"`   // half of Memory, for all scratch space together
 	Output    int64         `json:"output_bytes"` // 1 MiB of each stream is kept in a result
+	// MaxTimeout is the longest Timeout that a model's tool call, or a server's caller, may ask for.
+	// It is 10 minutes unless set, never less than Timeout, and may be Unlimited.
+	MaxTimeout time.Duration `json:"max_timeout_ns"`
 }
+
+// Unlimited is a timeout that never comes.
+const Unlimited time.Duration = math.MaxInt64
 
 // The ranges in which a sandbox can start and its result can be held.
 const (
@@ -124,7 +130,7 @@ const (
 	maxPids      = 1 << 21
 	minOpenFiles = 16
 	maxOutput    = 1 << 30
-	maxTimeout   = 365 * 24 * time.Hour
+	longestTime  = 365 * 24 * time.Hour
 )
 
 // Resolve returns the limits that [Open] would enforce: it fills in the defaults and checks the ranges.
@@ -133,7 +139,11 @@ func (l Limits) Resolve() (Limits, error) {
 	l.CPUs = cmp.Or(l.CPUs, 1)
 	l.Pids = cmp.Or(l.Pids, 128)
 	l.OpenFiles = cmp.Or(l.OpenFiles, 1024)
-	l.Timeout = cmp.Or(l.Timeout, 30*time.Second)
+	if err := checkTimes(l.Timeout, l.MaxTimeout, l.CPUTime); err != nil {
+		return l, err
+	}
+	l.Timeout = l.timeoutOr(30 * time.Second)
+	l.MaxTimeout = max(cmp.Or(l.MaxTimeout, 10*time.Minute), l.Timeout)
 	l.Disk = cmp.Or(l.Disk, l.Memory/2)
 	l.Output = cmp.Or(l.Output, 1<<20)
 	switch {
@@ -152,13 +162,18 @@ func (l Limits) Resolve() (Limits, error) {
 	case l.Output < 0 || l.Output > maxOutput:
 		return l, errdefs.Invalidf("an output limit of %s is out of range; give {Limits.Output} up to 1g, or stream the output", bytesize.Format(l.Output))
 	}
-	return l, checkTimes(l.Timeout, l.CPUTime)
+	return l, nil
+}
+
+// timeoutOr returns Timeout, or else as much of usual as MaxTimeout allows.
+func (l Limits) timeoutOr(usual time.Duration) time.Duration {
+	return cmp.Or(l.Timeout, min(usual, cmp.Or(l.MaxTimeout, usual)))
 }
 
 func checkTimes(times ...time.Duration) error {
 	for _, t := range times {
-		if t < 0 || t > maxTimeout {
-			return errdefs.Invalidf("a time limit of %s is out of range; give a positive time of at most a year", t)
+		if t < 0 || t > longestTime && t != Unlimited {
+			return errdefs.Invalidf("a time limit of %s is out of range; give a positive time of at most a year, or unlimited", t)
 		}
 	}
 	return nil

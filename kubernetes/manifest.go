@@ -138,7 +138,7 @@ func (d *podConfig) manifest(o *Options) (*corev1.Pod, error) {
 	spec := corev1.PodSpec{
 		InitContainers: []corev1.Container{first}, Containers: rest, Volumes: d.declared,
 		RestartPolicy: corev1.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(1)),
-		ActiveDeadlineSeconds:        new(int64((o.StartTimeout + maxPoolWait + o.Lifetime).Seconds())),
+		ActiveDeadlineSeconds:        new(int64(min((o.StartTimeout+maxPoolWait).Seconds()+o.Lifetime.Seconds(), math.MaxInt32))),
 		AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
 		Hostname: protocol.Hostname, DNSPolicy: corev1.DNSNone, DNSConfig: &corev1.PodDNSConfig{Nameservers: []string{egressmsg.ResolverIP}},
 		NodeSelector: o.NodeSelector, OS: &corev1.PodOS{Name: corev1.Linux},

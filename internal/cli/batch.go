@@ -179,8 +179,8 @@ func (f *batchFlags) template(cmd *cobra.Command, name string, recorder sable.Re
 	}
 	spec.Recorder, spec.Protect = recorder, slices.Concat(spec.Protect, protect)
 	limits := config.Limits{Limits: spec.Limits}
-	if most := source.Limits.MaxTimeout; most != 0 {
-		limits.MaxTimeout = max(most, limits.Timeout)
+	if limits.Limits, err = limits.Resolve(); err != nil { // a flag's timeout may be above the template's maximum
+		return nil, err
 	}
 	if limits, err = limits.Served(); err != nil {
 		return nil, err

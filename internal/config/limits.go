@@ -14,7 +14,6 @@ import (
 // Limits are a sandbox's, and those that a server adds. Zero means unset.
 type Limits struct {
 	sable.Limits
-	MaxTimeout  time.Duration
 	IdleTimeout time.Duration
 	Lifetime    time.Duration
 	MaxLifetime time.Duration // from its creation, however often it is extended
@@ -63,20 +62,16 @@ func (l Limits) Within(ceiling Limits) error {
 
 // Served fills in the defaults of a server.
 func (l Limits) Served() (_ Limits, err error) {
-	if l.MaxTimeout != 0 {
-		l.Timeout = cmp.Or(l.Timeout, min(l.MaxTimeout, 30*time.Second))
+	if l.MaxTimeout != 0 && l.Timeout > l.MaxTimeout {
+		return l, errdefs.Invalidf("timeout is above max_timeout; raise max_timeout to %s or more", quantity.FormatTime(l.Timeout))
 	}
 	if l.Limits, err = l.Resolve(); err != nil {
 		return l, err
 	}
-	l.MaxTimeout = cmp.Or(l.MaxTimeout, max(10*time.Minute, l.Timeout))
 	l.IdleTimeout = cmp.Or(l.IdleTimeout, 15*time.Minute)
 	l.MaxLifetime = cmp.Or(l.MaxLifetime, l.Lifetime, 24*time.Hour)
 	l.Lifetime = cmp.Or(l.Lifetime, min(4*time.Hour, l.MaxLifetime))
-	switch {
-	case l.Timeout > l.MaxTimeout:
-		return l, errdefs.Invalidf("timeout is above max_timeout; raise max_timeout to %s or more", quantity.FormatTime(l.Timeout))
-	case l.Lifetime > l.MaxLifetime:
+	if l.Lifetime > l.MaxLifetime {
 		return l, errdefs.Invalidf("lifetime is above max_lifetime; raise max_lifetime to %s or more", quantity.FormatTime(l.Lifetime))
 	}
 	return l, nil

@@ -154,15 +154,16 @@ func (l *Limits) table(body *api.Limits) []Option {
 			Help: "processes and threads", LocalHelp: " (default 128)"},
 		{Name: "ulimit", Value: Parsed(&l.OpenFiles, KindUlimit, quantity.Ulimit), body: &body.Ulimit,
 			Help: "open files for each process", LocalHelp: " (default 1024)"},
-		{Name: "timeout", Value: Time(&l.Timeout), body: &body.Timeout,
-			Help: "wall time for each call; a bare number is seconds", LocalHelp: " (default 30s)"},
+		{Name: "timeout", Value: Timeout(&l.Timeout), body: &body.Timeout,
+			Help: "wall time for each call; a bare number is seconds; or unlimited", LocalHelp: " (default 30s)"},
 		{Name: "cpu-time", Value: Time(&l.CPUTime), body: &body.CPUTime,
 			Help: "CPU time for each call", LocalHelp: " (default no cap)"},
 		{Name: "disk", Value: Size(&l.Disk), body: &body.Disk,
 			Help: "scratch space", LocalHelp: ", and growth of writable mounts (default half of --memory)"},
 		{Name: "output-limit", Value: Size(&l.Output), body: &body.OutputLimit,
 			Help: "output kept for each stream in a result", LocalHelp: " (default 1m)"},
-		{Name: "max-timeout", ServerOnly: true, Value: Time(&l.MaxTimeout), body: &body.MaxTimeout},
+		{Name: "max-timeout", Value: Timeout(&l.MaxTimeout), body: &body.MaxTimeout,
+			Help: "the longest timeout that a model's call may ask for; or unlimited", LocalHelp: " (default 10m)"},
 		{Name: "idle-timeout", ServerOnly: true, Value: Time(&l.IdleTimeout), body: &body.IdleTimeout,
 			Help: "end the sandbox after this long with no request"},
 		{Name: "lifetime", ServerOnly: true, Value: Time(&l.Lifetime), body: &body.Lifetime,
@@ -234,9 +235,6 @@ func (o *Options) FullLimits() Limits {
 	l := o.Limits
 	if o.Spec.Project != "" {
 		l.Limits = l.ForProject()
-		if o.Limits.Timeout == 0 && l.MaxTimeout != 0 {
-			l.Timeout = min(l.Timeout, l.MaxTimeout)
-		}
 	}
 	return l
 }

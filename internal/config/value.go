@@ -111,6 +111,9 @@ func Count(field *int) Value { return Parsed(field, KindCount, quantity.Count) }
 // Time is a duration, or a number of seconds.
 func Time(field *time.Duration) Value { return Parsed(field, KindTime, quantity.Time) }
 
+// Timeout is a Time, or "unlimited".
+func Timeout(field *time.Duration) Value { return Parsed(field, KindTime, quantity.Timeout) }
+
 // Set takes the value, or one more item of a list.
 func (v Value) Set(text string) error { return v.set(text) }
 

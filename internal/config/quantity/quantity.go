@@ -67,6 +67,18 @@ func Time(text string) (time.Duration, error) {
 	return d, nil
 }
 
+// Timeout is Time, or the longest duration for "unlimited".
+func Timeout(text string) (time.Duration, error) {
+	if text == "unlimited" {
+		return math.MaxInt64, nil
+	}
+	d, err := Time(text)
+	if err != nil {
+		return 0, fmt.Errorf("%w, or unlimited", err)
+	}
+	return d, nil
+}
+
 // Age reads a time that may be in days, as 90d is. It needs a unit, since a bare 90 taken for seconds would empty a log.
 func Age(text string) (time.Duration, bool) {
 	if count, ok := strings.CutSuffix(text, "d"); ok {
@@ -96,7 +108,10 @@ func FormatSize(size int64) string {
 	return strconv.FormatInt(size, 10) + suffixes[0]
 }
 
-// FormatTime is the exact inverse of Time.
+// FormatTime is the exact inverse of Timeout.
 func FormatTime(d time.Duration) string {
+	if d == math.MaxInt64 {
+		return "unlimited"
+	}
 	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }

@@ -30,9 +30,9 @@ func (s *Service) Run(ctx context.Context, c Caller, request *config.Request) (*
 // prepare checks a call against the sandbox's limits, waits for the tenant's turn and writes the call's files.
 func (sb *Sandbox) prepare(ctx context.Context, options sable.Options, files []config.File) (endTurn func(), err error) {
 	var asked, ceiling config.Limits
-	asked.Timeout, asked.CPUTime, ceiling.Timeout = options.Timeout, options.CPUTime, sb.Limits.MaxTimeout
+	asked.Timeout, asked.CPUTime = options.Timeout, options.CPUTime
 	if sb.service.operator == nil {
-		ceiling.CPUTime = sb.Limits.CPUTime
+		ceiling.Timeout, ceiling.CPUTime = sb.Limits.MaxTimeout, sb.Limits.CPUTime
 	}
 	if err := errors.Join(asked.Within(ceiling), checkEnv(options.Env), checkFiles(files)); err != nil {
 		return nil, err

@@ -151,7 +151,8 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 	for _, name := range slices.Sorted(maps.Keys(rest)) {
 		shown := slices.Contains([]string{
 			"isolation", "limits", "mounts", "hide", "python", "env_names", "network", "packages", "layers",
-			"memory_bytes", "disk_bytes", "cpus", "pids", "open_files", "timeout_ns", "cpu_time_ns", "output_bytes", // the last three are each call's
+			"memory_bytes", "disk_bytes", "cpus", "pids", "open_files",
+			"timeout_ns", "max_timeout_ns", "cpu_time_ns", "output_bytes", // these are each call's
 		}, name)
 		if value := string(rest[name]); !shown && !slices.Contains([]string{"null", "false", "[]", "{}"}, value) {
 			p.detail("%s: %s", name, value)
