@@ -73,12 +73,15 @@ type NewEntry struct {
 	Perm *fs.FileMode
 	// Attributes are a file's extended attributes, as in [FileInfo], up to 4 KiB in all.
 	Attributes map[string]string
+
+	keep     bool   // see Rewrite
+	replaces string // the SHA-256 that the old file must have
 }
 
 // Put makes path what entry describes, along with its missing parents. A file is written
 // as by Upload. A folder that exists keeps its contents. A link replaces a file or a link.
 func (s *Sandbox) Put(ctx context.Context, path string, entry NewEntry) error {
-	request := &protocol.Request{Op: protocol.OpWrite, Path: protocol.Text(s.toGuest(path)), Attributes: entry.Attributes}
+	request := &protocol.Request{Op: protocol.OpWrite, Path: protocol.Text(s.toGuest(path)), Attributes: entry.Attributes, Keep: entry.keep, Replaces: entry.replaces}
 	if entry.Perm != nil {
 		request.Mode = entry.Perm.Perm() | protocol.ExactPerm
 	}

@@ -43,6 +43,7 @@ type Sandbox struct {
 	pausing  sync.Mutex  // held through a pause or a resume
 	paused   atomic.Bool
 	clock    pauseclock.Clock // of the calls' deadlines
+	editing  sync.Mutex       // held through an Edit
 	turns    sync.Map         // of interpreter name to a channel that is full while it runs a cell
 
 	mu      sync.Mutex

@@ -55,11 +55,15 @@ var catalogue = []tool{{
 	},
 	run: execute(sable.Bash, "command"),
 }, {
-	name:       "read_file",
-	parameters: []parameter{filePath},
-	readOnly:   true,
+	name: "read_file",
+	parameters: []parameter{
+		filePath,
+		{name: "offset", description: "The first line, from 1.", kind: kindInteger, optional: true},
+		{name: "limit", description: "How many lines.", kind: kindInteger, optional: true},
+	},
+	readOnly: true,
 	describe: func(*facts) string {
-		return fmt.Sprintf("Read a file in the sandbox. Text is returned up to %s, a PNG or JPEG comes back as an image, and any other binary file is described.", bytesize.Format(maxFileText))
+		return fmt.Sprintf("Read up to %s of a text file in the sandbox, or see a PNG or JPEG.", bytesize.Format(maxFileText))
 	},
 	run: readFile,
 }, {
@@ -70,6 +74,17 @@ var catalogue = []tool{{
 		return "Create or replace a UTF-8 text file in the sandbox. Missing parent folders are made."
 	},
 	run: writeFile,
+}, {
+	name: "edit_file",
+	parameters: []parameter{
+		filePath, {name: "old_text"}, {name: "new_text"},
+		{name: "replace_all", kind: kindBoolean, optional: true},
+	},
+	reach: filesOnly,
+	describe: func(*facts) string {
+		return "Replace exact text in a file in the sandbox. old_text must match once, unless replace_all is true. Line ends and encoding are kept."
+	},
+	run: editFile,
 }, {
 	name:       "list_files",
 	parameters: []parameter{{name: "path", description: "The folder, absolute or relative to /workspace. The default is /workspace.", optional: true}},

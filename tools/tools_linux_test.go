@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -182,7 +183,7 @@ func TestHugeAndBrokenValuesAreCutOrDescribed(t *testing.T) {
 	}
 
 	says(t, a.shell(`seq 99999 >long; printf 'a\0b' >bin; printf 'caf\xe9' >latin; truncate -s 100M huge; mkfifo pipe; : >empty; mkdir many; cd many; touch $(seq 300)`), false, "more")
-	says(t, a.call("read_file", "path", "long"), false, "1\n2\n", "the file has 588888 bytes")
+	says(t, a.call("read_file", "path", "long"), false, "1\n2\n", "of 99999; no more fit")
 	says(t, a.call("read_file", "path", "bin"), false, "a binary file of 3 bytes")
 	says(t, a.call("read_file", "path", "huge"), false, "a binary file of more than 3MiB")
 	says(t, a.call("read_file", "path", "pipe"), true, "not a regular file")
@@ -267,7 +268,7 @@ func TestBoundSandboxStaysTheCallers(t *testing.T) {
 	a := &agent{Set: tools.Bind(sandbox), t: t}
 	a.python("x = 1")
 	says(t, a.call("reset_sandbox"), true, "no tool named")
-	if definitions, err := a.Definitions(t.Context()); err != nil || len(definitions) != 6 {
+	if definitions, err := a.Definitions(t.Context()); err != nil || slices.ContainsFunc(definitions, func(d tools.Definition) bool { return d.Name == "reset_sandbox" }) || len(definitions) == 0 {
 		t.Errorf("got %d definitions, %v", len(definitions), err)
 	}
 	if err := a.Close(); err != nil {

@@ -72,3 +72,6 @@ const ReplayTime = 1_000_000_007
 
 // ExactPerm is a bit in the Mode of an OpWrite. With it, permissions of 0 are meant, and do not stand for the default.
 const ExactPerm = fs.ModeExclusive
+
+// MaxEdited bounds a file that is edited, which the host holds in memory.
+const MaxEdited = 16 << 20

@@ -16,6 +16,9 @@ var ErrVersion = errdefs.Unavailablef("sable-guest is from another version of Sa
 // ErrExposed answers a Survey on gVisor, if the code's user owns the stream.
 var ErrExposed = errdefs.Unavailablef("on gVisor the code could open the guest's stream; start the guest as root, and have it change its user")
 
+// ErrChanged refuses a write that would undo another's change to the file.
+var ErrChanged = errors.New("something else keeps changing it; stop that, and try again")
+
 // The guest cannot name an option, since the host takes none from its text. It wraps one of
 // these instead, and the host spells its own copy of that one.
 var (
@@ -33,6 +36,7 @@ var classes = map[string]error{
 	"not_exist":   fs.ErrNotExist,
 	"exist":       fs.ErrExist,
 	"permission":  fs.ErrPermission,
+	"changed":     ErrChanged,
 
 	"no_interpreter": errdefs.ErrNoInterpreter,
 	"open_files":     ErrOpenFiles,

@@ -6,7 +6,7 @@ import (
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 10
+const Version = 11
 
 // Op names an operation.
 type Op string
@@ -72,6 +72,8 @@ type Request struct {
 	Depth       int               `json:",omitempty"` // of a walk or a watch; 1 is the folder's own entries
 	Attributes  map[string]string `json:",omitempty"` // of a write; see Detail
 	Interpreter string            `json:",omitempty"` // the one to retire
+	Keep        bool              `json:",omitempty"` // of a write: the file keeps its hard links, owner and attributes
+	Replaces    string            `json:",omitempty"` // of a write with Keep: the SHA-256 that the file must have, or it fails with ErrChanged
 }
 
 // Usage is what all the code uses.

@@ -61,8 +61,9 @@ func readFile(conn *protocol.Conn, path string) (err error) {
 }
 
 // writeFile replaces a file only once all of the new content has arrived.
-// mode 0 keeps the old file's permissions. A mode with a type makes a folder or a link instead.
-func writeFile(conn *protocol.Conn, path string, mode fs.FileMode, attributes map[string]string, limit int64) (err error) {
+// Mode 0 keeps the old file's permissions. A mode with a type makes a folder or a link instead.
+func writeFile(conn *protocol.Conn, request *protocol.Request, limit int64) (err error) {
+	path, mode, attributes := string(request.Path), request.Mode, request.Attributes
 	switch mode.Type() {
 	case fs.ModeDir:
 		return putFolder(conn, path, mode&^fs.ModeDir)
@@ -75,17 +76,13 @@ func writeFile(conn *protocol.Conn, path string, mode fs.FileMode, attributes ma
 		return err
 	}
 	defer unix.Close(dir)
-	const flags = unix.O_WRONLY | unix.O_NOFOLLOW | unix.O_NONBLOCK | unix.O_NOCTTY | unix.O_CLOEXEC
 	perm := cmp.Or(uint32(mode.Perm()), 0o644)
 	// Renaming needs no permission on the old file, so ask for it here.
-	old, err := unix.Openat(dir, name, flags, 0)
+	old, err := openIn(dir, name, unix.O_WRONLY)
 	if err == nil {
 		defer unix.Close(old)
 		var st unix.Stat_t
 		if err := statRegular(old, &st); err != nil {
-			return err
-		}
-		if err := refuseProcfs(old); err != nil {
 			return err
 		}
 		perm = cmp.Or(uint32(mode.Perm()), st.Mode&0o777)
@@ -100,7 +97,7 @@ func writeFile(conn *protocol.Conn, path string, mode fs.FileMode, attributes ma
 	tempDir, temp := dir, uploadPrefix(old >= 0)+strconv.FormatUint(rand.Uint64(), 36)
 	const tempFlags = unix.O_RDWR | unix.O_CREAT | unix.O_EXCL | unix.O_CLOEXEC
 	fd, err := unix.Openat(tempDir, temp, tempFlags, 0o600)
-	if errors.Is(err, unix.EROFS) && old >= 0 { // a file mounted on its own
+	if old >= 0 && (errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) && request.Keep) { // a file mounted on its own, or in a read-only folder
 		tempDir, temp = unix.AT_FDCWD, "/tmp/"+temp
 		fd, err = unix.Openat(tempDir, temp, tempFlags, 0o600)
 	}
@@ -117,11 +114,20 @@ func writeFile(conn *protocol.Conn, path string, mode fs.FileMode, attributes ma
 	if err != nil {
 		return err
 	}
-	err = unix.Renameat(tempDir, temp, dir, name)
-	if old >= 0 && (errors.Is(err, unix.EBUSY) || errors.Is(err, unix.EXDEV)) {
-		return errors.Join(overwrite(old, fd, size), setAttributes(old, attributes))
+	if request.Keep {
+		keeping.Lock()
+		defer keeping.Unlock()
+		if err := checkUnchanged(dir, name, request.Replaces); err != nil {
+			return err
+		}
 	}
-	return err
+	if old < 0 || !request.Keep || tempDir == dir && renameKeepsAll(old, fd) {
+		err = unix.Renameat(tempDir, temp, dir, name)
+		if old < 0 || !errors.Is(err, unix.EBUSY) && !errors.Is(err, unix.EXDEV) {
+			return err
+		}
+	}
+	return overwrite(dir, name, fd, size, attributes)
 }
 
 // uploadPrefix starts the name that an upload has until it is whole. A watch tells by it what the upload did.
@@ -130,16 +136,6 @@ func uploadPrefix(replaces bool) string {
 		return ".sable-over-"
 	}
 	return ".sable-new-"
-}
-
-// overwrite copies a finished upload into a file that is a mount point.
-func overwrite(to, from int, size int64) error {
-	for offset := int64(0); offset < size; {
-		if n, err := unix.Sendfile(to, from, &offset, int(size-offset)); err != nil || n == 0 {
-			return cmp.Or(err, io.ErrUnexpectedEOF)
-		}
-	}
-	return unix.Ftruncate(to, size)
 }
 
 type cappedWriter struct {

@@ -59,7 +59,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		}
 	case protocol.OpWrite:
 		g.tracker.touch()
-		err = writeFile(conn, path, request.Mode, request.Attributes, g.config.Disk)
+		err = writeFile(conn, &request, g.config.Disk)
 		g.tracker.touch()
 	case protocol.OpList:
 		answer, err = listFiles(conn, path)

@@ -40,6 +40,21 @@ var fileCases = group{
 		}
 		b.bash("ls -A; stat -c %a f; cat f").prints("f\n700\nold")
 	},
+	"an_edit_keeps_links_and_other_writers_changes": func(c *check) {
+		b := c.used()
+		b.bash("printf 'a long text' > f; chmod 750 f; ln f hard; ln -s f soft").ok()
+		tries := 0
+		c.must(b.Edit(c.Context(), "soft", func(content []byte) ([]byte, error) {
+			tries++
+			if tries == 1 {
+				b.bash("printf 'theirs' > f").ok()
+			}
+			return append(content, ", mine"...), nil
+		}))
+		b.bash("cat hard; stat -c ' %a %h' f; readlink soft").prints("theirs, mine 750 2\nf\n")
+		c.must(b.Rewrite(c.Context(), "hard", []byte("less")))
+		b.bash("cat f; ls -A").prints("lessf\nhard\nsoft\n")
+	},
 	"errors_are_typed_however_long_the_path": func(c *check) {
 		b, ctx := c.used(), c.Context()
 		long := "typed" + strings.Repeat("/"+strings.Repeat("x", 200), 6)

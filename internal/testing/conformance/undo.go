@@ -48,6 +48,18 @@ var undoCases = group{
 		c.undo(again)
 		c.equal("after undoing that", state(), after)
 	},
+	"an_edit": func(c *check) {
+		dir := c.folder(map[string]string{"plain": "old ", "linked": "old "})
+		c.onHost(dir, "ln linked twin; chmod 750 plain")
+		b := c.open(sable.Spec{Workspace: dir})
+		for _, name := range []string{"plain", "linked"} {
+			c.must(b.Edit(c.Context(), name, func(old []byte) ([]byte, error) { return append(old, "new "...), nil }))
+		}
+		c.equal("the host's files", c.onHost(dir, "cat plain linked; test -x plain && printf x"), "old new old new x")
+		c.must(b.Close())
+		c.undo(b.ID())
+		c.equal("after the undo", c.onHost(dir, "cat plain linked twin; printf ."), "old old old .")
+	},
 	"one_call_but_not_what_the_user_changed_since": func(c *check) {
 		dir := c.folder(map[string]string{"first": "old ", "second": "old ", "shared": "old "})
 		b := c.open(sable.Spec{Workspace: dir})

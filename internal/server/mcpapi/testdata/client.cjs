@@ -14,7 +14,7 @@ async function main(mode, command) {
   const python = (code, options) => call("execute_python", { code }, options);
   try {
     await connect("10m");
-    assert.equal((await client.listTools()).tools.length, 7);
+    assert.ok((await client.listTools()).tools.some((tool) => tool.name === "edit_file"));
 
     await call("write_file", { path: "sales.csv", content: "month,units\n1,12\n2,30\n" });
     let result = await python("import pandas as pd\ndf = pd.read_csv('sales.csv')");

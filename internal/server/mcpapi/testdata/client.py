@@ -21,7 +21,7 @@ async def main(mode, command):
             return await client.call_tool("execute_python", {"code": code}, **options)
 
         tools = {tool.name: tool for tool in (await client.list_tools()).tools}
-        assert len(tools) == 7 and tools["execute_python"].input_schema["required"] == ["code"], tools
+        assert "edit_file" in tools and tools["execute_python"].input_schema["required"] == ["code"], tools
 
         await client.call_tool("write_file", {"path": "sales.csv", "content": "month,units\n1,12\n2,30\n"})
         result = await python("import pandas as pd\ndf = pd.read_csv('sales.csv')")
