@@ -1,6 +1,7 @@
 package sable
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -21,11 +22,14 @@ type WatchEvent struct {
 	Info *FileInfo
 }
 
-// Watcher reports the changes in a folder. It is for one goroutine at a time.
+// Watcher reports the changes in a folder. But for Sync, it is for one goroutine at a time.
 type Watcher struct {
 	ctx context.Context
 	op  *guestclient.Operation
 	err error
+
+	syncing chan chan struct{} // holds what to close when the guest answers the one mark that is on its way
+	ended   chan struct{}      // closed once err is set
 }
 
 // Watch returns once the folder is watched, along with its subfolders if recursive
@@ -44,7 +48,7 @@ func (s *Sandbox) Watch(ctx context.Context, path string, recursive bool) (*Watc
 		return nil, err
 	}
 	op.ClearTimeout()
-	return &Watcher{ctx: ctx, op: op}, nil
+	return &Watcher{ctx: ctx, op: op, syncing: make(chan chan struct{}, 1), ended: make(chan struct{})}, nil
 }
 
 // Next waits for changes and returns them in order. An error ends the watch:
@@ -53,18 +57,10 @@ func (w *Watcher) Next() ([]WatchEvent, error) {
 	if w.err != nil {
 		return nil, w.err
 	}
-	var batch []protocol.Entry
-	err := w.op.Expect(protocol.KindEntries, &batch)
-	if err == nil && len(batch) == 0 {
-		err = fmt.Errorf("%w: a batch of no entries", protocol.ErrProtocol)
-	}
-	w.err = w.op.Fail(err)
-	if w.err == nil {
-		w.err = w.ctx.Err()
-	}
-	if w.err != nil {
-		w.op.Close()
-		return nil, w.err
+	batch, err := w.receive()
+	if err = cmp.Or(w.op.Fail(err), w.ctx.Err()); err != nil {
+		w.end(err)
+		return nil, err
 	}
 	events := make([]WatchEvent, len(batch))
 	for i, e := range batch {
@@ -76,10 +72,51 @@ func (w *Watcher) Next() ([]WatchEvent, error) {
 	return events, nil
 }
 
+// receive returns the next batch, and on its way there ends each Sync that the guest answers.
+func (w *Watcher) receive() (batch []protocol.Entry, err error) {
+	kind, payload, err := w.op.Recv()
+	for ; err == nil && kind == protocol.KindMark && len(w.syncing) > 0; kind, payload, err = w.op.Recv() {
+		close(<-w.syncing)
+	}
+	if err != nil {
+		return nil, err
+	} else if kind != protocol.KindEntries {
+		return nil, protocol.Unexpected(kind)
+	}
+	if err = protocol.Decode(payload, &batch); err == nil && len(batch) == 0 {
+		err = fmt.Errorf("%w: a batch of no entries", protocol.ErrProtocol)
+	}
+	return batch, err
+}
+
+// Sync waits until another goroutine has got from Next every change that was made in the
+// sandbox before now, and has called Next again; or until the watch ends. The error is that of ctx.
+func (w *Watcher) Sync(ctx context.Context) error {
+	answered := make(chan struct{})
+	select {
+	case w.syncing <- answered:
+		_ = w.op.Send(protocol.KindMark, nil) // Next meets the same failure
+	case <-w.ended:
+	case <-ctx.Done():
+	}
+	select {
+	case <-answered:
+	case <-w.ended:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return nil
+}
+
 // Close ends the watch. To interrupt a Next that is waiting, cancel Watch's context.
 func (w *Watcher) Close() {
 	if w.err == nil {
-		w.err = context.Canceled
-		w.op.Close()
+		w.end(context.Canceled)
 	}
+}
+
+func (w *Watcher) end(err error) {
+	w.err = err
+	w.op.Close()
+	close(w.ended)
 }

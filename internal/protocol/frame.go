@@ -31,7 +31,7 @@ const (
 	KindReport                  // guest: what an interpreter's driver wrote
 	KindExit                    // guest: an Exit
 	KindEntries                 // guest: a batch of Entry
-	KindMark                    // guest: a Mark
+	KindMark                    // guest: a Mark; in a watch, either side, and empty
 	kindEnd
 )
 

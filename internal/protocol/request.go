@@ -39,7 +39,7 @@ const (
 	OpStat   Op = "stat"   // OK(Entry)
 	OpList   Op = "list"   // Entries* OK(Listed)
 	OpWalk   Op = "walk"   // Entries* OK(Listed)
-	OpWatch  Op = "watch"  // Started Entries*, until the host hangs up
+	OpWatch  Op = "watch"  // Started (Entries|Mark)*, until the host hangs up; a Mark answers the host's, after all earlier changes
 	OpMkdir  Op = "mkdir"  // OK
 	OpMove   Op = "move"   // OK
 	OpRemove Op = "remove" // OK

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -57,16 +59,32 @@ func watchFiles(conn *protocol.Conn, stream *yamux.Stream, fileSlots fileSlots, 
 	if err := w.enter(dir, "", false); err != nil {
 		return err
 	}
+	var marked, hungUp atomic.Bool
 	go func() {
-		_, _ = stream.Read(make([]byte, 1)) // not through conn, since this holds no slot
+		host := protocol.NewConn(stream, 0) // not conn, since this holds no slot
+		for host.Expect(protocol.KindMark, nil) == nil {
+			marked.Store(true)
+			_ = events.SetReadDeadline(time.Unix(1, 0))
+		}
+		hungUp.Store(true)
 		_ = stream.SetWriteDeadline(time.Unix(1, 0))
 		_ = events.SetReadDeadline(time.Unix(1, 0))
 	}()
 	for err = conn.Send(protocol.KindStarted, nil); err == nil; {
-		err = w.relay(yielding{events, fileSlots})
+		mark := false
+		if _, err = w.relay(yielding{events, fileSlots}); errors.Is(err, os.ErrDeadlineExceeded) {
+			_ = events.SetReadDeadline(time.Time{}) // before the flags are read, so that no wake-up is lost
+			if hungUp.Load() {
+				break
+			}
+			mark = marked.Swap(false)
+			err = w.relayQueued()
+		}
 		w.out.Flush()
 		if err == nil && w.out.Truncated {
 			err = errors.New("too much changed at once, and some changes were lost; list the folder, and watch it again")
+		} else if err == nil && mark {
+			err = conn.Send(protocol.KindMark, nil)
 		}
 		w.out.Count = 0 // a watch has no end, so the bound is on each burst
 	}
@@ -114,7 +132,7 @@ func (w *watch) add(dir int, prefix string) error {
 }
 
 // relay waits for some events and passes them on.
-func (w *watch) relay(events io.Reader) error {
+func (w *watch) relay(events io.Reader) (bytesRead int, _ error) {
 	var buf [16 << 10]byte
 	n, err := events.Read(buf[:])
 	for rest := buf[:n]; err == nil && len(rest) >= unix.SizeofInotifyEvent; {
@@ -123,7 +141,24 @@ func (w *watch) relay(events io.Reader) error {
 		err = w.event(int32(field(0)), field(1), field(2), string(bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00")))
 		rest = rest[end:]
 	}
+	return n, err
+}
+
+// relayQueued passes on the events that the kernel holds now, and waits for no more.
+func (w *watch) relayQueued() error {
+	queued, err := unix.IoctlGetInt(w.fd, unix.TIOCINQ)
+	for n := 0; err == nil && queued > 0; queued -= n {
+		n, err = w.relay(descriptorReader(w.fd))
+	}
 	return err
+}
+
+// descriptorReader reads past a file's deadline.
+type descriptorReader int
+
+func (fd descriptorReader) Read(p []byte) (int, error) {
+	n, err := unix.Read(int(fd), p)
+	return max(n, 0), err
 }
 
 func uploadOf(name string) (replaces, isUpload bool) {

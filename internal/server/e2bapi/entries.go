@@ -107,6 +107,7 @@ func makeDir(x *exchange, in *pathRequest) (object, error) {
 	if err := x.sandbox.Mkdir(x.ctx(), resolve(in.Path)); err != nil {
 		return nil, err
 	}
+	x.flushWatches()
 	return stat(x, in)
 }
 
@@ -117,6 +118,7 @@ func move(x *exchange, in *struct{ Source, Destination string }) (object, error)
 	if err := x.sandbox.Move(x.ctx(), resolve(in.Source), resolve(in.Destination)); err != nil {
 		return nil, err
 	}
+	x.flushWatches()
 	return stat(x, &pathRequest{Path: in.Destination})
 }
 
@@ -134,6 +136,7 @@ func remove(x *exchange, in *pathRequest) (object, error) {
 	err := needPaths(in.Path)
 	if err == nil {
 		err = x.sandbox.Remove(x.ctx(), resolve(in.Path))
+		x.flushWatches()
 	}
 	if errors.Is(err, service.ErrNoFile) {
 		return nil, nil

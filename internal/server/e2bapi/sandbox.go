@@ -22,8 +22,9 @@ type sandbox struct {
 	public   bool   // whether a port's name holds a secret, and is enough to reach it
 	hostMask string // the Host that its ports see
 
-	watchers sync.Map // of ID to *watcher
-	contexts contexts
+	watchers        sync.Map // of ID to *watcher
+	streamedWatches sync.Map // its keys are of *service.Watch
+	contexts        contexts
 
 	mu     sync.Mutex
 	grants []grant

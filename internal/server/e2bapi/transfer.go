@@ -80,6 +80,7 @@ func upload(x *exchange) error {
 	if err != nil {
 		return err
 	}
+	x.flushWatches()
 	return x.reply(http.StatusOK, written)
 }
 

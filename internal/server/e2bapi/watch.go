@@ -6,14 +6,20 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/server/service"
 )
 
-// maxPending bounds the size of the changes that a watcher holds between polls.
-const maxPending = 1 << 20
+const (
+	// maxPending bounds the size of the changes that a watcher holds between polls.
+	maxPending = 1 << 20
+	// syncPatience is how long an answer waits for the events that should come before it.
+	syncPatience = 5 * time.Second
+)
 
 type watchRequest struct {
 	Path                    string
@@ -38,14 +44,16 @@ func watch(x *exchange, in *watchRequest) error {
 	if err != nil {
 		return err
 	}
-	next, stop, err := x.sandbox.Watch(ctx, resolve(in.Path), in.Recursive)
+	changes, err := x.sandbox.Watch(ctx, resolve(in.Path), in.Recursive)
 	if err != nil {
 		return err
 	}
-	defer stop()
+	defer changes.Close()
+	x.sandbox.streamedWatches.Store(changes, nil)
+	defer x.sandbox.streamedWatches.Delete(changes)
 	x.beginMessages(object{"start": object{}}, object{"keepalive": object{}})
 	for {
-		batch, err := next()
+		batch, err := changes.Next()
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err) // err may only say that ctx has ended
 		}
@@ -57,9 +65,19 @@ func watch(x *exchange, in *watchRequest) error {
 	}
 }
 
+// flushWatches sends each streamed watch the events of a change, before the answer to the call that made it.
+func (x *exchange) flushWatches() {
+	ctx, cancel := context.WithTimeout(x.ctx(), syncPatience)
+	defer cancel()
+	for changes := range x.sandbox.streamedWatches.Range {
+		_ = changes.(*service.Watch).Sync(ctx) // the events of a client that is slow to read come late
+	}
+}
+
 // watcher is a watch that its client polls. It counts among the sandbox's watches until it is removed, even if it has failed.
 type watcher struct {
 	request *watchRequest
+	changes *service.Watch
 	cancel  context.CancelFunc
 	done    chan struct{}
 
@@ -73,17 +91,17 @@ type watcherRequest struct{ WatcherID string }
 
 func createWatcher(x *exchange, in *watchRequest) (object, error) {
 	ctx, cancel := context.WithCancel(x.sandbox.Context())
-	next, stop, err := x.sandbox.Watch(ctx, resolve(in.Path), in.Recursive)
+	changes, err := x.sandbox.Watch(ctx, resolve(in.Path), in.Recursive)
 	if err != nil {
 		cancel()
 		return nil, err
 	}
 	in.Path = strings.Clone(resolve(in.Path)) // it is kept, and as it came it may be of any length
-	w, id := &watcher{request: in, cancel: cancel, done: make(chan struct{})}, secret()
+	w, id := &watcher{request: in, changes: changes, cancel: cancel, done: make(chan struct{})}, secret()
 	go func() {
 		defer close(w.done)
-		defer stop()
-		for w.keep(next()) {
+		defer changes.Close()
+		for w.keep(changes.Next()) {
 		}
 		<-ctx.Done()
 	}()
@@ -123,6 +141,18 @@ func errNoWatcher() error {
 	return api.NotFound.Errorf("the watcher was not found; watch the folder again")
 }
 
+// catchUp waits for the events of all the changes so far.
+func (w *watcher) catchUp(ctx context.Context) {
+	w.mu.Lock()
+	failed := w.err != nil
+	w.mu.Unlock()
+	if !failed {
+		ctx, cancel := context.WithTimeout(ctx, syncPatience)
+		defer cancel()
+		_ = w.changes.Sync(ctx) // what is late comes with the next poll
+	}
+}
+
 // pollWatcher reports a failure only after the events that came before it.
 func pollWatcher(x *exchange, in *watcherRequest) (object, error) {
 	found, ok := x.sandbox.watchers.Load(in.WatcherID)
@@ -130,6 +160,7 @@ func pollWatcher(x *exchange, in *watcherRequest) (object, error) {
 		return nil, errNoWatcher()
 	}
 	w := found.(*watcher)
+	w.catchUp(x.ctx())
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if len(w.pending) == 0 && w.err != nil {

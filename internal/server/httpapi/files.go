@@ -106,17 +106,17 @@ func (s *Server) addFileRoutes() {
 func (s *Server) streamChanges(x *exchange, in *watchQuery) error {
 	ctx, cancel := service.Until(x.ctx(), s.Service.Draining())
 	defer cancel()
-	next, stop, err := x.sandbox.Watch(ctx, in.Path, in.Recursive)
+	watch, err := x.sandbox.Watch(ctx, in.Path, in.Recursive)
 	if err != nil {
 		return err
 	}
-	defer stop()
+	defer watch.Close()
 	stream := newEventStream(x.w)
 	defer stream.Stop()
 	err = stream.send(keepAlive) // the header tells the client that the folder is watched
 	for err == nil {
 		var changes []sable.WatchEvent
-		changes, err = next()
+		changes, err = watch.Next()
 		for _, change := range changes {
 			_ = stream.send(event(api.EventChange, api.ChangeOf(change))) // a failure ends ctx
 		}

@@ -11,23 +11,35 @@ import (
 // maxWatches bounds a sandbox's watches.
 const maxWatches = 16
 
-// Watch returns once a folder is watched. next waits for changes. The caller must stop the watch, once next has returned.
-func (sb *Sandbox) Watch(ctx context.Context, path string, recursive bool) (next func() ([]sable.WatchEvent, error), stop func(), err error) {
+// Watch is a sable.Watcher that counts among its sandbox's watches until it is closed.
+type Watch struct {
+	*sable.Watcher
+	release func()
+}
+
+// Watch returns once a folder is watched. The caller must Close the watch, once Next has returned.
+func (sb *Sandbox) Watch(ctx context.Context, path string, recursive bool) (*Watch, error) {
+	release := sync.OnceFunc(func() { sb.watches.Add(-1) })
 	if sb.watches.Add(1) > maxWatches {
-		sb.watches.Add(-1)
-		return nil, nil, errdefs.Classf(ErrQuota, "the sandbox has %d watches, which is the most; stop one first", maxWatches)
+		release()
+		return nil, errdefs.Classf(ErrQuota, "the sandbox has %d watches, which is the most; stop one first", maxWatches)
 	}
 	watcher, err := sb.sandbox.Watch(ctx, path, recursive)
 	if err != nil {
-		sb.watches.Add(-1)
-		return nil, nil, fileError(err)
+		release()
+		return nil, fileError(err)
 	}
-	next = func() ([]sable.WatchEvent, error) {
-		events, err := watcher.Next()
-		return events, fileError(err)
-	}
-	return next, sync.OnceFunc(func() {
-		watcher.Close()
-		sb.watches.Add(-1)
-	}), nil
+	return &Watch{watcher, release}, nil
+}
+
+// Next waits for changes.
+func (w *Watch) Next() ([]sable.WatchEvent, error) {
+	events, err := w.Watcher.Next()
+	return events, fileError(err)
+}
+
+// Close ends the watch.
+func (w *Watch) Close() {
+	w.Watcher.Close()
+	w.release()
 }

@@ -7,7 +7,9 @@ import (
 	"errors"
 	"io/fs"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/sable/sable"
 )
@@ -114,6 +116,30 @@ var entryCases = group{
 		cancel()
 		_, err = flat.Next()
 		c.fails("a cancelled watch", err, context.Canceled)
+	},
+	"a_watch_catches_up_on_request": func(c *check) {
+		b := c.used()
+		ctx, cancel := context.WithTimeout(c.Context(), patience)
+		defer cancel()
+		w, err := b.Watch(ctx, ".", true)
+		c.must(err)
+		var written atomic.Value
+		done := make(chan struct{})
+		go func() {
+			defer close(done)
+			for events, err := w.Next(); err == nil; events, err = w.Next() {
+				written.Store(events[len(events)-1].Path)
+			}
+		}()
+		for i := range b.scaled(30, 5) {
+			file := "d" + strconv.Itoa(i%3) + "/" + strconv.Itoa(i)
+			c.must(b.WriteFile(ctx, file, []byte("x")))
+			c.must(w.Sync(ctx))
+			c.equal("the last event's path", written.Load(), file)
+		}
+		cancel()
+		<-done
+		c.must(w.Sync(c.Context()))
 	},
 	"home_is_tracked_on_request": func(c *check) {
 		c.open(sable.Spec{TrackHome: true}).bash("touch ~/note").ok().changed("created /home/user/note")

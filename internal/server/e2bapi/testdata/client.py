@@ -250,8 +250,11 @@ async def case_watch():
                 events.extend([] if ASYNC else watch.get_new_events())
                 return next((e for e in events if (e.name, e.type.value) == (name, kind)), None)
 
-            await until(f"{kind} of {name}", found)
-            return found()
+            if ASYNC:  # its events come on a stream, which a task of the SDK's reads
+                await until(f"{kind} of {name}", found)
+            event = found()
+            assert event, f"no {kind} of {name} in {events}"
+            return event
 
         await do(box.files.write("w/deep/file", "12345"))
         same((await expect("deep/file", "write")).entry.size, 5)
