@@ -96,6 +96,8 @@ type call struct {
 	refused context.Context
 	refuse  context.CancelCauseFunc
 	starved bool // the kernel killed a process that was within the sandbox's memory limit
+	// restorable says that the shell which replaces the call's has an earlier state.
+	restorable bool
 
 	inputMu sync.Mutex
 	over    bool // the result is recorded, so no more input may be
@@ -222,7 +224,7 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 	go func() { supervised <- c.supervise(ctx, exited) }()
 	exit, err := c.receive(ctx)
 	close(exited)
-	c.closure, c.starved = c.sandbox.closing(), exit.Starved
+	c.closure, c.starved, c.restorable = c.sandbox.closing(), exit.Starved, exit.Restorable
 	reason := <-supervised
 
 	var listed protocol.Listed
@@ -240,7 +242,7 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 	if err == nil {
 		err = c.copyBack(ctx)
 	}
-	err = cmp.Or(err, c.endGated(ctx, listed.Quiet)) // the gate knows the changes even of a sandbox that is lost
+	err = cmp.Or(err, c.endGated(ctx, listed.Idle)) // the gate knows the changes even of a sandbox that is lost
 	var result *Result
 	switch {
 	case err == nil:

@@ -8,9 +8,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"path"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/sable/sable/internal/base/bytesize"
@@ -51,7 +49,8 @@ type Code struct {
 	// displays and, in Python, its last expression and the figures left open.
 	// Without it, Results has only the pictures and rich values that it shows.
 	Rich bool
-	// Interpreter names the one of a language's stateful interpreters that gets a cell.
+	// Interpreter names the one of a language's stateful interpreters that gets a cell. Bash is stateful only
+	// with a name, and a Bash script that has one starts with that shell's folder, variables and functions.
 	Interpreter string
 	// CellEnv is laid over Env for one cell. An interpreter never keeps it, even if this cell starts it.
 	CellEnv map[string]string
@@ -93,6 +92,19 @@ var errCodeSize = errdefs.Invalidf("the code is larger than %s; put its data in 
 // RunScript runs code in a new process, as its interpreter would run a file.
 // If ctx ends first, the code is killed, and its result comes with ctx's error.
 func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
+	c, err := s.script(ctx, code, &CallInfo{Kind: "script", Timeout: s.spec.Limits.Timeout})
+	if err != nil {
+		return nil, err
+	}
+	return c.wait(ctx)
+}
+
+// StartScript is [Sandbox.Start] for a script.
+func (s *Sandbox) StartScript(ctx context.Context, code Code) (*Process, error) {
+	return s.background(ctx, &code.Options, false, func() (*call, error) { return s.script(ctx, code, &CallInfo{Kind: "background"}) })
+}
+
+func (s *Sandbox) script(ctx context.Context, code Code, info *CallInfo) (*call, error) {
 	if err := code.check(); err != nil {
 		return nil, err
 	}
@@ -102,7 +114,7 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 		maps.Copy(env, code.CellEnv)
 		code.Env = env
 	}
-	request := &protocol.Call{ID: s.lastCall.Add(1)}
+	request := &protocol.Call{ID: s.lastCall.Add(1), Stdin: info.Kind == "background"}
 	name, script := languages[code.Language].file, ""
 	if code.File != "" {
 		var err error
@@ -113,8 +125,7 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 	}
 	inPlace := script != ""
 	if !inPlace {
-		script = path.Join(s.info.BackendConfig.Runtime, strconv.FormatUint(request.ID, 10), name)
-		request.Script = &protocol.Script{Name: protocol.Text(name), Source: []byte(code.Source)}
+		script = s.attachScript(request, name, code.Source)
 	}
 	env := map[string]string{}
 	if code.Language == Bash {
@@ -122,7 +133,10 @@ func (s *Sandbox) RunScript(ctx context.Context, code Code) (*Result, error) {
 	} else if code.Rich {
 		env["SABLE_RESULTS"] = "1"
 	}
-	return s.runInterpreter(ctx, &CallInfo{Kind: "script"}, &code, request, interp.Script(string(code.Language), s.library(), script, inPlace, code.Args), env)
+	if code.namesShell() {
+		request.Shell = s.shellCopy(&code, env)
+	}
+	return s.startInterpreter(ctx, info, &code, request, interp.Script(string(code.Language), s.library(), script, inPlace, code.Args), env)
 }
 
 // load reads a script. inPlace is its path in the sandbox, if it has one.
@@ -160,13 +174,13 @@ func (s *Sandbox) Run(ctx context.Context, code Code) (*Result, error) { return 
 // with ctx's error. An interpreter takes its cells one at a time. It keeps the
 // Env and Dir of the cell that started it; a later cell's last until that cell ends.
 //
-// Bash has no state, so its code runs as a script.
+// Bash code with no Interpreter runs as a script. With one it runs in a shell that lasts. If that
+// ends, as by exit or a timeout, the result has StateLost, and the next shell has the state from before.
 func (s *Sandbox) RunCell(ctx context.Context, code Code) (*Result, error) {
 	if err := code.check(); err != nil {
 		return nil, err
 	}
-	args := interp.Interpreter(string(code.Language), s.library())
-	if args == nil {
+	if code.Language == Bash && !code.namesShell() {
 		return s.RunScript(ctx, code)
 	}
 	if code.File != "" || code.Args != nil || code.Stdin != nil {
@@ -178,8 +192,20 @@ func (s *Sandbox) RunCell(ctx context.Context, code Code) (*Result, error) {
 		return nil, err
 	}
 	defer release()
+	start := s.startCell
+	if code.namesShell() {
+		start = s.startShellCell
+	}
+	c, err := start(ctx, &code, name, &CallInfo{Kind: "cell", EnvNames: names(code.CellEnv), Timeout: s.spec.Limits.Timeout})
+	if err != nil {
+		return nil, err
+	}
+	return c.wait(ctx)
+}
+
+func (s *Sandbox) startCell(ctx context.Context, code *Code, name string, info *CallInfo) (*call, error) {
 	request := &protocol.Call{ID: s.lastCall.Add(1), Cell: &protocol.Cell{Interpreter: name, Request: interp.CellWith(code.Source, s.cellSettings(code.Options, code.CellEnv))}}
-	return s.runInterpreter(ctx, &CallInfo{Kind: "cell", EnvNames: names(code.CellEnv)}, &code, request, args, nil)
+	return s.startInterpreter(ctx, info, code, request, interp.Interpreter(string(code.Language), s.library()), nil)
 }
 
 func (s *Sandbox) cellSettings(options Options, cellEnv map[string]string) *interp.Settings {
@@ -251,8 +277,8 @@ func (s *Sandbox) interpreter(language Language, args []string) []protocol.Text 
 	return protocol.Texts(append([]string{program}, args...))
 }
 
-// runInterpreter runs the language's interpreter with args.
-func (s *Sandbox) runInterpreter(ctx context.Context, info *CallInfo, code *Code, request *protocol.Call, args []string, env map[string]string) (*Result, error) {
+// startInterpreter starts the language's interpreter with args.
+func (s *Sandbox) startInterpreter(ctx context.Context, info *CallInfo, code *Code, request *protocol.Call, args []string, env map[string]string) (*call, error) {
 	// With less, Node hangs or crashes before it reads the code.
 	if l := s.spec.Limits; code.Language == JavaScript && (l.Pids < 12 || l.OpenFiles < 32) {
 		return nil, errdefs.Invalidf("the limits are too small to start Node; give {Limits.Pids} 12 and {Limits.OpenFiles}=32, or more")
@@ -263,10 +289,6 @@ func (s *Sandbox) runInterpreter(ctx context.Context, info *CallInfo, code *Code
 		env = s.withHashSeed(env, code.Env)
 	}
 	info.Language, info.Source, info.File = code.Language, code.Source, code.File
-	info.Interpreter, info.Argv, info.Timeout = code.Interpreter, code.Args, s.spec.Limits.Timeout
-	c, err := s.begin(ctx, request, info, code.Options, env)
-	if err != nil {
-		return nil, err
-	}
-	return c.wait(ctx)
+	info.Interpreter, info.Argv = code.Interpreter, code.Args
+	return s.begin(ctx, request, info, code.Options, env)
 }

@@ -70,14 +70,20 @@ type Process struct {
 // the start: the command ends with the sandbox, or after Options.Timeout if that is set.
 // Without Options.Stdin, its input is what is written to the Process.
 func (s *Sandbox) Start(ctx context.Context, command Command) (*Process, error) {
+	return s.background(ctx, &command.Options, command.Attached, func() (*call, error) {
+		return s.command(ctx, &command, &CallInfo{Kind: "background"}, true)
+	})
+}
+
+// background runs the call that start begins with options.
+func (s *Sandbox) background(ctx context.Context, options *Options, attached bool, start func() (*call, error)) (_ *Process, err error) {
 	limit := int(s.spec.Limits.Output)
 	p := &Process{stdout: headtail.New(limit), stderr: headtail.New(limit), done: make(chan struct{})}
-	command.Stdout, command.Stderr = tee(p.stdout, command.Stdout), tee(p.stderr, command.Stderr)
-	var err error
-	if p.call, err = s.command(ctx, &command, &CallInfo{Kind: "background"}, true); err != nil {
+	options.Stdout, options.Stderr = tee(p.stdout, options.Stdout), tee(p.stderr, options.Stderr)
+	if p.call, err = start(); err != nil {
 		return nil, err
 	}
-	if !command.Attached {
+	if !attached {
 		ctx = context.WithoutCancel(ctx)
 	}
 	go func() {

@@ -138,7 +138,7 @@ func (s *Sandbox) gatedFiles(batch []protocol.Entry) []FileChange {
 	return files
 }
 
-// endGated lists and records what a call has changed through the gate. quiet says that it has left no process.
+// endGated lists and records what a call has changed through the gate. quiet says that it has left no process at work.
 func (c *call) endGated(ctx context.Context, quiet bool) error {
 	gated, err := c.sandbox.stepGate(ctx, gatemsg.Step{Quiet: quiet}, "", c.id)
 	c.refusals, c.files.cut = gated.Refusals, c.files.cut || gated.truncated

@@ -31,6 +31,8 @@ func (c *call) hint(r *Result, stopped protocol.Reason) (Cause, string) {
 	switch {
 	case r.SandboxLost:
 		loss = "the sandbox was lost with its files and variables"
+	case r.StateLost && c.request.Shell != nil:
+		loss = shellLoss(c.restorable)
 	case r.StateLost:
 		loss = "the interpreter was restarted, so its variables and imports are gone while files remain"
 	}

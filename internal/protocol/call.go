@@ -13,6 +13,7 @@ type Call struct {
 	Library  string  `json:",omitempty"` // the language whose drivers Runtime/lib must have
 	Script   *Script `json:",omitempty"`
 	Cell     *Cell   `json:",omitempty"`
+	Shell    *Shell  `json:",omitempty"`
 	// Driver gives the process a report socket as descriptor 3, and makes a
 	// missing Argv[0] a failure rather than exit 127.
 	Driver bool
@@ -32,6 +33,12 @@ type Script struct {
 type Cell struct {
 	Interpreter string
 	Request     []byte
+}
+
+// Shell names a lasting shell. A Cell runs in it, and any other call is a Bash that starts as a copy of it.
+type Shell struct {
+	Name    string
+	Prelude []byte `json:",omitempty"` // what a copy runs once it has the shell's state
 }
 
 // Size is a terminal's.
@@ -71,6 +78,7 @@ type Exit struct {
 	PidsHit     bool
 	DiskHit     bool
 	StateLost   bool
+	Restorable  bool `json:",omitempty"` // the state is a shell's, and the next one has what the last whole cell left
 	Marked      bool `json:",omitempty"` // the call was given a Mark
 	Wall        time.Duration
 	CPU         time.Duration

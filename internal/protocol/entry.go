@@ -64,6 +64,7 @@ const MaxEntries = 1 << 20
 type Listed struct {
 	Truncated bool
 	Quiet     bool // after a call: no process is left
+	Idle      bool // after a call: none is left but lasting shells
 	DiskHit   bool // after a call: it left a polled folder above the limit
 }
 

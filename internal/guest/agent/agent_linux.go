@@ -74,6 +74,7 @@ type guest struct {
 	copies       *copies
 	watchdog     *watchdog
 	interpreters sync.Map // of name to *process; the host sends each one cell at a time
+	shells       shellStates
 	freezer      freezer
 }
 

@@ -51,7 +51,8 @@ func (g *guest) call(conn *protocol.Conn, request *protocol.Call) (protocol.List
 	}
 	c := &call{Call: request, conn: conn, stopped: make(chan protocol.Reason, 1), standby: g.takeStandby(request)}
 	defer func() {
-		inUse := c.process != nil && len(tagged(g.procs.list(), c.process.tag)) > 0
+		// A shell has read all of a cell before it runs any.
+		inUse := c.process != nil && request.Cell == nil && len(tagged(g.procs.list(), c.process.tag)) > 0
 		if c.standby != nil { // a pooled call should not wait for this, and the folder has room
 			go g.runtime.release(request, inUse)
 		} else {
@@ -88,6 +89,7 @@ func (g *guest) call(conn *protocol.Conn, request *protocol.Call) (protocol.List
 	}
 	after, listed := g.tracker.end(conn, before)
 	listed.DiskHit = g.watchdog.disk.settle(after)
+	listed.Idle = listed.Quiet || g.onlyShellsLeft()
 	listed.Quiet = listed.Quiet && g.earlier.idle()
 	return listed, nil
 }
@@ -104,6 +106,11 @@ func (g *guest) launch(c *call) (*process, error) {
 		return nil, errdefs.Invalidf("the sandbox is paused; resume it first")
 	}
 	if c.standby == nil {
+		if c.Shell != nil {
+			if err := g.inheritShell(c.Call); err != nil {
+				return nil, err
+			}
+		}
 		return g.starter.start(c.Call)
 	}
 	if !c.Stdin {

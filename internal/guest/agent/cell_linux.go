@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"slices"
 	"strconv"
 	"time"
 
@@ -28,6 +29,7 @@ func (g *guest) interpreter(c *call) (p *process, lost bool, err error) {
 			return old, false, nil
 		}
 		g.procs.forget(old)
+		old.state.Close()
 	}
 	if p, err = g.launch(c); err == nil {
 		g.interpreters.Store(c.Cell.Interpreter, p)
@@ -40,6 +42,7 @@ func (g *guest) retire(name string) {
 	if p, ok := g.interpreters.LoadAndDelete(name); ok {
 		g.discard(p.(*process))
 	}
+	g.shells.forget(name)
 }
 
 func (g *guest) runCell(c *call) (protocol.Exit, error) {
@@ -77,7 +80,12 @@ func (g *guest) runCell(c *call) (protocol.Exit, error) {
 			reason = ""
 			break
 		}
-		g.interrupt(p, marks, c.earlier, handlesSignals)
+		if c.Shell != nil {
+			g.procs.killTree(p, slices.DeleteFunc(slices.Clone(c.earlier), func(info procInfo) bool { return info.pid == p.pid }))
+			<-p.exited
+		} else {
+			g.interrupt(p, marks, c.earlier, handlesSignals)
+		}
 	}
 	p.drain()
 	exit := protocol.Exit{Code: marks.code}
@@ -85,6 +93,9 @@ func (g *guest) runCell(c *call) (protocol.Exit, error) {
 		<-p.exited
 		exit, lost = p.exit(), true
 		g.interpreters.Delete(c.Cell.Interpreter)
+	}
+	if c.Shell != nil {
+		exit.Restorable = g.endShellCell(c, p, marks, reason != "")
 	}
 	exit.Stopped, exit.StateLost, exit.Wall = reason, lost, time.Since(begun)
 	return exit, nil

@@ -17,7 +17,7 @@ type child struct {
 	argv, envp []*byte
 	shellArgv  []*byte // for a file that is not an executable format, as execvp does
 	dir        int
-	files      []int // become descriptors 0, 1, 2 and perhaps 3
+	files      []int // become descriptors 0, 1, 2 and perhaps 3 and 4
 	terminal   bool
 	rlimits    []rlimit
 	cores      *unix.CPUSet

@@ -23,6 +23,7 @@ type process struct {
 	slave    *os.File // held until it exits, so that closing its descriptors does not hang it up
 	lineOpen bool     // the terminal has been sent part of a line
 	reports  *os.File // nil without a driver
+	state    *os.File // nil unless it is a lasting shell
 	pumps    []*pump
 	hadCell  bool // it is an interpreter, and has been given a cell
 	// guestThreads is how many its RLIMIT_NPROC allows for, if it has one.
@@ -68,6 +69,12 @@ func (p *process) makeDescriptors(call *protocol.Call) (theirs []int, err error)
 		}
 		p.reports = pollable(pair[0])
 		theirs, p.pumps = append(theirs, pair[1]), append(p.pumps, &pump{file: p.reports, kind: protocol.KindReport})
+	}
+	if call.Shell != nil && call.Cell != nil {
+		if fd, err = p.makeStateFile(); err != nil {
+			return theirs, err
+		}
+		theirs = append(theirs, fd)
 	}
 	return theirs, nil
 }
@@ -115,7 +122,8 @@ func (p *process) endInput() {
 }
 
 func (p *process) closeAll() {
-	p.slave.Close() // either may be nil, which is harmless
+	p.slave.Close() // each may be nil, which is harmless
+	p.state.Close()
 	p.stdin.Close()
 	for _, pump := range p.pumps {
 		pump.file.Close()

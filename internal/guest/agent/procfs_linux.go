@@ -55,6 +55,23 @@ func descendants(all []procInfo, root int) (found []procInfo) {
 	return found
 }
 
+// withDescendants returns the ids of roots, and of all that descend from any of them but except.
+func withDescendants(all, roots []procInfo, except int) map[int]bool {
+	found := map[int]bool{}
+	for _, root := range roots {
+		found[root.pid] = true
+	}
+	for grew := len(roots) > 0; grew; {
+		grew = false
+		for _, info := range all {
+			if !found[info.pid] && found[info.parent] && info.parent != except {
+				found[info.pid], grew = true, true
+			}
+		}
+	}
+	return found
+}
+
 func tagged(all []procInfo, tag uint64) []procInfo {
 	return slices.DeleteFunc(slices.Clone(all), func(info procInfo) bool { return info.tag != tag })
 }

@@ -218,8 +218,8 @@ func (ps *procs) usage(p *process) (cpu time.Duration, rss int64) {
 	return cpu + p.reapedCPU, p.reapedRSS
 }
 
-// killTree kills the processes of p's tree, other than those to spare, and
-// returns when they are gone.
+// killTree kills the processes of p's tree, and returns when they are gone. It spares the given ones
+// and, but for p's own, their descendants: a job from an earlier cell goes on starting processes.
 func (ps *procs) killTree(p *process, spare []procInfo) {
 	// A chain of forks can stay ahead of any scan; then everything has to go.
 	const timeout = 2 * time.Second
@@ -227,14 +227,16 @@ func (ps *procs) killTree(p *process, spare []procInfo) {
 		ps.mu.Lock()
 		all, settled := ps.list(), reaped == p.reaped
 		reaped = p.reaped
-		victims := slices.DeleteFunc(tagged(all, p.tag), func(info procInfo) bool {
-			return info.zombie || slices.ContainsFunc(spare, func(s procInfo) bool { return s.pid == info.pid })
-		})
+		spared := withDescendants(all, spare, p.pid)
+		victims := slices.DeleteFunc(tagged(all, p.tag), func(info procInfo) bool { return info.zombie || spared[info.pid] })
 		if ps.sealed && len(ps.byTag) == 1 && len(spare) == 0 && len(tagged(all, p.tag)) == len(all) {
 			_ = unix.Kill(-1, unix.SIGKILL) // nothing else is running, and this cannot be outrun
 		}
-		for _, victim := range victims {
-			_ = unix.Kill(victim.pid, unix.SIGKILL)
+		// All stop before any dies, or a shell could outlive its child for long enough to run its next command.
+		for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
+			for _, victim := range victims {
+				_ = unix.Kill(victim.pid, signal)
+			}
 		}
 		ps.mu.Unlock()
 		if len(victims) == 0 && (settled || len(all) == 0) {

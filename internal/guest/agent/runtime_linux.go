@@ -56,13 +56,7 @@ func (r *runtimeDir) prepare(call *protocol.Call) error {
 		if err := r.writeDrivers(call.Library); err != nil || call.Script == nil {
 			return err
 		}
-		for dir := scriptDir(call); ; r.kept = r.kept[1:] {
-			err := r.write(dir, map[string][]byte{string(call.Script.Name): call.Script.Source})
-			if !errors.Is(err, unix.ENOSPC) || len(r.kept) == 0 {
-				return err
-			}
-			r.remove(r.kept[0])
-		}
+		return r.writeForCall(call, map[string][]byte{string(call.Script.Name): call.Script.Source})
 	})
 	if err != nil {
 		return fmt.Errorf("storing the code in the sandbox: %w", err)
@@ -71,6 +65,17 @@ func (r *runtimeDir) prepare(call *protocol.Call) error {
 		call.Script.Source = nil // the call may last long
 	}
 	return nil
+}
+
+// writeForCall makes room by removing the oldest scripts that were kept.
+func (r *runtimeDir) writeForCall(call *protocol.Call, files map[string][]byte) error {
+	for ; ; r.kept = r.kept[1:] {
+		err := r.write(scriptDir(call), files)
+		if !errors.Is(err, unix.ENOSPC) || len(r.kept) == 0 {
+			return err
+		}
+		r.remove(r.kept[0])
+	}
 }
 
 func (r *runtimeDir) writeDrivers(language string) error {

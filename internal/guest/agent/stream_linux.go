@@ -30,6 +30,10 @@ func TakeStream(keep ...int) (*Stream, error) {
 	if err != nil {
 		return nil, fmt.Errorf("opening %s: %w", os.DevNull, err)
 	}
+	// The same goes for 4, the last that a child's descriptors are moved to.
+	if _, err := unix.FcntlInt(uintptr(null), unix.F_DUPFD_CLOEXEC, 4); err != nil {
+		return nil, fmt.Errorf("reserving a descriptor: %w", err)
+	}
 	var ends [2]*os.File
 	for fd := range ends {
 		moved, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, firstFreeFD)

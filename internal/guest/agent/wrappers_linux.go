@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/interp"
 )
 
 // pythonWrapper runs a command with the hooks on PYTHONPATH, even in `PYTHONPATH=src pytest`.
@@ -59,7 +60,7 @@ func (r *runtimeDir) writeWrappers(request *protocol.Wrappers) error {
 	scripts := pythonWrappers(request, python)
 	hasPython := len(scripts) > 0
 	if npm, err := lookPath("npm", search, unix.AT_FDCWD); err == nil && request.NodeModules != "" {
-		scripts["npm"] = fmt.Appendf(nil, npmWrapper, shellWord(string(request.NodeModules)), shellWord(npm))
+		scripts["npm"] = fmt.Appendf(nil, npmWrapper, interp.ShellWord(string(request.NodeModules)), interp.ShellWord(npm))
 	}
 	err := r.edit(func() error {
 		if err := r.write(protocol.WrapperFolder, scripts); err != nil {
@@ -86,7 +87,7 @@ func (r *runtimeDir) writeWrappers(request *protocol.Wrappers) error {
 func pythonWrappers(request *protocol.Wrappers, python string) map[string][]byte {
 	scripts := map[string][]byte{}
 	add := func(name, command, check string) {
-		scripts[name] = fmt.Appendf(nil, pythonWrapper, shellWord(string(request.Hooks)), command, check)
+		scripts[name] = fmt.Appendf(nil, pythonWrapper, interp.ShellWord(string(request.Hooks)), command, check)
 	}
 	programs := path.Dir(python)
 	isVenv := unix.Access(path.Join(programs, "../pyvenv.cfg"), unix.R_OK) == nil
@@ -99,23 +100,21 @@ func pythonWrappers(request *protocol.Wrappers, python string) map[string][]byte
 			program := path.Join(programs, entry.Name())
 			isSourced := strings.HasPrefix(entry.Name(), "activate") // a shell would find the wrapper for `source activate`
 			if !entry.IsDir() && !isSourced && unix.Access(program, unix.X_OK) == nil {
-				add(entry.Name(), shellWord(program), unlessUninstalled)
+				add(entry.Name(), interp.ShellWord(program), unlessUninstalled)
 			}
 		}
 	}
 	for _, name := range []string{"python", "python3"} {
 		if scripts[name] == nil {
-			add(name, shellWord(python), "")
+			add(name, interp.ShellWord(python), "")
 		}
 	}
 	// Otherwise the image's pip would be found, and would install for the image's Python.
 	for _, name := range []string{"pip", "pip3"} {
-		add(name, shellWord(python)+" -c "+shellWord(runPip), "")
+		add(name, interp.ShellWord(python)+" -c "+interp.ShellWord(runPip), "")
 	}
 	return scripts
 }
 
 // runPip is `-m pip`, but never takes a pip.py in the working directory for it.
 const runPip = `import sys; sys.path[:] = filter(None, sys.path); import runpy; runpy.run_module("pip", run_name="__main__", alter_sys=True)`
-
-func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

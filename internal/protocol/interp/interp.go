@@ -1,4 +1,4 @@
-// Package interp holds the programs that run inside a sandbox's Python and Node, and the host's decoder of what they report.
+// Package interp holds the programs that run inside a sandbox's Python, Node and Bash, and the host's decoder of what they report.
 //
 // A driver finds a Unix stream socket on descriptor 3 and writes reports to it, one JSON object a line:
 //
@@ -11,6 +11,7 @@
 // exception, 130 for an interrupt, or the code with which the cell asked to exit. It ends when the socket does.
 // Before a later cell's "begin", a repeated SIGINT interrupts the background work that keeps that cell from starting.
 // A cell's exception is only reported; a script's is also printed on stderr, as the bare interpreter prints it.
+// Bash's driver reads [ShellCell] requests instead, writes only "begin" and "done N", and is never interrupted.
 //
 // A script always reports the pictures and other rich values that it shows. With SABLE_RESULTS=1 in its environment, display()
 // reports plain values too instead of printing them, and Python adds its last expression and the figures that it left open.
@@ -27,7 +28,7 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 )
 
-//go:embed python/*.py javascript/*js figures/*.py
+//go:embed python/*.py javascript/*js bash/*.sh figures/*.py
 var sources embed.FS
 
 // FigureHook names the start-up hook of a Python that has no driver, to [Files] and as a folder in the sandbox.
@@ -67,8 +68,7 @@ func Script(language, dir, script string, inPlace bool, args []string) []string 
 	return append(append(argv, script), args...)
 }
 
-// Interpreter returns the arguments that follow the interpreter's name to start a stateful interpreter,
-// or nil for a language that has none.
+// Interpreter returns the arguments that follow the interpreter's name to start a stateful interpreter.
 func Interpreter(language, dir string) []string {
 	switch language {
 	case "python":
@@ -80,7 +80,7 @@ func Interpreter(language, dir string) []string {
 			path.Join(dir, "sable_cell.cjs"),
 		}
 	}
-	return nil
+	return []string{path.Join(dir, "sable_shell.sh")}
 }
 
 // Standby returns the arguments that follow Python's name to start it ahead of its work, with modules imported.

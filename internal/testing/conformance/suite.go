@@ -81,6 +81,7 @@ var groups = map[string]group{
 	"background":  backgroundCases,
 	"earlier":     earlierCases,
 	"cells":       cellCases,
+	"shells":      shellCases,
 	"libraries":   libraryCases,
 	"limits":      limitCases,
 	"files":       fileCases,

@@ -46,7 +46,7 @@ type Folder struct {
 type Step struct {
 	Calls []string `json:",omitempty"` // those that run in the next
 	Fresh bool     `json:",omitempty"` // a call begins, so the room for growth is Setup.Disk again
-	Quiet bool     `json:",omitempty"` // no process of the code's is left
+	Quiet bool     `json:",omitempty"` // no process of the code's is left, but shells between their commands
 	Last  bool     `json:",omitempty"` // the sandbox is gone
 }
 
