@@ -250,6 +250,7 @@ func (c *call) wait(ctx context.Context) (*Result, error) {
 		c.sandbox.quiet.Store(listed.Quiet)
 		exit.DiskHit = exit.DiskHit || listed.DiskHit || c.refusals.Disk
 		c.collect(ctx)
+		c.sandbox.egress.settle()
 		result = c.result(&exit, c.closure != nil)
 	case errors.Is(err, ErrLost) && (c.sandbox.oom || reason != ""):
 		// A limit ended the whole sandbox, which is still the program's doing.

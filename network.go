@@ -3,6 +3,7 @@ package sable
 import (
 	"context"
 	"encoding/json"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/egress"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // Network is what the code may reach. The zero value allows nothing.
@@ -109,6 +111,26 @@ func (e *sandboxEgress) relayConfig() json.RawMessage {
 	}
 	config, _ := json.Marshal(e.gateway.Guest()) // its types cannot fail
 	return config
+}
+
+// serve lets the sandbox reach the gateway.
+func (e *sandboxEgress) serve() {
+	go e.gateway.Serve(e.sandbox.guest.Accept)
+	if dials := e.sandbox.info.Dials; dials != nil {
+		go dials.Serve(e.dialled)
+	}
+}
+
+// dialled leaves an address to the guest, which knows the name that it may stand in for.
+func (e *sandboxEgress) dialled(to netip.AddrPort) {
+	_ = e.sandbox.guest.Ask(context.Background(), &protocol.Request{Op: protocol.OpDialled, Address: to}, nil) // fails only if the sandbox has gone
+}
+
+// settle returns when the running calls have been told of all that the code has dialled.
+func (e *sandboxEgress) settle() {
+	if dials := e.sandbox.info.Dials; dials != nil {
+		dials.Flush(e.dialled)
+	}
 }
 
 func (e *sandboxEgress) decided(d egress.Decision) error {

@@ -47,7 +47,7 @@ func (s *Sandbox) activate(ctx context.Context, policy *Policy) error {
 		return errors.Join(err, s.discard())
 	}
 	s.draft.Use()
-	go s.egress.gateway.Serve(s.guest.Accept)
+	s.egress.serve()
 	s.readEarlier()
 	return nil
 }

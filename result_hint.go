@@ -72,6 +72,7 @@ func (c *call) diagnose(r *Result, stopped protocol.Reason) (_ Cause, cause stri
 		return r.Status != StatusOK && (in(r.Stderr) || r.Error != nil && in(r.Error.Value))
 	}
 	unused := slices.IndexFunc(c.network.Entries, egress.Decision.IsLookup) // a wrong port is refused within the sandbox
+	denied := slices.ContainsFunc(r.Network, func(c Connection) bool { return !c.Allowed })
 	const useLess = "work on less data at a time"
 	switch {
 	case r.Status == StatusTimeout && hit(LimitPids):
@@ -110,10 +111,13 @@ func (c *call) diagnose(r *Result, stopped protocol.Reason) (_ Cause, cause stri
 		return CauseLimit, fmt.Sprintf("The code seems to have reached its limit of %d open files", limits.OpenFiles), "close each file when done with it"
 	case says("EROFS"):
 		return "", "The code tried to change a read-only path", "write in the working directory or the temporary folder"
-	case says("ENETUNREACH"):
+	case says("ENETUNREACH") && !denied:
 		return "", "The code dialled an address to which the sandbox has no route", "do not retry, and use an allowed host by its name or work without the network"
 	case unused >= 0 && says("ECONNREFUSED"):
 		lookup := c.network.Entries[unused]
+		if denied {
+			return CausePortNotAllowed, "", ""
+		}
 		return CausePortNotAllowed, fmt.Sprintf("A connection was refused, and %s is only %s", lookup.Host, lookup.Reason), "do not retry another port, and ask the operator for {Network.AllowHosts} HOST:PORT"
 	case c.wantsScriptDeps(r):
 		return CauseScriptDeps, "The dependencies in the script's inline metadata were not installed", "work without them, or ask the operator for {Packages.ScriptDeps} or {Packages.Pip}"

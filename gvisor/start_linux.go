@@ -7,12 +7,15 @@ import (
 	"os/exec"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/backend/launcher"
 	"github.com/sable/sable/internal/base/cgroup"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/fdpass"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
@@ -23,7 +26,7 @@ const hostTasks = 16
 // rests on, since releases change them. Package namespaces turns directfs off where there is one.
 var flags = []string{
 	"--root=" + setup.Bundle + "/state", "--rootless", "--ignore-cgroups", "--network=none",
-	"--overlay2=none", "--host-uds=none", "--host-fifo=none", "--file-access-mounts=shared",
+	"--overlay2=none", "--host-uds=none", "--host-fifo=none", "--file-access-mounts=shared", "--pod-init-config=" + setup.TraceConfig,
 }
 
 func (driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
@@ -45,6 +48,12 @@ func build(ctx context.Context, in *launcher.Instance, path string) error {
 		return errdefs.Unavailablef("cannot open runsc: %w; give it mode 755", err)
 	}
 	config := &setup.Runsc{Config: setup.Config{Version: protocol.Version}, Program: in.Pass(program)}
+	ours, theirs, err := fdpass.Pair(unix.SOCK_SEQPACKET)
+	if err != nil {
+		return err
+	}
+	defer ours.Close()
+	config.Trace = in.Pass(theirs)
 	config.Args = slices.Concat([]string{"runsc"}, flags, []string{"run", "--bundle=" + setup.Bundle, in.Plan.ID})
 	if err := in.DescribeFiles(ctx, &config.Config); err != nil {
 		return err
@@ -72,6 +81,13 @@ func build(ctx context.Context, in *launcher.Instance, path string) error {
 	if err := in.SetUp(ctx, config); err != nil {
 		return err
 	}
+	in.ClosePassed() // or the host's own copy would keep it waiting
+	dials, err := receiveTrace(ours)
+	if err != nil {
+		return err
+	}
+	in.Details.Dials = dials
+	in.AfterDestroy(func() { dials.socket.Close() })
 	// gVisor's work for the code counts as the code's, but its own start does not.
 	return in.Group.LimitCPUs(in.Plan.CPUs)
 }

@@ -114,12 +114,22 @@ type Info struct {
 	LeftOut []string
 	// Gate is not nil if the plan had one.
 	Gate Gate
+	// Dials is not nil if the back end sees what the code dials, and the guest cannot.
+	Dials Dials
 	// Workspace and Home are where the code finds those folders.
 	Workspace, Home string
 	// Elsewhere says that another machine makes the sandbox, so a pool may make many at once.
 	Elsewhere bool
 	// ShelfLife, if not 0, is how long the sandbox may wait in a pool.
 	ShelfLife time.Duration
+}
+
+// Dials reports the addresses outside the sandbox that the code dials, each once.
+type Dials interface {
+	// Serve reports them as they come, until the sandbox is gone.
+	Serve(report func(netip.AddrPort))
+	// Flush returns when all that have been dialled so far are reported.
+	Flush(report func(netip.AddrPort))
 }
 
 // Weakness is a guard held by a weaker means than the kernel's, or not at all.

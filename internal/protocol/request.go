@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"io/fs"
+	"net/netip"
 	"time"
 )
 
@@ -23,6 +24,7 @@ const (
 	OpUsage    Op = "usage"    // OK(Usage)
 	OpEarlier  Op = "earlier"  // before any call: (Stdout|Stderr|Report|Mark)* of what no call is reading, until Finish
 	OpDial     Op = "dial"     // OK, then the connection's own bytes
+	OpDialled  Op = "dialled"  // the code has dialled Address, as the host has seen; OK, once any denial is recorded
 	OpFinish   Op = "finish"   // kills all code; Entries* OK(Listed)
 
 	// Calls.
@@ -74,6 +76,7 @@ type Request struct {
 	Interpreter string            `json:",omitempty"` // the one to retire
 	Keep        bool              `json:",omitempty"` // of a write: the file keeps its hard links, owner and attributes
 	Replaces    string            `json:",omitempty"` // of a write with Keep: the SHA-256 that the file must have, or it fails with ErrChanged
+	Address     netip.AddrPort    `json:",omitzero"`
 }
 
 // Usage is what all the code uses.

@@ -104,6 +104,9 @@ func (in *Instance) Pass(f *os.File) int {
 	return setup.FirstFD + len(in.passed) - 1
 }
 
+// AfterDestroy has f called once all else is gone.
+func (in *Instance) AfterDestroy(f func()) { in.undo = append(in.undo, f) }
+
 // ClosePassed closes the host's copies of the descriptors that were passed.
 func (in *Instance) ClosePassed() {
 	closeAll(in.passed)

@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/sable/sable/internal/base/version"
+	"github.com/sable/sable/internal/guest/netproxy"
 	"github.com/sable/sable/internal/guest/seccomp"
 	"github.com/sable/sable/internal/protocol"
 )
@@ -75,6 +76,8 @@ type guest struct {
 	watchdog     *watchdog
 	interpreters sync.Map // of name to *process; the host sends each one cell at a time
 	shells       shellStates
+	relay        *netproxy.Relay // nil without a network
+	listenFlags  uintptr         // as seccomp.Listen gave them, or 0 if dials are not watched
 	freezer      freezer
 }
 

@@ -98,6 +98,10 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		if err = dial(conn, protocol.HalfCloser{Stream: stream}, request.Port); err == nil {
 			return
 		}
+	case protocol.OpDialled:
+		if g.relay != nil {
+			g.relay.Dialled(request.Address)
+		}
 	case protocol.OpPush:
 		answer, err = g.copies.receive(conn, g.watchdog.disk.credit)
 		g.tracker.touch()

@@ -24,5 +24,11 @@ func (g *guest) startRelay() error {
 			return fmt.Errorf("storing the sandbox's certificates: %w", err)
 		}
 	}
-	return netproxy.Start(config, g.session.Open)
+	relay, err := netproxy.Start(config, g.session.Open)
+	if err != nil {
+		return err
+	}
+	g.relay = relay
+	g.watchDials()
+	return nil
 }

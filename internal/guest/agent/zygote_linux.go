@@ -64,6 +64,7 @@ func (s *starter) adopt(zygote *Zygote, call *protocol.Call) (*process, error) {
 	}
 	var pid int
 	if err == nil {
+		s.watchDialsOf(p)
 		pid, err = p.awaitReady()
 	}
 	if err == nil {
@@ -77,6 +78,17 @@ func (s *starter) adopt(zygote *Zygote, call *protocol.Call) (*process, error) {
 	}
 	p.offerToOOMKiller()
 	return p, nil
+}
+
+// watchDialsOf takes the listener that a fork sends first, since it has not inherited the guest's filter.
+func (s *starter) watchDialsOf(p *process) {
+	if s.g.listenFlags == 0 {
+		return
+	}
+	_, fds, _ := fdpass.Receive(p.reports) // awaitReady tells why a fork has ended
+	for _, listener := range fds {
+		go s.g.reportDials(listener)
+	}
 }
 
 func (s *starter) request(zygote *Zygote, p *process, call *protocol.Call, rlimits []rlimit) error {
@@ -116,7 +128,11 @@ func (s *starter) request(zygote *Zygote, p *process, call *protocol.Call, rlimi
 			cores = append(cores, strconv.Itoa(core))
 		}
 	}
-	filter := seccomp.Hex(append(seccomp.Deny(unix.SYS_SETNS), s.rules...))
+	rules := append(seccomp.Deny(unix.SYS_SETNS), s.rules...)
+	if s.g.listenFlags != 0 {
+		rules = append(rules, seccomp.Dialling()...)
+	}
+	filter := fmt.Sprintf("%d %d %s", unix.SYS_SECCOMP, s.g.listenFlags, seccomp.Hex(rules))
 	p.tell(append([]string{strconv.Itoa(protocol.UID), string(call.Dir), strings.Join(limits, " "), strings.Join(cores, " "), filter}, protocol.Strings(call.Env)...))
 	return nil
 }

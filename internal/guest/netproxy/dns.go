@@ -16,7 +16,7 @@ import (
 const maxLookups = 16 // at once; more wait in the socket's buffer
 
 // serveDNS answers over UDP. No answer is so long that a client would turn to TCP.
-func (r *relay) serveDNS(resolver *net.UDPConn) {
+func (r *Relay) serveDNS(resolver *net.UDPConn) {
 	busy := make(chan struct{}, maxLookups)
 	buf := make([]byte, 1500)
 	for {
@@ -51,7 +51,7 @@ func parseQuery(message []byte) (dnsmessage.Header, dnsmessage.Question, error) 
 	return head, question, err
 }
 
-func (r *relay) answer(query dnsmessage.Header, q dnsmessage.Question) ([]byte, error) {
+func (r *Relay) answer(query dnsmessage.Header, q dnsmessage.Question) ([]byte, error) {
 	addr, code := r.resolve(strings.TrimSuffix(q.Name.String(), "."), q.Type)
 	msg := dnsmessage.Message{Questions: []dnsmessage.Question{q}, Header: dnsmessage.Header{
 		ID: query.ID, Response: true, Authoritative: true, RCode: code,
@@ -66,7 +66,7 @@ func (r *relay) answer(query dnsmessage.Header, q dnsmessage.Question) ([]byte, 
 
 // resolve asks the host about every name but the sandbox's own. It remembers no
 // denial, so that each call which tries a name has that in its result.
-func (r *relay) resolve(name string, kind dnsmessage.Type) (netip.Addr, dnsmessage.RCode) {
+func (r *Relay) resolve(name string, kind dnsmessage.Type) (netip.Addr, dnsmessage.RCode) {
 	name = lowerASCII(name)
 	switch {
 	case name == "localhost", strings.HasSuffix(name, ".localhost"), strings.EqualFold(name, r.hostname):
@@ -77,7 +77,7 @@ func (r *relay) resolve(name string, kind dnsmessage.Type) (netip.Addr, dnsmessa
 	}
 	ports, known := r.names.ports(name)
 	if !known {
-		reply, err := r.ask(egressmsg.OpLookup, name)
+		reply, err := r.ask(egressmsg.Request{Op: egressmsg.OpLookup, Host: name})
 		if err != nil {
 			return netip.Addr{}, dnsmessage.RCodeServerFailure
 		}
@@ -92,7 +92,7 @@ func (r *relay) resolve(name string, kind dnsmessage.Type) (netip.Addr, dnsmessa
 	addr, ok := r.names.standIn(r, name, ports)
 	if !ok {
 		// An address would lead the client to the code's own server.
-		_, _ = r.ask(egressmsg.OpShadowed, name)
+		_, _ = r.ask(egressmsg.Request{Op: egressmsg.OpShadowed, Host: name})
 		return netip.Addr{}, dnsmessage.RCodeNameError
 	}
 	return addr, dnsmessage.RCodeSuccess

@@ -14,7 +14,7 @@ import (
 // resolveOverTCP serves a loopback on which another resolver may have the UDP
 // port. glibc comes here when RES_OPTIONS has use-vc. If this port cannot be had
 // either, the code has only the proxy, and the back end says so.
-func (r *relay) resolveOverTCP() {
+func (r *Relay) resolveOverTCP() {
 	l, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.ParseIP(egressmsg.ResolverIP), Port: 53})
 	if err != nil {
 		return
@@ -26,7 +26,7 @@ func (r *relay) resolveOverTCP() {
 	})
 }
 
-func (r *relay) answerOn(client net.Conn) error {
+func (r *Relay) answerOn(client net.Conn) error {
 	_ = client.SetReadDeadline(time.Now().Add(10 * time.Second))
 	var size [2]byte
 	if _, err := io.ReadFull(client, size[:]); err != nil {

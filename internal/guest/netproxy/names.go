@@ -45,8 +45,18 @@ func (n *names) ports(name string) ([]uint16, bool) {
 	return nil, false
 }
 
+// at returns the name that addr stands in for, or "", and its allowed ports.
+func (n *names) at(addr netip.Addr) (string, []uint16) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if i := slices.IndexFunc(n.recent, func(s *standIn) bool { return s.addr == addr }); i >= 0 {
+		return n.recent[i].name, n.recent[i].ports
+	}
+	return "", nil
+}
+
 // standIn returns name's address, and whether any of its ports is served.
-func (n *names) standIn(r *relay, name string, ports []uint16) (netip.Addr, bool) {
+func (n *names) standIn(r *Relay, name string, ports []uint16) (netip.Addr, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(ports) == 0 {

@@ -28,20 +28,21 @@ const (
 	replyTimeout = 90 * time.Second
 )
 
-// relay serves one sandbox.
-type relay struct {
+// Relay serves one sandbox.
+type Relay struct {
 	open     func() (net.Conn, error)
 	hostname string
 	slots    chan struct{} // one for each relayed connection
 	names    names
+	served   []egressmsg.Network // the rules whose addresses a socket can dial
 }
 
 // Start serves for as long as this process lives. open makes a new stream to the host's gateway.
 //
 // The caller must be in the sandbox's own network namespace, with loopback up
 // and low ports allowed.
-func Start(cfg egressmsg.Config, open func() (net.Conn, error)) error {
-	r := &relay{open: open, slots: make(chan struct{}, max(cfg.MaxConnections, 0)+spareConnections)}
+func Start(cfg egressmsg.Config, open func() (net.Conn, error)) (*Relay, error) {
+	r := &Relay{open: open, slots: make(chan struct{}, max(cfg.MaxConnections, 0)+spareConnections)}
 	r.hostname, _ = os.Hostname() // Without one, there is no such name to answer.
 
 	proxyAddr := egressmsg.ProxyAddr
@@ -51,7 +52,7 @@ func Start(cfg egressmsg.Config, open func() (net.Conn, error)) error {
 	} else {
 		resolver, err := net.ListenUDP("udp4", &net.UDPAddr{IP: net.ParseIP(egressmsg.ResolverIP), Port: 53})
 		if err != nil {
-			return fmt.Errorf("start the sandbox's resolver, which needs loopback up and low ports allowed: %w", err)
+			return nil, fmt.Errorf("start the sandbox's resolver, which needs loopback up and low ports allowed: %w", err)
 		}
 		go r.serveDNS(resolver)
 	}
@@ -59,16 +60,16 @@ func Start(cfg egressmsg.Config, open func() (net.Conn, error)) error {
 		return egressmsg.Request{Op: egressmsg.OpProxy}, true
 	})
 	if err != nil {
-		return fmt.Errorf("start the sandbox's proxy: %w", err)
+		return nil, fmt.Errorf("start the sandbox's proxy: %w", err)
 	}
 	r.listenOnNetworks(cfg.Networks)
-	return nil
+	return r, nil
 }
 
 // route gives the request for a connection that was made to an address.
 type route func(dialled netip.Addr) (req egressmsg.Request, ok bool)
 
-func (r *relay) listen(addr netip.AddrPort, to route) (net.Listener, error) {
+func (r *Relay) listen(addr netip.AddrPort, to route) (net.Listener, error) {
 	network := "tcp4"
 	if addr.Addr().Is6() {
 		network = "tcp6"
@@ -94,7 +95,7 @@ func (r *relay) listen(addr netip.AddrPort, to route) (net.Listener, error) {
 }
 
 // accept serves each of l's clients in one of slots, until l is closed.
-func (r *relay) accept(l net.Listener, slots chan struct{}, serve func(net.Conn)) {
+func (r *Relay) accept(l net.Listener, slots chan struct{}, serve func(net.Conn)) {
 	for {
 		client, err := l.Accept()
 		if err != nil {
@@ -111,7 +112,7 @@ func (r *relay) accept(l net.Listener, slots chan struct{}, serve func(net.Conn)
 	}
 }
 
-func (r *relay) forward(client net.Conn, to route) {
+func (r *Relay) forward(client net.Conn, to route) {
 	req, ok := to(client.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
 	if !ok {
 		egressmsg.Abort(client)
@@ -131,7 +132,7 @@ func (r *relay) forward(client net.Conn, to route) {
 }
 
 // request opens a stream with req and waits for the reply, if req has one.
-func (r *relay) request(req egressmsg.Request) (*egressmsg.Conn, egressmsg.Reply, error) {
+func (r *Relay) request(req egressmsg.Request) (*egressmsg.Conn, egressmsg.Reply, error) {
 	raw, err := r.open()
 	if err != nil {
 		return nil, egressmsg.Reply{}, err
@@ -151,8 +152,8 @@ func (r *relay) request(req egressmsg.Request) (*egressmsg.Conn, egressmsg.Reply
 }
 
 // ask is request for a stream that ends with its reply.
-func (r *relay) ask(op egressmsg.Op, name string) (egressmsg.Reply, error) {
-	stream, reply, err := r.request(egressmsg.Request{Op: op, Host: name})
+func (r *Relay) ask(req egressmsg.Request) (egressmsg.Reply, error) {
+	stream, reply, err := r.request(req)
 	if err == nil {
 		_ = stream.Close()
 	}

@@ -62,7 +62,7 @@ func start(t *testing.T, cfg egress.Config, ports map[uint16]int) *sandbox {
 	if err := AddRoutes(s.gateway.Routes()); err != nil {
 		t.Fatal(err)
 	}
-	if err := Start(s.gateway.Guest(), guest.Open); err != nil {
+	if _, err := Start(s.gateway.Guest(), guest.Open); err != nil {
 		t.Fatal(err)
 	}
 	return s

@@ -20,12 +20,13 @@ const (
 // listenOnNetworks serves clients that dial an allowed address themselves. That
 // takes a local address, so it works for loopback and after AddRoutes. Whatever
 // cannot be served here is still reached through the proxy.
-func (r *relay) listenOnNetworks(networks []egressmsg.Network) {
+func (r *Relay) listenOnNetworks(networks []egressmsg.Network) {
 	tried := map[netip.AddrPort]bool{}
 	for _, n := range networks {
 		if !isLocal(n.Prefix) {
 			continue
 		}
+		r.served = append(r.served, n)
 		for _, addr := range listenAddrs(n.Prefix) {
 			at := netip.AddrPortFrom(addr, n.Port)
 			if tried[at] || len(tried) == maxNetworkListeners {
@@ -54,13 +55,16 @@ func listenAddrs(p netip.Prefix) []netip.Addr {
 	return addrs
 }
 
-// isLocal asks the routing table about p. Connecting a UDP socket sends nothing.
+// isLocal asks the routing table about p. Connecting a UDP socket sends nothing, and port 0 is never reported as a dial.
 func isLocal(p netip.Prefix) bool {
 	addr := p.Addr()
+	if addr.IsLoopback() {
+		return true
+	}
 	if !p.IsSingleIP() {
 		addr = addr.Next()
 	}
-	c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 9)))
+	c, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 0)))
 	if err != nil {
 		return false
 	}

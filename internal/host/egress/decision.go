@@ -2,6 +2,7 @@ package egress
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -64,6 +65,21 @@ func (g *Gateway) denyMalformed(raw string, port uint16, cause error) error {
 	return g.decide(Decision{
 		Host: termsafe.Line(raw, 255), Port: int(port), Reason: "it is not a valid host: " + cause.Error(), Remedy: "correct the name",
 	})
+}
+
+// denyUnrouted records a dial that has failed in the sandbox's kernel.
+func (g *Gateway) denyUnrouted(t target) {
+	const dnsPort = 53
+	ports := g.policy.ports(t.host)
+	reason, remedy := g.whyNot(ports), errdefs.Text(askForHost)
+	switch {
+	case slices.Contains(ports, t.port):
+		reason = "on this back end a socket cannot dial an allowed address itself"
+		remedy = "go through the proxy in $HTTP_PROXY, or ask the operator to give the address a name with {Network.AddHosts} and allow that"
+	case t.port == dnsPort:
+		remedy = "leave lookups to the system's resolver, which knows the hosts that the operator allows with {Network.AllowHosts}"
+	}
+	_ = g.denyWith(t, reason, remedy)
 }
 
 // lookup returns the ports on which h is allowed. It asks no resolver: a name

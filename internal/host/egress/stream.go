@@ -37,6 +37,8 @@ func (s *stream) serve() {
 		reply.OK = len(reply.Ports) > 0
 	case req.Op == egressmsg.OpShadowed:
 		_ = s.g.denyWith(target{host: h}, "a server in the sandbox holds this host's ports on every address", "bind that server to 127.0.0.1")
+	case req.Op == egressmsg.OpUnrouted:
+		s.g.denyUnrouted(target{h, req.Port})
 	default:
 		t := target{h, req.Port}
 		if server, err := s.g.connect(s.ctx, t); err == nil {

@@ -61,6 +61,9 @@ const (
 	// OpShadowed reports that the relay can listen on none of Host's ports.
 	// A Reply ends the stream.
 	OpShadowed
+	// OpUnrouted reports that a socket has dialled Host:Port, to which the sandbox
+	// has no way. A Reply ends the stream.
+	OpUnrouted
 )
 
 const (
@@ -85,7 +88,7 @@ func (r Request) Write(stream io.ReadWriter) error {
 // ReadRequest reads one request and not a byte more.
 func ReadRequest(stream io.ReadWriter) (r Request, err error) {
 	err = protocol.NewConn(stream, maxMessage).Expect(protocol.KindRequest, &r)
-	if err == nil && (r.Op < OpLookup || r.Op > OpShadowed) {
+	if err == nil && (r.Op < OpLookup || r.Op > OpUnrouted) {
 		err = fmt.Errorf("unknown relay request %d", r.Op)
 	}
 	return r, err

@@ -11,7 +11,7 @@ func TestARequestIsBoundedAndLeavesWhatFollows(t *testing.T) {
 	for request, valid := range map[Request]bool{
 		{Op: OpConnect, Port: 65535, Host: strings.Repeat("\x01", 255)}: true,
 		{Op: OpLookup, Host: strings.Repeat("a", maxMessage)}:           false,
-		{Op: OpShadowed + 1}: false,
+		{Op: OpUnrouted + 1}: false,
 		{}:                   false,
 	} {
 		var stream bytes.Buffer

@@ -14,6 +14,8 @@ const (
 	Bundle = "/tmp"
 	// RunscRoot is the sandbox's file system in that namespace.
 	RunscRoot = Bundle + "/root"
+	// TraceConfig, in that namespace, has gVisor report what the code dials.
+	TraceConfig = Bundle + "/trace.json"
 
 	// GuestDir, in the sandbox, is closed to whoever lacks CAP_DAC_READ_SEARCH.
 	GuestDir = protocol.Runtime + "/" + GuestDirName
@@ -38,6 +40,7 @@ const RunscWarning = "MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED"
 type Runsc struct {
 	Config
 	Program int // a descriptor of runsc
+	Trace   int // a socket over which the host is sent the connection that TraceConfig asks for
 	Args    []string
 	Spec    json.RawMessage // the OCI runtime's config.json
 	// CPUCounter, if not empty, is the cgroup file that counts all of gVisor's time.

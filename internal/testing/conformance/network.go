@@ -52,8 +52,32 @@ var networkCases = group{
 		}
 		b.fetch("proxy", s.https("a.b.api.test")).decided(denied("a.b.api.test", s.TLSPort))
 		r := b.python("import socket, sys; socket.create_connection(('c.api.test', sys.argv[1]))", strconv.Itoa(s.TLSPort))
-		c.contains("the hint", r.Hint, fmt.Sprint("c.api.test is only allowed on port ", s.Port))
+		c.contains("the hint", r.Hint, fmt.Sprint("on port ", s.Port))
+		c.equal("the cause", r.Cause, sable.CausePortNotAllowed)
 		c.equal("requests at the site", len(s.Requests()), 2)
+	},
+	"direct_dials_are_denials": func(c *check) {
+		s, log := c.site(), &networkRecorder{}
+		spec := s.allowing("api.test", "198.51.100.7")
+		spec.Recorder = log
+		b := c.open(spec)
+		// Elsewhere the network may be shared, so that a packet could leave, or nothing sees a dial.
+		at := b.Isolation()
+		c.declared(at.Level != sable.LevelHosted && (at.Level != sable.LevelUserKernel || at.Backend == "gvisor"), "a network of its own whose dials are seen")
+		const dial = `
+import socket, sys
+own = socket.create_server(('127.0.0.1', 0))
+socket.create_connection(own.getsockname()).close()
+for host, port in zip(sys.argv[1::2], sys.argv[2::2]):
+    try: print(socket.socket().connect((socket.gethostbyname(host), int(port))))
+    except OSError: print('failed')`
+		r := b.python(dial, "192.0.2.1", "80", "198.51.100.7", "22", "api.test", "22").prints(failed + failed + failed)
+		log.holds(r.decided(denied("192.0.2.1", 80), denied("198.51.100.7", 22), "allowed api.test", denied("api.test", 22)), denied("192.0.2.1", 80))
+		c.contains("the hint", r.Hint, "not on the allow-list")
+
+		// A fork of a pool, and what it starts, with no network at all.
+		r = c.pooled(sable.Spec{}, nil).python("import subprocess; subprocess.run(['bash', '-c', 'echo >/dev/udp/192.0.2.53/53'])\n"+dial, "192.0.2.1", "443")
+		c.contains("the hint", r.prints(failed).decided(denied("192.0.2.53", 53), denied("192.0.2.1", 443)).Hint, "no network access")
 	},
 	"loopback_is_denied_unless_named": func(c *check) {
 		s := c.site()

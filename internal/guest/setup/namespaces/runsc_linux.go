@@ -41,6 +41,9 @@ func (r *Runsc) Stage() error {
 			return errdefs.Unavailablef("cannot mount a new %s: %w", m[0], err)
 		}
 	}
+	if err := r.offerTrace(); err != nil {
+		return step("listening for gVisor's trace", err)
+	}
 	if err := r.askForFlags(); err != nil {
 		return err
 	}

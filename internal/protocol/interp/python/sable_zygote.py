@@ -20,17 +20,18 @@ import sable_exit
 import sable_twin
 
 _CLONE_NEWCGROUP, _CLONE_NEWPID = 0x0200_0000, 0x2000_0000
-_PR_SET_DUMPABLE, _PR_SET_SECCOMP, _PR_CAPBSET_DROP = 4, 22, 24
-_SECCOMP_MODE_FILTER = 2
+_PR_SET_DUMPABLE, _PR_CAPBSET_DROP = 4, 24
+_SECCOMP_SET_MODE_FILTER = 1
 _CAPABILITY_VERSION_3 = 0x2008_0522
 
 _libc = ctypes.PyDLL(None, use_errno=True)
-_setns, _unshare, _prctl = _libc.setns, _libc.unshare, _libc.prctl
+_setns, _unshare, _prctl, _syscall = _libc.setns, _libc.unshare, _libc.prctl, _libc.syscall
 _capset, _setrlimit, _fork = _libc.capset, _libc.setrlimit, _libc.fork
 _before_fork = ctypes.pythonapi.PyOS_BeforeFork
 _after_fork_in_parent = ctypes.pythonapi.PyOS_AfterFork_Parent
 _after_fork_in_child = ctypes.pythonapi.PyOS_AfterFork_Child
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
+_syscall.argtypes = [ctypes.c_ulong] * 4
 _Pair = ctypes.c_ulong * 2  # struct rlimit, and struct sock_fprog on a little-endian machine
 _CAPABILITY_HEADER = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
 _NO_CAPABILITIES = (ctypes.c_uint32 * 6)()
@@ -83,6 +84,20 @@ def _fork_for_each_request(standby: sable_standby.Standby) -> list[int]:
                 os._exit(0)
 
 
+def _install_filter(seccomp: bytes, flags: bytes, instructions: bytes) -> None:
+    """Flags ask for a listener, through which the guest sees what the code dials."""
+    program = bytearray.fromhex(instructions.decode())
+    fprog = _Pair(len(program) // 8, ctypes.addressof(ctypes.c_char.from_buffer(program)))
+    listener = _syscall(int(seccomp), _SECCOMP_SET_MODE_FILTER, int(flags), ctypes.addressof(fprog))
+    _must("installing the filter", listener < 0)
+    if int(flags):
+        guest = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, 3)
+        guest.setblocking(True)  # a preload may have set a default timeout
+        guest.sendmsg([b"\0"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, bytes(ctypes.c_int(listener)))])
+        guest.detach()
+        os.close(listener)
+
+
 def _enter(fds: list[int], standby: sable_standby.Standby) -> None:
     """Take on all that confines a command of the sandbox, and let go of all that was the zygote's."""
     for cgroup_file in fds[10:]:
@@ -109,11 +124,7 @@ def _enter(fds: list[int], standby: sable_standby.Standby) -> None:
         _must("setting a limit", _setrlimit(resource, _Pair(value, value)))
     if cores:
         os.sched_setaffinity(0, map(int, cores.split()))
-    program = bytearray.fromhex(rules.decode())
-    fprog = _Pair(len(program) // 8, ctypes.addressof(ctypes.c_char.from_buffer(program)))
-    _must(
-        "installing the filter", _prctl(_PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, ctypes.addressof(fprog), 0, 0)
-    )
+    _install_filter(*rules.split())
     wanted = dict(variable.split(b"=", 1) for variable in environment)
     if wanted != standby.environment:
         for name in sorted(wanted.keys() | standby.environment.keys()):
