@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/errdefs"
@@ -85,6 +86,8 @@ type Output struct {
 	Result *sable.Result
 	// Note is what Text says beyond Result, such as a loss in an earlier call. It is for a host that shows the model only Result.
 	Note string
+
+	scalingTime time.Duration // spent on Images
 }
 
 // Image is a PNG or a JPEG.

@@ -196,8 +196,8 @@ func TestHugeAndBrokenValuesAreCutOrDescribed(t *testing.T) {
 func TestImages(t *testing.T) {
 	testenv.PythonModules(t, "PIL")
 	a := newAgent(t, sable.Spec{})
-	out := a.python("from PIL import Image\nImage.new('RGB', (4, 3)).save('a.jpg')\nfor i in range(1, 12): display(Image.new('L', (i, 2)))\nImage.new('1', (9000, 1))")
-	says(t, out, false, "(image 10: image/png, 10x2)", "at most 10", "9000x1; scale it")
+	out := a.python("from PIL import Image\nImage.new('RGB', (4, 3)).save('a.jpg')\ndisplay(Image.new('1', (9000, 1)))\nfor i in range(2, 12): display(Image.new('L', (i, 2)))")
+	says(t, out, false, "(image 10: image/png, 10x2)", "at most 10", "2000x1, reduced from 9000x1")
 	if len(out.Images) != 10 || !strings.HasPrefix(string(out.Images[0].Data), "\x89PNG") {
 		t.Errorf("got %d images", len(out.Images))
 	}
