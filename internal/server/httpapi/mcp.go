@@ -3,7 +3,7 @@ package httpapi
 import (
 	"context"
 	"net/http"
-	"slices"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -12,17 +12,16 @@ import (
 	"github.com/sable/sable/internal/server/service"
 )
 
-const (
-	// maxSessions bounds one tenant's MCP sessions on one template.
-	maxSessions   = 256
-	sessionHeader = "Mcp-Session-Id"
-)
+// sessionGrace is how long a session outlasts its idle sandbox. A host whose session
+// is gone starts another without a word, so only this one can tell the model of the loss.
+const sessionGrace = 24 * time.Hour
 
 // mcpEndpoint serves one tenant's sessions on one template, so that a session's ID means nothing to another tenant.
 type mcpEndpoint struct {
-	turn    chan struct{} // held while the fields below are used
-	server  *mcpapi.Server
-	handler http.Handler
+	turn     chan struct{} // held while the fields below are set, which happens once
+	server   *mcpapi.Server
+	handler  http.Handler
+	sessions *mcpSessions
 }
 
 func (e *mcpEndpoint) close() error {
@@ -49,28 +48,30 @@ func (s *Server) serveMCP(x *exchange) error {
 	if query.Has("sandbox") {
 		return s.serveBoundMCP(x, query.Get("sandbox"))
 	}
-	server, handler, err := s.mcpFor(x, query.Get("template"))
+	e, err := s.mcpFor(x, query.Get("template"))
 	if err != nil {
 		return err
 	}
-	if x.r.Header.Get(sessionHeader) == "" && len(slices.Collect(server.MCP.Sessions())) >= maxSessions {
-		return api.QuotaExceeded.Errorf("you have %d MCP sessions, which is the most; end one with DELETE", maxSessions)
+	leave, err := e.sessions.enter(x.r)
+	if err != nil {
+		return err
 	}
+	defer leave()
 	ctx := service.WithKey(x.ctx(), x.caller.Key)
 	if x.r.Method == http.MethodGet { // it waits for notices for ever
 		var cancel context.CancelFunc
 		ctx, cancel = service.Until(ctx, s.Service.Draining())
 		defer cancel()
 	}
-	handler.ServeHTTP(x.w, x.r.WithContext(ctx))
+	e.handler.ServeHTTP(x.w, x.r.WithContext(ctx))
 	return nil
 }
 
 // mcpFor returns the caller's endpoint for a template. Its first use starts a sandbox, to describe the tools.
-func (s *Server) mcpFor(x *exchange, template string) (*mcpapi.Server, http.Handler, error) {
+func (s *Server) mcpFor(x *exchange, template string) (*mcpEndpoint, error) {
 	template, limits, err := s.Service.Template(x.caller, template)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	tenant := x.caller.Tenant
 	stored, _ := s.mcp.LoadOrStore([2]string{tenant, template}, &mcpEndpoint{turn: make(chan struct{}, 1)})
@@ -79,18 +80,23 @@ func (s *Server) mcpFor(x *exchange, template string) (*mcpapi.Server, http.Hand
 	case e.turn <- struct{}{}:
 		defer func() { <-e.turn }()
 	case <-x.ctx().Done():
-		return nil, nil, x.ctx().Err()
+		return nil, x.ctx().Err()
 	}
 	if e.server == nil {
 		newSet := func() *service.Tools { return s.Service.Tools(tenant, template) }
 		definitions, err := newSet().Definitions(service.WithKey(x.ctx(), x.caller.Key))
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		e.server = mcpapi.New(definitions, newSet)
-		e.handler = mcpHandler(e.server, mcp.StreamableHTTPOptions{SessionTimeout: limits.IdleTimeout})
+		e.sessions = followSessions(e.server.MCP)
+		var options mcp.StreamableHTTPOptions
+		if limits.IdleTimeout != 0 {
+			options.SessionTimeout = limits.IdleTimeout + sessionGrace
+		}
+		e.handler = mcpHandler(e.server, options)
 	}
-	return e.server, e.handler, nil
+	return e, nil
 }
 
 // serveBoundMCP needs no sessions, since the sandbox holds all the state.

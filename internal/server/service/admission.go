@@ -48,6 +48,9 @@ type admission struct {
 	maxDescriptors int  // 0 for no bound
 	byRealMemory   bool // false if the operator has said how much to admit
 
+	reclaim    func(roomRequest) bool // ends one abandoned sandbox, if there is any
+	reclaiming chan struct{}          // held meanwhile, so that no more end than are needed
+
 	mu           sync.Mutex
 	real         realMemory
 	machine      account
@@ -59,6 +62,13 @@ type waiter struct {
 	tenant *tenant
 	demand
 	admitted chan struct{}
+}
+
+// roomRequest says whose abandoned sandboxes a waiter may displace.
+type roomRequest struct {
+	tenant     *tenant
+	fromOthers bool // it is within its own quota and share
+	lastResort bool // it is about to be refused
 }
 
 // reservation is a pool's memory, which is revoked when a request needs it.
@@ -149,9 +159,11 @@ func (a *admission) admit(ctx context.Context, t *tenant, d demand) (leave func(
 	queued := a.metrics.Queued.WithLabelValues(t.name)
 	queued.Inc()
 	defer queued.Dec()
+	a.displace(ctx, w, false)
 	select {
 	case <-w.admitted:
 	case <-time.After(a.timeout):
+		a.displace(ctx, w, true)
 	case <-ctx.Done():
 	}
 	a.mu.Lock()
@@ -170,6 +182,25 @@ func (a *admission) admit(ctx context.Context, t *tenant, d demand) (leave func(
 		a.charge(w, -1)
 		a.dispatch()
 	}, nil
+}
+
+// displace ends abandoned sandboxes until w is admitted, or there are none.
+func (a *admission) displace(ctx context.Context, w *waiter, lastResort bool) {
+	for again := true; again; {
+		select {
+		case a.reclaiming <- struct{}{}:
+		case <-w.admitted:
+			return
+		case <-ctx.Done():
+			return
+		}
+		a.mu.Lock()
+		own := &w.tenant.account
+		waiting, withinShare := slices.Contains(a.queue, w), own.fits(w.memory) && (own.count == 0 || a.checkFair(w) == nil)
+		a.mu.Unlock()
+		again = waiting && a.reclaim(roomRequest{w.tenant, withinShare, lastResort})
+		<-a.reclaiming
+	}
 }
 
 func (a *admission) charge(w *waiter, n int) {

@@ -6,6 +6,7 @@ import "github.com/sable/sable"
 const (
 	reasonDestroyed = "destroyed"
 	reasonIdle      = "idle"
+	reasonAbandoned = "abandoned"
 	reasonLifetime  = "lifetime"
 	reasonShutdown  = "shutdown"
 	reasonMemory    = "memory"

@@ -34,6 +34,7 @@ type Sandbox struct {
 	release  func() // gives back its quota
 	visitors atomic.Int32
 	watches  atomic.Int32
+	client   atomic.Pointer[Client] // set if it is a session's
 
 	ctx      context.Context // ends, with an endCause, when the sandbox is to end
 	end      context.CancelCauseFunc

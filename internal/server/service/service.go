@@ -95,7 +95,7 @@ func newService(cfg *config.Config, log *slog.Logger) *Service {
 	s.closed, s.close = context.WithCancel(errdefs.WithSpelling(context.Background(), config.Key))
 	s.draining, s.drain = context.WithCancel(s.closed)
 	s.emptied, s.empty = context.WithCancel(context.Background())
-	s.admission.metrics = s.Metrics
+	s.admission.metrics, s.admission.reclaim, s.admission.reclaiming = s.Metrics, s.reclaim, make(chan struct{}, 1)
 	return s
 }
 

@@ -18,6 +18,11 @@ type Tools struct {
 
 // Call is tools.Set.Call, in the tenant's turn.
 func (t *Tools) Call(ctx context.Context, name string, arguments json.RawMessage) (*tools.Output, error) {
+	if client, ok := ctx.Value(clientKey{}).(*Client); ok {
+		var done func()
+		ctx, done = client.call(ctx)
+		defer done()
+	}
 	endTurn, err := t.service.takeTurn(ctx, t.tenant)
 	if err != nil {
 		return nil, err
@@ -61,7 +66,7 @@ func WithKey(ctx context.Context, id string) context.Context {
 }
 
 // Tools returns agent tools that make their own sandboxes from a template, within
-// the tenant's quota. Those are never idle, so the caller must close the set.
+// the tenant's quota. Those are idle only by a Client's requests, so the caller must close the set.
 func (s *Service) Tools(tenant, template string) *Tools {
 	set := tools.From(func(ctx context.Context) (*sable.Sandbox, func() error, error) {
 		c := Caller{Tenant: tenant}
@@ -69,6 +74,9 @@ func (s *Service) Tools(tenant, template string) *Tools {
 		sb, _, err := s.create(ctx, c, &config.Request{Template: template}, hasTurn)
 		if err != nil {
 			return nil, nil, err
+		}
+		if client, ok := ctx.Value(clientKey{}).(*Client); ok {
+			client.adopt(sb)
 		}
 		return sb.sandbox, func() error {
 			return sb.destroy(endedBy(c, reasonDestroyed, "the sandbox was destroyed by the reset or the end of its tool session"))
