@@ -3,10 +3,13 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 
+	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/config"
 	"github.com/sable/sable/internal/server/mcpapi"
 	"github.com/sable/sable/tools"
@@ -24,13 +27,19 @@ policy, which no tool call can widen.`,
   sable mcp --workspace ~/analysis --memory 2g --timeout 2m`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return withTools(cmd, &flags, func(ctx context.Context, definitions []tools.Definition, newSet func() *tools.Set) error {
+			started := false
+			err := withTools(cmd, &flags, func(ctx context.Context, definitions []tools.Definition, newSet func() *tools.Set) error {
+				started = true
 				server := mcpapi.New(definitions, newSet)
 				stdout, finish := guarded(os.Stdout, os.Stdout)
 				defer finish()
 				err := server.ServeStream(ctx, os.Stdin, stdout)
 				return cmp.Or(server.Close(), err)
 			})
+			if !started && !errors.As(err, new(exitStatus)) && !term.IsTerminal(int(os.Stdin.Fd())) {
+				mcpapi.Decline(os.Stdin, os.Stdout, "sable could not start: "+errdefs.SpellingOf(cmd.Context()).Message(err))
+			}
+			return err
 		},
 	}
 	addSandboxFlags(cmd, &flags)

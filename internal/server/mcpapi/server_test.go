@@ -3,6 +3,7 @@ package mcpapi
 import (
 	"context"
 	"encoding/json"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -40,6 +41,16 @@ func TestARefusalNamesAnOptionByItsKey(t *testing.T) {
 		}
 		if text := got.Content[0].(*mcp.TextContent).Text; !got.IsError || !strings.HasSuffix(text, "lower `limits.memory`") {
 			t.Errorf("%v: got %q", class, text)
+		}
+	}
+}
+
+func TestWhoGetsStructuredContent(t *testing.T) {
+	for name, want := range map[string]bool{"mcp": true, "": true, "codex-mcp-client": false, "claude-code": false, "Visual Studio Code - Insiders": false} {
+		named := &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{Meta: mcp.Meta{mcp.MetaKeyClientInfo: &mcp.Implementation{Name: name}}}}
+		stateless := &mcp.CallToolRequest{Params: &mcp.CallToolParamsRaw{}, Extra: &mcp.RequestExtra{Header: http.Header{"User-Agent": {name + "/1.0"}}}}
+		if takesStructured(named) != want || takesStructured(stateless) != want {
+			t.Errorf("%q: want %t", name, want)
 		}
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -32,6 +33,38 @@ func (s *Server) ServeStream(ctx context.Context, in io.Reader, out io.Writer) e
 		return ctx.Err()
 	}
 	return fmt.Errorf("the MCP connection failed: %w", err)
+}
+
+// declineWait is how long Decline waits for a client that says nothing.
+const declineWait = 2 * time.Second
+
+// Decline answers a client's handshake with why there is no server. A host shows
+// that to its user, where it would drop the standard error.
+func Decline(in io.Reader, out io.Writer, reason string) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for lines := bufio.NewScanner(in); lines.Scan(); {
+			message, _ := jsonrpc.DecodeMessage(lines.Bytes())
+			request, ok := message.(*jsonrpc.Request)
+			if !ok || !request.IsCall() {
+				continue
+			}
+			// A client that finds no discovery goes on to initialize. Codex would show neither of two failures.
+			failure, last := &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: reason}, request.Method == "initialize"
+			if last {
+				failure.Code = jsonrpc.CodeInternalError
+			}
+			answer, _ := jsonrpc.EncodeMessage(&jsonrpc.Response{ID: request.ID, Error: failure})
+			if _, err := out.Write(append(answer, '\n')); err != nil || last {
+				return
+			}
+		}
+	}()
+	select {
+	case <-done:
+	case <-time.After(declineWait):
+	}
 }
 
 // filterLines passes on the lines that are messages and answers the others itself.
