@@ -7,7 +7,7 @@ ONLY ?=
 # A factor for their counts.
 SCALE ?= 1
 
-.PHONY: build test test-rest test-all test-compat test-v2 test-k8s test-vm test-vm-nested bench lint cross dist clean
+.PHONY: build test test-rest test-all test-compat test-hosts test-v2 test-k8s test-vm test-vm-nested bench lint cross dist clean
 
 # The guest must be static to run in any image, and is always built for Linux.
 build:
@@ -32,6 +32,10 @@ test-all: build
 # Today's programs against the last release: what it stored, its Go API and its /openapi.json. See docs/stability.md.
 test-compat:
 	release=$$(rigs/release) && SABLE_TEST_RELEASE=$$release $(MAKE) test-all PACKAGES=./internal/testing/compat
+
+# Real Codex and Claude Code against a mock model, on native, gvisor and docker. It needs root; see rigs/README.md.
+test-hosts:
+	hosts=$$(rigs/hosts) && SABLE_TEST_HOSTS=$$hosts rigs/docker $(MAKE) test-all PACKAGES=./internal/testing/hosts
 
 # The native suite on cgroup v2, in an emulated machine, as each kind of user, the systemd unit, and a review where names ignore case.
 # It needs root; see rigs/README.md.
