@@ -50,12 +50,18 @@ func view(file io.Reader, offset, limit int64) (*Output, error) {
 		return nil, err
 	}
 	out := &Output{}
+	if mime, _, _ := imageType(head); mime != "" {
+		whole, err := io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(head), file), maxImageFile+1))
+		if err != nil {
+			return nil, err
+		}
+		out.Text = out.attach(whole)
+		return out, nil
+	}
 	mark, encoding := encodingOf(head)
 	text := bufio.NewReaderSize(encoding.NewDecoder().Reader(io.MultiReader(bytes.NewReader(head[len(mark):]), file)), maxFileText)
 	start, _ := text.Peek(maxFileText) // less at the file's end, and readFile learns of any other error
-	switch mime, _, _ := imageType(head); {
-	case mime != "":
-		out.Text = out.attach(head)
+	switch {
 	case len(start) == 0:
 		out.Text = "(the file is empty)"
 	case binary(start):

@@ -201,6 +201,8 @@ func TestImages(t *testing.T) {
 	if len(out.Images) != 10 || !strings.HasPrefix(string(out.Images[0].Data), "\x89PNG") {
 		t.Errorf("got %d images", len(out.Images))
 	}
+	a.python("Image.new('RGB', (2400, 600)).save('big.png', compress_level=0)") // over 3 MiB
+	is(t, a.call("read_file", "path", "big.png"), "(image 1: image/png, 2000x500, reduced from 2400x600)")
 	out = a.call("read_file", "path", "a.jpg")
 	is(t, out, "(image 1: image/jpeg, 4x3)")
 	if len(out.Images) != 1 || out.Images[0].MIMEType != "image/jpeg" {
