@@ -17,9 +17,11 @@ type tool struct {
 	describe   func(*facts) string
 	// run returns an output, an error, or after a cancel both. It is nil for reset_sandbox.
 	run func(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error)
+	// handOver takes the place of run in a tool that hands the user something.
+	handOver func(s *Set, ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error)
 }
 
-var filePath = parameter{name: "path", description: "The file's path, absolute or relative to /workspace."}
+var filePath = parameter{name: "path", description: "Absolute, or relative to /workspace."}
 
 // catalogue ends with reset_sandbox, which a bound set leaves out.
 var catalogue = []tool{{
@@ -28,9 +30,8 @@ var catalogue = []tool{{
 	describe: func(f *facts) string {
 		return sentences(
 			"Run Python in a sandbox, as a notebook cell.", f.python(),
-			"Variables and imports persist between calls, the value of the last expression is returned, and top-level await and `!command` work.",
-			"Matplotlib figures and displayed PIL images come back as images. There is no stdin.",
-			"A cell that runs out of time is interrupted and keeps its variables.", f.surroundings())
+			"Variables persist between calls, even after a timeout. The last expression's value is returned. Top-level await and `!command` work.",
+			"Matplotlib figures and displayed PIL images come back as images. There is no stdin.", f.surroundings())
 	},
 	run: execute(sable.Python, "code"),
 }, {
@@ -39,9 +40,8 @@ var catalogue = []tool{{
 	describe: func(f *facts) string {
 		return sentences(
 			"Run JavaScript in a sandbox, as a notebook cell.", f.node(),
-			"Variables persist between calls and may be declared again, the value of the last expression is returned, and top-level await, import and require work.",
-			"Await what takes long, since a cell waits only 3 seconds for its callbacks.",
-			"A cell that runs out of time is interrupted and keeps its variables.", f.surroundings())
+			"Variables persist between calls and may be declared again. The last expression's value is returned. Top-level await, import and require work.",
+			"Await what takes long, since a cell waits only 3 seconds for its callbacks.", f.surroundings())
 	},
 	run: execute(sable.JavaScript, "code"),
 }, {
@@ -62,16 +62,16 @@ var catalogue = []tool{{
 		{name: "limit", description: "How many lines.", kind: kindInteger, optional: true},
 	},
 	readOnly: true,
-	describe: func(*facts) string {
-		return fmt.Sprintf("Read up to %s of a text file in the sandbox, or see a PNG or JPEG.", bytesize.Format(maxFileText))
+	describe: func(f *facts) string {
+		return sentences(fmt.Sprintf("Read up to %s of a text file in the sandbox, or see a PNG or JPEG.", bytesize.Format(maxFileText)), f.hiding())
 	},
 	run: readFile,
 }, {
 	name:       "write_file",
-	parameters: []parameter{filePath, {name: "content", description: "The whole text of the file."}},
+	parameters: []parameter{filePath, {name: "content"}},
 	reach:      filesOnly,
-	describe: func(*facts) string {
-		return "Create or replace a UTF-8 text file in the sandbox. Missing parent folders are made."
+	describe: func(f *facts) string {
+		return sentences("Create or replace a UTF-8 text file in the sandbox. Missing parent folders are made.", f.holding())
 	},
 	run: writeFile,
 }, {
@@ -87,17 +87,33 @@ var catalogue = []tool{{
 	run: editFile,
 }, {
 	name:       "list_files",
-	parameters: []parameter{{name: "path", description: "The folder, absolute or relative to /workspace. The default is /workspace.", optional: true}},
+	parameters: []parameter{{name: "path", description: "The default is /workspace.", optional: true}},
 	readOnly:   true,
 	describe: func(*facts) string {
-		return fmt.Sprintf("List one folder of the sandbox, up to %d entries, with the size of each file. A folder's name ends with /.", maxListed)
+		return "List one folder of the sandbox, with the size of each file."
 	},
 	run: listFiles,
+}, {
+	name:       "export_file",
+	parameters: []parameter{filePath},
+	reach:      sandboxOnly, // it adds a file outside, and can change none
+	describe: func(*facts) string {
+		return "Give the user a copy of a file in the sandbox, which is otherwise lost with it."
+	},
+	handOver: (*Set).exportFile,
+}, {
+	name:       "expose_port",
+	parameters: []parameter{{name: "port", kind: kindInteger}},
+	reach:      sandboxOnly,
+	describe: func(*facts) string {
+		return "Get a URL at which the user's browser reaches a web server in the sandbox."
+	},
+	handOver: (*Set).exposePort,
 }, {
 	name:  "reset_sandbox",
 	reach: sandboxOnly,
 	describe: func(*facts) string {
-		return "Destroy the sandbox and start afresh. All variables, processes, installed packages and files are lost, other than files in mounted folders. The limits stay the same."
+		return "Destroy the sandbox and start afresh. Only the files in mounted folders are kept."
 	},
 }}
 

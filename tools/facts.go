@@ -12,6 +12,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/egress"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/workspace/policy"
 )
@@ -22,6 +23,8 @@ type facts struct {
 	// found holds the programs and the Python modules that there are, each with
 	// its version or "".
 	found map[string]string
+	// tool is the name of the one that is being described.
+	tool string
 }
 
 // What a model is likely to reach for.
@@ -99,7 +102,7 @@ func (f *facts) among(label, prefix string, names []string) string {
 func (f *facts) python() string {
 	install := ""
 	if f.has("module:pip") && len(f.hosts()) > 0 {
-		install = "`%pip install` works if the package index is an allowed host."
+		install = "`%pip install` works if the network reaches the index."
 	}
 	return sentences(f.version("Python"), f.among("Its packages", "module:", modules), added(f.policy.Packages.Pip), install)
 }
@@ -111,7 +114,7 @@ func added(packages []string) string {
 	if len(packages) == 0 {
 		return ""
 	}
-	return "Installed for this work: " + termsafe.Line(strings.Join(packages, ", "), 600) + "."
+	return "Installed for this work: " + list(packages, 200) + "."
 }
 
 func (f *facts) shell() string {
@@ -122,18 +125,31 @@ func (f *facts) shell() string {
 	return sentences(f.version("Bash"), f.among("Its programs", "", programs), python)
 }
 
-// surroundings is what every tool that runs code says.
+// surroundings is for every tool that runs code. Only the one that a model is likeliest to use says it all.
 func (f *facts) surroundings() string {
-	return sentences(f.limits(), f.network(), f.files(), f.guards(), f.project())
+	main := "execute_python"
+	if f.policy.Project != nil || f.found != nil && !f.has("Python") {
+		main = "run_command"
+	}
+	if f.tool == main {
+		return sentences(f.limits(), f.network(), f.files(), f.project())
+	} else if len(f.hosts()) == 0 {
+		return "There is no network. Limits and files are as in " + main + "."
+	}
+	return "Limits, network and files are as in " + main + "."
 }
 
 func (f *facts) limits() string {
 	l, cpuTime := f.policy.Limits, ""
-	if l.CPUTime > 0 {
+	timeout := l.Timeout.String()
+	if l.Timeout == sable.Unlimited {
+		timeout = "unlimited time"
+	}
+	if l.CPUTime > 0 && l.CPUTime != sable.Unlimited {
 		cpuTime = fmt.Sprintf(" (%s of CPU time)", l.CPUTime)
 	}
-	return fmt.Sprintf("Limits: %s for each call%s, %s of memory, %g CPU, %d processes and threads, %s of disk. Long output keeps only its start and end.",
-		l.Timeout, cpuTime, bytesize.Format(l.Memory), l.CPUs, l.Pids, bytesize.Format(l.Disk))
+	return fmt.Sprintf("Limits: %s for each call%s, %s of memory, %g CPU, %d processes and threads, %s of disk.",
+		timeout, cpuTime, bytesize.Format(l.Memory), l.CPUs, l.Pids, bytesize.Format(l.Disk))
 }
 
 func (f *facts) hosts() []string { return f.policy.Network.AllowHosts }
@@ -142,14 +158,23 @@ func (f *facts) network() string {
 	if len(f.hosts()) == 0 {
 		return "There is no network access, so nothing can be downloaded."
 	}
-	text := "The network reaches only " + strings.Join(f.hosts(), ", ") + "."
+	const room = 300
+	hosts := f.hosts()
+	if len(strings.Join(hosts, ", ")) > room {
+		hosts = egress.Shorten(hosts)
+	}
+	text := "The network reaches only " + list(hosts, room) + "."
+	var secrets []string
 	for _, secret := range f.policy.Network.Secrets {
 		name, rest, _ := strings.Cut(secret, "@")
 		host, header, named := strings.Cut(rest, ",header=")
-		if !named {
-			header = "Authorization"
+		if named {
+			host += " (in " + header + ")"
 		}
-		text += fmt.Sprintf(" $%s stands for a credential in the %s header of HTTPS requests to %s.", name, header, host)
+		secrets = append(secrets, "$"+name+" for "+host)
+	}
+	if len(secrets) > 0 {
+		text += " These stand for credentials in the Authorization header over HTTPS: " + list(secrets, room) + "."
 	}
 	return text
 }
@@ -172,26 +197,26 @@ func (f *facts) files() string {
 		text += " It is also at " + alias + ", its path on the user's machine."
 	}
 	if len(mounts) > 0 {
-		text += " Mounted from the user's machine: " + strings.Join(mounts, ", ") + "."
+		text += " Mounted from the user's machine: " + list(mounts, 350) + "."
 	}
 	return text
 }
 
-// guards says how the user's folders differ from plain ones.
-func (f *facts) guards() string {
-	if len(f.policy.Mounts) == 0 {
+// hiding says what a model will not find in the user's folders.
+func (f *facts) hiding() string {
+	if names := f.hidden(); names != "" && len(f.policy.Mounts) > 0 {
+		return "The user's folders are filtered, for all tools. Hidden there: " + names + ". They do not exist for you, or have their committed content if git tracks them."
+	}
+	return ""
+}
+
+// holding says which changes do not reach the user's folders.
+func (f *facts) holding() string {
+	if !slices.ContainsFunc(f.policy.Mounts, func(m sable.Mount) bool { return m.Writable }) {
 		return ""
 	}
-	hidden, held := "", ""
-	if names := f.hidden(); names != "" {
-		hidden = "Hidden there: " + names + ". They do not exist for you, or have their committed content if git tracks them; " +
-			"a file that you create under such a name stays your own."
-	}
-	if slices.ContainsFunc(f.policy.Mounts, func(m sable.Mount) bool { return m.Writable }) {
-		held = "Git works, but changes to its config and hooks stay in the sandbox. " +
-			"Changes to files that the user's tools run unasked (.envrc, .husky, .vscode, agents' settings) are held until the user applies them."
-	}
-	return sentences(hidden, held)
+	return "Git works in the user's folders, but changes to its config and hooks stay in the sandbox. " +
+		"Changes to hidden files, and to those that the user's tools run unasked (.envrc, .vscode), are held until the user applies them."
 }
 
 // hidden sums up the usual globs, and names the operator's own.
@@ -199,7 +224,7 @@ func (f *facts) hidden() string {
 	var hides, shows []string
 	own := f.policy.Hide
 	if usual := policy.DefaultHide(); len(own) >= len(usual) && slices.Equal(own[:len(usual)], usual) {
-		hides, own = []string{"credential files (.env, .env.*, *.env, .netrc, SSH keys, .aws and the like, but not templates such as .env.example)"}, own[len(usual):]
+		hides, own = []string{"credential files (.env, .netrc, SSH keys and the like, but not .env.example)"}, own[len(usual):]
 	}
 	for _, glob := range own {
 		if lifted, ok := strings.CutPrefix(glob, "!"); ok {
@@ -208,9 +233,9 @@ func (f *facts) hidden() string {
 			hides = append(hides, glob)
 		}
 	}
-	text := termsafe.Line(strings.Join(hides, ", "), 500)
+	text := list(hides, 200)
 	if text != "" && len(shows) > 0 {
-		text += "; except " + termsafe.Line(strings.Join(shows, ", "), 200)
+		text += "; except " + list(shows, 100)
 	}
 	return text
 }
@@ -231,9 +256,23 @@ func (f *facts) project() string {
 		all = append(all, "Download and build caches last between sessions.")
 	}
 	if len(p.LeftOut) > 0 {
-		all = append(all, "Note: "+termsafe.Line(strings.Join(p.LeftOut, "; "), 600)+".")
+		all = append(all, "Note: "+termsafe.Line(strings.Join(p.LeftOut, "; "), 300)+".")
 	}
 	return sentences(all...)
+}
+
+// list joins the items that fit in about room bytes, and counts the rest.
+func list(items []string, room int) string {
+	var shown []string
+	for i, item := range items {
+		item = termsafe.Line(item, 350)
+		room -= len(item) + len(", ")
+		if room < 0 && i > 0 {
+			return fmt.Sprintf("%s and %d more", strings.Join(shown, ", "), len(items)-i)
+		}
+		shown = append(shown, item)
+	}
+	return strings.Join(shown, ", ")
 }
 
 func sentences(all ...string) string {

@@ -1,9 +1,9 @@
 // Package tools gives a model a sandbox through function calling.
 //
 // A [Set] holds execute_python, execute_javascript, run_command, read_file,
-// write_file, list_files and reset_sandbox. Send its [Set.Definitions] to the
-// model, and pass each call that the model makes to [Set.Call]. No argument of
-// any tool can widen the sandbox's policy.
+// write_file, edit_file, list_files, export_file, expose_port and reset_sandbox.
+// Send its [Set.Definitions] to the model, and pass each call that the model
+// makes to [Set.Call]. No argument of any tool can widen the sandbox's policy.
 package tools
 
 import (
@@ -24,6 +24,15 @@ import (
 // Set is the tools of one conversation, which share one sandbox. It is safe for
 // concurrent use.
 type Set struct {
+	// Export and Expose carry out export_file and expose_port. Set them before the first call
+	// if the user is on another machine. By default a file is saved in the folder exports of
+	// SABLE_HOME, and a port is served on loopback until its sandbox ends or the set is closed.
+	Export ExportFunc
+	Expose ExposeFunc
+
+	exported localExports
+	exposed  localPorts
+
 	open  Opener
 	bound bool // the sandbox is the caller's, so it cannot be replaced
 	// series carries a workspace that is under review from one sandbox to the next.
@@ -88,6 +97,8 @@ type Output struct {
 	Note string
 
 	scalingTime time.Duration // spent on Images
+	// URL is that of what export_file or expose_port has handed over. A file on this machine has a file: URL.
+	URL string
 }
 
 // Image is a PNG or a JPEG.
@@ -109,7 +120,11 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 	if err != nil {
 		return refusal(ctx, err), nil
 	}
-	if t.run == nil {
+	if t.handOver != nil { // t is a copy
+		t.run = func(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
+			return t.handOver(s, ctx, sandbox, args)
+		}
+	} else if t.run == nil {
 		return s.reset(ctx)
 	}
 	h, err := s.acquire(ctx)
@@ -248,6 +263,7 @@ func (s *Set) Close() error {
 	s.turn <- struct{}{}
 	defer s.unlock()
 	s.closed = true
+	s.exposed.close()
 	s.drop()
 	s.failed = errors.Join(s.failed, s.series.Close())
 	return s.failed

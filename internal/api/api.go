@@ -216,9 +216,10 @@ type Expose struct {
 
 // Port is a URL that reaches a port of a sandbox. Whoever has the URL can use it.
 type Port struct {
-	Port  int    `json:"port"`
-	URL   string `json:"url"`
-	Token string `json:"token"`
+	Port    int    `json:"port"`
+	URL     string `json:"url"`
+	Token   string `json:"token"`
+	PathURL string `json:"path_url,omitempty" doc:"The same port beneath a path, for a client that cannot resolve the name in url"`
 }
 
 // Tools holds tool definitions in the form that was asked for.
@@ -238,6 +239,7 @@ type ToolOutput struct {
 	Images  []Image       `json:"images"`
 	IsError bool          `json:"is_error"`
 	Result  *sable.Result `json:"result,omitempty"`
+	URL     string        `json:"url,omitempty" doc:"Of the file or the port that the tool has handed to the user"`
 }
 
 // Image is a PNG or a JPEG.

@@ -122,7 +122,7 @@ func (f *serveFlags) serve(ctx context.Context) (err error) {
 // serve answers until ctx ends, drains, and closes options.Service.
 func (at *listeners) serve(ctx context.Context, drain time.Duration, options httpapi.Options) error {
 	svc, log := options.Service, options.Logger
-	options.Hosts, options.ProxyURL = at.hosts, at.proxyURL
+	options.Hosts, options.ProxyURL, options.ProxyDirect = at.hosts, at.proxyURL, at.proxyDirect
 	handler, err := httpapi.New(options)
 	if err != nil {
 		return errors.Join(err, svc.Close())

@@ -33,13 +33,14 @@ func (f *listenFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.keyFile, "tls-key", "", "the `file` with the certificate's private key")
 	flags.StringArrayVar(&f.hostnames, "hostname", nil, "a `name` that clients call this server by, besides localhost, addresses and the certificate's names")
 	flags.StringVar(&f.proxyListen, "proxy-listen", "", "the `address` of the proxy to ports in sandboxes, or off (default a free port if --listen is on loopback, else off)")
-	flags.StringVar(&f.proxyURL, "proxy-url", "", "the `URL` at which clients find that proxy; https://*.DOMAIN gives each port its own origin")
+	flags.StringVar(&f.proxyURL, "proxy-url", "", "the `URL` at which clients find that proxy; https://*.DOMAIN gives each port its own origin (default http://*.localhost:PORT on loopback)")
 }
 
 // listeners are a server's sockets.
 type listeners struct {
 	api, proxy    net.Listener // proxy may be nil
 	url, proxyURL string
+	proxyDirect   bool // proxyURL is that listener's
 	hosts         []string
 }
 
@@ -78,7 +79,7 @@ func (f *listenFlags) open(log *slog.Logger) (*listeners, error) {
 	} else if proxyListen != "" && proxyListen != "off" {
 		at.proxy, at.proxyURL, err = listen("--proxy-listen", proxyListen, secure)
 	}
-	at.proxyURL = cmp.Or(f.proxyURL, at.proxyURL)
+	at.proxyURL, at.proxyDirect = cmp.Or(f.proxyURL, at.proxyURL), f.proxyURL == ""
 	if err == nil && strings.HasPrefix(at.proxyURL, "unix:") {
 		err = errors.New("a proxy on a Unix socket has no URL of its own; give --proxy-url too")
 	}

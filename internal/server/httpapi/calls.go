@@ -106,7 +106,7 @@ func callTool(x *exchange, in *body[api.ToolCall]) (*api.ToolOutput, error) {
 	if err != nil {
 		return nil, err
 	}
-	answer := &api.ToolOutput{Text: out.Text, IsError: out.IsError, Result: out.Result, Images: []api.Image{}}
+	answer := &api.ToolOutput{Text: out.Text, IsError: out.IsError, Result: out.Result, URL: out.URL, Images: []api.Image{}}
 	for _, image := range out.Images {
 		answer.Images = append(answer.Images, api.Image(image))
 	}

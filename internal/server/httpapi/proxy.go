@@ -1,31 +1,29 @@
 package httpapi
 
 import (
-	"context"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/host/portproxy"
 	"github.com/sable/sable/internal/server/apikeys"
 	"github.com/sable/sable/internal/server/httpx"
 	"github.com/sable/sable/internal/server/service"
 )
 
-// opaqueOrigin lets a page run, but not as the origin that all sandboxes share.
-const opaqueOrigin = "sandbox allow-scripts allow-forms allow-popups allow-modals allow-downloads"
-
 // proxyAddress is where clients find the port proxy.
 type proxyAddress struct {
 	base   *url.URL // nil if there is no proxy
 	domain string   // set if the token is the first label of the name
+	direct bool     // see Options.ProxyDirect
 }
 
 func parseProxyURL(text string) (proxyAddress, error) {
@@ -43,16 +41,47 @@ func parseProxyURL(text string) (proxyAddress, error) {
 	return address, nil
 }
 
-// url returns the way to a token's port, for a client that reached the API as apiHost.
+// url returns the way to a token's port, for a client that reached the API as apiHost. It is an origin of its own where that can be.
 func (a proxyAddress) url(token, apiHost string) string {
 	if a.domain != "" {
 		return strings.Replace(a.base.String(), "*", token, 1) + "/"
 	}
+	if u := a.seenFrom(apiHost); a.direct && u.Scheme == "http" && slices.Contains([]string{"127.0.0.1", "::1", "localhost"}, u.Hostname()) {
+		return portproxy.LocalURL(token, u.Port())
+	}
+	return a.pathURL(token, apiHost)
+}
+
+// pathURL is the form for a client that cannot resolve a port's own name. It is "" if there is none.
+func (a proxyAddress) pathURL(token, apiHost string) string {
+	if a.domain != "" {
+		return ""
+	}
+	return a.seenFrom(apiHost).String() + "/" + token + "/"
+}
+
+func (a proxyAddress) seenFrom(apiHost string) *url.URL {
 	u := *a.base
 	if ip, err := netip.ParseAddr(u.Hostname()); err == nil && ip.IsUnspecified() {
 		u.Host = net.JoinHostPort(httpx.Hostname(apiHost), u.Port())
 	}
-	return u.String() + "/" + token + "/"
+	return &u
+}
+
+// tokenOf returns a request's token, and the part of its path that held it. The name
+// comes first, so that a sandbox's page reaches nothing else from its origin.
+func (a proxyAddress) tokenOf(r *http.Request) (token, prefix string) {
+	if a.domain != "" {
+		if label, ok := strings.CutSuffix(httpx.Hostname(r.Host), "."+a.domain); ok {
+			return label, ""
+		}
+		return "", ""
+	}
+	if token, ok := portproxy.LocalToken(r.Host); ok && a.direct {
+		return token, ""
+	}
+	token, _, _ = strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
+	return token, "/" + token
 }
 
 func errNoProxy() error {
@@ -68,7 +97,7 @@ func (s *Server) addPortRoutes() {
 		if err != nil {
 			return nil, err
 		}
-		return &api.Port{Port: port.Number, Token: port.Token, URL: s.proxy.url(port.Token, x.r.Host)}, nil
+		return &api.Port{Port: port.Number, Token: port.Token, URL: s.proxy.url(port.Token, x.r.Host), PathURL: s.proxy.pathURL(port.Token, x.r.Host)}, nil
 	})
 	act(s, s.operation("DELETE "+sandboxPath+"/ports/{port}", "concealPort", "End a port's URL"), func(x *exchange, _ *nothing) error {
 		number, _ := strconv.Atoi(x.r.PathValue("port")) // no port is 0
@@ -84,12 +113,10 @@ func (s *Server) Proxy() http.Handler {
 		w := s.limitStalls(raw, r)
 		w.proxied = true
 		defer w.dropBody(r.Context(), 0)
-		token, prefix := "", ""
-		if s.proxy.domain == "" {
-			token, _, _ = strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
-			prefix = "/" + token
-		} else if label, ok := strings.CutSuffix(httpx.Hostname(r.Host), "."+s.proxy.domain); ok {
-			token = label
+		token, prefix := s.proxy.tokenOf(r)
+		if err := s.checkName(r); err != nil && prefix != "" && s.proxy.direct {
+			writeProblem(w, httpx.Problem(r.Context(), err))
+			return
 		}
 		ctx, port, leave, err := s.Service.Visit(r.Context(), token)
 		if err != nil {
@@ -110,51 +137,17 @@ func (s *Server) Proxy() http.Handler {
 }
 
 func (s *Server) reverseProxy(port *service.Port, prefix string) *httputil.ReverseProxy {
-	return &httputil.ReverseProxy{
-		// No connection outlives its request, so none can reach another sandbox or outlast its token.
-		Transport: &http.Transport{
-			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return port.Dial(ctx) },
-			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 2 * httpx.MaxHeaders, ResponseHeaderTimeout: 10 * time.Minute,
-		},
-		FlushInterval: -1,
-		ErrorLog:      slog.NewLogLogger(s.Logger.Handler(), slog.LevelDebug),
-		Rewrite: func(r *httputil.ProxyRequest) {
-			r.SetXForwarded()
-			u, header := r.Out.URL, r.Out.Header
-			u.Scheme, u.Host = "http", "localhost:"+strconv.Itoa(port.Number)
-			u.Path, u.RawPath = strings.TrimPrefix(u.Path, prefix), strings.TrimPrefix(u.RawPath, prefix)
-			header.Set("X-Forwarded-Proto", s.proxy.base.Scheme)
-			if _, isKey := apikeys.IDOf(bearer(header)); isKey { // a client that sends its key everywhere must not hand it to the code
-				header.Del("Authorization")
-			}
-			if prefix != "" {
-				r.Out.Host = u.Host
-				header.Set("X-Forwarded-Prefix", prefix)
-				header.Del("Cookie") // cookies ignore ports, so these may be any service's on this host
-			}
-		},
-		ModifyResponse: func(r *http.Response) error {
-			confine(r.Header, prefix)
-			return nil
-		},
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) {
-			writeProblem(w, api.PortUnreachable.Errorf("nothing answers HTTP on port %d of the sandbox; start a server on its loopback", port.Number))
-		},
+	target := portproxy.Target{Port: port.Number, Dial: port.Dial, Scheme: s.proxy.base.Scheme, Prefix: prefix}
+	proxy := target.Proxy(slog.NewLogLogger(s.Logger.Handler(), slog.LevelDebug))
+	rewrite := proxy.Rewrite
+	proxy.Rewrite = func(r *httputil.ProxyRequest) {
+		rewrite(r)
+		if _, isKey := apikeys.IDOf(bearer(r.Out.Header)); isKey { // a client that sends its key everywhere must not hand it to the code
+			r.Out.Header.Del("Authorization")
+		}
 	}
-}
-
-// confine keeps a sandbox's answer from acting on more than its own URL.
-func confine(header http.Header, prefix string) {
-	for _, name := range []string{"Alt-Svc", "Clear-Site-Data", "Service-Worker-Allowed", "Strict-Transport-Security", "X-Accel-Redirect"} {
-		header.Del(name)
+	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) {
+		writeProblem(w, api.PortUnreachable.Errorf("%s", target.Unreachable()))
 	}
-	header.Set("Referrer-Policy", "same-origin") // the URL holds the token
-	if prefix == "" {
-		return
-	}
-	header.Del("Set-Cookie")
-	header.Add("Content-Security-Policy", opaqueOrigin)
-	if to := header.Get("Location"); strings.HasPrefix(to, "/") && !strings.HasPrefix(to, "//") && !strings.HasPrefix(to, prefix+"/") {
-		header.Set("Location", prefix+to)
-	}
+	return proxy
 }

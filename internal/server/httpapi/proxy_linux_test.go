@@ -8,6 +8,7 @@ import (
 	"golang.org/x/net/websocket"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/host/portproxy"
 )
 
 // site answers with the request's path and headers, and echoes short WebSocket messages.
@@ -47,7 +48,7 @@ func TestProxyByPath(t *testing.T) {
 	if !strings.HasPrefix(got.body, "/a%2Fb?c=d\n") || strings.Contains(got.body, acme.key) || strings.Contains(got.body, "canary") {
 		t.Errorf("the sandbox saw %s", got.body)
 	}
-	same(t, got.header.Get("Content-Security-Policy")+got.header.Get("Set-Cookie"), opaqueOrigin)
+	same(t, got.header.Get("Content-Security-Policy")+got.header.Get("Set-Cookie"), portproxy.OpaqueOrigin)
 	same(t, got.header.Get("Location"), "/"+port.Token+"/next")
 
 	// Neither listener does the other's job, and a key or an ID is no token.
@@ -80,4 +81,26 @@ func TestProxyByName(t *testing.T) {
 	same(t, got.status == http.StatusOK && strings.HasPrefix(got.body, "/page\n"), true)
 	same(t, got.header.Get("Set-Cookie"), "a=b")
 	visitor.refused(api.NotFound, "GET /"+port.Token+"/", "")
+}
+
+func TestOnLoopbackEachPortIsAnOrigin(t *testing.T) {
+	r := serve(t, "", func(o *Options) { o.ProxyDirect = true })
+	acme := r.tenant("acme")
+	sandbox, port := exposeSite(acme)
+	same(t, port.URL, strings.Replace(r.proxy, "127.0.0.1", port.Token+".localhost", 1)+"/")
+	same(t, port.PathURL, r.proxy+"/"+port.Token+"/")
+	same(t, get[api.ToolOutput](acme, "POST "+sandbox+"/tools", `{"name": "expose_port", "arguments": {"port": 8000}}`).URL, port.URL)
+
+	visitor, name := &client{t, r.proxy, acme.key}, port.Token+".localhost"
+	got := visitor.do("GET /page", "", "Host", name, "Cookie", "c=d")
+	same(t, strings.HasPrefix(got.body, "/page\n") && strings.Contains(got.body, "c=d") && !strings.Contains(got.body, acme.key), true)
+	same(t, got.header.Get("Set-Cookie")+got.header.Get("Content-Security-Policy"), "a=b")
+	same(t, visitor.do("GET /"+port.Token+"/", "").header.Get("Content-Security-Policy"), portproxy.OpaqueOrigin)
+
+	// One port's origin leads to no other port, and a name that is not the server's leads to none.
+	closed := get[api.Port](acme, "POST "+sandbox+"/ports", `{"port": 9}`)
+	visitor.refused(api.PortUnreachable, "GET /"+port.Token+"/", "", "Host", closed.Token+".localhost")
+	visitor.refused(api.NotFound, "GET /", "", "Host", portproxy.NewToken()+".localhost")
+	visitor.refused(api.Forbidden, "GET /"+port.Token+"/", "", "Host", name+".example")
+	acme.refused(api.Forbidden, "GET /v1/sandboxes", "", "Host", name)
 }

@@ -20,7 +20,7 @@ const (
 
 // isPublic reports whether a route needs no key. The console's page must load for a key to be typed into it.
 func isPublic(route string) bool {
-	return route == routeHealth || route == console.RoutePage || route == console.RouteFile
+	return route == routeHealth || route == routeExport || route == console.RoutePage || route == console.RouteFile
 }
 
 // isPolled reports whether a route is asked for too often to be worth a line in the log.
@@ -35,6 +35,7 @@ func (s *Server) addRoutes() {
 	s.addCommandRoutes()
 	s.addPortRoutes()
 	s.addServerRoutes()
+	s.handle(routeExport, s.serveExport)
 	s.handle("/mcp", s.serveMCP)
 }
 

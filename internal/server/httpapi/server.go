@@ -33,6 +33,8 @@ type Options struct {
 	// ProxyURL is where clients find Proxy, or "" if it is not served. A host
 	// that starts with "*." gives each port a name of its own.
 	ProxyURL string
+	// ProxyDirect says that ProxyURL is the listener's own address. On loopback, each port then has a name beneath localhost.
+	ProxyDirect bool
 	// StallTimeout is how long a client may stall. It defaults to ten seconds.
 	StallTimeout time.Duration
 	Logger       *slog.Logger
@@ -62,6 +64,7 @@ func New(options Options) (*Server, error) {
 	if s.proxy, err = parseProxyURL(options.ProxyURL); err != nil {
 		return nil, err
 	}
+	s.proxy.direct = options.ProxyDirect
 	if err := s.addConsole(); err != nil || s.LogOnly {
 		return s, err
 	}
@@ -110,7 +113,7 @@ func (x *exchange) ctx() context.Context { return x.r.Context() }
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	x := &exchange{}
-	ctx := errdefs.WithSpelling(r.Context(), httpx.Spelling(r))
+	ctx := service.WithLinks(errdefs.WithSpelling(r.Context(), httpx.Spelling(r)), s.linksFor(r))
 	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, exchangeKey{}, x))
 	defer cancel(nil)
 	x.r, x.cancel = r.WithContext(ctx), cancel

@@ -2,25 +2,17 @@ package service
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"net"
-	"strings"
 
 	"github.com/sable/sable/internal/base/errdefs"
-)
-
-const (
-	maxPorts = 16
-	// maxVisitors bounds a sandbox's proxied requests in progress. They are kept
-	// apart from its tenant's requests, or a shared URL could lock the owner out.
-	maxVisitors = 64
+	"github.com/sable/sable/internal/host/portproxy"
 )
 
 // Port is a port of a sandbox that its token reaches.
 type Port struct {
 	Number int
-	Token  string // 130 random bits, fit to be a DNS label
+	Token  string
 
 	sandbox *Sandbox
 	ctx     context.Context
@@ -37,10 +29,10 @@ func (sb *Sandbox) Expose(number int) (*Port, error) {
 	if p := sb.ports[number]; p != nil {
 		return p, nil
 	}
-	if len(sb.ports) == maxPorts {
-		return nil, errdefs.Classf(ErrConflict, "the sandbox exposes %d ports, which is the most; close one first", maxPorts)
+	if len(sb.ports) == portproxy.MaxPorts {
+		return nil, errdefs.Classf(ErrConflict, "the sandbox exposes %d ports, which is the most; close one first", portproxy.MaxPorts)
 	}
-	p := &Port{Number: number, Token: strings.ToLower(rand.Text()), sandbox: sb}
+	p := &Port{Number: number, Token: portproxy.NewToken(), sandbox: sb}
 	p.ctx, p.cancel = context.WithCancel(sb.ctx)
 	key := sha256.Sum256([]byte(p.Token))
 	sb.ports[number], s.ports[key] = p, p
@@ -81,11 +73,12 @@ func (sb *Sandbox) Visit(ctx context.Context, number int) (_ context.Context, _ 
 	return (&Port{Number: number, sandbox: sb, ctx: sb.ctx}).visit(ctx)
 }
 
+// visit counts visitors apart from the tenant's requests, or a shared URL could lock the owner out.
 func (p *Port) visit(ctx context.Context) (_ context.Context, _ *Port, leave func(), err error) {
 	sb := p.sandbox
-	if sb.visitors.Add(1) > maxVisitors {
+	if sb.visitors.Add(1) > portproxy.MaxVisitors {
 		sb.visitors.Add(-1)
-		return nil, nil, nil, errdefs.Classf(ErrQuota, "the sandbox has %d visitors, which is the most; try again shortly", maxVisitors)
+		return nil, nil, nil, errdefs.Classf(ErrQuota, "the sandbox has %d visitors, which is the most; try again shortly", portproxy.MaxVisitors)
 	}
 	release := sb.Use()
 	ctx, cancel := Until(ctx, p.ctx)

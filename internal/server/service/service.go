@@ -126,6 +126,7 @@ func New(ctx context.Context, options Options) (*Service, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.keepRetention()
+	s.keepSweepingExports()
 	if err := s.checkTemplates(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"runtime"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -36,6 +37,8 @@ type tenant struct {
 	entry   config.Tenant
 	limiter *rate.Limiter // nil for no quotas
 	turns   chan struct{}
+
+	exporting sync.Mutex // held while a file is exported
 
 	account account // admission.mu guards it
 

@@ -16,6 +16,15 @@ type Tools struct {
 	tenant  *tenant
 }
 
+func (s *Service) newTools(set *tools.Set, owner *tenant) *Tools {
+	t := &Tools{set, s, owner}
+	set.Expose = t.expose
+	if s.operator == nil { // a private server's user is on this machine
+		set.Export = t.export
+	}
+	return t
+}
+
 // Call is tools.Set.Call, in the tenant's turn.
 func (t *Tools) Call(ctx context.Context, name string, arguments json.RawMessage) (*tools.Output, error) {
 	if client, ok := ctx.Value(clientKey{}).(*Client); ok {
@@ -42,7 +51,7 @@ func (t *Tools) Definitions(ctx context.Context) ([]tools.Definition, error) {
 }
 
 // NewTools returns agent tools on this sandbox.
-func (sb *Sandbox) NewTools() *Tools { return &Tools{tools.Bind(sb.sandbox), sb.service, sb.tenant} }
+func (sb *Sandbox) NewTools() *Tools { return sb.service.newTools(tools.Bind(sb.sandbox), sb.tenant) }
 
 // Definitions describes those tools.
 func (sb *Sandbox) Definitions(ctx context.Context) (_ []tools.Definition, err error) {
@@ -82,5 +91,5 @@ func (s *Service) Tools(tenant, template string) *Tools {
 			return sb.destroy(endedBy(c, reasonDestroyed, "the sandbox was destroyed by the reset or the end of its tool session"))
 		}, nil
 	})
-	return &Tools{set, s, s.tenant(tenant)}
+	return s.newTools(set, s.tenant(tenant))
 }

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import signal
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
@@ -162,9 +163,14 @@ def test_background_commands(box):
 def test_ports(box):
     box.files.write("page.txt", "served")
     box.start("python3 -m http.server --bind 127.0.0.1 8123")
-    url = box.expose(8123).rstrip("/") + "/page.txt"
+    url = box.expose(8123, by_path=True) + "page.txt"
+    named = httpx.URL(box.expose(8123))
+    assert named.host.endswith(".localhost") and named.path == "/"
+    assert box.call_tool("expose_port", {"port": 8123}).url == str(named)
     with httpx.Client(trust_env=False) as web:
         until(lambda: web.get(url).text == "served")
+        direct = named.copy_with(host="127.0.0.1", path="/page.txt")
+        assert web.get(direct, headers={"Host": named.host}).text == "served"
         box.unexpose(8123)
         assert web.get(url).status_code == 404
 
@@ -190,6 +196,14 @@ def test_tools(box):
     assert output.openai("c1") == {"role": "tool", "tool_call_id": "c1", "content": output.text}
     for name, arguments in [("execute_python", '{"code": '), ("execute_python", None), ("invented", {})]:
         assert box.call_tool(name, arguments).anthropic("t1")["is_error"] is True
+
+
+def test_an_exported_file_outlives_its_sandbox(mode):
+    with Sandbox() as box:
+        box.files.write("report.bin", b"\x00\xff")
+        output = box.call_tool("export_file", {"path": "report.bin"})
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(output.url) as copy:
+        assert copy.read() == b"\x00\xff"
 
 
 def test_bad_input(mode):

@@ -204,9 +204,14 @@ def usage(self: BaseSandbox) -> Call[SandboxUsage]:
     return Call("GET", f"{self._path}/usage", read.record(SandboxUsage))
 
 
-def expose(self: BaseSandbox, port: int) -> Call[str]:
-    """Returns a URL that reaches a port on the sandbox's loopback. Whoever has the URL can use it."""
-    return Call("POST", f"{self._path}/ports", read.document(lambda answer: answer["url"]), {"port": port})
+def expose(self: BaseSandbox, port: int, *, by_path: bool = False) -> Call[str]:
+    """Returns a URL that reaches a port on the sandbox's loopback. Whoever has the URL can use it.
+
+    On loopback it has a name beneath `localhost`, which browsers and curl resolve, and Python may not.
+    `by_path` gives a URL with the server's address instead, if the server has that form.
+    """
+    reader = read.document(lambda answer: answer.get("path_url", answer["url"]) if by_path else answer["url"])
+    return Call("POST", f"{self._path}/ports", reader, {"port": port})
 
 
 def unexpose(self: BaseSandbox, port: int) -> Call[None]:

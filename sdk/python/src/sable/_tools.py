@@ -19,6 +19,8 @@ class ToolOutput(str):
     """The program failed, or the model's call was malformed."""
     result: Result | None
     """The uncut result of a tool that ran code."""
+    url: str | None
+    """What export_file or expose_port has handed to the user. A file on this machine has a `file:` URL."""
 
     @property
     def text(self) -> str:
@@ -50,4 +52,5 @@ def tool_output(answer: dict[str, Any]) -> ToolOutput:
     output.images = [(i["mime_type"], base64.b64decode(i["data_base64"])) for i in answer["images"]]
     output.is_error = answer["is_error"]
     output.result = decode(Result, answer.get("result"))
+    output.url = answer.get("url")
     return output
