@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/errdefs"
@@ -52,6 +53,8 @@ type Code struct {
 	// Interpreter names the one of a language's stateful interpreters that gets a cell. Bash is stateful only
 	// with a name, and a Bash script that has one starts with that shell's folder, variables and functions.
 	Interpreter string
+	// MaxWait, if not zero, is how long a cell waits for the one before it. After that it is not run, and gets [ErrBusy].
+	MaxWait time.Duration
 	// CellEnv is laid over Env for one cell. An interpreter never keeps it, even if this cell starts it.
 	CellEnv map[string]string
 	Options
@@ -187,7 +190,7 @@ func (s *Sandbox) RunCell(ctx context.Context, code Code) (*Result, error) {
 		return nil, errdefs.Invalidf("a cell has no File, Args or Stdin; use RunScript for those")
 	}
 	name := interpreterName(code.Language, code.Interpreter)
-	release, err := s.takeTurn(ctx, name)
+	release, err := s.takeTurn(ctx, name, code.MaxWait)
 	if err != nil {
 		return nil, err
 	}
@@ -234,7 +237,7 @@ func (s *Sandbox) StopInterpreter(ctx context.Context, language Language, name s
 		return err
 	}
 	key := interpreterName(code.Language, name)
-	release, err := s.takeTurn(ctx, key)
+	release, err := s.takeTurn(ctx, key, 0)
 	if err != nil {
 		return err
 	}
@@ -246,15 +249,21 @@ func (s *Sandbox) StopInterpreter(ctx context.Context, language Language, name s
 func interpreterName(language Language, name string) string { return string(language) + "/" + name }
 
 // takeTurn waits until the interpreter has no cell. In a paused sandbox, that might be never.
-func (s *Sandbox) takeTurn(ctx context.Context, name string) (release func(), err error) {
+func (s *Sandbox) takeTurn(ctx context.Context, name string, maxWait time.Duration) (release func(), err error) {
 	if s.Paused() {
 		return nil, ErrPaused
+	}
+	var busy <-chan time.Time
+	if maxWait > 0 {
+		busy = time.After(maxWait)
 	}
 	for {
 		stored, _ := s.turns.LoadOrStore(name, make(chan struct{}, 1))
 		turn := stored.(chan struct{})
 		select {
 		case turn <- struct{}{}:
+		case <-busy:
+			return nil, ErrBusy
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

@@ -26,4 +26,5 @@ var (
 	ErrNoSpace       = errdefs.ErrNoSpace       // the sandbox's disk limit is reached
 	ErrTooLarge      = headtail.ErrTooLarge     // the file is more than ReadFile holds
 	ErrNoInterpreter = errdefs.ErrNoInterpreter // the language's interpreter could not be executed
+	ErrBusy          = errdefs.Classf(ErrInvalid, "the interpreter is busy with another cell; wait for that, or name another interpreter")
 )

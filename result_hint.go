@@ -123,7 +123,7 @@ func (c *call) diagnose(r *Result, stopped protocol.Reason) (_ Cause, cause stri
 		return CauseScriptDeps, "The dependencies in the script's inline metadata were not installed", "work without them, or ask the operator for {Packages.ScriptDeps} or {Packages.Pip}"
 	case c.files.uncollected:
 		return "", "Some files were too large to collect, since " + bytesize.Format(maxCollected) + " is the most in all", "write smaller files, or use a workspace"
-	case hit(LimitOutput):
+	case hit(LimitOutput) && c.options.Stdout == nil: // a caller who streams has it all
 		return "", "Only the start and the end of the output were kept, since it passed " + bytesize.Format(limits.Output), "print less, or write it to a file"
 	}
 	return "", "", ""

@@ -16,7 +16,7 @@ type tool struct {
 	reach      reach
 	describe   func(*facts) string
 	// run returns an output, an error, or after a cancel both. It is nil for reset_sandbox.
-	run func(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error)
+	run func(ctx context.Context, sandbox *openSandbox, args input) (*Output, error)
 	// handOver takes the place of run in a tool that hands the user something.
 	handOver func(s *Set, ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error)
 }
@@ -26,34 +26,43 @@ var filePath = parameter{name: "path", description: "Absolute, or relative to /w
 // catalogue ends with reset_sandbox, which a bound set leaves out.
 var catalogue = []tool{{
 	name:       "execute_python",
-	parameters: []parameter{{name: "code", description: "The Python code of one cell."}},
+	parameters: []parameter{{name: "code", description: "The Python code of one cell."}, timeoutParameter},
 	describe: func(f *facts) string {
 		return sentences(
 			"Run Python in a sandbox, as a notebook cell.", f.python(),
 			"Variables persist between calls, even after a timeout. The last expression's value is returned. Top-level await and `!command` work.",
 			"Matplotlib figures and displayed PIL images come back as images. There is no stdin.", f.surroundings())
 	},
-	run: execute(sable.Python, "code"),
+	run: executeCell(sable.Python),
 }, {
 	name:       "execute_javascript",
-	parameters: []parameter{{name: "code", description: "The JavaScript code of one cell."}},
+	parameters: []parameter{{name: "code", description: "The JavaScript code of one cell."}, timeoutParameter},
 	describe: func(f *facts) string {
 		return sentences(
 			"Run JavaScript in a sandbox, as a notebook cell.", f.node(),
 			"Variables persist between calls and may be declared again. The last expression's value is returned. Top-level await, import and require work.",
 			"Await what takes long, since a cell waits only 3 seconds for its callbacks.", f.surroundings())
 	},
-	run: execute(sable.JavaScript, "code"),
+	run: executeCell(sable.JavaScript),
 }, {
 	name:       "run_command",
-	parameters: []parameter{{name: "command", description: "A Bash command line or script."}},
+	parameters: []parameter{{name: "command"}, timeoutParameter, {name: "background", kind: kindBoolean, optional: true}},
 	describe: func(f *facts) string {
 		return sentences(
-			"Run a shell command in the sandbox, and get its output and exit code.", f.shell(),
-			"Each call is a new shell with no stdin or terminal: files persist, while `cd` and variables do not.",
-			"A job started with & keeps running; redirect its output to a file.", f.surroundings())
+			"Run Bash in the sandbox's shell, which lasts: the folder, variables and functions persist. There is no stdin or terminal.", f.shell(),
+			"Give background for a server or a long build: it runs as a job, with no time limit.", f.surroundings())
 	},
-	run: execute(sable.Bash, "command"),
+	run: runCommand,
+}, {
+	name: "check_job",
+	parameters: []parameter{
+		{name: "job", kind: kindInteger},
+		{name: "wait", description: "Seconds to wait for its end.", kind: kindNumber, optional: true},
+		{name: "stop", kind: kindBoolean, optional: true},
+	},
+	reach:    sandboxOnly,
+	describe: func(*facts) string { return "Read a background job's new output, wait for it, or stop it." },
+	run:      checkJob,
 }, {
 	name: "read_file",
 	parameters: []parameter{
@@ -116,13 +125,3 @@ var catalogue = []tool{{
 		return "Destroy the sandbox and start afresh. Only the files in mounted folders are kept."
 	},
 }}
-
-func execute(language sable.Language, source string) func(context.Context, *sable.Sandbox, input) (*Output, error) {
-	return func(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
-		result, err := sandbox.RunCell(ctx, sable.Code{Language: language, Source: args.text(source)})
-		if result == nil {
-			return nil, err
-		}
-		return render(result), err
-	}
-}

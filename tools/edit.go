@@ -8,7 +8,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/protocol"
@@ -25,7 +24,7 @@ type unfit string
 
 func (u unfit) Error() string { return string(u) }
 
-func editFile(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
+func editFile(ctx context.Context, sandbox *openSandbox, args input) (*Output, error) {
 	e := edit{args.text("old_text"), args.text("new_text"), args.boolean("replace_all")}
 	switch e.old {
 	case "":

@@ -12,6 +12,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/config/quantity"
 	"github.com/sable/sable/internal/host/egress"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/workspace/policy"
@@ -141,15 +142,11 @@ func (f *facts) surroundings() string {
 
 func (f *facts) limits() string {
 	l, cpuTime := f.policy.Limits, ""
-	timeout := l.Timeout.String()
-	if l.Timeout == sable.Unlimited {
-		timeout = "unlimited time"
-	}
 	if l.CPUTime > 0 && l.CPUTime != sable.Unlimited {
 		cpuTime = fmt.Sprintf(" (%s of CPU time)", l.CPUTime)
 	}
-	return fmt.Sprintf("Limits: %s for each call%s, %s of memory, %g CPU, %d processes and threads, %s of disk.",
-		timeout, cpuTime, bytesize.Format(l.Memory), l.CPUs, l.Pids, bytesize.Format(l.Disk))
+	return fmt.Sprintf("Limits: timeout %s%s, raisable to %s; %s of memory, %g CPU, %d processes and threads, %s of disk.",
+		quantity.FormatTime(l.Timeout), cpuTime, quantity.FormatTime(l.MaxTimeout), bytesize.Format(l.Memory), l.CPUs, l.Pids, bytesize.Format(l.Disk))
 }
 
 func (f *facts) hosts() []string { return f.policy.Network.AllowHosts }

@@ -13,14 +13,14 @@ import (
 	"github.com/sable/sable/internal/protocol"
 )
 
-func writeFile(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
+func writeFile(ctx context.Context, sandbox *openSandbox, args input) (*Output, error) {
 	if err := sandbox.Rewrite(ctx, expand(args.text("path")), []byte(args.text("content"))); err != nil {
 		return nil, err
 	}
 	return &Output{Text: fmt.Sprintf("Wrote %d bytes to %s.", len(args.text("content")), termsafe.Line(args.text("path"), 500))}, nil
 }
 
-func listFiles(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
+func listFiles(ctx context.Context, sandbox *openSandbox, args input) (*Output, error) {
 	entries, err := sandbox.ReadDir(ctx, expand(cmp.Or(args.text("path"), ".")))
 	if err != nil && (len(entries) == 0 || !errors.Is(err, sable.ErrInvalid)) { // a huge folder is listed in part
 		return nil, withRemedy(err)

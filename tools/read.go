@@ -9,7 +9,6 @@ import (
 	"io"
 	"strings"
 
-	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/termsafe"
 )
@@ -22,7 +21,7 @@ const (
 
 var errEnough = errors.New("the rest of the file is not needed")
 
-func readFile(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
+func readFile(ctx context.Context, sandbox *openSandbox, args input) (*Output, error) {
 	// Models that must give every argument send 0 for none.
 	offset, limit := args.integer("offset"), args.integer("limit")
 	if offset < 0 || limit < 0 {

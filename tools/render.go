@@ -30,7 +30,7 @@ const (
 const maxFileLines = 30
 
 // render tells a model what a call did. Plain output stands alone, and all else has a label.
-func render(r *sable.Result) *Output {
+func render(r *sable.Result, saver *saver) *Output {
 	out := &Output{Result: r, IsError: r.Status != sable.StatusOK}
 	var parts []string
 	add := func(label, text string) {
@@ -39,8 +39,16 @@ func render(r *sable.Result) *Output {
 			parts = append(parts, label+text)
 		}
 	}
-	add("", fit(r.Stdout, maxStdout, r.StdoutBytes))
-	add("[stderr]\n", fit(r.Stderr, maxStderr, r.StderrBytes))
+	var saved []string
+	part := func(name, text string, limit int, total int64) string {
+		shown, cut := fit(text, limit, total)
+		if cut {
+			saved = append(saved, saver.save(name, text, len(r.Truncated) == 0))
+		}
+		return shown
+	}
+	add("", part("stdout", r.Stdout, maxStdout, r.StdoutBytes))
+	add("[stderr]\n", part("stderr", r.Stderr, maxStderr, r.StderrBytes))
 
 	var displayed []string
 	var main string
@@ -51,8 +59,8 @@ func render(r *sable.Result) *Output {
 			displayed = append(displayed, text)
 		}
 	}
-	add("[displayed]\n", fit(strings.Join(displayed, "\n"), maxDisplayed, 0))
-	main = fit(main, maxMain, 0)
+	add("[displayed]\n", part("displayed text", strings.Join(displayed, "\n"), maxDisplayed, 0))
+	main = part("result", main, maxMain, 0)
 	if len(parts) == 0 {
 		add("", main)
 	} else {
@@ -60,7 +68,7 @@ func render(r *sable.Result) *Output {
 	}
 
 	if e := r.Error; e != nil {
-		add("[error]\n", fit(cmp.Or(e.Traceback, e.Name+": "+e.Value), maxTraceback, 0))
+		add("[error]\n", part("error", cmp.Or(e.Traceback, e.Name+": "+e.Value), maxTraceback, 0))
 	}
 	if out.IsError && (r.Error == nil || r.Status != sable.StatusError) {
 		add("[status] ", strings.TrimSuffix(fmt.Sprintf("%s, exit code %d, %s", r.Status, r.ExitCode, r.Signal), ", "))
@@ -68,21 +76,25 @@ func render(r *sable.Result) *Output {
 	if len(parts) == 0 {
 		add("", "(no output)")
 	}
-	add("", out.earlier(r.Earlier))
+	add("", out.earlier(r.Earlier, part))
 	add("[files]\n", strings.Join(changeview.Lines(r, maxFileLines), "\n"))
 	add("[network]\n", denials(r))
-	add("[cut] ", cuts(r))
+	out.Note = sentences(saved...)
+	add("[cut] ", sentences(cuts(r), out.Note))
 	add("[hint] ", r.Hint)
 	out.Text = strings.Join(parts, "\n")
 	return out
 }
 
 // earlier returns the text of what was written outside any call, and attaches its images.
-func (o *Output) earlier(e *sable.Earlier) string {
+func (o *Output) earlier(e *sable.Earlier, part func(name, text string, limit int, total int64) string) string {
 	if e == nil {
 		return ""
 	}
-	short := sable.Earlier{Stdout: fit(e.Stdout, maxEarlier, e.StdoutBytes), Stderr: fit(e.Stderr, maxEarlier, e.StderrBytes)}
+	short := sable.Earlier{
+		Stdout: part("earlier stdout", e.Stdout, maxEarlier, e.StdoutBytes),
+		Stderr: part("earlier stderr", e.Stderr, maxEarlier, e.StderrBytes),
+	}
 	if len(e.Results) == 0 {
 		return short.Text()
 	}
@@ -90,17 +102,19 @@ func (o *Output) earlier(e *sable.Earlier) string {
 	for _, d := range e.Results {
 		displayed = append(displayed, o.show(d))
 	}
-	return short.Text() + "[displayed earlier, outside any call]\n" + fit(strings.Join(displayed, "\n"), maxEarlier, 0)
+	return short.Text() + "[displayed earlier, outside any call]\n" + part("earlier displayed text", strings.Join(displayed, "\n"), maxEarlier, 0)
 }
 
-// fit escapes text and cuts it to about limit bytes. total is the size of
+// fit drops colour codes, escapes text and cuts it to about limit bytes. total is the size of
 // the stream that it came from, or 0.
-func fit(text string, limit int, total int64) string {
+func fit(text string, limit int, total int64) (shown string, cut bool) {
 	const mark = 50
+	cut = total > int64(len(text))
+	text = termsafe.Unstyled(text)
 	for keep := limit; ; keep /= 2 { // spelling out control characters makes text longer
-		shown := termsafe.Text(lastRedraw(headtail.Shorten(text, keep, total)))
+		shown = termsafe.Text(lastRedraw(headtail.Shorten(text, keep, total)))
 		if len(shown) <= limit+mark {
-			return shown
+			return shown, cut || len(text) > keep
 		}
 	}
 }

@@ -1,6 +1,6 @@
 // Package tools gives a model a sandbox through function calling.
 //
-// A [Set] holds execute_python, execute_javascript, run_command, read_file,
+// A [Set] holds execute_python, execute_javascript, run_command, check_job, read_file,
 // write_file, edit_file, list_files, export_file, expose_port and reset_sandbox.
 // Send its [Set.Definitions] to the model, and pass each call that the model
 // makes to [Set.Call]. No argument of any tool can widen the sandbox's policy.
@@ -47,9 +47,14 @@ type Set struct {
 	pendingNote string // a loss that the model has not been told of
 }
 
+// openSandbox is a sandbox, with what the tools keep about it.
 type openSandbox struct {
-	sandbox *sable.Sandbox
+	*sable.Sandbox
 	release func() error
+	limits  sable.Limits
+	life    context.Context // for the work that outlasts a call; it ends at the release
+	jobs    jobs
+	saved   savedFiles
 }
 
 // Opener makes a fresh sandbox, and passes ctx on to [sable.Open]: it bounds only
@@ -121,8 +126,8 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 		return refusal(ctx, err), nil
 	}
 	if t.handOver != nil { // t is a copy
-		t.run = func(ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error) {
-			return t.handOver(s, ctx, sandbox, args)
+		t.run = func(ctx context.Context, sandbox *openSandbox, args input) (*Output, error) {
+			return t.handOver(s, ctx, sandbox.Sandbox, args)
 		}
 	} else if t.run == nil {
 		return s.reset(ctx)
@@ -131,7 +136,7 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 	if err != nil {
 		return nil, err
 	}
-	out, err := t.run(ctx, h.sandbox, args)
+	out, err := t.run(ctx, h, args)
 	if out == nil {
 		out = refusal(ctx, err)
 	}
@@ -145,6 +150,9 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 		out.tell(loss)
 	} else if out.Result != nil && out.Result.StateLost {
 		loss = "The interpreter of " + t.name + " was restarted, so its variables and imports are gone."
+		if t.name == "run_command" {
+			loss = "The shell was replaced, so that call's cd and variables are gone."
+		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -217,7 +225,11 @@ func (s *Set) acquire(ctx context.Context) (*openSandbox, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.current = &openSandbox{sandbox, release}
+		life, end := context.WithCancel(context.WithoutCancel(ctx))
+		s.current = &openSandbox{Sandbox: sandbox, limits: sandbox.Policy().Limits, life: life, release: func() error {
+			end()
+			return release()
+		}}
 	}
 	return s.current, nil
 }

@@ -140,7 +140,7 @@ func TestBadCallsMakeNoSandboxAndLoseNone(t *testing.T) {
 			{"execute_python", ``, `"code" is missing`},
 			{"execute_python", `{"code": null}`, `"code" is missing`},
 			{"run_command", `{"command": ["ls"]}`, `"command" is not a string`},
-			{"execute_python", `{"code": "x = 2", "timeout": 999}`, `no argument "timeout"`},
+			{"execute_python", `{"code": "x = 2", "memory": 999}`, `no argument "memory"`},
 			{"write_file", `{"path": "a"}`, `"content" is missing`},
 			{"reset_sandbox", `{"memory": "8g"}`, `no argument "memory"`},
 		} {
