@@ -71,7 +71,7 @@ func TestACloneSharesNoListOrMap(t *testing.T) {
 // A new field of Spec fails this test until someone decides whether an installer gets it.
 func TestAnInstallerGetsEveryFieldThatIsNotWithheld(t *testing.T) {
 	withheld := []string{
-		"Env", "Workspace", "Project", "Mounts", "Review", "NoUndo", "UndoSize", "Protect", "TrackHome", "Limits.CPUTime", "Limits.Output",
+		"Env", "Workspace", "Project", "Mounts", "Review", "NoUndo", "UndoSize", "Protect", "TrackHome", "Limits.CPUTime", "Limits.MaxTimeout", "Limits.Output",
 		"Network.Secrets", "Network.LookupSecret", "Network.MaxConnections", "Network.MaxTraffic", "Packages",
 	}
 	var fill func(v reflect.Value)
