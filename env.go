@@ -13,8 +13,6 @@ import (
 	"github.com/sable/sable/internal/protocol/egressmsg"
 )
 
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 // threadVariables size the thread pools of numerical libraries, which would
 // otherwise start one thread for each of the machine's cores.
 var threadVariables = []string{

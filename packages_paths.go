@@ -35,7 +35,7 @@ func imagePath(info *backend.Info) string {
 			search = value
 		}
 	}
-	return cmp.Or(search, defaultPath)
+	return cmp.Or(search, protocol.UsualPath)
 }
 
 // installedPath is the PATH of the programs that a sandbox starts with, less the package layers' and a project's.
@@ -50,7 +50,7 @@ func installedPath(plan *backend.Plan, info *backend.Info) string {
 // otherwise neither replace nor add to. An image has a venv by putting it first on its PATH.
 func needsPythonHook(spec *Spec, plan *backend.Plan, info *backend.Info) bool {
 	first, _, _ := strings.Cut(installedPath(plan, info), ":")
-	return plan.Python != nil || len(spec.Packages.Pip) > 0 || !slices.Contains(strings.Split(defaultPath, ":"), first)
+	return plan.Python != nil || len(spec.Packages.Pip) > 0 || !slices.Contains(strings.Split(protocol.UsualPath, ":"), first)
 }
 
 func needsWrappers(spec *Spec, plan *backend.Plan, info *backend.Info) bool {

@@ -2,12 +2,12 @@ package process
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/sable/sable/internal/backend/launcher"
 	"github.com/sable/sable/internal/backend/launcher/scratch"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/image/hostfs"
@@ -53,7 +53,7 @@ func (l *layout) describeFiles(ctx context.Context) error {
 		l.grant(g)
 	}
 	if !l.chrooted() {
-		return nil
+		return l.grantEtc(ctx, dir)
 	}
 	return l.describeRoot(ctx, dir, shown)
 }
@@ -89,7 +89,7 @@ func (l *layout) grantSystem() {
 			l.grant(setup.Grant{Path: protocol.Text(path), Code: access, Optional: true})
 		}
 	}
-	for _, e := range hostfs.Entries() {
+	for _, e := range hostfs.System() {
 		if e.Source != "" {
 			system(setup.AccessRead, e.Path)
 		}
@@ -108,9 +108,35 @@ func (l *layout) grantSystem() {
 	system(setup.AccessUnlisted, "/dev/shm")
 }
 
+// grantEtc allows those of the host's own files in /etc that the host image shows whole. dir is the sandbox's own folder.
+func (l *layout) grantEtc(ctx context.Context, dir string) error {
+	image, err := l.HostImageInPlace(ctx)
+	if err != nil {
+		return err
+	}
+	l.grant(setup.Grant{Path: "/etc", Code: setup.AccessList, Optional: true})
+	for _, name := range image.Exact {
+		l.grant(setup.Grant{Path: protocol.Text(name), Code: setup.AccessRead, Optional: true})
+	}
+	// Node stops if OpenSSL's settings exist and cannot be read.
+	for _, name := range []string{"/etc/pki/tls/openssl.cnf", "/etc/ssl/openssl.cnf"} {
+		if info, err := os.Lstat(name); err == nil && info.Mode().IsRegular() && !slices.Contains(image.Exact, name) {
+			public, _ := os.ReadFile(image.Etc + strings.TrimPrefix(name, "/etc")) // the image may have none of it
+			own := dir + "/sable/openssl.cnf"
+			l.Details.Env = append(l.Details.Env, "OPENSSL_CONF="+own)
+			return errors.Join(os.WriteFile(own, public, 0o444), os.Chmod(own, 0o444))
+		}
+	}
+	return nil
+}
+
 // describeRoot lays out a root folder that holds nothing of the host's but what is granted.
 func (l *layout) describeRoot(ctx context.Context, dir string, shown []mounts.Mount) error {
-	root := &setup.Config{Version: protocol.Version, Image: launcher.HostImage()}
+	image, err := l.HostImage(ctx)
+	if err != nil {
+		return err
+	}
+	root := &setup.Config{Version: protocol.Version, Image: image}
 	etc := protocol.EtcFiles(l.User.UID, l.User.GID)
 	for _, name := range []string{"passwd", "group", "nsswitch.conf"} {
 		root.Image = append(root.Image, setup.Entry{Path: protocol.Text("/etc/" + name), Content: strings.ReplaceAll(etc[name], protocol.Home, l.Details.Home)})
@@ -119,7 +145,7 @@ func (l *layout) describeRoot(ctx context.Context, dir string, shown []mounts.Mo
 	l.Details.BackendConfig.PolledScratch = append(l.Details.BackendConfig.PolledScratch, "/dev/shm")
 	root.Mounts = []setup.Entry{{Path: protocol.Text(dir), Source: &setup.Source{Path: protocol.Text(dir)}, Writable: true}}
 	l.config.Root = root
-	err := l.DescribeMounts(ctx, root, shown)
+	err = l.DescribeMounts(ctx, root, shown)
 	for i, m := range l.Details.Copies { // package sable knows the workspace by its usual path
 		if m.Guest == l.Details.Workspace {
 			l.Details.Copies[i].Guest = protocol.Workspace

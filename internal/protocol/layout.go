@@ -17,6 +17,9 @@ const (
 	MaxCodeSize = 8 << 20
 )
 
+// UsualPath is the PATH of an image that sets none.
+const UsualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 // SharedMemory is scratch space that is in memory even where the rest is on disk.
 const SharedMemory = "/dev/shm"
 

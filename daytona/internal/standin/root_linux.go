@@ -1,6 +1,7 @@
 package standin
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/base/statedir"
 	"github.com/sable/sable/internal/guest/seccomp"
 	"github.com/sable/sable/internal/host/image/hostfs"
 )
@@ -99,7 +101,8 @@ func (s snapshot) lay(cgroups bool) error {
 		try(os.WriteFile("etc/"+name, []byte(content), 0o644))
 	}
 	try(os.WriteFile("run/resolv.conf", []byte("nameserver 127.0.0.11\n"), 0o644), os.Symlink("../run/resolv.conf", "etc/resolv.conf")) // as systemd has it
-	entries := hostfs.Entries()
+	entries, err := hostImage()
+	try(err)
 	for _, device := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
 		entries = append(entries, hostfs.Entry{Path: "/dev/" + device, Source: "/dev/" + device})
 	}
@@ -119,6 +122,23 @@ func (s snapshot) lay(cgroups bool) error {
 	}
 	try(os.Chown("home/"+user, uid, uid), unix.Mount("proc", "proc", "proc", 0, ""), unix.Mount("devpts", "dev/pts", "devpts", 0, "ptmxmode=666,mode=620"))
 	return errors.Join(errs...)
+}
+
+// hostImage lists the host image, with its /etc aside and a link to each part of it that the container lacks.
+func hostImage() ([]hostfs.Entry, error) {
+	const aside = "/.etc"
+	image, err := hostfs.Cache{Dir: statedir.RootRuntime}.Open(context.Background())
+	if err != nil {
+		return nil, err
+	}
+	entries := append(hostfs.System(), hostfs.Entry{Path: aside, Source: image.Etc})
+	parts, err := os.ReadDir(image.Etc)
+	for _, part := range parts {
+		if _, err := os.Lstat("etc/" + part.Name()); err != nil {
+			entries = append(entries, hostfs.Entry{Path: "/etc/" + part.Name(), Link: aside + "/" + part.Name()})
+		}
+	}
+	return entries, err
 }
 
 func bind(source, target string, attributes uint64) error {

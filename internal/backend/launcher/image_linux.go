@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/base/statedir"
 	"github.com/sable/sable/internal/host/image"
 	"github.com/sable/sable/internal/host/image/hostfs"
 	"github.com/sable/sable/internal/host/image/registry"
@@ -14,20 +15,77 @@ import (
 
 func (in *Instance) describeImage(ctx context.Context, config *setup.Config) (err error) {
 	if in.Plan.Image == backend.HostImage {
-		config.Image = HostImage()
-	} else if config.Image, err = in.storedImage(ctx); err != nil {
+		config.Image, err = in.HostImage(ctx)
 		return err
 	}
+	config.Image, err = in.storedImage(ctx)
 	config.Image = append(config.Image, setup.EtcFiles()...)
-	return nil
+	return err
 }
 
-// HostImage lists the entries of the host image.
-func HostImage() (entries []setup.Entry) {
-	for _, e := range hostfs.Entries() {
+// HostCache returns the place in SABLE_HOME for the host image's /etc.
+func HostCache() (hostfs.Cache, error) {
+	dir, err := statedir.Dir("host")
+	return hostfs.Cache{Dir: dir}, err
+}
+
+// hostCache is HostCache, but root's processes share one copy whatever their SABLE_HOME.
+func (in *Instance) hostCache() (hostfs.Cache, error) {
+	if in.User.Own {
+		return hostfs.Cache{Dir: statedir.RootRuntime}, nil
+	}
+	return HostCache()
+}
+
+// HoldHostImage keeps the host image for as long as the sandbox lives.
+func (in *Instance) HoldHostImage(ctx context.Context, cache hostfs.Cache) (*hostfs.Image, error) {
+	held, err := cache.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	in.undo, in.Details.ImageReplaced = append(in.undo, held.Release), held.Outdated
+	in.Details.Env = append(in.Details.Env, "PATH="+hostfs.SearchPath(protocol.UsualPath))
+	return held, nil
+}
+
+// HostImageInPlace is HoldHostImage for a sandbox that has no root folder of its own.
+func (in *Instance) HostImageInPlace(ctx context.Context) (*hostfs.Image, error) {
+	cache, err := in.hostCache()
+	if err != nil {
+		return nil, err
+	}
+	cache.InPlace = true
+	return in.HoldHostImage(ctx, cache)
+}
+
+// HostImage is HoldHostImage for a guest that mounts the image, and lists its entries.
+func (in *Instance) HostImage(ctx context.Context) ([]setup.Entry, error) {
+	cache, err := in.hostCache()
+	if err != nil {
+		return nil, err
+	}
+	held, err := in.HoldHostImage(ctx, cache)
+	if err != nil {
+		return nil, err
+	}
+	entries := HostEntries(held.Entries())
+	for _, e := range entries {
+		if e.Path == "/etc" && in.User.Own { // the cache is closed to that user
+			_, err = in.detach(e.Source, false)
+		}
+	}
+	return entries, err
+}
+
+// HostEntries puts parts of the host image as the guest takes them.
+func HostEntries(parts []hostfs.Entry) (entries []setup.Entry) {
+	for _, e := range parts {
 		entry := setup.Entry{Path: protocol.Text(e.Path), Link: protocol.Text(e.Link)}
 		if e.Source != "" {
 			entry.Source = &setup.Source{Path: protocol.Text(e.Source)}
+		}
+		for _, name := range e.Hidden {
+			entry.Masks = append(entry.Masks, setup.Mask{Path: protocol.Text(name), Hide: true})
 		}
 		entries = append(entries, entry)
 	}
@@ -39,17 +97,13 @@ func (in *Instance) hideImageSockets(config *setup.Config) error {
 	if in.Plan.Image != backend.HostImage {
 		return nil
 	}
-	entries := config.Image
-	if in.forkServer != nil { // which has laid the image down
-		entries = HostImage()
-	}
 	sockets, err := mounts.BoundSockets()
-	for _, e := range entries {
-		if e.Source == nil {
+	for _, e := range hostfs.System() {
+		if e.Source == "" {
 			continue
 		}
-		for _, socket := range sockets.Beneath(string(e.Source.Path)) {
-			config.Image = append(config.Image, setup.Entry{Path: e.Path, Masks: []setup.Mask{{Path: protocol.Text(socket), Hide: true}}})
+		for _, socket := range sockets.Beneath(e.Source) {
+			config.Image = append(config.Image, setup.Entry{Path: protocol.Text(e.Path), Masks: []setup.Mask{{Path: protocol.Text(socket), Hide: true}}})
 		}
 	}
 	return err

@@ -117,21 +117,35 @@ func (l *layout) image(ctx context.Context) error {
 			entries[i].Source = onDisk(vmmsg.ImageDisk, e.Path)
 		}
 	}
-	l.isolation.Image = append(entries, setup.EtcFiles()...)
+	l.isolation.Image = entries
 	l.cachedDisk(vmmsg.ImageDisk, path)
 	return nil
 }
 
 func (l *layout) imageDisk(ctx context.Context) (path string, entries []setup.Entry, err error) {
 	if l.in.Plan.Image == backend.HostImage {
-		path, err = disk.OfHost(ctx, l.in.Plan.Progress)
-		return path, launcher.HostImage(), err
+		return l.hostDisk(ctx)
 	}
 	held, entries, err := l.in.HoldImage(ctx)
 	if err == nil {
 		path, err = disk.OfImage(ctx, held, l.in.Plan.Progress)
 	}
-	return path, entries, err
+	return path, append(entries, setup.EtcFiles()...), err
+}
+
+// hostDisk keeps the copy of /etc in SABLE_HOME even for root, or each boot would outdate the disk.
+func (l *layout) hostDisk(ctx context.Context) (string, []setup.Entry, error) {
+	cache, err := launcher.HostCache()
+	if err != nil {
+		return "", nil, err
+	}
+	held, err := l.in.HoldHostImage(ctx, cache)
+	if err != nil {
+		return "", nil, err
+	}
+	entries := held.Entries()
+	path, err := disk.OfHost(ctx, entries, l.in.Plan.Progress)
+	return path, launcher.HostEntries(entries), err
 }
 
 func (l *layout) installed(ctx context.Context) error {

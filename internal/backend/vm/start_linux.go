@@ -19,6 +19,7 @@ import (
 	"github.com/sable/sable/internal/base/cgroup"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/host/image/hostfs"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
 )
@@ -122,7 +123,7 @@ func (v *instance) launch(ctx context.Context, l *layout) (Connect, error) {
 	}
 	attributes := &syscall.SysProcAttr{Setsid: true}
 	if v.unconfined == nil {
-		config.Dir, config.Image = setup.MonitorRoot+"/vm", launcher.HostImage()
+		config.Dir, config.Image = setup.MonitorRoot+"/vm", launcher.HostEntries(hostfs.Libraries())
 		for _, path := range v.monitor.Needs {
 			if !slashpath.Within(path, "/usr") {
 				config.Mounts = append(config.Mounts, setup.Entry{Path: protocol.Text(path), Source: &setup.Source{Path: protocol.Text(path)}})

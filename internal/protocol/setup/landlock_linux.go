@@ -34,6 +34,7 @@ type Access uint64
 // The kinds of access.
 const (
 	AccessRead   Access = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
+	AccessList   Access = unix.LANDLOCK_ACCESS_FS_READ_DIR
 	AccessDevice Access = unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_TRUNCATE
 	// AccessUnlisted lets plain files be made, used and removed, but only by name.
 	AccessUnlisted = AccessDevice | unix.LANDLOCK_ACCESS_FS_MAKE_REG | unix.LANDLOCK_ACCESS_FS_REMOVE_FILE

@@ -37,11 +37,11 @@ func OfImage(ctx context.Context, held *image.Ref, progress io.Writer) (string, 
 }
 
 // OfHost returns the path of a disk with the host image as it is now. It has only what anyone may read.
-func OfHost(ctx context.Context, progress io.Writer) (string, error) {
+func OfHost(ctx context.Context, entries []hostfs.Entry, progress io.Writer) (string, error) {
 	r := recipe{what: "the host image", label: vmmsg.ImageDisk, watched: true}
-	for _, e := range hostfs.Entries() {
+	for _, e := range entries {
 		if e.Source != "" {
-			r.trees = append(r.trees, tree{Path: e.Path, Source: e.Source, Public: true})
+			r.trees = append(r.trees, tree{Path: e.Path, Source: e.Source, Public: true, Hidden: e.Hidden})
 		}
 	}
 	return r.ensureOfHost(ctx, format+"-host", progress)

@@ -1,13 +1,14 @@
-// Package hostfs lists what the image named "host" shows of the system: its
-// /usr, and the parts of /etc that programs need and that hold no credentials.
+// Package hostfs makes the image named "host": the machine's /usr, and a copy of what is public in its /etc.
+//
+// That anyone may read a file does not make it public, since pip.conf and its like hold tokens. rule_linux.go has the rule.
 package hostfs
 
 import (
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sable/sable/internal/base/slashpath"
 )
@@ -16,39 +17,14 @@ import (
 // read-only view of the host's Source.
 type Entry struct {
 	Path, Source, Link string
+	Hidden             []string // files beneath Source that are to be empty
 }
 
-var top = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}
+var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}
 
-// etc holds patterns for names directly in /etc. Files such as pip.conf, npmrc
-// and gitconfig are left out because they may hold tokens.
-var etc = []string{
-	"alternatives", "ld.so.cache", "ca-certificates", "crypto-policies", "fonts", "localtime", "timezone",
-	"mime.types", "protocols", "services", "os-release", "debian_version", "locale.alias", "terminfo", "inputrc",
-	"matplotlibrc", "python3*", "perl", "R", "java", "java*-openjdk", "ImageMagick-*", "papersize",
-}
-
-// besideSecrets lie beside private keys, or beside settings that may hold a password, so they are named one by one.
-var besideSecrets = []string{
-	"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf",
-	"/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf", "/etc/pki/java",
-	"/etc/maven/m2.conf", "/etc/m2.conf", "/etc/maven/logging",
-}
-
-// Entries returns those that exist on this machine.
-func Entries() []Entry {
-	paths := slices.Concat(top, besideSecrets)
-	if dir, err := os.Open("/etc"); err == nil {
-		names, _ := dir.Readdirnames(-1)
-		dir.Close()
-		for _, name := range names {
-			if slices.ContainsFunc(etc, func(pattern string) bool { ok, _ := path.Match(pattern, name); return ok }) {
-				paths = append(paths, "/etc/"+name)
-			}
-		}
-	}
-	var entries []Entry
-	for _, p := range paths {
+// System returns the folders of programs and libraries that this machine has.
+func System() (entries []Entry) {
+	for _, p := range systemDirs {
 		info, err := os.Lstat(p)
 		if err != nil {
 			continue
@@ -66,4 +42,37 @@ func Entries() []Entry {
 		}
 	}
 	return entries
+}
+
+// Libraries returns System, and what else it takes to load a program from there.
+func Libraries() []Entry {
+	entries := System()
+	for _, p := range []string{"/etc/ld.so.cache", "/etc/alternatives"} {
+		if source, err := filepath.EvalSymlinks(p); err == nil {
+			entries = append(entries, Entry{Path: p, Source: source})
+		}
+	}
+	return entries
+}
+
+// SearchPath returns the image's PATH: the usual folders, then the others beneath /usr that are on this
+// process's PATH. A service has a short one, so the folders such as /usr/local/go/bin follow.
+func SearchPath(usual string) string { return searchPath("", usual, os.Getenv("PATH")) }
+
+func searchPath(root, usual, own string) string {
+	more := strings.Split(own, ":")
+	local, _ := os.ReadDir(root + "/usr/local") // it need not exist
+	for _, e := range local {
+		more = append(more, "/usr/local/"+e.Name()+"/bin")
+	}
+	search := strings.Split(usual, ":")
+	for _, dir := range append(more, "/usr/games") {
+		if dir = filepath.Clean(dir); !strings.HasPrefix(dir, "/usr/") || strings.Contains(dir, ":") || slices.Contains(search, dir) {
+			continue
+		}
+		if info, err := os.Stat(root + dir); err == nil && info.IsDir() {
+			search = append(search, dir)
+		}
+	}
+	return strings.Join(search, ":")
 }
