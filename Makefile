@@ -7,7 +7,7 @@ ONLY ?=
 # A factor for their counts.
 SCALE ?= 1
 
-.PHONY: build test test-rest test-all test-compat test-hosts test-v2 test-k8s test-vm test-vm-nested bench lint cross dist clean
+.PHONY: build test test-rest test-all test-compat test-hosts test-v2 test-k8s test-vm test-vm-nested compare-programs bench lint cross dist clean
 
 # The guest must be static to run in any image, and is always built for Linux.
 build:
@@ -66,6 +66,10 @@ test-vm:
 test-vm-nested: build
 	CGO_ENABLED=0 $(GO) test -c -o bin/firecracker.test ./firecracker
 	rigs/kvm bin/firecracker.test $(TESTFLAGS)
+
+# How the machine's programs differ between the host and a sandbox. It needs root, and FLAGS go to `sable run`.
+compare-programs: build
+	rigs/programs bin/sable $(FLAGS)
 
 bench: build
 	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)' -scale '$(SCALE)' $(if $(filter 1,$(SCALE)),-chart docs/performance.svg)

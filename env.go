@@ -48,7 +48,9 @@ func (s *Sandbox) setEnv() {
 		}
 		s.env[name] = value
 	}
+	proxy := s.env["HTTPS_PROXY"]
 	maps.Copy(s.env, s.spec.Env)
+	s.setJavaEnv(proxy)
 }
 
 // baseEnv is Sable's defaults, then the image's variables, then the caller's.

@@ -124,6 +124,7 @@ func (s *Sandbox) hello(ctx context.Context) error {
 	config := &protocol.Config{
 		Version: protocol.Version, Heartbeat: guestclient.Heartbeat, BackendConfig: s.info.BackendConfig, Relay: s.egress.relayConfig(),
 		Memory: l.Memory, Disk: l.Disk, Pids: l.Pids, OpenFiles: l.OpenFiles, Git: s.gitFiles(),
+		Path: protocol.Text(imagePath(&s.info)), OwnRun: s.can.Paths && s.info.BackendConfig.Runtime == protocol.Runtime && !s.plan.Mounted(protocol.Run),
 	}
 	for _, root := range s.trackedRoots() {
 		if !slices.ContainsFunc(s.plan.Mounts, func(m mounts.Mount) bool { return m.Guest == root && s.gated(&m) }) {

@@ -27,7 +27,7 @@ const pythonHooks = "SABLE_PYTHONPATH"
 // of a package layer's packages once pip has removed those. sable_views.py writes them.
 const uninstalledCommands = "/.local/share/sable/views/layer-bin"
 
-// imagePath is the image's own PATH.
+// imagePath is the image's own PATH, and then the folder with what the guest adds to any image.
 func imagePath(info *backend.Info) string {
 	search := ""
 	for _, variable := range info.Env {
@@ -35,7 +35,7 @@ func imagePath(info *backend.Info) string {
 			search = value
 		}
 	}
-	return cmp.Or(search, protocol.UsualPath)
+	return cmp.Or(search, protocol.UsualPath) + ":" + info.BackendConfig.Runtime + "/" + protocol.FallbackFolder
 }
 
 // installedPath is the PATH of the programs that a sandbox starts with, less the package layers' and a project's.

@@ -113,8 +113,8 @@ func TestWhatIsSentForPodman(t *testing.T) {
 		t.Error("the guest volume came second, so Podman would have made folders in place of its files")
 	}
 	for _, dir := range []string{"/run", "/var/tmp"} {
-		if options := s.created.HostConfig.Tmpfs[dir]; !strings.HasPrefix(options, "ro,") {
-			t.Errorf("%s has the options %q, so Podman would make it writable", dir, options)
+		if options := s.created.HostConfig.Tmpfs[dir]; !strings.Contains(options, ",size=") {
+			t.Errorf("%s has the options %q, so Podman would not cap it", dir, options)
 		}
 	}
 }

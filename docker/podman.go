@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net/http"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/moby/moby/client"
@@ -72,13 +71,4 @@ func (l *layout) checkMountsForPodman() error {
 		}
 	}
 	return nil
-}
-
-// sealPodmansScratch covers the writable folders with no cap that Podman adds to a read-only root.
-func (l *layout) sealPodmansScratch() {
-	for _, dir := range []string{"/run", "/var/tmp"} {
-		if l.daemon.podman && !l.plan.Mounted(dir) && !slices.Contains(l.image.volumes, dir) {
-			l.host.Tmpfs[dir] = "ro,nosuid,nodev,mode=755"
-		}
-	}
 }

@@ -3,7 +3,6 @@ package docker
 import (
 	"archive/tar"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 
@@ -26,15 +25,17 @@ func (l *layout) tmpfs(size, inodes, mode int64) string {
 // one file system at several paths, so each has its own and the guest adds them up.
 func (l *layout) scratch() {
 	plan, guestConfig := l.plan, &l.info.BackendConfig
-	for _, dir := range slices.Sorted(maps.Keys(protocol.ScratchModes)) {
+	for _, dir := range plan.ScratchDirs() {
 		switch {
-		case plan.Mounted(dir):
 		case plan.ScratchInMemory() || dir == protocol.SharedMemory:
 			l.inMemory(dir, protocol.ScratchModes[dir])
 		default:
 			l.volume(dir, protocol.ScratchModes[dir])
 			guestConfig.PolledScratch = append(guestConfig.PolledScratch, dir)
 		}
+	}
+	if l.daemon.podman && plan.Mounted("/var") && !plan.Mounted("/var/tmp") { // it would add a writable folder with no cap
+		l.host.Tmpfs["/var/tmp"] = "ro,nosuid,nodev,mode=755"
 	}
 	guestConfig.SumScratch = plan.ScratchInMemory()
 	if guestConfig.SumScratch {

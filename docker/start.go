@@ -127,7 +127,6 @@ func (in *instance) try(ctx context.Context, bound []mounts.Mount) (err error) {
 	in.limit()
 	in.scratch()
 	in.sealVolumes()
-	in.sealPodmansScratch()
 	in.folders(bound, in.name, files)
 	if d.podman {
 		if err := in.checkMountsForPodman(); err != nil {

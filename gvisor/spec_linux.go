@@ -31,10 +31,8 @@ func runtimeSpec(plan *backend.Plan, copies []mounts.Mount) ([]byte, error) {
 		return m
 	}
 	all := []specs.Mount{bind(protocol.Runtime, false), bind(setup.GuestRuntime, true)}
-	for _, path := range []string{"/tmp", "/dev/shm", protocol.Home, protocol.Workspace} {
-		if !plan.Mounted(path) {
-			all = append(all, bind(path, true))
-		}
+	for _, path := range plan.ScratchDirs() {
+		all = append(all, bind(path, true))
 	}
 	for _, m := range plan.Mounts {
 		if !utf8.ValidString(m.Guest) {

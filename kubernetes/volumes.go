@@ -84,9 +84,8 @@ func (v *volumes) addFolders(plan *backend.Plan, uid int) error {
 	if !plan.ScratchInMemory() { // the guest polls its size; should that fail, the kubelet evicts the pod
 		v.declare("disk", staging("disk"), corev1.EmptyDirVolumeSource{SizeLimit: quantity(2*plan.Disk + 1<<30)})
 	}
-	for _, dir := range slices.Sorted(maps.Keys(protocol.ScratchModes)) {
+	for _, dir := range plan.ScratchDirs() {
 		switch {
-		case plan.Mounted(dir):
 		case plan.ScratchInMemory() || dir == protocol.SharedMemory:
 			v.addOwned("memory", dir, true, uint32(protocol.ScratchModes[dir]))
 			v.inMemory = append(v.inMemory, dir)

@@ -7,6 +7,7 @@ package backend
 import (
 	"context"
 	"io"
+	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -87,6 +88,13 @@ func (p *Plan) Inodes() int64 { return max(p.Disk/4096, 256) }
 // Mounted reports whether a host path is mounted at the guest path.
 func (p *Plan) Mounted(guest string) bool {
 	return slices.ContainsFunc(p.Mounts, func(m mounts.Mount) bool { return m.Guest == guest })
+}
+
+// ScratchDirs returns, in order, the folders of protocol.ScratchModes that no mount takes the place of.
+func (p *Plan) ScratchDirs() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(protocol.ScratchModes)), func(dir string) bool {
+		return p.Mounted(dir) || dir == "/var/tmp" && p.Mounted("/var")
+	})
 }
 
 // Instance is a running guest.

@@ -23,9 +23,16 @@ type Config struct {
 	Relay     json.RawMessage `json:",omitempty"` // an egressmsg.Config
 	// Git holds the files for GitFolder, by name.
 	Git map[string][]byte `json:",omitempty"`
+	// Path is the image's PATH. If python3 is on it, the guest puts a python in FallbackFolder.
+	Path Text `json:",omitempty"`
+	// OwnRun says that Run is the sandbox's scratch space, in which the guest makes the usual folders.
+	OwnRun bool `json:",omitempty"`
 
 	BackendConfig
 }
+
+// FallbackFolder is the folder in BackendConfig.Runtime that comes last on the code's PATH.
+const FallbackFolder = "fallback"
 
 // GitFolder is where in BackendConfig.Runtime git's default settings are.
 const GitFolder = "git"

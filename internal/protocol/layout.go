@@ -24,7 +24,10 @@ const UsualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 const SharedMemory = "/dev/shm"
 
 // ScratchModes are the code's writable folders, with their modes.
-var ScratchModes = map[string]int64{Workspace: 0o755, Home: 0o755, "/tmp": 0o1777, SharedMemory: 0o1777}
+var ScratchModes = map[string]int64{Workspace: 0o755, Home: 0o755, "/tmp": 0o1777, "/var/tmp": 0o1777, Run: 0o755, SharedMemory: 0o1777}
+
+// Run is the scratch folder for sockets and process ids. /var/run is a link to it.
+const Run = "/run"
 
 // What the guest may use on top of the code's limits.
 const (

@@ -88,11 +88,11 @@ func (d *description) files() {
 		d.BackendConfig.Scratch = []string{"/dev/shm"}
 		return
 	}
-	scratch := []string{"/tmp", "/dev/shm"}
+	scratch := d.plan.ScratchDirs()
 	if inPlace {
-		scratch = d.report.Shared
+		scratch = append([]string{protocol.Workspace, protocol.Home}, d.report.Shared...)
 	}
-	for _, dir := range append([]string{protocol.Workspace, protocol.Home}, scratch...) {
+	for _, dir := range scratch {
 		if !d.plan.Mounted(dir) {
 			d.BackendConfig.PolledScratch = append(d.BackendConfig.PolledScratch, d.report.Place(dir))
 		}

@@ -30,10 +30,7 @@ func (in *Instance) describeScratch(ctx context.Context, space *setup.Scratch) e
 	if err != nil {
 		return err
 	}
-	in.Details.BackendConfig.PolledScratch = []string{"/tmp", protocol.Home, "/dev/shm"}
-	if !in.Plan.Mounted(protocol.Workspace) {
-		in.Details.BackendConfig.PolledScratch = append(in.Details.BackendConfig.PolledScratch, protocol.Workspace)
-	}
+	in.Details.BackendConfig.PolledScratch = in.Plan.ScratchDirs()
 	in.Details.Weaken("disk", "polling", "scratch space larger than half of the memory is a folder whose size is polled: "+why, false)
 	space.Source = &setup.Source{Path: protocol.Text(dir)}
 	if in.User.Own {

@@ -142,6 +142,9 @@ func (g *guest) hello(config *protocol.Config) (protocol.Hello, error) {
 	if err = g.runtime.edit(func() error { return g.runtime.write(protocol.GitFolder, config.Git) }); err != nil {
 		return protocol.Hello{}, err
 	}
+	if err = g.addUsual(); err != nil {
+		return protocol.Hello{}, err
+	}
 	if g.starter.preload, err = g.installStatxShim(); err != nil {
 		return protocol.Hello{}, err
 	}

@@ -20,10 +20,11 @@ const (
 
 	// SharedProxyAddr takes its place on a loopback that may have another sandbox's relay.
 	SharedProxyAddr = ResolverIP + ":61081"
-	// TrustDir, in the guest's runtime folder, holds BundleFile and CAFile.
+	// TrustDir, in the guest's runtime folder, holds BundleFile, CAFile and JavaFile.
 	TrustDir   = "tls"
 	BundleFile = "ca-bundle.pem"
 	CAFile     = "ca.pem"
+	JavaFile   = "cacerts"
 )
 
 // SystemRoots are where Debian and Alpine, Fedora, SUSE and others keep the system's bundle of certificates.

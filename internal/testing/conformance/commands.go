@@ -17,6 +17,12 @@ import (
 const alive = `for p in $(cat pids); do read -r _ _ state _ 2>/dev/null < /proc/$p/stat && [ "$state" != Z ] && echo $p; done; true`
 
 var commandCases = group{
+	"python_is_python3": func(c *check) {
+		b := c.used()
+		b.exec("python", "-c", "import sys; print(sys.version_info[0], sys.argv[1:])", "a b").prints("3 ['a b']\n")
+		// A venv that it makes must not depend on the sandbox's own folder.
+		b.bash(`python -c 'import sys; print(sys.executable)' | grep -c /fallback/ || true`).prints("0\n")
+	},
 	"no_shell_state": func(c *check) {
 		b := c.used()
 		b.cell(sable.Bash, "set -e; false").ended(sable.StatusError, 1)

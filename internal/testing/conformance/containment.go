@@ -86,13 +86,17 @@ var containmentCases = group{
 			touch $d/sable-probe 2>/dev/null && rm $d/sable-probe && echo $d; done; cp /bin/true /tmp/t && /tmp/t`
 		b := c.fresh()
 		b.python(probe.SystemFiles.Source(), "/").prints("")
-		b.bash(writable).prints("/workspace\n/tmp\n/home/user\n/dev/shm\n")
+		want := "/workspace\n/tmp\n/home/user\n/dev/shm\n"
+		if !b.weakened("files") { // else the folders are a vendor's
+			want = "/var/tmp\n/run\n" + want
+		}
+		b.bash(writable).prints(want)
 	},
 	"host_image_shows_little": func(c *check) {
 		c.declared(c.can.HostImage && c.can.Paths, "HostImage and Paths")
 		b := c.open(sable.Spec{Image: "host"})
-		b.bash("ls -A /home /home/user; for p in /root/* /run/* /var/* /etc/{shadow,machine-id,ssh,pip.conf,ssl/private}; do [ -e $p ] && echo $p; done; cut -d: -f1 /etc/passwd").
-			prints("/home:\nuser\n\n/home/user:\nroot\nuser\nnobody\n")
+		b.bash("ls -A /home /home/user; for p in /root/* /run/*/* /var/tmp/* /etc/{shadow,machine-id,ssh,pip.conf,environment,ssl/private}; do [ -e $p ] && echo $p; done; echo /var/* /run/*; cut -d: -f1 /etc/passwd").
+			prints("/home:\nuser\n\n/home/user:\n/var/lock /var/run /var/tmp /run/lock /run/mysqld /run/postgresql\nroot\nuser\nnobody\n")
 	},
 	"no_privileges": func(c *check) {
 		c.used().python(probe.Privileges.Source()).prints("")

@@ -129,6 +129,16 @@ var limitCases = group{
 		c.limited(sable.Limits{Disk: 1 << 20}).python("for i in range(5000): open(f'/tmp/{i}', 'w').close()").hit(sable.LimitDisk)
 		c.limited(sable.Limits{Disk: 1 << 20}).bash("head -c 8000000 /dev/urandom > /dev/shm/x").hit(sable.LimitDisk)
 	},
+	"disk_covers_var_tmp_and_run": func(c *check) {
+		c.declared(c.can.Paths, "Paths")
+		b := c.limited(sable.Limits{Disk: 8 << 20})
+		if b.weakened("files") {
+			c.Skip("those folders are a vendor's")
+		}
+		const write = "head -c 3000000 /dev/urandom > "
+		c.equal("limits_hit", b.bash(write+"$(mktemp -p /var/tmp) && "+write+"/var/run/postgresql/a && test -s /run/postgresql/a").ok().LimitsHit, []sable.Limit{})
+		b.bash(write + "/tmp/b").hit(sable.LimitDisk)
+	},
 	"disk_larger_than_memory": func(c *check) {
 		b := c.limited(sable.Limits{Memory: 64 << 20, Disk: 100 << 20})
 		const write = "for i in $(seq $2); do dd if=/dev/zero of=$1$i bs=1M count=8 conv=fsync status=none || exit; done"

@@ -14,7 +14,7 @@ func (m *machine) inNamespaces() (err error) {
 	config := &setup.Config{
 		Version: protocol.Version, Routes: m.Routes, Cgroup: m.cgroup(), Scratch: setup.Scratch{Size: m.Disk, Inodes: m.Inodes},
 	}
-	if config.Image, err = setup.ImageAt("/", "run"); err != nil { // the vendor's daemons listen in /run
+	if config.Image, err = setup.ImageAt("/"); err != nil {
 		return err
 	}
 	config.Image = append(config.Image, setup.EtcFiles()...)

@@ -77,7 +77,7 @@ func writable(dirs string) string {
 
 func TestTheHostsTreeIsLeftBehind(t *testing.T) {
 	g := enter(t)
-	g.Prints("ls / | grep -vx lib64", "bin\ndev\nhome\nlib\nproc\nsable\nsys\ntmp\nusr\nworkspace\n")
+	g.Prints("ls / | grep -vx lib64", "bin\ndev\nhome\nlib\nproc\nrun\nsable\nsys\ntmp\nusr\nvar\nworkspace\n")
 	g.Prints("ls /dev | xargs", "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero\n")
 	g.Prints("cut -d' ' -f5 /proc/self/mountinfo | grep -cx /", "1\n") // the old root is not merely covered
 	g.Prints("echo $PPID; uname -n; wc -c </proc/cmdline", "1\nsable\n0\n")
@@ -92,7 +92,7 @@ func TestOnlyScratchAndWritableMountsCanBeWritten(t *testing.T) {
 }
 
 func TestScratchFoldersShareOneLimit(t *testing.T) {
-	enter(t).Prints("for dir in /workspace /home/user /tmp /dev/shm; do head -c 600000 /dev/zero >$dir/file 2>/dev/null && echo $dir; done", "/workspace\n")
+	enter(t).Prints("for dir in /workspace /home/user /tmp /var/tmp /run /dev/shm; do head -c 600000 /dev/zero >$dir/file 2>/dev/null && echo $dir; done", "/workspace\n")
 }
 
 func TestNoPrivilegeIsLeft(t *testing.T) {

@@ -25,7 +25,7 @@ var (
 		{Path: "timer_list", Hide: true}, {Path: "sched_debug", Hide: true}, {Path: "sys"}, {Path: "sysrq-trigger"},
 	}
 	// scratchDirs lie in the scratch space. It is reached through /tmp, so that comes last.
-	scratchDirs = [][2]string{{"workspace", protocol.Workspace}, {"home", protocol.Home}, {"shm", "/dev/shm"}, {"tmp", "/tmp"}}
+	scratchDirs = [][2]string{{"workspace", protocol.Workspace}, {"home", protocol.Home}, {"shm", "/dev/shm"}, {"run", protocol.Run}, {"var-tmp", "/var/tmp"}, {"tmp", "/tmp"}}
 )
 
 // cpuInfo is where numerical libraries learn the sizes of caches.
@@ -203,7 +203,7 @@ func (t *tree) layScratch() error {
 			return err
 		}
 	}
-	return errors.Join(unix.Chmod("/tmp", 0o1777), unix.Chmod("/dev/shm", 0o1777))
+	return errors.Join(unix.Chmod("/tmp", 0o1777), unix.Chmod("/var/tmp", 0o1777), unix.Chmod("/dev/shm", 0o1777))
 }
 
 func (t *tree) seal() error {

@@ -74,7 +74,7 @@ func (i *Image) Entries() []Entry {
 			entries[n].Hidden = i.secrets
 		}
 	}
-	return append(entries, Entry{Path: "/etc", Source: i.Etc})
+	return append(entries, Entry{Path: "/etc", Source: i.Etc}, Entry{Path: "/var/run", Link: protocol.Run}, Entry{Path: "/var/lock", Link: protocol.Run + "/lock"})
 }
 
 // Outdated reports whether Open would now give other files.

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _Random: Any = _random.Random
-_SCRATCH = (os.environ.get("HOME", "/tmp"), "/tmp", "/var/tmp", "/dev/shm")
+_SCRATCH = (os.environ.get("HOME", "/tmp"), "/tmp", "/var/tmp", "/run", "/dev/shm")
 _MOST_COPIED = 1 << 20
 _UNUSED = 624  # the position of a Mersenne Twister that has just been seeded
 
