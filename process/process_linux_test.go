@@ -215,7 +215,7 @@ func TestWeakenedSaysWhatIsLacking(t *testing.T) {
 		if admitted != b.noChroot {
 			t.Errorf("weakened is %+v", box.Isolation().Weakened)
 		}
-		prints(t, box, strconv.FormatBool(admitted), "sh", "-c", "[ -e /var ] && printf true || printf false")
+		prints(t, box, strconv.FormatBool(admitted), "sh", "-c", "[ -e /var/lib ] && printf true || printf false")
 	})
 }
 
