@@ -116,12 +116,11 @@ func unspelled(e edit, text string) edit {
 
 // atTheEnd drops the final newline that a model gives the last line of a file that has none.
 func atTheEnd(e edit, text string) edit {
-	old, _ := cutLineEnd(e.old)
-	folded := foldLineEnds(text)
-	if at := strings.Index(folded, foldLineEnds(old)); at < 0 || at+len(foldLineEnds(old)) != len(folded) {
+	e.old, _ = cutLineEnd(e.old)
+	text, last := foldLineEnds(text), foldLineEnds(e.old)
+	if strings.HasSuffix(text, "\n") || !strings.HasSuffix(text, last) || strings.Index(text, last) != len(text)-len(last) {
 		return edit{}
 	}
-	e.old = old
 	e.new, _ = cutLineEnd(e.new)
 	return e
 }

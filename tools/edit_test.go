@@ -65,6 +65,7 @@ func TestEditsThatDoNotFitSayWhy(t *testing.T) {
 		{strings.Repeat("a\n", 99), edit{"a", "b", false}, "99 matches, at lines 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, ...;"},
 		{"}\nif x {\n\tgo(1)\n}\nend\n", edit{"if x {\n    go(1)\n}", "", false}, "starts at line 2:\nif x {\n\tgo(1)\n}"},
 		{"x = 2\n", edit{"x = 1", "x = 2", false}, "already holds new_text"},
+		{"a\n", edit{"a\n\n", "b", false}, "no match"},
 		{"ab b", edit{"b\n", "c\n", false}, "no match"},
 		{"caf\xe9", edit{"café", "tea", false}, "no match"},
 		{"caf\xe9 a", edit{" a", " à", false}, "not UTF-8"},

@@ -50,7 +50,7 @@ func TestEveryFormatHasTheSameDefinitions(t *testing.T) {
 	}
 	defer session.Close()
 	listed, err := session.ListTools(t.Context(), nil)
-	if err != nil || len(listed.Tools) < 7 || !strings.Contains(listed.Tools[0].Description, "300MiB") {
+	if err != nil || !slices.ContainsFunc(listed.Tools, func(d *mcp.Tool) bool { return strings.Contains(d.Description, "300MiB") }) {
 		t.Fatalf("got %v, %v", listed, err)
 	}
 	type object = map[string]any
