@@ -70,6 +70,20 @@ func TestAWriteToAFileOfAStoreReachesTheNameThatItCameBy(t *testing.T) {
 	sameText(t, "the host after undo", host("cat a/f b/f "+store+"; ls -A a b"), "old\nold\nold\na:\nf\n\nb:\nf\n")
 }
 
+func TestAWriteToALinkedFileThatIsHeldReachesTheNameThatItCameBy(t *testing.T) {
+	needGate(t)
+	for _, test := range []struct{ first, written, flag, host string }{
+		{"plain", ".envrc", "--no-undo", "old\nold\nold\n"},
+		{".envrc", "plain", "--no-undo", "old\nnew\nold\nold\n"},
+		{"plain", "other", "--review", "old\nold\nold\n"},
+	} {
+		dir, host := reviewing(t, "echo old > plain; ln plain .envrc; ln plain other")
+		got := gated("exec", "--workspace", dir, test.flag, "--", "bash", "-c", `cat $0 $1 >/dev/null; echo new >> $1; cat $0; echo; cat $1`, test.first, test.written)
+		sameText(t, "the sandbox", got.stdout, "old\n\nold\nnew\n")
+		sameText(t, "the host", host("cat plain .envrc other"), test.host)
+	}
+}
+
 func TestUndoMissesNothingThatTheGateLetsThrough(t *testing.T) {
 	needGate(t)
 	dir, host := reviewing(t, "git init -q; echo mine > precious")

@@ -8,6 +8,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/workspace/policy"
 )
 
 // node is an inode that the kernel knows.
@@ -77,13 +79,24 @@ func (n *node) is(e *entry) bool {
 func (f *folder) attach(dir *node, name string, e *entry) *node {
 	n := dir.dir.children[name]
 	if n == nil || !n.is(e) {
-		if n = f.byKey[e.key]; n == nil || !n.is(e) {
+		if n = f.byKey[e.key]; n == nil || !n.is(e) || f.mustStandApart(n, e) {
 			n = f.newNode(e)
 		}
 		f.link(n, dir, name)
 	}
 	f.saw(n, e)
 	return n
+}
+
+// mustStandApart reports whether another name of n's file needs a node of its own. A write
+// does not say which name it came by, and one to a held name must go to a copy of that name alone.
+func (f *folder) mustStandApart(n *node, e *entry) bool {
+	if e.nlink == 1 || e.source == inLayer {
+		return false
+	}
+	lands := func(name *entry) bool { return name.Rule == policy.Plain && f.isLive(name) }
+	first, err := f.entryOf(n)
+	return err == nil && (!lands(&first) || !lands(e))
 }
 
 // saw notes how a node's entry is now.
