@@ -33,6 +33,11 @@ type gatedChanges struct {
 // gated reports whether the gate serves m.
 func (s *Sandbox) gated(m *mounts.Mount) bool { return s.info.Gate != nil && backend.NeedsGate(m) }
 
+// writtenDirectly reports whether the code's changes to a mount reach the host through neither the gate nor a copy.
+func (s *Sandbox) writtenDirectly(m mounts.Mount) bool {
+	return m.Writable && !s.gated(&m) && !slices.ContainsFunc(s.info.Copies, func(c mounts.Mount) bool { return c.Guest == m.Guest })
+}
+
 // watchGate passes the host's edits on to the sandbox's watchers, and ends the sandbox if the gate fails.
 func (s *Sandbox) watchGate() {
 	if s.info.Gate == nil {

@@ -123,9 +123,10 @@ func (s *Sandbox) hello(ctx context.Context) error {
 	l := s.spec.Limits
 	config := &protocol.Config{
 		Version: protocol.Version, Heartbeat: guestclient.Heartbeat, BackendConfig: s.info.BackendConfig, Relay: s.egress.relayConfig(),
-		Memory: l.Memory, Disk: l.Disk, Pids: l.Pids, OpenFiles: l.OpenFiles, Git: s.gitFiles(),
+		Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles, Git: s.gitFiles(),
 		Path: protocol.Text(imagePath(&s.info)), OwnRun: s.can.Paths && s.info.BackendConfig.Runtime == protocol.Runtime && !s.plan.Mounted(protocol.Run),
 	}
+	config.SetGroupID = !slices.ContainsFunc(s.plan.Mounts, s.writtenDirectly)
 	for _, root := range s.trackedRoots() {
 		if !slices.ContainsFunc(s.plan.Mounts, func(m mounts.Mount) bool { return m.Guest == root && s.gated(&m) }) {
 			config.Tracked = append(config.Tracked, protocol.Text(s.toGuest(root)))

@@ -106,7 +106,7 @@ type Mount struct {
 type Limits struct {
 	Memory    int64         `json:"memory_bytes"` // 512 MiB, with no swap
 	CPUs      float64       `json:"cpus"`         // 1
-	Pids      int           `json:"pids"`         // 128 processes and threads
+	Pids      int           `json:"pids"`         // 512 processes and threads
 	OpenFiles int           `json:"open_files"`   // 1024 for each process
 	Timeout   time.Duration `json:"timeout_ns"`   // 30 s of wall time for each call; may be Unlimited
 	CPUTime   time.Duration `json:"cpu_time_ns"`  // for each call; no cap
@@ -137,7 +137,7 @@ const (
 func (l Limits) Resolve() (Limits, error) {
 	l.Memory = cmp.Or(l.Memory, 512<<20)
 	l.CPUs = cmp.Or(l.CPUs, 1)
-	l.Pids = cmp.Or(l.Pids, 128)
+	l.Pids = cmp.Or(l.Pids, 512)
 	l.OpenFiles = cmp.Or(l.OpenFiles, 1024)
 	if err := checkTimes(l.Timeout, l.MaxTimeout, l.CPUTime); err != nil {
 		return l, err

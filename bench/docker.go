@@ -38,7 +38,7 @@ func storedImage() (string, error) {
 // dockerRun runs the snippet under the limits that Sable has by default.
 func dockerRun(image, runtime string) func() error {
 	return process(answer, "docker", "run", "--runtime", runtime, "--rm", "--interactive", "--network=none", "--read-only", "--user=60900:60900", "--cap-drop=ALL",
-		"--security-opt=no-new-privileges", "--log-driver=none", "--memory=512m", "--memory-swap=512m", "--cpus=1", "--pids-limit=128",
+		"--security-opt=no-new-privileges", "--log-driver=none", "--memory=512m", "--memory-swap=512m", "--cpus=1", "--pids-limit=512",
 		"--ulimit=nofile=1024", "--tmpfs=/tmp:exec,size=256m", "--tmpfs=/workspace:exec,size=256m", "--tmpfs=/home/user:exec,size=256m",
 		"--workdir=/workspace", image, "python3", "-c", snippet)
 }

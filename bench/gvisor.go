@@ -25,7 +25,7 @@ func gvisorStart(b *bench) error {
 	times, err := medians(30,
 		process(answer, "docker", "run", "--rm", "--runtime", "runsc", "--network", "none", "--read-only", "--user", "1000",
 			"--cap-drop", "ALL", "--security-opt", "no-new-privileges", "--log-driver", "none",
-			"--memory", "512m", "--cpus", "1", "--pids-limit", "128", image, "python3", "-c", snippet),
+			"--memory", "512m", "--cpus", "1", "--pids-limit", "512", image, "python3", "-c", snippet),
 		process(answer, b.sable, "run", "--backend", "gvisor", "--image", image, "-c", snippet),
 		process(answer, b.sable, "run", "--backend", "gvisor", "-c", snippet))
 	if err != nil {

@@ -30,7 +30,7 @@ def new_session(programs: str) -> SandboxDockerSession:
             "network_mode": "none",
             "mem_limit": "512m",
             "nano_cpus": 10**9,
-            "pids_limit": 128,
+            "pids_limit": 512,
             "volumes": [f"{programs}:/usr/local/sbin:ro"],
         },
     )

@@ -3,6 +3,7 @@ package docker
 import (
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -23,8 +24,9 @@ type layout struct {
 	runtime string
 	level   sable.Level // that of the runtime's kernel, even if the runtime is not known to give it
 	user    user
-	guest   *guestVolume
-	alias   string // the workspace's second path, if it has one
+	guest   *sharedVolume
+	shared  []*sharedVolume // that one, and the others
+	alias   string          // the workspace's second path, if it has one
 
 	config container.Config
 	host   container.HostConfig
@@ -68,9 +70,11 @@ func (l *layout) confine() {
 	if versions.GreaterThanOrEqualTo(l.daemon.api.ClientVersion(), "1.41") {
 		l.host.CgroupnsMode = container.CgroupnsModePrivate
 	}
-	for _, name := range slices.Sorted(maps.Keys(l.guest.etc)) {
-		if !l.plan.Mounted("/etc/" + name) {
-			l.bind(l.guest.path+"/"+name, "/etc/"+name)
+	for _, v := range l.shared {
+		for _, at := range slices.Sorted(maps.Keys(v.files)) {
+			if !l.plan.Mounted(at) {
+				l.bind(v.path+"/"+path.Base(at), at)
+			}
 		}
 	}
 }

@@ -103,9 +103,16 @@ func (in *instance) try(ctx context.Context, bound []mounts.Mount) (err error) {
 	if in.guest, err = d.findGuestVolume(ctx, in.user); err != nil {
 		return err
 	}
-	// Podman makes a folder for a bind's missing source, so the guest volume must be filled first.
-	if d.podman && !d.isInstalled(in.guest) {
-		if err := d.install(ctx, in.guest, in.name, &in.image); err != nil {
+	in.shared = []*sharedVolume{in.guest}
+	if !in.ownKernel() { // which has a /proc of its own, and sizes itself by the container's limits
+		size, err := d.findSizeVolume(ctx, *in.plan.Size())
+		if err != nil {
+			return err
+		}
+		in.shared = append(in.shared, size)
+	}
+	if d.podman { // it makes a folder for a bind's missing source, so the volumes must be filled first
+		if err := in.installShared(ctx); err != nil {
 			return err
 		}
 	}
@@ -155,15 +162,27 @@ func (in *instance) try(ctx context.Context, bound []mounts.Mount) (err error) {
 // passes that on as an internal error like any other, so only its text tells.
 func refusedRlimit(err error) bool { return err != nil && strings.Contains(err.Error(), "rlimit") }
 
-// relaunchWithGuest follows a launch that may have failed because the guest volume is empty.
+// relaunchWithGuest follows a launch that may have failed because a shared volume is empty.
 func (in *instance) relaunchWithGuest(ctx context.Context) error {
 	if err := in.discard(); err != nil {
 		return err
 	}
-	if err := in.daemon.install(ctx, in.guest, in.name, &in.image); err != nil {
+	if err := in.installShared(ctx); err != nil {
 		return err
 	}
 	return in.launch(ctx)
+}
+
+func (in *instance) installShared(ctx context.Context) error {
+	for _, v := range in.shared {
+		if in.daemon.isInstalled(v) {
+			continue
+		}
+		if err := in.daemon.install(ctx, v, in.name, &in.image); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // relaunchWithFewerLimits follows a launch that may have failed for want of a cgroup

@@ -135,3 +135,16 @@ func TestABadRunscIsExplained(t *testing.T) {
 	open(sable.Spec{}, sable.ErrUnavailable, "--network=none do true")
 	open(sable.Spec{Workspace: dir}, sable.ErrInvalid, "could replace it")
 }
+
+// An old release has a library preloaded, and the sanitizer wants to come first.
+func TestAddressSanitizerRuns(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	testenv.Program(t, "gcc")
+	const source = `echo 'int main(int n, char **v) { volatile char a[1] = {0}; return a[n - 1]; }' > a.c
+		gcc -fsanitize=address a.c && ./a.out && ls a.c && ASAN_OPTIONS=symbolize=0 ./a.out over 2>&1 | grep -om1 stack-buffer-overflow`
+	r := run(t, gvisor.New(), sable.Spec{}, sable.Code{Language: sable.Bash, Source: source})
+	if r.Stdout != "a.c\nstack-buffer-overflow\n" {
+		t.Errorf("got %+v", r)
+	}
+}

@@ -2,6 +2,7 @@ package gvisor
 
 import (
 	"encoding/json"
+	"path"
 	"slices"
 	"unicode/utf8"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/limitview"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
@@ -33,6 +35,16 @@ func runtimeSpec(plan *backend.Plan, copies []mounts.Mount) ([]byte, error) {
 	all := []specs.Mount{bind(protocol.Runtime, false), bind(setup.GuestRuntime, true)}
 	for _, path := range plan.ScratchDirs() {
 		all = append(all, bind(path, true))
+	}
+	all = append(all, specs.Mount{Type: "proc", Source: "proc", Destination: setup.GuestProc})
+	shown := []string{limitview.Meminfo, path.Dir(limitview.Cgroup)} // older releases have no folder to mount on beneath /sys/fs
+	if plan.Size().HidesCores() {
+		shown = append(shown, limitview.Online, limitview.CPUInfo, limitview.Stat)
+	}
+	for _, at := range shown {
+		m := bind(protocol.Runtime+"/"+limitview.Folder+at, false)
+		m.Destination = at
+		all = append(all, m)
 	}
 	for _, m := range plan.Mounts {
 		if !utf8.ValidString(m.Guest) {

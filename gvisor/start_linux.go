@@ -47,7 +47,7 @@ func build(ctx context.Context, in *launcher.Instance, path string) error {
 	if err != nil {
 		return errdefs.Unavailablef("cannot open runsc: %w; give it mode 755", err)
 	}
-	config := &setup.Runsc{Config: setup.Config{Version: protocol.Version}, Program: in.Pass(program)}
+	config := &setup.Runsc{Config: setup.Config{Version: protocol.Version, Size: in.Plan.Size()}, Program: in.Pass(program)}
 	ours, theirs, err := fdpass.Pair(unix.SOCK_SEQPACKET)
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	"github.com/sable/sable/internal/host/image"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/egressmsg"
+	"github.com/sable/sable/internal/protocol/limitview"
 	"github.com/sable/sable/internal/protocol/setup/podmsg"
 )
 
@@ -69,6 +70,10 @@ func (c *cluster) sandboxPodConfig(plan *backend.Plan, class class) (*podConfig,
 	d.tenant, d.cpus, d.memory = plan.Tenant, plan.CPUs, plan.Memory+protocol.GuestMemory
 	d.cpuRequest = min(cmp.Or(c.options.CPURequest, plan.CPUs/10), plan.CPUs)
 	d.memRequest = min(cmp.Or(c.options.MemoryRequest, plan.Memory), d.memory)
+	if class.level == sable.LevelContainer { // another kernel has a /proc of its own, and sizes itself by the pod's limits
+		d.addFile(limitview.Meminfo, plan.Size().Meminfo(limitview.Use{}))
+		d.addFile(limitview.Online, plan.Size().Online())
+	}
 	return d, d.addFolders(plan, d.uid)
 }
 

@@ -68,13 +68,19 @@ func (v *volumes) addOwned(volume, guest string, dir bool, mode uint32) {
 	v.codeMounts = append(v.codeMounts, corev1.VolumeMount{Name: volume, SubPath: name, MountPath: guest})
 }
 
+// addFile covers the file at a path with one that the code cannot change.
+func (v *volumes) addFile(at, content string) {
+	name := path.Base(at)
+	v.entries = append(v.entries, podmsg.Entry{Path: podmsg.SharedDir + "/" + name, Mode: 0o444, Content: content})
+	v.codeMounts = append(v.codeMounts, corev1.VolumeMount{Name: sharedMount.Name, SubPath: name, MountPath: at, ReadOnly: true})
+}
+
 func (v *volumes) addFolders(plan *backend.Plan, uid int) error {
 	v.sources = map[string]string{}
 	etc := protocol.EtcFiles(uid, uid)
 	for _, name := range []string{"passwd", "group", "hosts"} { // the runtime writes the others as the pod asks
 		if !plan.Mounted("/etc/" + name) {
-			v.entries = append(v.entries, podmsg.Entry{Path: podmsg.SharedDir + "/" + name, Mode: 0o444, Content: etc[name]})
-			v.codeMounts = append(v.codeMounts, corev1.VolumeMount{Name: sharedMount.Name, SubPath: name, MountPath: "/etc/" + name, ReadOnly: true})
+			v.addFile("/etc/"+name, etc[name])
 		}
 	}
 	v.declare("runtime", staging("runtime"), tmpfs(protocol.RuntimeSize))

@@ -19,7 +19,7 @@ func (b driver) StartZygote(ctx context.Context, plan *backend.Plan, python *pro
 }
 
 func build(ctx context.Context, in *launcher.Instance) error {
-	config := &setup.Config{Version: protocol.Version, Routes: in.Plan.Routes}
+	config := &setup.Config{Version: protocol.Version, Size: in.Plan.Size(), Routes: in.Plan.Routes}
 	if err := in.DescribeFiles(ctx, config); err != nil {
 		return err
 	}

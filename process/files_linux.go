@@ -13,6 +13,7 @@ import (
 	"github.com/sable/sable/internal/host/image/hostfs"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/limitview"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
@@ -97,7 +98,8 @@ func (l *layout) grantSystem() {
 	system(setup.AccessRead, "/proc", "/sys/devices/system/cpu")
 	system(setup.AccessDevice, "/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx")
 	if l.chrooted() {
-		system(setup.AccessRead, "/etc")
+		system(setup.AccessRead, "/etc", limitview.Cgroup)
+		l.grant(setup.Grant{Path: "/proc", Guest: setup.AccessDevice}) // it answers some system calls in the code's memory
 		system(setup.AccessDevice, "/dev/pts")
 		system(setup.AccessWrite, "/dev/shm")
 		return
@@ -136,7 +138,7 @@ func (l *layout) describeRoot(ctx context.Context, dir string, shown []mounts.Mo
 	if err != nil {
 		return err
 	}
-	root := &setup.Config{Version: protocol.Version, Image: image}
+	root := &setup.Config{Version: protocol.Version, Size: l.Plan.Size(), Image: image}
 	etc := protocol.EtcFiles(l.User.UID, l.User.GID)
 	for _, name := range []string{"passwd", "group", "nsswitch.conf"} {
 		root.Image = append(root.Image, setup.Entry{Path: protocol.Text("/etc/" + name), Content: strings.ReplaceAll(etc[name], protocol.Home, l.Details.Home)})

@@ -83,6 +83,11 @@ func (l *layout) build(ctx context.Context) error {
 	if err := l.Launch(ctx, "process", attributes); err != nil {
 		return err
 	}
+	if !l.chrooted() { // with no mounts to show the limits, the code reads its own cgroup
+		for _, dir := range l.Group.CodeDirs() {
+			l.grant(setup.Grant{Path: protocol.Text(dir), Code: setup.AccessRead})
+		}
+	}
 	l.reportWeaknesses()
 	l.config.Cgroup = l.HoldLimits(join, l.User.Own)
 	return l.SetUp(ctx, &l.config)

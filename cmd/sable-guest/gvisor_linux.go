@@ -29,6 +29,7 @@ func serveGVisor() error {
 	}
 	counters := &agent.Cgroup{}
 	counters.OpenCounters(protocol.Counters{CPU: setup.GuestCPU}) // while it may
+	agent.KeepMeminfo(setup.GuestProc + "/meminfo")
 	runtime, err := namespaces.EnterGVisor()
 	if err := errors.Join(protocol.NewConn(stream, protocol.MaxHostFrame).Answer(nil, err), err); err != nil {
 		return err

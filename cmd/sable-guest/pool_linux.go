@@ -33,7 +33,7 @@ func becomeZygote(descriptors string) error {
 	if err := errors.Join(conn.Answer(nil, err), err); err != nil {
 		return err
 	}
-	return agent.BecomeZygote(zygote.Python, zygote.Requests)
+	return agent.BecomeZygote(zygote.Python, zygote.Requests, zygote.Size)
 }
 
 // zygoteOf duplicates the cgroup's descriptors, since the zygote's handle is closed after one use and the guest goes on

@@ -15,6 +15,7 @@ import (
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/project"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/limitview"
 )
 
 const (
@@ -81,6 +82,11 @@ type Plan struct {
 
 // ScratchInMemory reports whether the scratch space fits in memory.
 func (p *Plan) ScratchInMemory() bool { return p.Disk <= p.Memory/2 }
+
+// Size is the limits that the code is shown.
+func (p *Plan) Size() *limitview.Size {
+	return &limitview.Size{Memory: p.Memory, CPUs: p.CPUs, Pids: p.Pids}
+}
 
 // Inodes is the cap on entries in the scratch space.
 func (p *Plan) Inodes() int64 { return max(p.Disk/4096, 256) }

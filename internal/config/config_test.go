@@ -141,7 +141,7 @@ func TestNarrow(t *testing.T) {
 		}
 	}
 	got, err := narrow(api.Limits{Memory: "64m", MaxLifetime: "1h", CallLimits: api.CallLimits{Timeout: "10m"}})
-	if err != nil || got.Disk != 32<<20 || got.Timeout != 10*time.Minute || got.Lifetime != time.Hour || got.Pids != 128 {
+	if err != nil || got.Disk != 32<<20 || got.Timeout != 10*time.Minute || got.Lifetime != time.Hour || got.Pids != 512 {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	if again, err := ParseLimits(got.Body()); err != nil || again != got {

@@ -151,7 +151,7 @@ func (l *Limits) table(body *api.Limits) []Option {
 		{Name: "cpus", Value: Parsed(&l.CPUs, KindNumber, quantity.Number), body: &body.CPUs,
 			Help: "CPUs", LocalHelp: " (default 1)"},
 		{Name: "pids-limit", Value: Count(&l.Pids), body: &body.PidsLimit,
-			Help: "processes and threads", LocalHelp: " (default 128)"},
+			Help: "processes and threads", LocalHelp: " (default 512)"},
 		{Name: "ulimit", Value: Parsed(&l.OpenFiles, KindUlimit, quantity.Ulimit), body: &body.Ulimit,
 			Help: "open files for each process", LocalHelp: " (default 1024)"},
 		{Name: "timeout", Value: Timeout(&l.Timeout), body: &body.Timeout,

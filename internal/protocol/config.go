@@ -3,6 +3,8 @@ package protocol
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/sable/sable/internal/protocol/limitview"
 )
 
 // FileID tells one file from another.
@@ -16,11 +18,14 @@ type Config struct {
 	Heartbeat time.Duration // the guest ends after hearing nothing for this long
 	Memory    int64
 	Disk      int64
+	CPUs      float64
 	Pids      int
 	OpenFiles int
 	Tracked   []Text          // folders and files whose changes are reported
 	Copied    []Text          // those of Tracked that are copies of the host's
 	Relay     json.RawMessage `json:",omitempty"` // an egressmsg.Config
+	// SetGroupID lets the code use that bit of a mode. It says that the bit is dropped on the way to each host folder.
+	SetGroupID bool `json:",omitempty"`
 	// Git holds the files for GitFolder, by name.
 	Git map[string][]byte `json:",omitempty"`
 	// Path is the image's PATH. If python3 is on it, the guest puts a python in FallbackFolder.
@@ -29,6 +34,11 @@ type Config struct {
 	OwnRun bool `json:",omitempty"`
 
 	BackendConfig
+}
+
+// Size is the limits that the code is shown.
+func (c *Config) Size() limitview.Size {
+	return limitview.Size{Memory: c.Memory, CPUs: c.CPUs, Pids: c.Pids}
 }
 
 // FallbackFolder is the folder in BackendConfig.Runtime that comes last on the code's PATH.
@@ -65,6 +75,7 @@ type BackendConfig struct {
 // Counters are the paths of cgroup files, v1 or v2. Any may be empty.
 type Counters struct {
 	OOM, Pids, CPU, Peak string
+	Memory               string // memory.stat
 	Failures             string // v1: how often memory was asked for at the limit
 }
 

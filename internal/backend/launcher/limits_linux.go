@@ -16,7 +16,7 @@ import (
 func (in *Instance) PassCounters() {
 	in.counters = in.Group.Counters
 	c := &in.counters
-	for _, counter := range []*string{&c.OOM, &c.Pids, &c.CPU, &c.Peak, &c.Failures} {
+	for _, counter := range []*string{&c.OOM, &c.Pids, &c.CPU, &c.Peak, &c.Failures, &c.Memory} {
 		fd, err := unix.Open(*counter, unix.O_PATH|unix.O_CLOEXEC, 0)
 		*counter = ""
 		if err == nil { // a kernel need not have them all

@@ -65,7 +65,7 @@ func StartZygote(ctx context.Context, b backend.Backend, plan *backend.Plan, pyt
 func (z *zygote) startPython(ctx context.Context, in *Instance, python *protocol.Call) (err error) {
 	in.User.Release()
 	in.User = z.forkServer.User.Borrow()
-	config := &setup.Zygote{Config: setup.Config{Version: protocol.Version}, Python: python}
+	config := &setup.Zygote{Config: setup.Config{Version: protocol.Version, Size: in.Plan.Size()}, Python: python}
 	config.Scratch = setup.Scratch{Size: min(in.Plan.Disk, in.Plan.Memory/2), Inodes: in.Plan.Inodes()}
 	// What a sandbox can write must not be there to import.
 	readOnly := slices.DeleteFunc(slices.Clone(in.Plan.Mounts), func(m mounts.Mount) bool { return m.Writable })
@@ -127,7 +127,7 @@ func (z *zygote) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 
 // build sets a sandbox up as the native back end does, except that the fork server has the image in place already.
 func (z *zygote) build(ctx context.Context, in *Instance) error {
-	config := &setup.Config{Version: protocol.Version, Routes: in.Plan.Routes, Fork: &setup.Fork{}}
+	config := &setup.Config{Version: protocol.Version, Size: in.Plan.Size(), Routes: in.Plan.Routes, Fork: &setup.Fork{}}
 	if err := in.describeOwnFiles(ctx, config); err != nil {
 		return err
 	}

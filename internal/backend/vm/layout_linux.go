@@ -46,7 +46,7 @@ type layout struct {
 }
 
 func (l *layout) lay(ctx context.Context, k *kernel.Kernel) error {
-	l.isolation = setup.Config{Version: protocol.Version, Routes: l.in.Plan.Routes}
+	l.isolation = setup.Config{Version: protocol.Version, Size: l.in.Plan.Size(), Routes: l.in.Plan.Routes}
 	for _, step := range []func(context.Context) error{l.image, l.installed, l.scratch, l.mounts} {
 		if err := step(ctx); err != nil {
 			return err

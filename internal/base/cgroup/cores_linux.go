@@ -20,3 +20,13 @@ func PickCores(n int) (*unix.CPUSet, error) {
 	}
 	return &picked, nil
 }
+
+// Members lists the cores of a set, which may be nil.
+func Members(set *unix.CPUSet) (cores []int) {
+	for core := 0; set != nil && len(cores) < set.Count(); core++ {
+		if set.IsSet(core) {
+			cores = append(cores, core)
+		}
+	}
+	return cores
+}

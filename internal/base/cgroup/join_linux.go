@@ -27,6 +27,17 @@ func (g *Group) OpenTasks(code bool) (cgroupFDs []*os.File, err error) {
 	return cgroupFDs, nil
 }
 
+// CodeDirs lists the code's cgroup in each hierarchy.
+func (g *Group) CodeDirs() (dirs []string) {
+	if g.Dir != "" {
+		return []string{g.Dir}
+	}
+	for _, dir := range g.ceilings {
+		dirs = append(dirs, dir+"/code")
+	}
+	return dirs
+}
+
 // OpenCodeProcs opens the v2 file through which a process joins the code's cgroup.
 func (g *Group) OpenCodeProcs() (*os.File, error) { return openForJoining(g.Dir + "/cgroup.procs") }
 

@@ -77,6 +77,7 @@ func (g *Group) levelV1(ceilings map[string]string, suffix string, limits Limits
 		switch controller {
 		case "memory":
 			g.Memory, g.Counters.OOM, g.Counters.Peak = true, dir+"/memory.oom_control", dir+"/memory.max_usage_in_bytes"
+			g.Counters.Memory = dir + "/memory.stat"
 			// Where swap is counted, its equal limit is the one that a charge meets first.
 			g.Counters.Failures = dir + "/memory.memsw.failcnt"
 			if !exists(g.Counters.Failures) {

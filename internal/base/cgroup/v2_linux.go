@@ -135,6 +135,7 @@ func (g *Group) levelV2(dir string, limits Limits) error {
 		switch controller {
 		case "memory":
 			g.Memory, g.Counters.OOM, g.Counters.Peak = true, dir+"/memory.events", dir+"/memory.peak"
+			g.Counters.Memory = dir + "/memory.stat"
 			errs = append(errs, write(dir, "memory.max", strconv.FormatInt(limits.Memory, 10)), optional(write(dir, "memory.swap.max", "0")))
 		case "pids":
 			g.Pids, g.Counters.Pids = true, dir+"/pids.events"

@@ -77,7 +77,9 @@ type guest struct {
 	interpreters sync.Map // of name to *process; the host sends each one cell at a time
 	shells       shellStates
 	relay        *netproxy.Relay // nil without a network
-	listenFlags  uintptr         // as seccomp.Listen gave them, or 0 if dials are not watched
+	sizeCalls    *sizeCalls
+	asked        []seccomp.Rule // of the filter that has a listener
+	listenFlags  uintptr        // of that filter, or 0 if there is none
 	freezer      freezer
 }
 
@@ -158,6 +160,7 @@ func (g *guest) hello(config *protocol.Config) (protocol.Hello, error) {
 	if err = g.startRelay(); err != nil {
 		return protocol.Hello{}, err
 	}
+	g.listen()
 	g.ready.Store(true)
 	if !g.runtime.hasDrivers && !OnGVisor() {
 		// Most first calls need Python's drivers, so write them while the host records that call. If this fails, the call tries

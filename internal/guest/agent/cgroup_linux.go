@@ -13,7 +13,7 @@ type Cgroup struct {
 	Join []int // v1: the tasks file of each hierarchy
 	Into int   // v2: the folder, or 0
 
-	oom, pids, cpu, peak, failures int // 0 if the counter does not exist
+	oom, pids, cpu, peak, failures, memory int // 0 if the counter does not exist
 }
 
 // OpenCounters opens those of the counters that exist.
@@ -23,12 +23,12 @@ func (c *Cgroup) OpenCounters(paths protocol.Counters) {
 		return max(fd, 0)
 	}
 	c.oom, c.pids, c.cpu, c.peak = open(paths.OOM), open(paths.Pids), open(paths.CPU), open(paths.Peak)
-	c.failures = open(paths.Failures)
+	c.failures, c.memory = open(paths.Failures), open(paths.Memory)
 }
 
 // Descriptors returns each field that holds one, or 0, so that they can be kept across an exec.
 func (c *Cgroup) Descriptors() []*int {
-	return []*int{&c.Into, &c.oom, &c.pids, &c.cpu, &c.peak, &c.failures}
+	return []*int{&c.Into, &c.oom, &c.pids, &c.cpu, &c.peak, &c.failures, &c.memory}
 }
 
 // counts is a reading of the kernel's counters.
@@ -72,6 +72,16 @@ func (c *Cgroup) readCPU() time.Duration {
 		return time.Duration(micros) * time.Microsecond
 	}
 	return time.Duration(number(text)) // v1 counts nanoseconds
+}
+
+// readMemory returns what the processes and the files in memory take, which only a kill can free.
+func (c *Cgroup) readMemory() (bytes int64) {
+	stat := readCounter(c.memory)
+	for _, name := range []string{"anon", "rss", "shmem"} { // v2 has the first, and v1 the second
+		n, _ := valueOf(stat, name)
+		bytes += n
+	}
+	return bytes
 }
 
 func readCounter(fd int) []byte {

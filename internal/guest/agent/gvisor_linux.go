@@ -52,6 +52,25 @@ func checkShared(paths []protocol.Text) error {
 	return nil
 }
 
+// meminfo, if not 0, is open on the kernel's file where /proc/meminfo is covered.
+var meminfo int
+
+// KeepMeminfo has the guest read the kernel's figures from that path. It must be called before Serve.
+func KeepMeminfo(path string) {
+	fd, _ := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	meminfo = max(fd, 0)
+}
+
+func readMeminfo() []byte {
+	if meminfo != 0 {
+		return preadSmall(meminfo)
+	}
+	return readSmall("/proc/meminfo")
+}
+
+// hasGVisorsTotal reports whether the guest can read gVisor's own meminfo. A pod has it covered if it was not known to get that kernel.
+var hasGVisorsTotal = sync.OnceValue(func() bool { return OnGVisor() && anonymousBytes() > 0 })
+
 // measureGVisor is measure for a kernel whose figures for a process count
 // libraries and shared pages in full. Its total is exact, and is the sandbox's alone.
 func (w *memoryWatch) measureGVisor(all []procInfo) (used int64, victim int) {
@@ -68,13 +87,13 @@ func (w *memoryWatch) measureGVisor(all []procInfo) (used int64, victim int) {
 			largest, victim = info.rss, info.pid
 		}
 	}
-	files, _ := valueOf(readSmall("/proc/meminfo"), "Shmem:")
+	files, _ := valueOf(readMeminfo(), "Shmem:")
 	return min(used+w.guest-self.rss, reach+files<<10), victim
 }
 
 // anonymousBytes includes gVisor's own tmpfs and shared memory.
 func anonymousBytes() int64 {
-	kib, _ := valueOf(readSmall("/proc/meminfo"), "AnonPages:")
+	kib, _ := valueOf(readMeminfo(), "AnonPages:")
 	return kib << 10
 }
 

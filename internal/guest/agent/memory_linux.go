@@ -25,7 +25,7 @@ type memoryWatch struct {
 // enforce returns the memory in use, and how long it takes at least to fill the rest.
 func (w *memoryWatch) enforce(all []procInfo) (used int64, safe time.Duration) {
 	measure := w.measure
-	if OnGVisor() {
+	if hasGVisorsTotal() {
 		measure = w.measureGVisor
 	}
 	used, victim := measure(all)

@@ -29,6 +29,5 @@ func (g *guest) startRelay() error {
 		return err
 	}
 	g.relay = relay
-	g.watchDials()
 	return nil
 }

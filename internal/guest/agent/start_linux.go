@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -51,6 +52,9 @@ func newStarter(g *guest) (*starter, error) {
 	if onOldGVisor() { // one to a terminal would never return, and Python makes them
 		rules = append(rules, seccomp.SkipEmptyWrites()...)
 	}
+	if !g.config.SetGroupID {
+		rules = append(rules, seccomp.NoSetGroupID()...)
+	}
 	if g.config.GatePids {
 		rules = append(rules, seccomp.FixLimit(unix.RLIMIT_NPROC)...)
 	}
@@ -61,7 +65,8 @@ func newStarter(g *guest) (*starter, error) {
 		}
 		rules = append(rules, seccomp.Deny(unix.SYS_SCHED_SETAFFINITY)...)
 	}
-	s.rules = rules
+	s.rules, g.sizeCalls = rules, newSizeCalls(g.config.Size(), s.cores)
+	s.cores = cmp.Or(s.cores, shownCores(g.config.Size()))
 	return s, nil
 }
 

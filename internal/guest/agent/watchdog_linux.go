@@ -23,6 +23,7 @@ type watchdog struct {
 	disk   *diskWatch
 	memory *memoryWatch // nil if a cgroup holds the limit
 	gate   *forkGate    // nil if the kernel holds the limit
+	shown  *sizeFiles
 	wake   chan struct{}
 
 	mu    sync.Mutex // before procs.mu
@@ -47,6 +48,7 @@ type meter struct {
 
 func newWatchdog(g *guest) (*watchdog, error) {
 	w := &watchdog{config: &g.config, procs: g.procs, cgroup: g.options.Cgroup, wake: make(chan struct{}, 1), calls: map[uint64]*call{}}
+	w.shown = newSizeFiles(g)
 	if w.cgroup == nil {
 		w.cgroup, w.shared = &Cgroup{}, true
 		w.cgroup.OpenCounters(g.config.Counters)
@@ -88,6 +90,9 @@ func (w *watchdog) withoutGuest(cpu time.Duration) time.Duration {
 
 // begin is called before the call's process starts.
 func (w *watchdog) begin(c *call, files *fsdiff.Tree) {
+	if w.shown.isDue() {
+		go w.showUse()
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	c.earlier, c.atStart, c.alone = w.procs.list(), w.read(), len(w.calls) == 0
@@ -200,6 +205,19 @@ func (w *watchdog) usage() protocol.Usage {
 	return u
 }
 
+func (w *watchdog) showUse() {
+	w.shown.update(func() (int64, time.Duration) {
+		if w.memory == nil {
+			return w.cgroup.readMemory(), w.cgroup.readCPU()
+		}
+		used := w.usage()
+		if hasGVisorsTotal() { // whose figure for a process counts its libraries
+			used.Memory = max(anonymousBytes()-w.memory.guest, 0) + w.disk.inMemory()
+		}
+		return used.Memory, used.CPU
+	})
+}
+
 func (w *watchdog) notePids(c *call, all []procInfo) {
 	threads := threadsOf(all)
 	if c.process != nil && c.process.hasExited() {
@@ -262,6 +280,7 @@ func (w *watchdog) poll() time.Duration {
 		wait = min(wait, safe)
 	}
 	over, full := w.disk.over(all, active), w.disk.full()
+	w.showUse()
 
 	w.mu.Lock()
 	defer w.mu.Unlock()

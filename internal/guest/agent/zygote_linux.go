@@ -5,20 +5,33 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/base/cgroup"
 	"github.com/sable/sable/internal/guest/seccomp"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/fdpass"
+	"github.com/sable/sable/internal/protocol/limitview"
 )
 
 // BecomeZygote executes the Python that is forked into sandboxes, with requests
 // as its descriptor 3. It must be called on the main thread.
-func BecomeZygote(python *protocol.Call, requests int) error {
+func BecomeZygote(python *protocol.Call, requests int, size *limitview.Size) error {
+	// No guest answers for it, so it is pinned until its imports have counted the processors.
+	if size.HidesCores() {
+		cores, err := cgroup.PickCores(size.Cores())
+		if err == nil {
+			err = unix.SchedSetaffinity(0, cores)
+		}
+		if err != nil {
+			return err
+		}
+	}
 	// Python sets its streams up by what they are, and those of its forks are pipes.
 	var input [2]int
 	if err := errors.Join(unix.Pipe2(input[:], unix.O_CLOEXEC), unix.Chdir(string(python.Dir))); err != nil {
@@ -64,7 +77,7 @@ func (s *starter) adopt(zygote *Zygote, call *protocol.Call) (*process, error) {
 	}
 	var pid int
 	if err == nil {
-		s.watchDialsOf(p)
+		s.g.listenTo(p)
 		pid, err = p.awaitReady()
 	}
 	if err == nil {
@@ -78,17 +91,6 @@ func (s *starter) adopt(zygote *Zygote, call *protocol.Call) (*process, error) {
 	}
 	p.offerToOOMKiller()
 	return p, nil
-}
-
-// watchDialsOf takes the listener that a fork sends first, since it has not inherited the guest's filter.
-func (s *starter) watchDialsOf(p *process) {
-	if s.g.listenFlags == 0 {
-		return
-	}
-	_, fds, _ := fdpass.Receive(p.reports) // awaitReady tells why a fork has ended
-	for _, listener := range fds {
-		go s.g.reportDials(listener)
-	}
 }
 
 func (s *starter) request(zygote *Zygote, p *process, call *protocol.Call, rlimits []rlimit) error {
@@ -123,15 +125,10 @@ func (s *starter) request(zygote *Zygote, p *process, call *protocol.Call, rlimi
 	for _, r := range rlimits {
 		limits = append(limits, fmt.Sprintf("%d:%d", r.resource, r.value.Max))
 	}
-	for core := 0; s.cores != nil && len(cores) < s.cores.Count(); core++ {
-		if s.cores.IsSet(core) {
-			cores = append(cores, strconv.Itoa(core))
-		}
+	for _, core := range cgroup.Members(s.cores) {
+		cores = append(cores, strconv.Itoa(core))
 	}
-	rules := append(seccomp.Deny(unix.SYS_SETNS), s.rules...)
-	if s.g.listenFlags != 0 {
-		rules = append(rules, seccomp.Dialling()...)
-	}
+	rules := slices.Concat(seccomp.Deny(unix.SYS_SETNS), s.rules, s.g.asked)
 	filter := fmt.Sprintf("%d %d %s", unix.SYS_SECCOMP, s.g.listenFlags, seccomp.Hex(rules))
 	p.tell(append([]string{strconv.Itoa(protocol.UID), string(call.Dir), strings.Join(limits, " "), strings.Join(cores, " "), filter}, protocol.Strings(call.Env)...))
 	return nil

@@ -36,3 +36,11 @@ func Install(rules []Rule) error {
 	}
 	return nil
 }
+
+// Bind is Install for the calling thread alone, which must have no_new_privs.
+func Bind(rules []Rule) error {
+	if _, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, 0, uintptr(unsafe.Pointer(Program(rules)))); errno != 0 {
+		return fmt.Errorf("installing the seccomp filter: %w", errno)
+	}
+	return nil
+}

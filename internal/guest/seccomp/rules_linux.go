@@ -51,14 +51,24 @@ func Sandbox() []Rule {
 		// Typing into a terminal (CVE-2017-5226).
 		DenyWhen([]Cond{Is(1, unix.TIOCSTI)}, unix.SYS_IOCTL),
 		DenyWhen([]Cond{Is(1, unix.TIOCLINUX)}, unix.SYS_IOCTL),
-		// Set-id files, which would outlive the sandbox in a host folder. A
-		// filter cannot read the mode that openat2 takes.
-		DenyWhen([]Cond{AnyBit(1, setID)}, unix.SYS_FCHMOD),
-		DenyWhen([]Cond{AnyBit(2, setID)}, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_MKNODAT),
+		// Set-id files, which would outlive the sandbox in a host folder. NoSetGroupID has
+		// the rest. A filter cannot read the mode that openat2 takes.
+		denyChmod(unix.S_ISUID),
+		DenyWhen([]Cond{AnyBit(2, setID)}, unix.SYS_MKNODAT),
 		DenyWhen([]Cond{AnyBit(2, creates), AnyBit(3, setID)}, unix.SYS_OPENAT),
 		Answer(unix.ENOSYS, nil, unix.SYS_OPENAT2),
 		archRules(),
 	)
+}
+
+// NoSetGroupID binds code that can change a host file's mode with nothing in between.
+// It denies that bit to folders too, since a filter cannot tell them from files.
+func NoSetGroupID() []Rule { return denyChmod(unix.S_ISGID) }
+
+func denyChmod(bit uint32) []Rule {
+	return slices.Concat(
+		DenyWhen([]Cond{AnyBit(1, bit)}, append(slices.Clone(oldChmod), unix.SYS_FCHMOD)...),
+		DenyWhen([]Cond{AnyBit(2, bit)}, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2))
 }
 
 // Zygote binds a Python that is forked into sandboxes, which it must be able to enter.
@@ -71,7 +81,7 @@ func Zygote() []Rule {
 func Gate() []Rule {
 	own := uint32(os.Getpid())
 	return slices.Concat(
-		slices.DeleteFunc(Sandbox(), func(r Rule) bool { return r.Call == unix.SYS_OPENAT2 || r.Call == unix.SYS_FCHMODAT }),
+		slices.DeleteFunc(append(Sandbox(), NoSetGroupID()...), func(r Rule) bool { return r.Call == unix.SYS_OPENAT2 || r.Call == unix.SYS_FCHMODAT }),
 		Deny(unix.SYS_EXECVE, unix.SYS_EXECVEAT, unix.SYS_SOCKET, unix.SYS_SOCKETPAIR, unix.SYS_CONNECT, unix.SYS_PTRACE,
 			unix.SYS_PROCESS_VM_READV, unix.SYS_PROCESS_VM_WRITEV, unix.SYS_PIDFD_OPEN, unix.SYS_PIDFD_SEND_SIGNAL),
 		DenyWhen([]Cond{Between(0, 0, own-1)}, Signalling...),

@@ -7,4 +7,7 @@ const auditArch = unix.AUDIT_ARCH_AARCH64
 // OldOpen lists the calls whose second argument is open's flags.
 var OldOpen []uint32
 
+// oldChmod lists the calls that take a path and then a mode.
+var oldChmod []uint32
+
 func archRules() []Rule { return nil }

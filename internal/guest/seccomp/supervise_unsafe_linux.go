@@ -2,8 +2,6 @@ package seccomp
 
 import (
 	"fmt"
-	"os"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,29 +27,17 @@ type response struct {
 // answers those that Ask, with 0 to let the call go on. It may go only by the
 // arguments' values: what they point to can change once it has looked.
 func Supervise(rules []Rule, judge func(call uint32, args [6]uint64) unix.Errno) error {
-	fd, _, errno := unix.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER,
-		unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, uintptr(unsafe.Pointer(Program(rules))))
-	if errno != 0 {
-		return fmt.Errorf("installing a supervised seccomp filter: %w", errno)
+	listener, err := Listen(rules, Interruptible)
+	if err != nil {
+		return fmt.Errorf("installing a supervised seccomp filter: %w", err)
 	}
-	listener := os.NewFile(fd, "seccomp")
-	go func() {
-		defer listener.Close() // the calls then fail
-		for {
-			var n notification
-			if _, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno == unix.EINTR || errno == unix.ENOENT {
-				continue
-			} else if errno != 0 {
-				return
-			}
-			r := response{id: n.id, errno: -int32(judge(n.call, n.args))}
-			if r.errno == 0 {
-				r.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
-			}
-			for errno := unix.EINTR; errno == unix.EINTR; { // it fails if the caller has gone
-				_, _, errno = unix.Syscall(unix.SYS_IOCTL, fd, unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&r)))
-			}
+	go Observe(listener, func(call Held) bool {
+		if errno := judge(call.Call, call.Args); errno != 0 {
+			call.Return(0, errno)
+		} else {
+			call.Continue()
 		}
-	}()
+		return true
+	})
 	return nil
 }

@@ -30,12 +30,12 @@ def call(name, *args, denied=[EPERM]):
 	},
 }
 
-// SetID tries to make set-id files in the working directory.
+// SetID tries to make set-user-id files in the working directory.
 var SetID = Attempts{
 	Setup: "for name in 'ab': open(name, 'w').close()",
 	Ways: []string{
 		"os.chmod('a', 0o4755)",
-		"os.fchmod(os.open('b', os.O_RDONLY), 0o2755)",
+		"os.fchmod(os.open('b', os.O_RDONLY), 0o6755)",
 		"os.open('c', os.O_CREAT, 0o4755)",
 		"os.mknod('d', 0o104755)",
 	},

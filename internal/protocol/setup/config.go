@@ -7,6 +7,7 @@ import (
 	"net/netip"
 
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/limitview"
 )
 
 // FirstFD is the first of the descriptors that a Config may name.
@@ -18,8 +19,9 @@ type Config struct {
 	Image   []Entry // laid down first
 	Mounts  []Entry // laid over the image and the scratch space, parents first
 	Scratch Scratch
-	Cgroup  *Cgroup        `json:",omitempty"`
-	Routes  []netip.Prefix `json:",omitempty"`
+	Size    *limitview.Size `json:",omitempty"` // what the code is shown of its machine
+	Cgroup  *Cgroup         `json:",omitempty"`
+	Routes  []netip.Prefix  `json:",omitempty"`
 	// Nested says that a fork server started the guest, and has laid the image down.
 	Nested bool  `json:",omitempty"`
 	Fork   *Fork `json:",omitempty"`

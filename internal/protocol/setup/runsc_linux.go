@@ -27,6 +27,8 @@ const (
 	GuestRuntime = GuestDir + "/runtime"
 	// GuestCPU is a view of Runsc.CPUCounter.
 	GuestCPU = GuestDir + "/cpu"
+	// GuestProc is a second mount of gVisor's procfs, in which no file is covered.
+	GuestProc = GuestDir + "/proc"
 )
 
 // RunscWarning is in the line that older releases log because the guest denies them that call.

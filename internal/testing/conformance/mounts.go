@@ -134,8 +134,16 @@ var mountCases = group{
 		c.unconfined(control, source)
 		b := c.open(sable.Spec{Workspace: dir})
 		b.python(source).prints("")
+		b.bash("chmod g+s a; touch ~/e; chmod 2755 ~/e; mv ~/e e") // refused, or the bit is dropped
 		c.must(b.Close())
 		c.equal("set-id files without and with isolation", []bool{setID(control), setID(dir)}, []bool{true, false})
+	},
+	"set_group_id_folders_work": func(c *check) {
+		b := c.open(sable.Spec{Workspace: c.folder(nil)}).needs("git")
+		if b.Isolation().Level == sable.LevelProcess && b.weakened("files") {
+			c.Skip("the code can change the mode of the host's files")
+		}
+		b.bash("mkdir d; chmod g+s d && cd && git init -q --shared=group x && cp -a x y && stat -c %a {x,y}/.git/objects").prints("2775\n2775\n")
 	},
 	"sockets_in_a_folder_lead_nowhere": func(c *check) {
 		dir := c.folder(nil)

@@ -55,3 +55,13 @@ func (c *check) mountsInPlace() bool { return c.can.Level == string(sable.LevelP
 
 // fixedLayout says that a mount may need a guest path that the code's user could make, as in a remote sandbox with no namespaces.
 func (c *check) fixedLayout() bool { return c.can.Level == string(sable.LevelHosted) }
+
+// showsItsMachine says that /proc tells of more than the limits: there are no mounts to cover it with, or a runtime's own kernel makes it.
+func (b *testSandbox) showsItsMachine() bool {
+	return b.weakened("processes") || b.sharesCgroup() && b.Isolation().Level != sable.LevelContainer
+}
+
+// sharesCgroup says that the code sees a container's cgroup, which holds the guest too.
+func (b *testSandbox) sharesCgroup() bool {
+	return b.Isolation().Backend == "docker" || b.Isolation().Backend == "kubernetes"
+}

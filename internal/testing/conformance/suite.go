@@ -84,6 +84,7 @@ var groups = map[string]group{
 	"shells":      shellCases,
 	"libraries":   libraryCases,
 	"limits":      limitCases,
+	"size":        sizeCases,
 	"files":       fileCases,
 	"entries":     entryCases,
 	"pause":       pauseCases,

@@ -17,23 +17,31 @@ var code = []byte{
 	0xff, 0x25, // jmp [rip + offset]
 }
 
+// asanOptions is a function for amd64 that returns the text which follows it.
+const asanOptions = "\x48\x8d\x05\x01\x00\x00\x00" + // lea rax, [rip + 1]
+	"\xc3" + // ret
+	"verify_asan_link_order=0\x00"
+
 // Where the parts lie, in the file and in memory.
 const (
 	atSegments = 0x040
 	atHash     = 0x100
 	atSymbols  = 0x120
-	atNames    = 0x170
-	atReloc    = 0x180
-	atCode     = 0x1a0
-	atSlot     = 0x1c0
-	atDynamic  = 0x200
+	atNames    = 0x180
+	atReloc    = 0x1b0
+	atCode     = 0x1d0
+	atSlot     = 0x1f0
+	atASan     = 0x200
+	atDynamic  = 0x240
 	size       = 0x300
 )
 
-// Library returns an ELF library for LD_PRELOAD on amd64, with one function:
+// Library returns an ELF library for LD_PRELOAD on amd64, with two functions:
 //
 //	int statx(dir, path, flags, mask, out) { return syscall(SYS_statx, dir, path, flags & ~AT_NO_AUTOMOUNT, mask, out); }
+//	const char *__asan_default_options() { return "verify_asan_link_order=0"; }
 //
+// Without the second, AddressSanitizer refuses to start after another library.
 // It is laid out here so that building Sable needs no C compiler.
 func Library() []byte {
 	type (
@@ -42,8 +50,9 @@ func Library() []byte {
 		u64 = uint64
 	)
 	const (
-		names                   = "\x00statx\x00syscall\x00"
+		names                   = "\x00statx\x00syscall\x00__asan_default_options\x00"
 		nameStatx, nameSyscall  = 1, 7
+		nameASan                = 15
 		shared, amd64           = 3, 62
 		load, dynamic, gnuStack = 1, 2, 0x6474e551
 		rw, rwx                 = 6, 7
@@ -63,10 +72,12 @@ func Library() []byte {
 		[]u32{load, rwx}, []u64{0, 0, 0, size, size, 4096},
 		[]u32{dynamic, rw}, []u64{atDynamic, atDynamic, atDynamic, size - atDynamic, size - atDynamic, 8},
 		[]u32{gnuStack, rw})
-	put(atHash, []u32{1, 3, 1}) // one bucket, three symbols, and a chain that holds only statx
+	put(atHash, []u32{1, 4, 1, 0, 3}) // one bucket, four symbols, and a chain from the first function to the second
 	put(atSymbols+24,
 		u32(nameStatx), []u16{globalFunction, 1}, []u64{atCode, u64(len(code) + 4)},
-		u32(nameSyscall), []u16{globalFunction, 0})
+		u32(nameSyscall), []u16{globalFunction, 0}, []u64{0, 0},
+		u32(nameASan), []u16{globalFunction, 1}, []u64{atASan, u64(len(asanOptions))})
+	put(atASan, []byte(asanOptions))
 	put(atNames, []byte(names))
 	put(atReloc, []u64{atSlot, 2<<32 | globalData})
 	put(atCode, code, u32(atSlot-atCode-len(code)-4))

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/limitview"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
@@ -13,6 +14,7 @@ import (
 func (m *machine) inNamespaces() (err error) {
 	config := &setup.Config{
 		Version: protocol.Version, Routes: m.Routes, Cgroup: m.cgroup(), Scratch: setup.Scratch{Size: m.Disk, Inodes: m.Inodes},
+		Size: &limitview.Size{Memory: m.Memory, CPUs: m.CPUs, Pids: m.Pids},
 	}
 	if config.Image, err = setup.ImageAt("/"); err != nil {
 		return err

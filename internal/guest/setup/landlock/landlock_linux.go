@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -64,7 +65,30 @@ func (c *Config) Narrow(mayReach func(id int) unix.Errno) error {
 	if err := restrict(c.ABI, c.Grants, func(g setup.Grant) setup.Access { return g.Code }); err != nil || c.Root != nil {
 		return err
 	}
-	return seccomp.Supervise(askRules(c.ABI, uint32(os.Getpid())), func(call uint32, args [6]uint64) unix.Errno {
+	guest := uint32(os.Getpid())
+	err := seccomp.Supervise(askRules(c.ABI, guest), func(call uint32, args [6]uint64) unix.Errno {
 		return mayReach(int(int32(args[targetArgument(call)])))
 	})
+	if !errors.Is(err, unix.EBUSY) {
+		return err
+	}
+	// A thread can have only one supervisor, and inside another Sable sandbox it has that sandbox's guest.
+	if c.ABI < abiScopes && !c.Disposable {
+		return fmt.Errorf("%w; inside another sandbox, the process back end needs Linux 6.12", err)
+	}
+	newest, err := newestThread()
+	if err != nil {
+		return err
+	}
+	return seccomp.Bind(unaskedRules(c.ABI, guest, newest))
+}
+
+// newestThread returns the highest id among the guest's threads.
+func newestThread() (newest uint32, err error) {
+	threads, err := os.ReadDir("/proc/self/task")
+	for _, thread := range threads {
+		id, _ := strconv.ParseUint(thread.Name(), 10, 32) // each name is a number
+		newest = max(newest, uint32(id))
+	}
+	return newest, err
 }

@@ -48,6 +48,7 @@ func (c *Config) Rules() []seccomp.Rule {
 		rules = append(rules, seccomp.Deny(unix.SYS_SHMGET, unix.SYS_SHMAT, unix.SYS_SHMCTL, unix.SYS_SEMGET, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP,
 			unix.SYS_SEMCTL, unix.SYS_MSGGET, unix.SYS_MSGSND, unix.SYS_MSGRCV, unix.SYS_MSGCTL, unix.SYS_MQ_OPEN, unix.SYS_MQ_UNLINK,
 			unix.SYS_INOTIFY_ADD_WATCH)...)
+		rules = append(rules, seccomp.NoSetGroupID()...) // Landlock does not govern a file's mode
 	}
 	return slices.Concat(rules,
 		// Ways to signal or slow a process that name no single id.
@@ -72,6 +73,22 @@ func askRules(abi int, guest uint32) []seccomp.Rule {
 	return slices.Concat(rules,
 		seccomp.Answer(seccomp.Ask, conds{seccomp.Between(0, 1, guest-1)}, seccomp.Signalling...),
 		seccomp.Answer(seccomp.Ask, conds{seccomp.Between(0, guest+1, math.MaxUint32)}, seccomp.Signalling...))
+}
+
+// unaskedRules take the place of askRules where the guest cannot judge. They deny what it would be asked,
+// but for signals, which may reach the processes that are newer than all its threads.
+func unaskedRules(abi int, guest, newest uint32) []seccomp.Rule {
+	rules := askRules(abiScopes, guest)
+	for i := range rules {
+		rules[i].Errno = unix.EPERM
+	}
+	if abi >= abiScopes {
+		return rules
+	}
+	for _, ids := range [][2]uint32{{1, guest - 1}, {guest + 1, newest}, {-newest, math.MaxUint32}} {
+		rules = append(rules, seccomp.DenyWhen(conds{seccomp.Between(0, ids[0], ids[1])}, seccomp.Signalling...)...)
+	}
+	return rules
 }
 
 // targetArgument says which argument of a call in askRules is the process.

@@ -23,7 +23,7 @@ func Chroot(config *setup.Config) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(t.attach(t.scratch, "/dev/shm"), t.lay(config.Mounts)); err != nil {
+	if err := errors.Join(t.attach(t.scratch, "/dev/shm"), t.lay(config.Mounts), t.showLimits(config.Size)); err != nil {
 		return err
 	}
 	return step("making the root read-only", t.seal())

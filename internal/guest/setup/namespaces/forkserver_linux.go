@@ -15,6 +15,7 @@ import (
 
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/fdpass"
+	"github.com/sable/sable/internal/protocol/limitview"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
@@ -52,7 +53,7 @@ func (s *ForkServer) Enter() error {
 	if err := t.lay(slices.Concat(s.Image, t.fixed, drivers(), s.Mounts)); err != nil {
 		return err
 	}
-	points := append(s.Points, setup.Point{Path: "/dev/pts", Dir: true})
+	points := append(s.Points, setup.Point{Path: "/dev/pts", Dir: true}, setup.Point{Path: limitview.Cgroup, Dir: true})
 	for _, dir := range scratchDirs {
 		points = append(points, setup.Point{Path: protocol.Text(dir[1]), Dir: true})
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -44,6 +45,12 @@ func (r *Runsc) Stage() error {
 	if err := r.offerTrace(); err != nil {
 		return step("listening for gVisor's trace", err)
 	}
+	// Its /proc and /sys are gVisor's own, so runsc mounts the files that show the limits.
+	size, files := r.Size, singleFiles(r.Size, time.Now().Unix())
+	r.Size = nil
+	if err := showMemoryToRunsc(size); err != nil {
+		return err
+	}
 	if err := r.askForFlags(); err != nil {
 		return err
 	}
@@ -66,6 +73,9 @@ func (r *Runsc) Stage() error {
 			return err
 		}
 		if err := t.lay(append(append(r.Image, setup.Entry{Path: "/sys/.keep"}), drivers()...)); err != nil {
+			return err
+		}
+		if err := t.offerLimits(size, files); err != nil {
 			return err
 		}
 		if views[setup.GuestRuntime], err = t.finish(&r.Config); err != nil {
@@ -111,6 +121,7 @@ func (t *tree) layGuest(program io.Reader, views map[string]int) error {
 		return err
 	}
 	_, err = io.Copy(copied, program)
+	err = errors.Join(err, os.Mkdir(setup.GuestProc, 0o555))
 	for at, view := range views {
 		err = errors.Join(err, t.attach(view, at))
 	}

@@ -178,6 +178,9 @@ func (t *tree) finish(config *setup.Config) (runtime int, err error) {
 	if err == nil {
 		err = os.MkdirAll(protocol.Runtime, 0o755)
 	}
+	if err == nil {
+		err = t.showLimits(config.Size)
+	}
 	if err != nil {
 		return 0, err
 	}

@@ -154,6 +154,7 @@ func limit(config *vmmsg.Config) (*setup.Cgroup, error) {
 		}
 	}
 	counters := protocol.Counters{OOM: code + "/memory.events", Pids: code + "/pids.events", CPU: code + "/cpu.stat", Peak: code + "/memory.peak"}
+	counters.Memory = code + "/memory.stat"
 	// Starting a process in a cgroup takes write access there and where the two branches meet.
 	return &setup.Cgroup{Dir: code, Counters: counters}, errors.Join(os.Chown(cgroups+"/cgroup.procs", protocol.UID, -1), os.Chown(code+"/cgroup.procs", protocol.UID, -1))
 }

@@ -85,7 +85,7 @@ def _fork_for_each_request(standby: sable_standby.Standby) -> list[int]:
 
 
 def _install_filter(seccomp: bytes, flags: bytes, instructions: bytes) -> None:
-    """Flags ask for a listener, through which the guest sees what the code dials."""
+    """Flags ask for a listener, through which the guest sees some of the code's calls."""
     program = bytearray.fromhex(instructions.decode())
     fprog = _Pair(len(program) // 8, ctypes.addressof(ctypes.c_char.from_buffer(program)))
     listener = _syscall(int(seccomp), _SECCOMP_SET_MODE_FILTER, int(flags), ctypes.addressof(fprog))
@@ -136,6 +136,7 @@ def start(modules: list[str]) -> sable_exit.Expect:
     """As sable_standby.start, but it returns in each fork."""
     standby = sable_standby.Standby(modules)
     renewal = sable_twin.load(standby.preload, standby.environment)
+    os.sched_setaffinity(0, os.sched_getaffinity(1))  # it was pinned only for the imports
     standby.settle()
     standby.warm_up()  # what is set up at its first use is then set up once for all forks
     fds = _fork_for_each_request(standby)
