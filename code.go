@@ -26,12 +26,14 @@ type Language string
 const (
 	Python     Language = "python"
 	JavaScript Language = "javascript"
+	TypeScript Language = "typescript"
 	Bash       Language = "bash"
 )
 
 var languages = map[Language]struct{ program, file string }{
 	Python:     {"python3", "main.py"},
 	JavaScript: {"node", "main.js"},
+	TypeScript: {"node", "main.ts"},
 	Bash:       {"bash", "main.sh"},
 }
 
@@ -79,7 +81,7 @@ func Run(ctx context.Context, backend Backend, spec Spec, code Code) (*Result, e
 func (code *Code) check() error {
 	code.Language = cmp.Or(code.Language, Language(interp.LanguageOf(code.File)))
 	if _, ok := languages[code.Language]; !ok {
-		return errdefs.Invalidf("%q is not a language that Sable runs; use python, javascript or bash", code.Language)
+		return errdefs.Invalidf("%q is not a language that Sable runs; use python, javascript, typescript or bash", code.Language)
 	}
 	if code.Source != "" && code.File != "" {
 		return errdefs.Invalidf("the code has both a Source and a File; give one")
@@ -289,7 +291,7 @@ func (s *Sandbox) interpreter(language Language, args []string) []protocol.Text 
 // startInterpreter starts the language's interpreter with args.
 func (s *Sandbox) startInterpreter(ctx context.Context, info *CallInfo, code *Code, request *protocol.Call, args []string, env map[string]string) (*call, error) {
 	// With less, Node hangs or crashes before it reads the code.
-	if l := s.spec.Limits; code.Language == JavaScript && (l.Pids < 12 || l.OpenFiles < 32) {
+	if l := s.spec.Limits; languages[code.Language].program == "node" && (l.Pids < 12 || l.OpenFiles < 32) {
 		return nil, errdefs.Invalidf("the limits are too small to start Node; give {Limits.Pids} 12 and {Limits.OpenFiles}=32, or more")
 	}
 	request.Argv, request.Driver = s.interpreter(code.Language, args), true

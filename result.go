@@ -59,6 +59,7 @@ const (
 	CauseLimit          Cause = "limit"            // it ran into a limit other than the output's, or its error suggests so
 	CauseHostMemory     Cause = "host_memory"      // the machine ran out of memory, and the sandbox was within its limit
 	CausePortNotAllowed Cause = "port_not_allowed" // it seems to have dialled an allowed host on another port
+	CauseNoTypeScript   Cause = "no_typescript"    // neither Node nor a package could compile the TypeScript
 	CauseScriptDeps     Cause = "script_deps"      // the script's inline dependencies were not installed
 )
 

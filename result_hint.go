@@ -119,6 +119,8 @@ func (c *call) diagnose(r *Result, stopped protocol.Reason) (_ Cause, cause stri
 			return CausePortNotAllowed, "", ""
 		}
 		return CausePortNotAllowed, fmt.Sprintf("A connection was refused, and %s is only %s", lookup.Host, lookup.Reason), "do not retry another port, and ask the operator for {Network.AllowHosts} HOST:PORT"
+	case r.Error != nil && r.Error.Name == "NoTypeScriptError":
+		return CauseNoTypeScript, "The sandbox has no compiler for this TypeScript", "write JavaScript, or ask the operator for {Packages.NPM} typescript"
 	case c.wantsScriptDeps(r):
 		return CauseScriptDeps, "The dependencies in the script's inline metadata were not installed", "work without them, or ask the operator for {Packages.ScriptDeps} or {Packages.Pip}"
 	case c.files.uncollected:

@@ -278,6 +278,15 @@ print(logging.makeLogRecord({}).relativeCreated / 1000 < early.time.time() - os.
 	})
 }
 
+func TestAPreloadDisplaysAsCold(t *testing.T) {
+	testenv.Slow(t)
+	inBothPools(t, "from IPython.display import HTML, display\ndef show(): display(HTML('<b>'))", func(r *trial) {
+		const show = "import early; early.show()"
+		r.equalsCold(map[string]program{"script": {source: show, warm: true}, "cell": {source: show, cell: true, warm: true}})
+		r.mustHaveForked()
+	})
+}
+
 func TestImportsThatCannotBeDoneAheadEqualCold(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()

@@ -36,10 +36,10 @@ var catalogue = []tool{{
 	run: executeCell(sable.Python),
 }, {
 	name:       "execute_javascript",
-	parameters: []parameter{{name: "code", description: "The JavaScript code of one cell."}, timeoutParameter},
+	parameters: []parameter{{name: "code", description: "The code of one cell."}, timeoutParameter},
 	describe: func(f *facts) string {
 		return sentences(
-			"Run JavaScript in a sandbox, as a notebook cell.", f.node(),
+			"Run JavaScript or TypeScript in a sandbox, as a notebook cell.", f.node(),
 			"Variables persist between calls and may be declared again. The last expression's value is returned. Top-level await, import and require work.",
 			"Await what takes long, since a cell waits only 3 seconds for its callbacks.", f.surroundings())
 	},

@@ -30,7 +30,7 @@ type facts struct {
 
 // What a model is likely to reach for.
 var (
-	modules  = strings.Fields("numpy pandas polars scipy sklearn statsmodels sympy matplotlib seaborn PIL openpyxl pyarrow duckdb requests bs4 pip")
+	modules  = strings.Fields("numpy pandas polars scipy sklearn statsmodels sympy matplotlib seaborn plotly altair bokeh PIL openpyxl pyarrow duckdb requests bs4 pip")
 	programs = strings.Fields("python3 python pip node npm git curl jq gcc make uv poetry conda pnpm yarn go cargo java mvn gradle")
 )
 

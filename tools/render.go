@@ -138,6 +138,9 @@ func (o *Output) show(d sable.Display) string {
 			return o.attach(data)
 		}
 	}
+	if text := unseen(d); text != "" {
+		return text
+	}
 	formats := slices.Sorted(maps.Keys(d.Data))
 	var markdown, plain string
 	if json.Unmarshal(d.Data["text/markdown"], &markdown) == nil && markdown != "" {

@@ -96,7 +96,7 @@ func (in Input) Reader() (io.Reader, error) {
 // Source is code to run.
 type Source struct {
 	Code     string         `json:"code" example:"print(2 + 2)"`
-	Language sable.Language `json:"language,omitempty" enum:"python,javascript,bash"`
+	Language sable.Language `json:"language,omitempty" enum:"python,javascript,typescript,bash"`
 	Args     []string       `json:"args,omitempty" doc:"A script's arguments"`
 	Input
 	Workdir string   `json:"workdir,omitempty"`

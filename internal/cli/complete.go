@@ -18,7 +18,7 @@ func completeValues(cmd *cobra.Command) {
 	for flag, complete := range map[string]cobra.CompletionFunc{
 		"backend":    fixed(append([]string{"auto"}, backendNames("")...)...),
 		"isolation":  fixed("process", "container", "user-kernel", "vm", "hosted"),
-		"lang":       fixed("python", "javascript", "bash"),
+		"lang":       fixed("python", "javascript", "typescript", "bash"),
 		"format":     fixed("openai", "anthropic"),
 		"status":     fixed(auditStatuses...),
 		"log-format": fixed("text", "json"),

@@ -39,7 +39,7 @@ func newRun() *cobra.Command {
 		},
 	}
 	cmd.Flags().StringVarP(&code.Source, "code", "c", "", "the `code` to run")
-	cmd.Flags().StringVar((*string)(&code.Language), "lang", "", "the `language`: python, javascript or bash (default by FILE's extension, else python)")
+	cmd.Flags().StringVar((*string)(&code.Language), "lang", "", "the `language`: python, javascript, typescript or bash (default by FILE's extension, else python)")
 	shot.register(cmd)
 	return cmd
 }

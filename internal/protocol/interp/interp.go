@@ -37,12 +37,18 @@ const FigureHook = "figures"
 // Files returns, by base name, the files that [Script] and [Interpreter] expect in their dir.
 // It is empty for a language that needs none.
 func Files(language string) map[string][]byte {
+	if language == "typescript" {
+		language = "javascript"
+	}
 	files := map[string][]byte{}
 	entries, _ := fs.ReadDir(sources, language)
 	for _, entry := range entries {
 		if data, err := sources.ReadFile(path.Join(language, entry.Name())); err == nil {
 			files[entry.Name()] = data
 		}
+	}
+	if language == FigureHook {
+		files["sable_fonts.py"], _ = sources.ReadFile("python/sable_fonts.py")
 	}
 	return files
 }
@@ -58,12 +64,16 @@ func Script(language, dir, script string, inPlace bool, args []string) []string 
 			mode = "in-place"
 		}
 		argv = []string{path.Join(dir, "sable_script.py"), mode}
-	case "javascript":
+	case "javascript", "typescript":
 		hook := "sable_copied.cjs"
 		if inPlace {
 			hook = "sable_script.cjs"
 		}
-		argv = []string{"--require=" + path.Join(dir, hook), "--"}
+		argv = []string{"--require=" + path.Join(dir, hook)}
+		if language == "typescript" { // its driver uses Node's own parser
+			argv = append(argv, "--expose-internals", "--require="+path.Join(dir, "sable_typescript_script.cjs"))
+		}
+		argv = append(argv, "--")
 	}
 	return append(append(argv, script), args...)
 }
@@ -73,11 +83,11 @@ func Interpreter(language, dir string) []string {
 	switch language {
 	case "python":
 		return []string{path.Join(dir, "sable_cell.py")}
-	case "javascript":
+	case "javascript", "typescript":
 		return []string{
 			"--expose-internals",            // for Node's own parser, and for signals in a worker thread
 			"--no-force-async-hooks-checks", // an interrupt abandons a callback, which these would take for corruption
-			path.Join(dir, "sable_cell.cjs"),
+			path.Join(dir, "sable_cell.cjs"), language,
 		}
 	}
 	return []string{path.Join(dir, "sable_shell.sh")}

@@ -10,6 +10,8 @@ func LanguageOf(file string) string {
 	switch strings.ToLower(filepath.Ext(file)) {
 	case ".js", ".mjs", ".cjs":
 		return "javascript"
+	case ".ts", ".mts", ".cts":
+		return "typescript"
 	case ".sh", ".bash":
 		return "bash"
 	}

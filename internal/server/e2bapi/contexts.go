@@ -79,10 +79,12 @@ func languageOf(name string) (sable.Language, error) {
 		return sable.Python, nil
 	case "javascript", "js":
 		return sable.JavaScript, nil
+	case "typescript", "ts":
+		return sable.TypeScript, nil
 	case "bash":
 		return sable.Bash, nil
 	}
-	return "", unsupported("that language", "use python, javascript or bash, or run its interpreter as a command")
+	return "", unsupported("that language", "use python, javascript, typescript or bash, or run its interpreter as a command")
 }
 
 func createContext(x *exchange) error {

@@ -100,6 +100,15 @@ var cellCases = group{
 		b.cell(sable.JavaScript, "const n = 1; n").gives("1")
 		b.cell(sable.Python, "import asyncio\nawait asyncio.sleep(0, 7)").gives("7")
 	},
+	"typescript": func(c *check) {
+		b := c.fresh().needs("node")
+		r := b.cell(sable.TypeScript, "const n: number = 20; n + 1")
+		if r.Cause == sable.CauseNoTypeScript { // the image's Node is older than 22.13
+			c.contains("the hint", r.raised("NoTypeScriptError").Hint, "typescript")
+		} else {
+			r.gives("21")
+		}
+	},
 	"process_pool": func(c *check) {
 		const source = "import multiprocessing\ndef square(n): return n * n\nwith multiprocessing.Pool(2) as pool: print(pool.map(square, [1, 2, 3]))"
 		b := c.fresh()

@@ -1,4 +1,5 @@
 # In a Python that a command starts, says that a picture was not shown. The libraries would say nothing.
+# It also gives Matplotlib the fonts that it has under a driver.
 # Any Python compiles this at every start, Python 2 included. Keep it small, and its annotations in comments.
 import os
 import sys
@@ -11,8 +12,15 @@ NOTICE = (
     "sable: a picture was not shown, because a command started this Python. Save it to a file, as with "
     "plt.savefig(), or run the code with `sable run` or the tool execute_python\n"
 )
-# The class whose show() does nothing when there is no screen, by module.
-CLASSES = {"matplotlib.backend_bases": "FigureManagerBase", "PIL.Image": "Image"}
+# The class whose show() does nothing when there is no screen, by module. None stands for the module itself.
+CLASSES = {
+    "matplotlib.backend_bases": "FigureManagerBase",
+    "PIL.Image": "Image",
+    "plotly.io._renderers": None,
+    "bokeh.io.showing": None,
+}
+LABELS = "matplotlib.text"
+HERE = os.path.dirname(__file__)
 unsaid = [NOTICE]
 
 
@@ -28,6 +36,16 @@ def watch(kind):  # type: (Any) -> None
     kind.show = show
 
 
+def add_fonts(module):  # type: (Any) -> None
+    if sys.version_info < (3, 9):  # noqa: UP036
+        return
+    sys.path.insert(0, HERE)
+    try:
+        __import__("sable_fonts").adapt(module)
+    finally:
+        sys.path.remove(HERE)
+
+
 class Loader:
     """Stands in for a module's loader until the module runs."""
 
@@ -40,7 +58,10 @@ class Loader:
     def exec_module(self, module):  # type: (Any) -> None
         module.__loader__ = module.__spec__.loader = self.loader
         self.loader.exec_module(module)
-        kind = getattr(module, CLASSES[module.__name__], None)
+        if module.__name__ == LABELS:
+            return add_fonts(module)
+        name = CLASSES[module.__name__]
+        kind = getattr(module, name, None) if name else module
         if hasattr(kind, "show"):
             watch(kind)
 
@@ -48,7 +69,7 @@ class Loader:
 class Finder:
     @staticmethod
     def find_spec(name, path=None, target=None):  # type: (str, Any, Any) -> Any
-        if name not in CLASSES:
+        if name not in CLASSES and name != LABELS:
             return None
         for finder in sys.meta_path[sys.meta_path.index(Finder) + 1 :]:
             spec = finder.find_spec(name, path) if hasattr(finder, "find_spec") else None  # type: Any
@@ -59,7 +80,7 @@ class Finder:
         return None
 
 
-sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+sys.path[:] = [entry for entry in sys.path if entry != HERE]
 if sys.version_info[0] > 2:  # noqa: UP036
     sys.meta_path.insert(0, Finder)
 this = sys.modules.pop(__name__)

@@ -9,8 +9,11 @@ const { Pending } = require('./sable_pending.cjs');
 const { describe, send, sendError } = require('./sable_report.cjs');
 const { rewrite } = require('./sable_rewrite.cjs');
 // A cell's variables are global, and may take any of these names.
-const { JSON, Map, Object, Promise, process, setImmediate } = globalThis;
+const { JSON, Map, Object, Promise, RegExp, process, setImmediate } = globalThis;
 
+const isTypeScript = process.argv[2] === 'typescript';
+const typescript = () => require('./sable_typescript_cell.cjs');
+const compiled = new Map(); // for each cell that was read as TypeScript, what finds a place in its JavaScript
 const sources = new Map(); // the lines of each cell, by its file name
 const declared = new Map();
 const queue = [];
@@ -21,8 +24,11 @@ let watched; // whether the watchdog runs
 // Describes what was thrown, with the cells' lines under their frames, and without our frames or Node's.
 function explain(thrown) {
   const error = describe(thrown);
-  const lines = error.traceback.split('\n').flatMap((line) => {
-    if (line.includes(`${__dirname}/sable_`) || /^\s+at (.* \(|async )?(node:(internal|vm)|\S*\/\[cell\]:)/.test(line)) {
+  const traceback = error.traceback.replace(/(<cell \d+>):(\d+):(\d+)(?=\)?( \{)?$)/gm, (place, file, line, column) =>
+    compiled.has(file) ? [file, ...typescript().originOf(file, ...compiled.get(file)(+line, +column))].join(':') : place,
+  );
+  const lines = traceback.split('\n').flatMap((line) => {
+    if (line.includes(`${__dirname}/sable_`) || /^\s+at (.* \(|async )?(node:(internal|vm|typescript)|\S*\/\[cell\]:)/.test(line)) {
       return line.endsWith(' {') ? '    {' : []; // the error's properties follow
     }
     const [, indent, file, number] = /^(\s+)at .*(<cell \d+>):(\d+):\d+/.exec(line) ?? [];
@@ -31,6 +37,13 @@ function explain(thrown) {
     return line.endsWith(' {') ? [line.slice(0, -2), `${indent}  ${source}`, '    {'] : [line, `${indent}  ${source}`];
   });
   return { ...error, traceback: lines.join('\n') };
+}
+
+// f<T>(x) is valid JavaScript, so it is never read as TypeScript by itself.
+function noteTypeArgument(error, code) {
+  const name = error.name === 'ReferenceError' && /^(\w+) is not defined$/.exec(error.value)?.[1];
+  if (!name || !new RegExp(`\\w<${name}(, *\\w+)*>\\(`).test(code)) return error;
+  return { ...error, traceback: `${error.traceback}The cell is valid JavaScript, in which < and > compare. Leave out the type argument.\n` };
 }
 
 // Sets each, or unsets it for undefined, and returns what they were.
@@ -64,10 +77,40 @@ function interrupt() {
   finish(current, 130);
 }
 
+function readTypeScript(source, filename) {
+  const { code, enums } = typescript().compileCell(source, filename);
+  try {
+    const cell = rewrite(code, filename, declared);
+    compiled.set(filename, cell.placeOf);
+    return { ...cell, prelude: cell.prelude + enums.map((name) => `;${name}=void 0`).join('') };
+  } catch (error) {
+    compiled.set(filename, (...place) => place);
+    throw error;
+  }
+}
+
+// A JavaScript cell is read as TypeScript only if it is not valid as it is, so valid JavaScript keeps its meaning.
+function read(source, filename) {
+  if (isTypeScript) return readTypeScript(source, filename);
+  try {
+    return rewrite(source, filename, declared);
+  } catch (inJavaScript) {
+    try {
+      return readTypeScript(source, filename);
+    } catch (inTypeScript) {
+      const error = typescript().likelier(source, inJavaScript, inTypeScript);
+      if (error === inJavaScript) compiled.delete(filename);
+      throw error;
+    }
+  }
+}
+
 function start(cell, code) {
   const filename = `<cell ${sources.size + 1}>`;
   sources.set(filename, code.split(/\r\n|[\n\r\u2028\u2029]/));
-  const { prelude, body, fresh, isConstant } = rewrite(code, filename, declared);
+  const { prelude, body, fresh, isConstant } = read(code, filename);
+  const mayImportTypeScript = compiled.has(filename) ? /\b(from|import|require)\W+\.?\.?\// : /\.[cm]?ts['"`]/;
+  if (mayImportTypeScript.test(code) && !require.extensions['.ts']) require('./sable_typescript_files.cjs').install();
   const where = { filename, lineOffset: -1 };
   const script = new Script(body, where); // first, so that a cell that does not compile declares nothing
   if (prelude) runInThisContext(prelude, { ...where, displayErrors: false });
@@ -103,7 +146,7 @@ async function next() {
   } catch (error) {
     if (current !== cell) return;
     if (!watched && error?.code === 'ERR_SCRIPT_EXECUTION_INTERRUPTED') return interrupt();
-    sendError(explain(error));
+    sendError(noteTypeArgument(explain(error), code));
     return setImmediate(finish, cell, 1);
   }
   // One more turn, so that what the cell left for the next tick, and its unhandled rejections, print within it.

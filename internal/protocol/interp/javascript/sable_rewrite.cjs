@@ -5,7 +5,7 @@
 'use strict';
 const acorn = require('internal/deps/acorn/acorn/dist/acorn');
 const { assignmentsTo, constants, declaredIn, guardedTarget, identifiersIn } = require('./sable_constants.cjs');
-const { Array, JSON, Object, Set, SyntaxError } = globalThis;
+const { Array, JSON, Math, Object, Set, SyntaxError } = globalThis;
 
 const OPTIONS = { ecmaVersion: 'latest', allowAwaitOutsideFunction: true, allowImportExportEverywhere: true, allowHashBang: true };
 const IMPORT = '$mport'; // the global that stands for the keyword; as long as it, to keep columns
@@ -82,15 +82,31 @@ class Edits {
   after(at, text) {
     this.#edits.push({ start: at, end: at, text, order: this.#edits.length });
   }
-  toString() {
-    let text = '';
+  *#applied() {
     let at = 0;
     for (const edit of this.#edits.sort((a, b) => a.start - b.start || a.order - b.order || b.end - a.end)) {
       if (edit.start < at) continue; // within a part that was erased
+      yield edit;
+      at = edit.end;
+    }
+  }
+  toString() {
+    let text = '';
+    let at = 0;
+    for (const edit of this.#applied()) {
       text += this.source.slice(at, edit.start) + edit.text;
       at = edit.end;
     }
     return text + this.source.slice(at);
+  }
+  // Gives the column in the original for one in the result. Both count from 1, as the line does.
+  originalColumn(line, column) {
+    const lineStart = this.source.split('\n', line - 1).reduce((sum, each) => sum + each.length + 1, 0);
+    let at = lineStart + column - 1;
+    for (const { start, end, text } of this.#applied()) {
+      if (start >= lineStart && start < at) at = Math.max(start, at - text.length + end - start);
+    }
+    return at - lineStart + 1;
   }
 }
 
@@ -121,7 +137,7 @@ function importInstead(edits, node, variable) {
 // Returns two scripts. `prelude` declares the cell's functions and those of its names that `declared` (a Map from a name to
 // 'let' or 'var') lacks, which are listed in `fresh`. `body` starts one line early, and gives an async function. That takes a
 // filter for whatever it awaits, and resolves to an array of the last expression, if there is one.
-// `isConstant` maps each name that the cell declares to whether it is a constant.
+// `isConstant` maps each name that the cell declares to whether it is a constant. `placeOf` finds a place of the body in code.
 function rewrite(code, file, declared) {
   const [program, source] = parse(code, file);
   const body = new Edits(source);
@@ -196,6 +212,7 @@ function rewrite(code, file, declared) {
     body: `(async($sable)=>{${strict}\n${body}\n})`,
     fresh,
     isConstant,
+    placeOf: (line, column) => [line, body.originalColumn(line, column)],
   };
 }
 

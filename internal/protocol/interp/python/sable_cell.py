@@ -196,7 +196,7 @@ def serve() -> None:
     vars(main)["__builtins__"] = builtins
     sys.argv = [""]
     sable_imports.install()
-    notebook.install("asyncio", "multiprocessing.context", "pandas")
+    notebook.install("asyncio", "multiprocessing", "pandas")
     vars(os)["system"] = sable_shell.system
     interpreter = Interpreter(vars(main))
     report.send("ready")

@@ -30,6 +30,12 @@ _METHODS = {
     "application/json": "_repr_json_",
     "application/javascript": "_repr_javascript_",
 }
+_PLOTS = (
+    ("plotly.basedatatypes", "BaseFigure"),
+    ("altair", "TopLevelMixin"),
+    ("bokeh.models", "LayoutDOM"),
+    ("bokeh.models", "UIElement"),
+)
 _BRACKETS: dict[type, str] = {list: "[]", tuple: "()", set: "{}", dict: "{}"}
 _SMALL = {int, float, bool, type(None)}
 _RUN = 1000  # items of a list or a tuple that are formatted together if all are small
@@ -124,16 +130,20 @@ def _is(value: object, module: str, name: str) -> bool:
     return issubclass(type(value), getattr(sys.modules.get(module), name, ()))
 
 
-def _figure_png(figure: Any) -> bytes | None:
-    png = io.BytesIO()
+def _draw(formatter: Callable[[Any], Any], figure: object) -> Any:
     try:
-        dpi = min(figure.dpi, FIGURE_PIXELS / max(figure.get_size_inches()))
-        if dpi < figure.dpi:
-            report.truncated()
-        figure.savefig(png, format="png", bbox_inches="tight", dpi=dpi)
+        return formatter(figure)
     except Exception as error:
         print(f"The figure could not be drawn: {type(error).__name__}: {error}", file=sys.stderr)
         return None
+
+
+def _figure_png(figure: Any) -> bytes:
+    png = io.BytesIO()
+    dpi = min(figure.dpi, FIGURE_PIXELS / max(figure.get_size_inches()))
+    if dpi < figure.dpi:
+        report.truncated()
+    figure.savefig(png, format="png", bbox_inches="tight", dpi=dpi)
     return png.getvalue()
 
 
@@ -171,11 +181,18 @@ def _plain_data(value: object, text: str) -> dict[str, object]:
     return {}
 
 
+def plot_library(value: object) -> str | None:
+    """Return the name in sable_plots of the library whose figure this is."""
+    return next((module.partition(".")[0] for module, name in _PLOTS if _is(value, module, name)), None)
+
+
 def _formats(value: object) -> dict[str, object]:
     """Return the formats that a value offers. Its repr is not among them."""
     formats: dict[str, object]
     if _is(value, "matplotlib.figure", "Figure"):
-        formats = {"image/png": _figure_png(value)}
+        formats = {"image/png": _draw(_figure_png, value)}
+    elif library := plot_library(value):
+        formats = _draw(getattr(report.load("sable_plots"), library), value) or {}
     elif _is(value, "PIL.Image", "Image"):
         formats = {"image/png": _format(_image_png, value)}
     else:
@@ -223,7 +240,11 @@ def _send(members: list[str | None], text: str | None, main: bool) -> None:
 
 
 def show(value: Any, main: bool = False, raw: bool = False, printed: bool = False) -> None:
-    """Report a value. One that was printed is reported only if it has more than plain text."""
+    """Report a value. With printed, print its text, and report it only if it has more than that."""
+    if printed and not raw and not plot_library(value):
+        print(value)
+    elif printed and raw and "text/plain" in value:
+        print(value["text/plain"])
     if report.descriptor() is None:
         if not (main or printed):
             print(_text(value), "(only the code's own process can display it)", file=sys.stderr)
@@ -232,6 +253,12 @@ def show(value: Any, main: bool = False, raw: bool = False, printed: bool = Fals
         {mime: data for mime, data in dict(value).items() if data is not None} if raw else _formats(value)
     )
     offered = formats.pop("text/plain", None)
+    if not (formats or raw or plot_library(value)) and hasattr(type(value), "_ipython_display_"):
+        try:
+            value._ipython_display_()  # it shows itself, by calling display()
+            return
+        except Exception:  # it needs IPython's shell, so its text must do
+            pass
     if printed and not formats:
         return
     if isinstance(offered, (bytes, bytearray)):

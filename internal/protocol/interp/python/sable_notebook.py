@@ -16,20 +16,21 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-_ADAPTED = {"matplotlib.pyplot", "PIL.Image", "IPython.display", "IPython.core.display"}
+# The packages that sable_adapt has something to change in. sable_script.py lists these too.
+packages = {"matplotlib", "PIL", "IPython", "plotly", "altair", "bokeh"}
 
 # Whether the code runs as in a notebook. If not, it is a plain script, and only what it shows is reported.
 active = False
 
 
-def display(*values: object, raw: bool = False, **_: object) -> None:
+def display(*values: object, raw: bool = False, display_id: object = None, **_: object) -> Any:
     """Show each value as a rich result. With raw, each is a dict from MIME type to data."""
     for value in values:
         if active:
             _show(value, raw=raw)
         else:
-            print(value)
             load("sable_display").show(value, raw=raw, printed=True)
+    return load("sable_ipython").DisplayHandle(display_id) if display_id else None
 
 
 def _show(value: object, main: bool = False, raw: bool = False) -> None:
@@ -38,25 +39,25 @@ def _show(value: object, main: bool = False, raw: bool = False) -> None:
     shower.close(value)
 
 
-class _Finder:
+class Finder:
     """Has sable_adapt change a few libraries as they are imported."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> Any:
-        if name in _ADAPTED or name == "IPython":
-            return load("sable_adapt").find_spec(name, path, _Finder)
+        if name.partition(".")[0] in packages:
+            return load("sable_adapt").find_spec(name, path, Finder)
         return None
 
 
 def install(*also_adapted: str) -> None:
     global active
     active = True
-    _ADAPTED.update(also_adapted)
+    packages.update(also_adapted)
     vars(builtins)["display"] = display
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
-    for name in _ADAPTED & sys.modules.keys():
-        load("sable_adapt").adapt(sys.modules[name])
+    if Finder not in sys.meta_path:
+        sys.meta_path.insert(0, Finder)
+    if any(name in sys.modules for name in packages):
+        load("sable_adapt").adapt_loaded()
 
 
 def split(source: str | bytes, file: str, flags: int = 0) -> tuple[CodeType, CodeType | None]:

@@ -13,6 +13,7 @@ import time
 
 import sable_heap
 import sable_hidden
+import sable_notebook
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -161,11 +162,13 @@ class Preload:
             return iterate(variables)
 
         environ.__getitem__, environ.__iter__ = watched_get, watched_iterate
+        sys.meta_path.insert(0, sable_notebook.Finder)  # a module may keep a display() that it imports
         for name in self.modules:
             try:
                 __import__(name)
             except Exception as error:
                 sys.exit(f"import {name} gave {type(error).__name__}: {error}".replace("\n", " "))
+        sys.meta_path.remove(sable_notebook.Finder)
         environ.__getitem__, environ.__iter__ = get, iterate
         _remove_spies()
 

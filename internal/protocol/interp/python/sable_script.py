@@ -33,11 +33,12 @@ def load(name: str) -> "Any":
 
 class Finder:
     # Has the libraries that can show a picture report it, once a plain script imports them.
-    names = ("matplotlib.pyplot", "PIL.Image", "IPython.display", "IPython.core.display")
+    packages = ("matplotlib", "PIL", "IPython", "plotly", "altair", "bokeh")
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> "Any":
-        return load("sable_adapt").find_spec(name, path, Finder) if name in Finder.names else None
+        shows = name.partition(".")[0] in Finder.packages
+        return load("sable_adapt").find_spec(name, path, Finder) if shows else None
 
 
 def capture(frame: "Any", *_: object) -> None:
@@ -86,8 +87,8 @@ try:
         load("sable_notebook").run_script(source, file, scope)
     else:
         sys.meta_path.insert(0, Finder)
-        for preloaded in sys.modules.keys() & Finder.names:
-            load("sable_adapt").adapt(sys.modules[preloaded])
+        if any(name in sys.modules for name in Finder.packages):
+            load("sable_adapt").adapt_loaded()
         exec(code or compile(source, file, "exec"), scope)
 except SystemExit:
     raise

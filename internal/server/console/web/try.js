@@ -4,7 +4,7 @@ import { changes, connection, outcome, part, summary } from "./result.js";
 
 /** @import {Session, Visit} from "./api.js" */
 
-const languages = [["python", "Python"], ["javascript", "JavaScript"], ["bash", "Bash"]];
+const languages = [["python", "Python"], ["javascript", "JavaScript"], ["typescript", "TypeScript"], ["bash", "Bash"]];
 
 /** What was typed and what came of it, which outlast a visit to another view but not a sign-in. @type {WeakMap<Session, {code: string, language: string, template: string, result?: any}>} */
 const drafts = new WeakMap();

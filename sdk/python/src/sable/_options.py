@@ -18,7 +18,7 @@ Time = Union[str, float, timedelta]
 HostPath = Union[str, "os.PathLike[str]"]
 Many = Union[str, Sequence[str]]
 Content = Union[str, bytes]
-Language = Literal["python", "javascript", "bash"]
+Language = Literal["python", "javascript", "typescript", "bash"]
 Callback = Callable[[str], object]
 
 
