@@ -324,8 +324,9 @@ func (c *call) supervise(ctx context.Context, exited <-chan struct{}) protocol.R
 	}
 	c.stopped.Store(true)
 	go func() {
+		status, _ := errors.AsType[errdefs.ExitStatus](context.Cause(ctx))
 		// The guest refuses only if the call has just ended.
-		_ = c.sandbox.guest.Ask(context.WithoutCancel(ctx), &protocol.Request{Op: protocol.OpStop, ID: c.request.ID, Reason: reason}, nil)
+		_ = c.sandbox.guest.Ask(context.WithoutCancel(ctx), &protocol.Request{Op: protocol.OpStop, ID: c.request.ID, Reason: reason, Signal: status.Signal()}, nil)
 	}()
 	const step = 100 * time.Millisecond
 	for waited := time.Duration(0); waited < stopGrace; {

@@ -62,7 +62,7 @@ type Request struct {
 	Call     *Call       `json:",omitempty"`
 	ID       uint64      `json:",omitempty"` // the call to stop, signal or resize
 	Reason   Reason      `json:",omitempty"`
-	Signal   string      `json:",omitempty"`
+	Signal   string      `json:",omitempty"` // with a stop, the one that Sable itself got
 	Size     *Size       `json:",omitempty"`
 	Path     Text        `json:",omitempty"`
 	Mode     fs.FileMode `json:",omitempty"`

@@ -14,4 +14,9 @@ func (r Refusal) Unwrap() error { return r.Err }
 // to say. As the cause of a call's cancel, it is also the exit code of that call's result.
 type ExitStatus int
 
+// Signal names the signal to end that the status stands for, or is "".
+func (s ExitStatus) Signal() string {
+	return map[ExitStatus]string{129: "SIGHUP", 130: "SIGINT", 143: "SIGTERM"}[s]
+}
+
 func (s ExitStatus) Error() string { return "exit status " + strconv.Itoa(int(s)) }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,8 @@ import (
 const (
 	// cancelGrace is what a cancelled command gets between SIGINT and SIGKILL.
 	cancelGrace = 200 * time.Millisecond
+	// signalGrace is what it gets to clean up after a signal that Sable passes on. The host waits for 5 seconds.
+	signalGrace = 2 * time.Second
 	// backupDelay makes the guest's timeout fire after the host's. The guest's matters only while the host is stopped, as by
 	// Ctrl-Z.
 	backupDelay = 250 * time.Millisecond
@@ -26,7 +29,8 @@ type call struct {
 	*protocol.Call
 	conn    *protocol.Conn
 	stopped chan protocol.Reason
-	standby *process // nil unless it serves this call
+	signal  atomic.Int32 // that of the stop, if it has one
+	standby *process     // nil unless it serves this call
 
 	meter // guarded by watchdog.mu
 }
@@ -179,10 +183,14 @@ func (g *guest) runCommand(c *call) (protocol.Exit, error) {
 			break
 		}
 		if reason == protocol.ReasonCancel {
-			_ = unix.Kill(-p.pid, unix.SIGINT)
+			signal, grace := unix.SIGINT, cancelGrace
+			if passed := c.signal.Load(); passed != 0 {
+				signal, grace = unix.Signal(passed), signalGrace
+			}
+			_ = unix.Kill(-p.pid, signal)
 			select {
 			case <-p.exited:
-			case <-time.After(cancelGrace):
+			case <-time.After(grace):
 			}
 		}
 		g.procs.killTree(p, nil)
@@ -207,6 +215,7 @@ func (g *guest) control(request *protocol.Request) error {
 	case p == nil || p.hasExited():
 		return errdefs.Invalidf("%w", os.ErrProcessDone)
 	case request.Op == protocol.OpStop:
+		c.signal.Store(int32(unix.SignalNum(request.Signal)))
 		c.stop(request.Reason)
 		return nil
 	case request.Op == protocol.OpResize:
