@@ -10,7 +10,7 @@ import (
 var exceptions = map[string][]string{
 	"the internet":                 {"pip install requests", "python:3.12-slim", "https://github.com", "apt download"},
 	"a Docker daemon":              {"docker ", "--runtime runsc"},
-	"a model's API":                {"OPENAI_API_KEY", "client.chat", "client.messages"},
+	"a model's API":                {"OPENAI_API_KEY", "client.chat", "client.messages", "claude "},
 	"root, and changes the system": {"sudo "},
 	"a checkout, and is tested on its own": {
 		"\nmake ", "pip install .", "pip install git+", "pip wheel", "rigs/", "go run ./examples",

@@ -47,7 +47,7 @@ var four = step{call: python("print(2+2)"), text: "4"}
 // work is what each host does on each back end.
 func work(t *testing.T) []step {
 	example := strings.TrimSpace(documented(t, "docs/agents.md", "(?s)## What the model gets\n\n```\n(.*?)```"))
-	return []step{
+	return append([]step{
 		four,
 		{call: python(`print("rows: 12"); open("totals.csv", "w").write("x" * 38)
 class Totals:
@@ -58,7 +58,7 @@ Totals()`), text: regexp.QuoteMeta(example)},
 		{call: python("plt.figure(figsize=(30, 2), dpi=100); plt.plot([1, 2]); plt.show()"), text: `\[displayed\]\n\(image 1: image/png, 2000x\d+, reduced from \d+x\d+\).*`, width: 2000},
 		{call: python("1/0"), text: `\[error\]\n.*ZeroDivisionError: division by zero.*`},
 		{call: shell(`test -n "$GITHUB_TOKEN" -a "$GITHUB_TOKEN" != ` + secret + " && echo stand-in"), text: "stand-in"},
-	}
+	}, everyTool...)
 }
 
 // onEachBackEnd gives use the flags of a policy with a host folder and a secret. It
@@ -108,16 +108,12 @@ func TestClaudeCode(t *testing.T) {
 // everyTool uses the tools that run no code.
 var everyTool = []step{
 	{call: call{"write_file", object{"path": "a.txt", "content": "one\n"}}, text: "Wrote 4 bytes.*"},
+	{call: call{"edit_file", object{"path": "a.txt", "old_text": "one", "new_text": "two"}}, text: `[^E].*a\.txt.*`},
+	{call: call{"read_file", object{"path": "a.txt"}}, text: ".*two.*"},
 	{call: call{"list_files", object{}}, text: `.*a\.txt.*`},
+	{call: call{"export_file", object{"path": "a.txt"}}, text: `A copy is on the user's machine.*a\.txt.*`},
+	{call: call{"expose_port", object{"port": 8000}}, text: `http://\S+\.localhost:.*`},
 	{call: call{"reset_sandbox", object{}}, text: "The sandbox was reset.*"},
-}
-
-func TestClaudeCodeWithEveryTool(t *testing.T) {
-	if offline(t, "claude") {
-		u := newUser(t)
-		u.run(documented(t, "README.md", "`(claude mcp add .*?)`"), "--backend", "native")
-		converse(t, u.claude, &model{}, everyTool...)
-	}
 }
 
 func TestCodexNeedsNoApprovalUnderTheDefaultPolicy(t *testing.T) {

@@ -136,7 +136,10 @@ func (m *model) replyAsAnthropic(send sender) {
 	id, tool, arguments := m.next()
 	start, delta, stop := object{"type": "text", "text": ""}, object{"type": "text_delta", "text": "done"}, "end_turn"
 	if tool != "" {
-		start = object{"type": "tool_use", "id": id, "name": "mcp__sable__" + tool, "input": object{}}
+		if tool != "Bash" { // Claude Code's own
+			tool = "mcp__sable__" + tool
+		}
+		start = object{"type": "tool_use", "id": id, "name": tool, "input": object{}}
 		delta, stop = object{"type": "input_json_delta", "partial_json": arguments}, "tool_use"
 	}
 	usage := object{"input_tokens": 1, "output_tokens": 1}
