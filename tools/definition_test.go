@@ -16,7 +16,7 @@ var token = regexp.MustCompile(`[A-Z]?[a-z]{1,6}|[A-Z]{1,3}|[0-9]{1,2}|\S`)
 
 // crowded has all that a developer's project is likely to have at once.
 func crowded(t *testing.T) *facts {
-	limits, err := sable.Limits{Memory: 12 << 30, CPUs: 8, Pids: 4096, Timeout: sable.Unlimited}.Resolve()
+	limits, err := sable.Limits{Memory: 12 << 30, CPUs: 8, Pids: 4096}.Resolve()
 	if err != nil {
 		t.Fatal(err)
 	}

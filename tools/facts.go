@@ -141,12 +141,18 @@ func (f *facts) surroundings() string {
 }
 
 func (f *facts) limits() string {
-	l, cpuTime := f.policy.Limits, ""
-	if l.CPUTime > 0 && l.CPUTime != sable.Unlimited {
-		cpuTime = fmt.Sprintf(" (%s of CPU time)", l.CPUTime)
+	l := f.policy.Limits
+	each := l.Timeout.String() + " for each call"
+	if l.Timeout == sable.Unlimited {
+		each = "no timeout"
+	} else if l.MaxTimeout > l.Timeout {
+		each += " unless you give a timeout (at most " + quantity.FormatTime(l.MaxTimeout) + ")"
 	}
-	return fmt.Sprintf("Limits: timeout %s%s, raisable to %s; %s of memory, %g CPU, %d processes and threads, %s of disk.",
-		quantity.FormatTime(l.Timeout), cpuTime, quantity.FormatTime(l.MaxTimeout), bytesize.Format(l.Memory), l.CPUs, l.Pids, bytesize.Format(l.Disk))
+	if l.CPUTime > 0 && l.CPUTime != sable.Unlimited {
+		each += fmt.Sprintf(", %s of CPU time in each", l.CPUTime)
+	}
+	return fmt.Sprintf("Limits: %s, %s of memory, %g CPU, %d processes and threads, %s of disk.",
+		each, bytesize.Format(l.Memory), l.CPUs, l.Pids, bytesize.Format(l.Disk))
 }
 
 func (f *facts) hosts() []string { return f.policy.Network.AllowHosts }
