@@ -124,10 +124,13 @@ func (s snapshot) lay(cgroups bool) error {
 	return errors.Join(errs...)
 }
 
+// image is held for as long as the container lives.
+var image *hostfs.Image
+
 // hostImage lists the host image, with its /etc aside and a link to each part of it that the container lacks.
-func hostImage() ([]hostfs.Entry, error) {
+func hostImage() (_ []hostfs.Entry, err error) {
 	const aside = "/.etc"
-	image, err := hostfs.Cache{Dir: statedir.RootRuntime}.Open(context.Background())
+	image, err = hostfs.Cache{Dir: statedir.RootRuntime}.Open(context.Background())
 	if err != nil {
 		return nil, err
 	}
