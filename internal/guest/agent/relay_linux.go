@@ -20,6 +20,7 @@ func (g *guest) startRelay() error {
 	}
 	config.Shared = g.config.SharedLoopback
 	if files := netproxy.TrustFiles(config); files != nil {
+		files[egressmsg.JavaFile] = javaStore(files[egressmsg.BundleFile])
 		if err := g.runtime.edit(func() error { return g.runtime.write(egressmsg.TrustDir, files) }); err != nil {
 			return fmt.Errorf("storing the sandbox's certificates: %w", err)
 		}
