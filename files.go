@@ -43,7 +43,9 @@ func (s *Sandbox) WriteFile(ctx context.Context, path string, data []byte) error
 
 // Download copies a regular file to w. An error from w ends it, and is returned as it is.
 func (s *Sandbox) Download(ctx context.Context, path string, w io.Writer) error {
-	return s.transfer(ctx, Transfer{Op: "read", Path: path}, func(seen io.Writer) error { return s.download(ctx, path, io.MultiWriter(seen, w)) })
+	return s.transfer(ctx, Transfer{Op: "read", Path: path}, func(seen io.Writer) error {
+		return s.explainHidden(path, s.download(ctx, path, io.MultiWriter(seen, w)))
+	})
 }
 
 // download is Download without a record.

@@ -19,7 +19,7 @@ import (
 type Network struct {
 	// AllowHosts holds rules such as pypi.org, *.example.com,
 	// db.example.com:5432 and 10.0.0.0/24, and the presets @pypi, @npm, @go, @crates,
-	// @maven and @github. A rule with no port means 80 and 443.
+	// @maven, @apt and @github. A rule with no port means 80 and 443.
 	AllowHosts []string `json:"allow_hosts"`
 	// AddHosts pins names to addresses, private ones included, as NAME:IP. The
 	// name still needs a rule.

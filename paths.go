@@ -101,3 +101,14 @@ func (s *Sandbox) mounted(hostFile string) string {
 	}
 	return ""
 }
+
+// mountOf returns the innermost mount that holds a file which the code has named, or nil, and the path in it.
+func (s *Sandbox) mountOf(file string) (found *mounts.Mount, rel string) {
+	file = s.fromGuest(path.Clean(file))
+	for i, m := range s.plan.Mounts {
+		if slashpath.Within(file, m.Guest) && (found == nil || len(m.Guest) > len(found.Guest)) {
+			found, rel = &s.plan.Mounts[i], cmp.Or(strings.TrimPrefix(file[len(m.Guest):], "/"), ".")
+		}
+	}
+	return found, rel
+}

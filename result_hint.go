@@ -10,7 +10,6 @@ import (
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/termsafe"
-	"github.com/sable/sable/internal/host/egress"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/workspace/policy"
 )
@@ -21,8 +20,9 @@ func (c *call) hint(r *Result, stopped protocol.Reason) (Cause, string) {
 	if c.closure != nil {
 		return "", capital(c.closure.Detail) + " during the call; its processes, files and variables are gone, so open a new one."
 	}
-	code, cause, remedy := c.diagnose(r, stopped)
-	cause, remedy = c.network.Explain(cause, remedy)
+	found := c.diagnose(r, stopped)
+	code := found.code
+	cause, remedy := c.network.Explain(found.cause, found.remedy)
 	refusal := ""
 	if stopped == protocol.ReasonCancel && c.refused.Err() != nil {
 		refusal = capital(context.Cause(c.refused).Error()) + ". "
@@ -55,80 +55,84 @@ func capital(clause string) string {
 	return strings.ToUpper(clause[:n]) + clause[n:]
 }
 
-// errnoWords are how programs print system errors. The code's own output has nothing better
-// to go by, so this is the one place that matches its wording, and only for a hint.
-var errnoWords = map[string]string{
-	"ENOSPC": "No space left on device", "EMFILE": "Too many open files", "EROFS": "Read-only file system",
-	"EXDEV": "Invalid cross-device link", "ENETUNREACH": "Network is unreachable", "ECONNREFUSED": "Connection refused",
-}
+const (
+	useLessMemory     errdefs.Text = "work on less data or run fewer jobs at a time, or ask the operator for a larger {Limits.Memory}"
+	useLessDisk       errdefs.Text = "delete files that are no longer needed, write less, or ask the operator for a larger {Limits.Disk}"
+	useFewerProcesses errdefs.Text = "end those that are left over and start fewer at a time, or ask the operator for a larger {Limits.Pids}"
+)
 
-func (c *call) diagnose(r *Result, stopped protocol.Reason) (_ Cause, cause string, remedy errdefs.Text) {
+// diagnose goes by what Sable and the kernel have counted, and only then by the code's output.
+func (c *call) diagnose(r *Result, stopped protocol.Reason) advice {
 	limits := c.sandbox.spec.Limits
 	hit := func(limit Limit) bool { return slices.Contains(r.LimitsHit, limit) }
-	says := func(errno string) bool {
-		in := func(text string) bool {
-			return strings.Contains(text, errno) || strings.Contains(text, errnoWords[errno])
-		}
-		return r.Status != StatusOK && (in(r.Stderr) || r.Error != nil && in(r.Error.Value))
-	}
-	unused := slices.IndexFunc(c.network.Entries, egress.Decision.IsLookup) // a wrong port is refused within the sandbox
-	denied := slices.ContainsFunc(r.Network, func(c Connection) bool { return !c.Allowed })
-	const useLess = "work on less data at a time"
 	switch {
 	case r.Status == StatusTimeout && hit(LimitPids):
-		return CauseLimit, fmt.Sprintf("The code reached its limit of %d processes and threads, and then its time limit of %s", limits.Pids, c.request.Timeout), "start fewer at a time"
+		return advice{CauseLimit, fmt.Sprintf("The code reached its limit of %d processes and threads, and then its time limit of %s", limits.Pids, c.request.Timeout), useFewerProcesses}
 	case r.Status == StatusTimeout:
-		return CauseLimit, fmt.Sprintf("The code was stopped at its time limit of %s", c.request.Timeout), "make it faster, or split the work into shorter runs"
+		return c.ranOutOfTime()
 	case r.Status == StatusCPUTime:
-		return CauseLimit, fmt.Sprintf("The code was stopped at its CPU time limit of %s", c.request.CPUTime), "make it compute less, or split the work into shorter runs"
+		return advice{CauseLimit, fmt.Sprintf("The code was stopped at its CPU time limit of %s", c.request.CPUTime), "split the work into shorter runs, or ask the operator for a longer {Limits.CPUTime}"}
 	case stopped == protocol.ReasonCancel && c.refused.Err() != nil:
-		return "", "", "" // the refusal has its own remedy
+		return advice{} // the refusal has its own remedy
 	case stopped == protocol.ReasonCancel:
-		return "", "The call was cancelled before the code ended", "run it again if it is still needed"
+		return advice{"", "The call was cancelled before the code ended", "run it again if it is still needed"}
 	case c.starved:
-		return CauseHostMemory, "A process was killed because the machine, or the container that Sable runs in, ran out of memory while the sandbox was within its own limit", "try again, or ask the operator for more memory"
+		return advice{CauseHostMemory, "A process was killed because the machine, or the container that Sable runs in, ran out of memory while the sandbox was within its own limit", "try again, or ask the operator for more memory"}
 	case r.Status == StatusOutOfMemory:
-		return CauseLimit, "The code was killed at its memory limit of " + bytesize.Format(limits.Memory), useLess
+		return advice{CauseLimit, "The code was killed at its memory limit of " + bytesize.Format(limits.Memory), useLessMemory}
 	case stopped == protocol.ReasonDisk:
-		return CauseLimit, "The code was stopped for writing more than its disk limit of " + bytesize.Format(limits.Disk), "write less, or delete files as you go"
+		return advice{CauseLimit, "The code was stopped for writing more than its disk limit of " + bytesize.Format(limits.Disk), useLessDisk}
 	case hit(LimitMemory):
-		return CauseLimit, "A process was killed at the sandbox's memory limit of " + bytesize.Format(limits.Memory), useLess
+		return advice{CauseLimit, "A process was killed at the sandbox's memory limit of " + bytesize.Format(limits.Memory), useLessMemory}
 	case hit(LimitPids):
-		return CauseLimit, fmt.Sprintf("The code reached its limit of %d processes and threads", limits.Pids), "start fewer at a time"
+		return advice{CauseLimit, fmt.Sprintf("The code reached its limit of %d processes and threads", limits.Pids), useFewerProcesses}
 	case c.refusals.Undo:
-		return CauseLimit, "A change was refused, since the call would destroy more than the " + bytesize.Format(c.sandbox.undo.Limit()) + " that is kept for undo", "delete or overwrite less in one call, or ask the operator for a larger {UndoSize} or for {NoUndo}"
+		return advice{CauseLimit, "A change was refused, since the call would destroy more than the " + bytesize.Format(c.sandbox.undo.Limit()) + " that is kept for undo", "delete or overwrite less in one call, or ask the operator for a larger {UndoSize} or for {NoUndo}"}
 	case c.refusals.TooMany:
-		return CauseLimit, "A change was refused, since the call has changed more files in host folders than can be followed", "change fewer in one call"
+		return advice{CauseLimit, "A change was refused, since the call has changed more files in host folders than can be followed", "change fewer in one call"}
 	case c.refusals.Other != "":
-		return "", "A change to a host folder was refused: " + termsafe.Line(c.refusals.Other, 200), "do not try to get around that"
+		return advice{"", "A change to a host folder was refused: " + termsafe.Line(c.refusals.Other, 200), "do not try to get around that"}
 	case hit(LimitDisk):
-		return CauseLimit, "The code reached its disk limit of " + bytesize.Format(limits.Disk), "delete files that are no longer needed, or write less"
+		return advice{CauseLimit, "The code reached its disk limit of " + bytesize.Format(limits.Disk), useLessDisk}
 	case r.Error != nil && r.Error.Name == "MemoryError":
-		return CauseLimit, "The code asked for far more than its memory limit of " + bytesize.Format(limits.Memory), useLess
-	case says("ENOSPC"):
-		return CauseLimit, "The code seems to have reached its disk limit of " + bytesize.Format(limits.Disk), "write less at a time"
-	case says("EMFILE"):
-		return CauseLimit, fmt.Sprintf("The code seems to have reached its limit of %d open files", limits.OpenFiles), "close each file when done with it"
-	case says("EROFS"):
-		return "", "The code tried to change a read-only path", "write in the working directory or the temporary folder"
-	case says("ENETUNREACH") && !denied:
-		return "", "The code dialled an address to which the sandbox has no route", "do not retry, and use an allowed host by its name or work without the network"
-	case unused >= 0 && says("ECONNREFUSED"):
-		lookup := c.network.Entries[unused]
-		if denied {
-			return CausePortNotAllowed, "", ""
-		}
-		return CausePortNotAllowed, fmt.Sprintf("A connection was refused, and %s is only %s", lookup.Host, lookup.Reason), "do not retry another port, and ask the operator for {Network.AllowHosts} HOST:PORT"
+		return advice{CauseLimit, "The code asked for far more than its memory limit of " + bytesize.Format(limits.Memory), useLessMemory}
 	case r.Error != nil && r.Error.Name == "NoTypeScriptError":
-		return CauseNoTypeScript, "The sandbox has no compiler for this TypeScript", "write JavaScript, or ask the operator for {Packages.NPM} typescript"
+		return advice{CauseNoTypeScript, "The sandbox has no compiler for this TypeScript", "write JavaScript, or ask the operator for {Packages.NPM} typescript"}
 	case c.wantsScriptDeps(r):
-		return CauseScriptDeps, "The dependencies in the script's inline metadata were not installed", "work without them, or ask the operator for {Packages.ScriptDeps} or {Packages.Pip}"
-	case c.files.uncollected:
-		return "", "Some files were too large to collect, since " + bytesize.Format(maxCollected) + " is the most in all", "write smaller files, or use a workspace"
-	case hit(LimitOutput) && c.options.Stdout == nil: // a caller who streams has it all
-		return "", "Only the start and the end of the output were kept, since it passed " + bytesize.Format(limits.Output), "print less, or write it to a file"
+		return advice{CauseScriptDeps, "The dependencies in the script's inline metadata were not installed", "work without them, or ask the operator for {Packages.ScriptDeps} or {Packages.Pip}"}
 	}
-	return "", "", ""
+	switch seen := c.readOutput(r); {
+	case seen != advice{}:
+		return seen
+	case c.files.uncollected:
+		return advice{"", "Some files were too large to collect, since " + bytesize.Format(maxCollected) + " is the most in all", "write smaller files, or use a workspace"}
+	case hit(LimitOutput) && c.options.Stdout == nil: // a caller who streams has it all
+		return advice{"", "Only the start and the end of the output were kept, since it passed " + bytesize.Format(limits.Output), "print less, or write it to a file"}
+	}
+	return advice{}
+}
+
+// ranOutOfTime names only the steps that this kind of call has.
+func (c *call) ranOutOfTime() advice {
+	most := c.sandbox.spec.Limits.MaxTimeout
+	a := advice{CauseLimit, fmt.Sprintf("The code was stopped at its time limit of %s", c.request.Timeout), "unless it is stuck, "}
+	if c.request.Timeout >= most {
+		a.cause += ", which is the most that a call may ask for"
+		a.remedy += "split the work into shorter runs, or ask the operator for a longer {Limits.MaxTimeout} and give the call that {Limits.Timeout}"
+	} else {
+		if most != Unlimited {
+			a.cause += fmt.Sprintf(", and a call may ask for up to %s", most)
+		}
+		if c.request.Cell != nil && c.request.Shell == nil { // a model's tools give only commands a timeout
+			a.remedy += "split the work into shorter cells, or run it as a command with a longer {Limits.Timeout}"
+		} else {
+			a.remedy += "run it again with a longer {Limits.Timeout}"
+		}
+	}
+	if c.request.Shell != nil {
+		a.remedy += ", or run it in the background, as a server must be"
+	}
+	return a
 }
 
 // noteHeld adds to the hint that some changes have not reached the host, though nothing has failed.

@@ -22,10 +22,18 @@ type Decision struct {
 }
 
 const (
-	askForHost    = "do not retry, and work without it or ask the operator for {Network.AllowHosts}"
 	askForAddress = "do not retry, and work without it or ask the operator to name that address in {Network.AddHosts} or {Network.AllowHosts}"
 	changeRequest = "do not retry it unchanged"
 )
+
+// askFor names the preset that has a denied host, since its client will need the others too.
+func askFor(t target) errdefs.Text {
+	const ask = "do not retry, and work without it or ask the operator for {Network.AllowHosts}"
+	if preset := presetOf(t.host); preset != "" && (t.port == 0 || t.port == 80 || t.port == 443) {
+		return ask + " " + preset
+	}
+	return ask
+}
 
 // denial is the error for a refusal that has been recorded, or could not be.
 type denial struct{ Decision }
@@ -71,7 +79,7 @@ func (g *Gateway) denyMalformed(raw string, port uint16, cause error) error {
 func (g *Gateway) denyUnrouted(t target) {
 	const dnsPort = 53
 	ports := g.policy.ports(t.host)
-	reason, remedy := g.whyNot(ports), errdefs.Text(askForHost)
+	reason, remedy := g.whyNot(ports), askFor(t)
 	switch {
 	case slices.Contains(ports, t.port):
 		reason = "on this back end a socket cannot dial an allowed address itself"
@@ -87,7 +95,7 @@ func (g *Gateway) denyUnrouted(t target) {
 func (g *Gateway) lookup(h host) []uint16 {
 	ports := g.policy.ports(h)
 	if len(ports) == 0 {
-		_ = g.denyWith(target{host: h}, g.whyNot(nil), askForHost)
+		_ = g.denyWith(target{host: h}, g.whyNot(nil), askFor(target{host: h}))
 		return nil
 	}
 	if g.allow(target{host: h}, "allowed on "+listPorts(ports)) != nil {

@@ -58,6 +58,11 @@ func (l *DecisionList) Fail(err error) {
 	l.Unrecorded = err
 }
 
+// HasDenial reports whether any entry denies.
+func (l *DecisionList) HasDenial() bool {
+	return slices.ContainsFunc(l.Entries, func(d Decision) bool { return !d.Allowed })
+}
+
 // Explain adds the first denial to a hint's cause and remedy, which may be
 // empty. A denial is told even beside a timeout, which retrying it may have caused.
 func (l *DecisionList) Explain(cause string, remedy errdefs.Text) (string, errdefs.Text) {

@@ -26,7 +26,7 @@ func (g *Gateway) connect(ctx context.Context, t target) (net.Conn, error) {
 	// First, because looking up a denied name would carry data out in the
 	// query (CVE-2024-29018).
 	if ports := g.policy.ports(t.host); !slices.Contains(ports, t.port) {
-		return nil, g.denyWith(t, g.whyNot(ports), askForHost)
+		return nil, g.denyWith(t, g.whyNot(ports), askFor(t))
 	}
 	release, err := g.admit(t)
 	if err != nil {

@@ -30,6 +30,9 @@ func (g *Gateway) Routes() (prefixes []netip.Prefix) {
 	return prefixes
 }
 
+// Allows reports whether a rule covers name, on any port.
+func (g *Gateway) Allows(name string) bool { return len(g.policy.ports(host{name: name})) > 0 }
+
 // SecretNames lists the variables that hold a placeholder.
 func (g *Gateway) SecretNames() (names []string) {
 	for _, s := range g.secrets {
@@ -50,7 +53,7 @@ func (g *Gateway) Env(runtime string) map[string]string {
 	// pip would spend 8 seconds on asking again for an index that is denied. Its first retry is at once.
 	if len(g.policy.rules) == 0 {
 		env["PIP_RETRIES"] = "0"
-	} else if len(g.policy.ports(host{name: "pypi.org"})) == 0 {
+	} else if !g.Allows("pypi.org") {
 		env["PIP_RETRIES"] = "1"
 	}
 	if g.ca != nil {

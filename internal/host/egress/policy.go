@@ -32,21 +32,6 @@ type policy struct {
 	pins    map[string][]netip.Addr
 }
 
-func presets() map[string][]string {
-	return map[string][]string{
-		"@pypi": {"pypi.org", "files.pythonhosted.org"},
-		"@npm":  {"registry.npmjs.org", "registry.yarnpkg.com"},
-		// The module proxy sends large downloads to Google's storage.
-		"@go":     {"proxy.golang.org", "sum.golang.org", "storage.googleapis.com"},
-		"@crates": {"index.crates.io", "static.crates.io", "crates.io"},
-		"@maven":  {"repo.maven.apache.org", "repo1.maven.org", "plugins.gradle.org", "plugins-artifacts.gradle.org"},
-		"@github": {
-			"github.com", "api.github.com", "codeload.github.com", "raw.githubusercontent.com",
-			"objects.githubusercontent.com", "release-assets.githubusercontent.com",
-		},
-	}
-}
-
 func parsePolicy(allow, pins []string) (policy, error) {
 	p := policy{pins: map[string][]netip.Addr{}}
 	for _, entry := range allow {

@@ -71,6 +71,10 @@ func TestRulesMatch(t *testing.T) {
 		{"@npm", "registry.npmjs.org", web},
 		{"@go", "sum.golang.org", web},
 		{"@crates", "static.crates.io", web},
+		{"@github", "github-cloud.githubusercontent.com", web},
+		{"@github", "other.s3.amazonaws.com", nil},
+		{"@apt", "deb.debian.org", web},
+		{"@apt", "de.archive.ubuntu.com", web},
 		{"@maven", "repo.maven.apache.org", web},
 		{"@github", "codeload.github.com", web},
 	} {

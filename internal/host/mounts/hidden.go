@@ -99,6 +99,13 @@ func (h *Hidden) FirstGuarded(writable bool) (found string) {
 	return found
 }
 
+// HidesName reports whether the path rel is hidden whatever the host's folder holds.
+func (m *Mount) HidesName(rel string) bool {
+	rules := m.Rules
+	rules.Hidden = nil
+	return m.Dir && policy.New(rules, noFolder{}).Judge(rel, 0).Sight == policy.Hidden
+}
+
 // Hides reports whether the code is kept from the host's file rel, which need not exist.
 func (m *Mount) Hides(rel string) bool {
 	root, err := os.OpenRoot(m.Host)
