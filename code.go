@@ -129,6 +129,9 @@ func (s *Sandbox) script(ctx context.Context, code Code, info *CallInfo) (*call,
 		name = filepath.Base(code.File)
 	}
 	inPlace := script != ""
+	if err := code.decode(inPlace); err != nil {
+		return nil, err
+	}
 	if !inPlace {
 		script = s.attachScript(request, name, code.Source)
 	}

@@ -13,8 +13,8 @@ import (
 // That makes a package layer in SABLE_HOME, which later sandboxes get read-only, with no
 // need of a network.
 type Packages struct {
-	// Pip holds requirements such as "pandas>=2". Each may also be the whole text
-	// of a requirements file that refers to no other file.
+	// Pip holds requirements such as "pandas>=2", or the path of a wheel. Each may also
+	// be the whole text of a requirements file that includes no other.
 	Pip []string `json:"pip,omitempty"`
 	// Constraints limit versions as pip's do, and install nothing.
 	Constraints []string `json:"constraints,omitempty"`

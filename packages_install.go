@@ -78,6 +78,7 @@ func fillPackageLayer(ctx context.Context, model *Sandbox, l *packageLayer, dir 
 	if err != nil {
 		return err
 	}
+	index.Offer(l.local)
 	info, err := os.Lstat(dir)
 	if err != nil {
 		return err
@@ -132,7 +133,7 @@ func installerSpec(model *Sandbox, key packages.Key, index *packages.Index) Spec
 			Memory: memory, Disk: max(own.Disk, memory/2), CPUs: max(own.CPUs, 1),
 			Pids: max(own.Pids, installPids), OpenFiles: max(own.OpenFiles, installFiles), Timeout: max(own.Timeout, installTime),
 		},
-		Network: Network{AllowHosts: slices.Concat(index.Rules, from.Packages.AllowHosts), AddHosts: from.Network.AddHosts, Secrets: index.Secrets},
+		Network: Network{AllowHosts: slices.Concat(index.Rules, from.Packages.AllowHosts), AddHosts: slices.Concat(index.Pins, from.Network.AddHosts), Secrets: index.Secrets},
 		Hide:    from.Hide, NoHide: true, UnsafeMounts: from.UnsafeMounts, Strict: from.Strict, AcceptWeakened: from.AcceptWeakened,
 		Progress: from.Progress, Recorder: from.Recorder, Tenant: from.Tenant,
 	}

@@ -27,6 +27,7 @@ import (
 // a sandbox is started with the likeliest, and is asked before any code runs.
 type packageLayer struct {
 	key     packages.Key
+	local   packages.Local
 	id      string             // of the one that fits, once that is known
 	program string             // the interpreter's path, likewise
 	held    *packages.LayerRef // the one that the sandbox has, if any
@@ -67,6 +68,18 @@ func (spec *Spec) packageLayers(plan *backend.Plan) (all packageLayers, err erro
 		}
 		if l.key.Source, err = packages.FindSource(want.Kind); err != nil {
 			return nil, err
+		}
+		if want.Kind == packages.Pip {
+			hides := func(file string) bool {
+				return slices.ContainsFunc(plan.Mounts, func(m mounts.Mount) bool {
+					rel, err := filepath.Rel(m.Host, file)
+					return err == nil && filepath.IsLocal(rel) && m.Hides(filepath.ToSlash(rel))
+				})
+			}
+			if l.local, err = packages.FindLocal(l.key, packages.Exposure{Writable: spec.writable(), Hides: hides}); err != nil {
+				return nil, err
+			}
+			l.local.AddTo(&l.key)
 		}
 		all = append(all, l)
 	}

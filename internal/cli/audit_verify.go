@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sable/sable/internal/base/textfile"
 	"github.com/sable/sable/internal/config"
 	"github.com/sable/sable/internal/host/auditlog"
 )
@@ -83,7 +84,7 @@ func readTrust(key auditlog.PublicKey, checkpoints []string) (auditlog.Trust, er
 			if err != nil {
 				return trust, fmt.Errorf("cannot read the checkpoint: %w; name a file that `sable audit checkpoint` wrote", err)
 			}
-			text = string(data)
+			text = textfile.WithLF(textfile.Decode(data))
 		}
 		// An empty file is one empty line, which is refused.
 		for n, line := range strings.Split(strings.TrimSpace(text), "\n") {
@@ -135,7 +136,7 @@ func verifyExport(file string, trust auditlog.Trust) (report auditlog.Report, er
 			return report, err
 		}
 	}
-	return auditlog.VerifyExport(in, trust)
+	return auditlog.VerifyExport(textfile.NewReader(in), trust)
 }
 
 func describeReport(r auditlog.Report) string {

@@ -136,7 +136,7 @@ func refreshPackageLayer(ctx context.Context, chosen config.Options, id string) 
 	if err != nil {
 		return err
 	}
-	if now != r.ID && chosen.Backend == r.Backend && slices.Equal(fresh.Settings, r.Settings) {
+	if now != r.ID && chosen.Backend == r.Backend && slices.Equal(fresh.Settings, r.Settings) && slices.Equal(fresh.Folders, r.Folders) {
 		if err := store.Remove(r.ID); err != nil {
 			sayError(err)
 		}

@@ -20,6 +20,7 @@ import (
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/api/client"
 	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/base/textfile"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/interp"
 )
@@ -102,10 +103,11 @@ func sourceText(code sable.Code) (string, error) {
 		}
 		code.Source = string(source)
 	}
+	code.Source = textfile.Decode(code.Source)
 	if !utf8.ValidString(code.Source) {
 		return "", errors.New("the code is not UTF-8, which a cell must be; copy it in with `sable cp`, and run it with `sable exec --sandbox`")
 	}
-	return strings.TrimPrefix(code.Source, "\ufeff"), nil
+	return code.Source, nil
 }
 
 // watchInput returns a channel that gets a value once something is piped in.

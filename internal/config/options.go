@@ -75,7 +75,7 @@ func (o *Options) Table() []Option {
 		{Name: "python", Key: "python", Value: one(&spec.Python, KindProgram, o.program),
 			Help: "`path` of a venv, conda, uv or pyenv interpreter to use, read-only"},
 
-		{Name: "pip", Key: "packages.pip", Adds: true, Value: many(&packages.Pip, KindText, asIs), check: checkPip,
+		{Name: "pip", Key: "packages.pip", Adds: true, Value: many(&packages.Pip, KindText, o.requirement), check: checkPip,
 			Help: "give the code this Python `package`, such as pandas or 'numpy>=2'; it is installed once, and cached"},
 		{Name: "requirements", Key: "packages.requirements", Adds: true, Value: many(&o.Requirements, KindPath, o.hostPath),
 			Help: "give the code the Python packages that this `file` lists"},

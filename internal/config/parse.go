@@ -34,6 +34,14 @@ func (o *Options) program(path string) (string, error) {
 	return o.hostPath(path)
 }
 
+// requirement takes the path of a wheel as hostPath does.
+func (o *Options) requirement(line string) (string, error) {
+	if o.folder == "" {
+		return line, nil
+	}
+	return packages.Anchored(line, o.folder), nil
+}
+
 // volume reads HOST:GUEST[:ro|:rw].
 func (o *Options) volume(text string) (sable.Mount, error) {
 	drive := filepath.VolumeName(text) // C: on Windows

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sable/sable/internal/api"
+	"github.com/sable/sable/internal/base/textfile"
 )
 
 const (
@@ -26,7 +27,7 @@ type line struct {
 
 // eachLine calls yield until that returns false. It holds no more than the largest request body of any line.
 func eachLine(input io.Reader, yield func(line) bool) error {
-	r := bufio.NewReaderSize(input, 64<<10)
+	r := bufio.NewReaderSize(textfile.NewReader(input), 64<<10)
 	if err := checkEncoding(r); err != nil {
 		return err
 	}
@@ -61,8 +62,8 @@ func checkEncoding(r *bufio.Reader) error {
 		return fmt.Errorf("cannot read the jobs: %w", err)
 	case text == "\x1f\x8b":
 		return errors.New("the jobs are compressed; pipe them in from `gzip -dc`")
-	case text == "\xff\xfe", text == "\xfe\xff", strings.Count(text, "\x00") == 1 && strings.Contains(text, "{"):
-		return errors.New("the jobs are in UTF-16 or UTF-32; save them as UTF-8")
+	case strings.Contains(text, "\x00"):
+		return errors.New("the jobs are in UTF-32, or in UTF-16 with no byte order mark; save them as UTF-8")
 	}
 	return nil
 }

@@ -57,7 +57,7 @@ func TestABadLineSaysWhyAndSparesTheNext(t *testing.T) {
 			t.Errorf("%.60s: got %q, %v", text, got, err)
 		}
 	}
-	for start, cause := range map[string]string{"\xff\xfe{\x00": "UTF-16", "\x00{": "UTF-16", "\x1f\x8b\x08": "compressed"} {
+	for start, cause := range map[string]string{"\xff\xfe\x00\x00{\x00\x00\x00": "UTF-32", "\x00{": "UTF-16", "\x1f\x8b\x08": "compressed"} {
 		if _, err := outcomes(strings.NewReader(start)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: got %v", start, err)
 		}

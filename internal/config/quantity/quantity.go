@@ -37,9 +37,18 @@ func Traffic(text string) (int64, error) {
 	return size, nil
 }
 
+// plain spells a number such as 2.5E+00 or 128.0, as JSON and YAML writers may, with no exponent and no needless fraction.
+func plain(text string) string {
+	n, err := strconv.ParseFloat(text, 64)
+	if err != nil || !strings.ContainsAny(text, ".eE") {
+		return text
+	}
+	return strconv.FormatFloat(n, 'f', -1, 64)
+}
+
 // Count reads a whole number.
 func Count(text string) (int, error) {
-	n, err := strconv.Atoi(text)
+	n, err := strconv.Atoi(plain(text))
 	if err != nil || n <= 0 {
 		return 0, errors.New("not a whole number above zero; write one such as 128")
 	}
@@ -59,7 +68,7 @@ func Number(text string) (float64, error) {
 func Time(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
 	if _, bare := strconv.ParseFloat(text, 64); bare == nil {
-		d, err = time.ParseDuration(text + "s")
+		d, err = time.ParseDuration(plain(text) + "s")
 	}
 	if err != nil || d <= 0 {
 		return 0, errors.New("not a time above zero; write one such as 30, 500ms or 5m")

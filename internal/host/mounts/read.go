@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -27,7 +28,7 @@ func WritableOnPath(name string, writable []string) string {
 // ReadWithin reads a file of up to limit bytes. Unless dir is empty, it must be a
 // regular file that lies in dir, which is as WritableOnPath returned it. An error does not name the file.
 func ReadWithin(name, dir string, limit int64) ([]byte, error) {
-	f, err := openWithin(name, dir)
+	f, err := OpenWithin(name, dir)
 	var data []byte
 	if err == nil {
 		defer f.Close()
@@ -41,15 +42,53 @@ func ReadWithin(name, dir string, limit int64) ([]byte, error) {
 	return data, err
 }
 
-func openWithin(name, dir string) (*os.File, error) {
+// ResolveWithin returns name with no link in it. Unless dir is empty, that must lie in dir. An error does not name the file.
+func ResolveWithin(name, dir string) (string, error) {
+	target, err := resolve(name)
+	if inner, ok := errors.AsType[*fs.PathError](err); ok {
+		return "", inner.Err
+	} else if err == nil && dir != "" && !inside(target, dir) {
+		return "", fmt.Errorf("it leads out of %q, where code could have chosen the way, since that is mounted writable", dir)
+	}
+	return target, err
+}
+
+// StatWithoutLinks describes what ResolveWithin returned, and fails if a link has since appeared on the way from dir.
+func StatWithoutLinks(name, dir string) (fs.FileInfo, error) {
+	rel, err := filepath.Rel(dir, name)
+	if dir == "" || err != nil || rel == "." {
+		return os.Lstat(name)
+	}
+	at, err := os.OpenRoot(dir)
+	for err == nil {
+		first, rest, deeper := strings.Cut(rel, string(filepath.Separator))
+		info, statErr := at.Lstat(first)
+		if statErr != nil || !deeper {
+			at.Close()
+			return info, statErr
+		}
+		parent := at
+		at, err = parent.OpenRoot(first)
+		parent.Close()
+		if err == nil {
+			if opened, _ := at.Stat("."); !os.SameFile(opened, info) {
+				at.Close()
+				err = errors.New("its folder has just changed")
+			}
+		}
+		rel = rest
+	}
+	return nil, err
+}
+
+// OpenWithin opens what ReadWithin would read.
+func OpenWithin(name, dir string) (*os.File, error) {
 	if dir == "" {
 		return os.Open(name)
 	}
-	target, err := resolve(name)
+	target, err := ResolveWithin(name, dir)
 	if err != nil {
 		return nil, err
-	} else if !inside(target, dir) {
-		return nil, fmt.Errorf("it leads out of %q, where code could have chosen the way, since that is mounted writable", dir)
 	} else if target == dir { // a mount of a single file
 		dir = filepath.Dir(dir)
 	}

@@ -1,7 +1,6 @@
 package packages
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/pem"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/textfile"
 	"github.com/sable/sable/internal/host/egress"
 	"github.com/sable/sable/internal/protocol/egressmsg"
 )
@@ -20,11 +20,14 @@ import (
 type Index struct {
 	// Rules let a sandbox reach it, and Secrets add its logins on the way, as in egress.Config.
 	Rules, Secrets []string
+	// Pins give addresses to those of its hosts that have none.
+	Pins []string
 
 	kind     Kind
 	named    []string          // those of its hosts that are not the public indexes'
 	settings map[string]string // for the installer; ${NAME} stands for a secret
 	values   map[string]string // the secrets, by name
+	local    Local
 	proxy    string
 	ca       []byte // PEM
 }
@@ -46,6 +49,7 @@ func FindIndex(kind Kind) (*Index, error) {
 // Adjust completes the gateway of a sandbox that has x's Rules and Secrets.
 func (x *Index) Adjust(config *egress.Config) {
 	config.Private, config.Roots = x.named, x.ca
+	config.Dial = x.local.dial
 	config.FetchOnly = true // the same login often publishes, and install scripts have its placeholder
 	config.MinMasked = 16   // a shorter password would turn up in packages by chance, and masking it would damage them
 	config.Getenv = func(name string) string {
@@ -136,7 +140,7 @@ func readConfig(file string) (string, error) {
 	if _, statErr := os.Stat(expandHome(file)); err != nil && statErr == nil {
 		return "", errdefs.Unavailablef("cannot read how packages are to be installed: %w; make that file readable", err)
 	}
-	return string(bytes.TrimPrefix(data, []byte("\ufeff"))), nil
+	return textfile.WithLF(textfile.Decode(data)), nil
 }
 
 // variables returns those of this process that have a value and start with prefix, whatever its case, without it.

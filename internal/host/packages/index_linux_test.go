@@ -101,7 +101,7 @@ func TestLoginsAndKeysStayOnTheHost(t *testing.T) {
 func TestAnIndexThatCannotBeUsedIsNotReplacedByThePublicOne(t *testing.T) {
 	for variable, words := range map[string]string{
 		"PIP_INDEX_URL=file:///srv/canary":               "pip's index-url is not an http",
-		"PIP_FIND_LINKS=/srv/wheels":                     "pip's find-links is not an http",
+		"PIP_FIND_LINKS=ftp://links.test/":               "pip's find-links is not an http",
 		"PIP_INDEX_URL=http://me:canary@a.test/":         "only over HTTPS",
 		"PIP_CERT=$DIR/absent.pem":                       "no certificate",
 		"NPM_CONFIG_REGISTRY=a.test":                     "npm's registry is not an http",

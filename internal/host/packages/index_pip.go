@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+
+	"github.com/sable/sable/internal/base/textfile"
 )
 
 const defaultPipIndex = "https://pypi.org/simple"
@@ -25,6 +27,9 @@ func (x *Index) readPip() error {
 	}
 	for _, setting := range []string{"index-url", "extra-index-url", "find-links"} {
 		urls := strings.Fields(config[setting])
+		if setting == "find-links" {
+			urls = slices.DeleteFunc(urls, isLocal) // FindLocal has those
+		}
 		for i, text := range urls {
 			if urls[i], err = x.allowPip(setting, text); err != nil {
 				return err
@@ -141,7 +146,7 @@ func (s sections) entries() []entry {
 func (s sections) read(text string) {
 	var section *[]entry
 	last, depth := -1, 0
-	for raw := range strings.Lines(text) {
+	for raw := range strings.Lines(textfile.WithLF(text)) {
 		line := strings.TrimSpace(raw)
 		indent, cut := strings.Index(raw, line), strings.IndexAny(line, "=:")
 		switch {

@@ -64,10 +64,14 @@ func (x *Index) Job(want Key, interpreter string, env map[string]string, ca stri
 	if len(x.ca) == 0 && ca != "" {
 		settings["PIP_CERT"] = env["PIP_CERT"]
 	}
+	applied := Settings{}
+	for _, setting := range want.Settings {
+		applied = append(applied, x.local.rewrite(setting))
+	}
 	job.Files["variables.json"], _ = json.Marshal(settings) // strings always marshal
-	job.Files["settings.json"], _ = json.Marshal(append(Settings{}, want.Settings...))
-	job.Files["requirements.txt"] = []byte(strings.Join(slices.Concat(want.Options, want.Requirements), "\n"))
-	job.Files["constraints.txt"] = []byte(strings.Join(want.Constraints, "\n"))
+	job.Files["settings.json"], _ = json.Marshal(applied)
+	job.Files["requirements.txt"] = []byte(x.local.rewrite(strings.Join(slices.Concat(want.Options, want.Requirements), "\n")))
+	job.Files["constraints.txt"] = []byte(x.local.rewrite(strings.Join(want.Constraints, "\n")))
 	job.Files["install.py"], job.Files["hook.py"], job.Files["cutoff.py"] = installScript, siteHook, cutoffScript
 	job.Argv = []string{interpreter, "install.py", workspace, want.Guest()}
 	return job

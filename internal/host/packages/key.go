@@ -15,7 +15,9 @@ type Key struct {
 	Aside bool `json:"aside,omitempty"`
 	// Settings are left out when there are none, so that such a key is what it was before keys had them.
 	Settings Settings `json:"settings,omitempty"`
-	// Source is what FindSource returned. It is no part of the ID: a package layer from another source is replaced.
+	// Folders are those of this machine in which pip's configuration has it look.
+	Folders []string `json:"folders,omitempty"`
+	// Source is what FindSource returned, with the state of any local files. It is no part of the ID: a package layer from another source is replaced.
 	Source string `json:"-"`
 }
 

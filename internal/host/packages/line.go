@@ -3,18 +3,20 @@ package packages
 import (
 	"errors"
 	"iter"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/textfile"
 )
 
 // Errors about a line never quote it, since an include may have led to a file that is not meant to be shown.
 var (
 	errLine  = errors.New(`is not a requirement; give one at a time, such as pandas, "numpy>=2" or "httpx[http2]==0.28.1"`)
-	errLocal = errors.New("names local files or an editable install, which a cached layer cannot follow; leave it out, and run pip install for it in the sandbox")
+	errLocal = errors.New("names local files other than a wheel or a source archive, or an editable install, which a cached layer cannot follow; leave it out, and run pip install for it in the sandbox")
 	errLogin = errors.New("holds a login, which would be recorded and shown to install scripts; put the index's URL in pip's configuration instead")
 	errFlag  = errors.New("has an option that Sable does not pass to pip; leave it out")
 )
@@ -32,21 +34,23 @@ var (
 	// Its groups are the name, the extras, a URL, the versions and the marker.
 	requirement = pattern(`^([A-Za-z0-9](?:[\w.-]*[A-Za-z0-9])?)\s*(?:\[([\w\s.,-]*)\])?\s*` +
 		`(?:@\s*(` + remoteURL + `)|\(?\s*(` + clause + `(?:\s*,\s*` + clause + `)*)\s*,?\s*\)?)?\s*(?:;\s*([\w\s<>=!~().,'"*+-]+))?$`)
-	bareURL   = pattern(`^` + remoteURL + `$`)
-	hasLogin  = pattern(`://[^/\s]*@`)
-	looksFile = pattern(`(?i)^[./\\~]|^[a-z]:[/\\]|\bfile:|^[^:;@]*[/\\]|^[^:;@]*\.(whl|zip|tar\.gz|tgz)$`)
-	hashes    = pattern(`^(?:\s*--hash[= ]\w+:[0-9a-fA-F]+)+$`)
-	separator = pattern(`[-_.]+`)
-	comment   = pattern(`(^|\s)#.*`)
+	// Its groups are the name with its extras, the path, the extras after a path, and the marker.
+	localRequirement = pattern(`^(?:([A-Za-z0-9][\w.-]*\s*(?:\[[\w\s.,-]*\])?)\s*@\s*)?(.+?)(\[[\w\s.,-]*\])?(?:\s*;\s*([\w\s<>=!~().,'"*+-]+))?$`)
+	bareURL          = pattern(`^` + remoteURL + `$`)
+	hasLogin         = pattern(`://[^/\s]*@`)
+	looksFile        = pattern(`(?i)^[./\\~]|^[a-z]:[/\\]|\bfile:|^[^:;@]*[/\\]|^[^:;@]*\.(whl|zip|tar\.gz|tgz)$`)
+	hashes           = pattern(`^(?:\s*--hash[= ]\w+:[0-9a-fA-F]+)+$`)
+	separator        = pattern(`[-_.]+`)
+	comment          = pattern(`(^|\s)#.*`)
 )
 
 // logicalLines yields the lines of a requirements file as pip reads them, each with the number at which it starts.
 func logicalLines(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
 		number, first, joined := 0, 1, ""
-		for line := range strings.Lines(text + "\n\n") {
+		for line := range strings.Lines(textfile.WithLF(text) + "\n\n") {
 			number++
-			line = strings.TrimRight(line, "\r\n")
+			line = strings.TrimSuffix(line, "\n")
 			if rest, more := strings.CutSuffix(line, `\`); more && !strings.HasPrefix(strings.TrimSpace(line), "#") {
 				joined += rest
 				continue
@@ -71,8 +75,8 @@ func parseLines(texts []string) (requirements, options []string, err error) {
 		if text == "" {
 			return nil, nil, errdefs.Invalidf("a package's name is empty; give one, or leave it out")
 		}
-		for _, line := range logicalLines(text) {
-			parsed, err := parseLine(line)
+		for _, line := range logicalLines(textfile.Decode(text)) {
+			parsed, err := parseLine(line, inFolder(""))
 			switch {
 			case err != nil:
 				return nil, nil, errdefs.Invalidf("%s %w", quoted(line), err)
@@ -86,13 +90,41 @@ func parseLines(texts []string) (requirements, options []string, err error) {
 	return requirements, options, nil
 }
 
+// locator finds a path that a line names, or refuses it.
+type locator func(path string) (string, error)
+
+func inFolder(dir string) locator {
+	return func(path string) (string, error) {
+		if !filepath.IsAbs(path) {
+			path = filepath.Join(dir, path)
+		}
+		return path, nil
+	}
+}
+
+func (locate locator) url(location string) (string, error) {
+	path, err := locate(localPath(strings.Trim(location, `"'`)))
+	return fileURL(path), err
+}
+
+// Anchored returns a requirement with the path that it may name taken to be in dir.
+func Anchored(line, dir string) string {
+	if line = strings.TrimSpace(line); line == "" || strings.ContainsAny(line, "\r\n#") {
+		return line
+	}
+	if normal, err := parseLine(line, inFolder(dir)); err == nil && strings.Contains(normal, "file:///") {
+		return normal
+	}
+	return line
+}
+
 // parseLine returns a logical line in its normal form.
-func parseLine(line string) (string, error) {
+func parseLine(line string, locate locator) (string, error) {
 	if strings.Contains(line, "://") && hasLogin().MatchString(line) {
 		return "", errLogin
 	}
 	if line[0] == '-' {
-		return parseOption(line)
+		return parseOption(line, locate)
 	}
 	// As for pip, the first word with a dash starts the options.
 	line, options, hashed := strings.Cut(line, " -")
@@ -101,6 +133,9 @@ func parseLine(line string) (string, error) {
 		return "", errFlag
 	}
 	normal, _, err := parseRequirement(line)
+	if errors.Is(err, errLocal) {
+		normal, err = parseLocal(line, locate)
+	}
 	if hashed {
 		normal += " " + strings.Join(sorted(strings.Fields(strings.ReplaceAll(options, "--hash ", "--hash="))), " ")
 	}
@@ -136,6 +171,30 @@ func parseRequirement(text string) (normal string, direct bool, err error) {
 	return normal, parts[3] != "", nil
 }
 
+// parseLocal reads a requirement for a wheel or a source archive of this machine's.
+func parseLocal(text string, locate locator) (string, error) {
+	parts := localRequirement().FindStringSubmatch(text)
+	if parts == nil || !isLocal(parts[2]) {
+		return "", errLocal
+	}
+	file := distribution().FindStringSubmatch(filepath.Base(localPath(parts[2])))
+	if file == nil {
+		return "", errLocal
+	}
+	normal, err := locate.url(parts[2])
+	name := parts[1]
+	if name == "" && parts[3] != "" {
+		name = file[1] + parts[3]
+	}
+	if name != "" {
+		normal = name + " @ " + normal
+	}
+	if parts[4] != "" {
+		normal += " ; " + parts[4]
+	}
+	return normal, err
+}
+
 var shortOptions = map[string]string{"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
 
 // splitOption gives an option its long name.
@@ -150,7 +209,7 @@ func splitOption(line string) (name, value string) {
 }
 
 // parseOption passes those that choose among packages. Naming a host in one does not let the installer reach it.
-func parseOption(line string) (string, error) {
+func parseOption(line string, locate locator) (string, error) {
 	switch name, value := splitOption(line); name {
 	case "--pre", "--prefer-binary", "--require-hashes", "--no-index":
 		if value == "" {
@@ -161,7 +220,10 @@ func parseOption(line string) (string, error) {
 			return name + "=" + value, nil
 		}
 	case "--index-url", "--extra-index-url", "--find-links":
-		if !bareURL().MatchString(value) {
+		if name == "--find-links" && value != "" && isLocal(value) {
+			location, err := locate.url(value)
+			return name + "=" + location, err
+		} else if !bareURL().MatchString(value) {
 			return "", errLocal
 		}
 		return name + "=" + value, nil

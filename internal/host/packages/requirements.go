@@ -1,14 +1,13 @@
 package packages
 
 import (
-	"bytes"
-	"encoding/binary"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf16"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/textfile"
 	"github.com/sable/sable/internal/host/mounts"
 )
 
@@ -52,11 +51,21 @@ func (r *reader) read(s *Set, list *[]string, file, within string) error {
 	if err != nil {
 		return errdefs.Invalidf("cannot read the requirements in %s: %w; correct the path", quoted(file), err)
 	}
-	for number, line := range logicalLines(decode(data)) {
+	// A relative path is taken beside the file if it exists there, and otherwise in the working directory.
+	locate := func(path string) (string, error) {
+		if beside := filepath.Join(filepath.Dir(file), path); !filepath.IsAbs(path) && exists(beside) {
+			path = beside
+		}
+		if _, err := mounts.ResolveWithin(path, within); err != nil {
+			return "", errdefs.Invalidf("names a path that cannot be used: %w; correct it", err)
+		}
+		return path, nil
+	}
+	for number, line := range logicalLines(textfile.Decode(data)) {
 		name, value := splitOption(line)
 		into, includes := map[string]*[]string{"--requirement": &s.Pip, "--constraint": &s.Constraints}[name]
 		if !includes || value == "" || strings.Contains(value, "://") {
-			if line, err = parseLine(line); err != nil {
+			if line, err = parseLine(line, locate); err != nil {
 				return errdefs.Invalidf("line %d of %s %w", number, quoted(file), err)
 			}
 			*list = append(*list, line)
@@ -73,16 +82,7 @@ func (r *reader) read(s *Set, list *[]string, file, within string) error {
 	return nil
 }
 
-// decode honours a byte order mark. PowerShell writes UTF-16.
-func decode(data []byte) string {
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if rest, ok := bytes.CutPrefix(data, []byte(mark)); ok {
-			var units []uint16
-			for ; len(rest) >= 2; rest = rest[2:] {
-				units = append(units, order.Uint16(rest))
-			}
-			return string(utf16.Decode(units))
-		}
-	}
-	return strings.TrimPrefix(string(data), "\ufeff")
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

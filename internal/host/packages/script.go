@@ -10,6 +10,7 @@ import (
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/base/textfile"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol/interp"
 )
@@ -90,8 +91,8 @@ func dependenciesOf(source string) ([]string, error) {
 func metadataBlocks(source string) (blocks []string) {
 	var content strings.Builder
 	open, end := false, -1
-	for line := range strings.Lines(strings.TrimPrefix(source, "\ufeff") + "\n\n") {
-		switch line = strings.TrimRight(line, "\r\n"); {
+	for line := range strings.Lines(textfile.WithLF(textfile.Decode(source)) + "\n\n") {
+		switch line = strings.TrimRight(line, " \t\n"); {
 		case !open:
 			open, end = line == MetadataStart, -1
 			content.Reset()

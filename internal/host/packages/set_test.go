@@ -90,8 +90,8 @@ func TestEveryPartOfAKeyCounts(t *testing.T) {
 func TestBadRequirements(t *testing.T) {
 	for line, words := range map[string]string{
 		"": "empty", "a b": "not a requirement", "a,b": "not a requirement", "a=1": "not a requirement", "a\x1b[2J": `a\x1b[2J`,
-		".": "local files", "./a": "local files", "dist/a.whl": "local files", "a-1-py3-none-any.whl": "local files", "a @ file:///a": "local files",
-		"-e .": "editable", "-f /wheels": "local files", "-": "option", "-r other.txt": "option", "--target /x": "option",
+		".": "local files", "./a": "local files", "dist/a.whl": "local files", "a @ file:///a": "local files",
+		"-e .": "editable", "-i /simple": "local files", "-": "option", "-r other.txt": "option", "--target /x": "option",
 		"a --config-settings x=1": "option", "-i https://me:canary@index.test": "login", "a @ https://canary@files.test/a.whl": "login",
 	} {
 		_, err := Set{Pip: []string{line}}.Wants()

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/textfile"
 	"github.com/sable/sable/internal/host/mounts"
 )
 
@@ -74,7 +75,7 @@ func venvConfig(venv string) ([]entry, error) {
 		return nil, errdefs.Invalidf("cannot read %s: %w; make it a readable file, or remove it", quoted(file), err)
 	}
 	sections := newSections()
-	sections.read(decode(data))
+	sections.read(textfile.Decode(data))
 	return slices.DeleteFunc(sections.entries(), func(e entry) bool { return !slices.Contains(venvSettings, e.name) }), nil
 }
 

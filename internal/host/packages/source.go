@@ -29,7 +29,7 @@ func pipSources() (sources []string, err error) {
 		urls += " " + cmp.Or(config["index-url"], defaultPipIndex) + " " + config["extra-index-url"]
 	}
 	for _, text := range strings.Fields(urls) {
-		if !offline || strings.HasPrefix(text, "http://") || strings.HasPrefix(text, "https://") {
+		if !isLocal(text) {
 			sources = append(sources, plainURL(text))
 		}
 	}
