@@ -18,9 +18,18 @@ func (code *Code) decode(inPlace bool) error {
 	case inPlace && !marked && code.Source != saved:
 		return errdefs.Invalidf("the script is saved as UTF-16, which its interpreter cannot read; save it as UTF-8")
 	}
-	// A later line may be data, as in a here-document.
-	if first, _, _ := strings.Cut(code.Source, "\n"); code.Language == Bash && (strings.HasSuffix(first, "\r") || code.File != "" && strings.Contains(first, "\r")) {
+	if code.Language == Bash && code.hasCarriageReturns() {
 		return errdefs.Invalidf("the script has CRLF or CR line ends, and Bash would read each CR as part of a word; save it with LF line ends")
 	}
 	return nil
+}
+
+// hasCarriageReturns passes those after the first line if they may be data: in code that
+// was typed, in a here-document, or in an archive that the script unpacks from itself.
+func (code *Code) hasCarriageReturns() bool {
+	first, rest, _ := strings.Cut(code.Source, "\n")
+	if code.File == "" {
+		return strings.HasSuffix(first, "\r")
+	}
+	return strings.Contains(first, "\r") || strings.Contains(rest, "\r\n") && !strings.Contains(code.Source, "<<") && !strings.Contains(rest, "\x00")
 }

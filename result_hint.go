@@ -123,11 +123,7 @@ func (c *call) ranOutOfTime() advice {
 		if most != Unlimited {
 			a.cause += fmt.Sprintf(", and a call may ask for up to %s", most)
 		}
-		if c.request.Cell != nil && c.request.Shell == nil { // a model's tools give only commands a timeout
-			a.remedy += "split the work into shorter cells, or run it as a command with a longer {Limits.Timeout}"
-		} else {
-			a.remedy += "run it again with a longer {Limits.Timeout}"
-		}
+		a.remedy += "run it again with a longer {Limits.Timeout}"
 	}
 	if c.request.Shell != nil {
 		a.remedy += ", or run it in the background, as a server must be"

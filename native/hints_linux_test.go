@@ -58,6 +58,7 @@ func TestScriptsAsSaved(t *testing.T) {
 	utf16 := func(ascii string) string { return "\xff\xfe" + strings.Join(strings.Split(ascii, ""), "\x00") + "\x00" }
 	for _, try := range []struct{ dir, name, text, refusal string }{
 		{outside, "crlf.sh", "cd .\r\necho 1\r\n", "CRLF"},
+		{inside, "mixed.sh", "#!/bin/bash\necho 1\r\n", "CRLF"},
 		{inside, "cr.sh", "# a\recho 1", "line ends"},
 		{inside, "data.sh", "tr -d '\\r' <<E\n1\r\nE\n", ""},
 		{outside, "marked.sh", "\ufeffecho 1\n", ""},

@@ -17,6 +17,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/textfile"
 	"github.com/sable/sable/internal/config/quantity"
 )
 
@@ -55,6 +56,9 @@ func Load(path string) (*Config, error) {
 		}
 	}
 	if !errors.Is(err, io.EOF) {
+		if line, what := oddSpace(data); line > 0 {
+			return nil, errdefs.Invalidf("%s, %s; that is not YAML, and line %d has %s, so write plain spaces there", path, syntaxError(err), line, what)
+		}
 		return nil, errdefs.Invalidf("%s, %s; that is not YAML, so check the indentation and brackets there, and quote values that start with @ or *", path, syntaxError(err))
 	}
 	return c, c.read(node{Node: first.Content[0], file: path, line: first.Content[0].Line})
@@ -67,6 +71,19 @@ func syntaxError(err error) string {
 		return text
 	}
 	return "line 1: " + text
+}
+
+// oddSpace finds the first line with what looks like a space, and is none to YAML.
+func oddSpace(data []byte) (number int, what string) {
+	for i, line := range strings.Split(textfile.WithLF(textfile.Decode(data)), "\n") {
+		switch line, _, _ = strings.Cut(line, "#"); {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && strings.TrimSpace(line) != "":
+			return i + 1, "a tab in its indentation"
+		case strings.Contains(line, "\u00a0"):
+			return i + 1, "a no-break space"
+		}
+	}
+	return 0, ""
 }
 
 func readFile(path string) ([]byte, error) {

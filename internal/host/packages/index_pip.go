@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/textfile"
 )
 
@@ -22,7 +23,9 @@ func (x *Index) readPip() error {
 	}
 	config := lastValues(entries)
 	config["index-url"] = cmp.Or(config["index-url"], defaultPipIndex)
-	if isTrue(config["no-index"]) {
+	if offline := config["no-index"]; offline != "" && !isTrue(offline) && !isFalse(offline) {
+		return errdefs.Invalidf("pip's no-index is %s; set it to true or false, with no quotes and no comment after it", quoted(offline))
+	} else if isTrue(offline) {
 		config["no-index"], config["index-url"], config["extra-index-url"] = "1", "", ""
 	}
 	for _, setting := range []string{"index-url", "extra-index-url", "find-links"} {
