@@ -40,7 +40,11 @@ var symptoms = []symptom{
 	{explain: (*call).needsRoot, words: []string{
 		"\nsudo: ", "\nsu: ", " sudo: command not found", " sudo: not found", "must be superuser", "with superuser privileges", "\nerror: unable to lock database",
 	}},
-	{explain: (*call).hasCarriageReturns, words: []string{`\r': command not found`, `\r': no such file`, `\r’: no such file`, "^m: bad interpreter", `\r''`}},
+	{explain: (*call).hasCarriageReturns, sure: true, words: []string{`: $'\r': command not found`}},
+	{explain: (*call).hasCarriageReturns, words: []string{
+		`\r': command not found`, `\r': no such file`, `\r’: no such file`, `\r''`, "^m: bad interpreter", "\r: invalid option", "\r: not found",
+	}},
+	{explain: (*call).lacksInterpreter, words: []string{"cannot execute: required file not found", "bad interpreter"}},
 	{explain: (*call).diskSeemsFull, words: []string{"no space left on device"}},
 	{explain: (*call).filesSeemUsedUp, words: []string{"too many open files"}},
 	{explain: (*call).processesSeemUsedUp, words: []string{"fork: retry: resource temporarily", "cannot fork", "can't start new thread", "unable to create native thread"}},
@@ -51,7 +55,7 @@ var symptoms = []symptom{
 	{explain: (*call).hasNoRoute, words: []string{"network is unreachable", "no route to host", "connect enetunreach", "connect ehostunreach"}},
 	{explain: (*call).wasRefused, words: []string{"connection refused", "connect econnrefused", "failed to connect to"}},
 	{explain: (*call).hasNoServices, words: []string{"has not been booted with systemd", "cannot connect to the docker daemon", "failed to connect to the docker api"}},
-	{explain: (*call).lacksHiddenFile, words: []string{"no such file or directory", ": not found"}},
+	{explain: (*call).lacksHiddenFile, words: []string{"no such file", ": not found"}},
 	{explain: (*call).lacksPythonModule, words: []string{"no module named "}},
 	{explain: (*call).lacksNodeModule, words: []string{"cannot find module '", "cannot find package '"}},
 	{explain: (*call).lacksCommand, words: []string{": command not found", ": not found"}},
@@ -215,6 +219,10 @@ func (c *call) dir() string { return string(c.request.Dir) }
 
 func (c *call) hasCarriageReturns(string) advice {
 	return advice{CauseLineEnds, "A script seems to have Windows line ends (CRLF), which a shell reads as part of each line", `convert it, as with sed -i 's/\r$//' FILE`}
+}
+
+func (c *call) lacksInterpreter(string) advice {
+	return advice{"", "The interpreter that a program names is missing, or its #! line has a Windows line end (CRLF)", "look at that line with `head -1 FILE | cat -A`, and correct it"}
 }
 
 func (c *call) diskSeemsFull(string) advice {
