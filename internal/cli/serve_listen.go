@@ -13,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/pflag"
+
+	"github.com/sable/sable/internal/host/portproxy"
 )
 
 const (
@@ -60,7 +62,7 @@ func (f *listenFlags) open(log *slog.Logger) (*listeners, error) {
 	} else if secure != nil {
 		at.hosts = append(at.hosts, secure.Certificates[0].Leaf.DNSNames...)
 	}
-	if at.api, at.url, err = listen("--listen", f.listen, secure); err != nil {
+	if at.api, at.url, err = listen("--listen", f.listen, secure, listenTCP); err != nil {
 		return nil, err
 	}
 	proxyListen := f.proxyListen
@@ -77,7 +79,7 @@ func (f *listenFlags) open(log *slog.Logger) (*listeners, error) {
 	if f.proxyURL != "" && (f.proxyListen == "" || f.proxyListen == "off") {
 		err = errors.New("--proxy-url needs a proxy at a known address; give --proxy-listen too")
 	} else if proxyListen != "" && proxyListen != "off" {
-		at.proxy, at.proxyURL, err = listen("--proxy-listen", proxyListen, secure)
+		at.proxy, at.proxyURL, err = listen("--proxy-listen", proxyListen, secure, portproxy.Listen)
 	}
 	at.proxyURL, at.proxyDirect = cmp.Or(f.proxyURL, at.proxyURL), f.proxyURL == ""
 	if err == nil && strings.HasPrefix(at.proxyURL, "unix:") {
@@ -104,13 +106,15 @@ func (f *listenFlags) tlsConfig() (*tls.Config, error) {
 	return &tls.Config{Certificates: []tls.Certificate{cert}, NextProtos: []string{"h2", "http/1.1"}}, nil
 }
 
-func listen(flag, address string, secure *tls.Config) (l net.Listener, url string, err error) {
+func listenTCP(address string) (net.Listener, error) { return net.Listen("tcp", address) }
+
+func listen(flag, address string, secure *tls.Config, tcp func(address string) (net.Listener, error)) (l net.Listener, url string, err error) {
 	if path, ok := strings.CutPrefix(address, "unix:"); ok {
 		path = strings.TrimPrefix(path, "//")
 		l, err = listenUnix(path)
 		url = "unix:" + path
 	} else if _, _, err = net.SplitHostPort(address); err == nil { // "" would mean every interface
-		l, err = net.Listen("tcp", address)
+		l, err = tcp(address)
 		if err == nil && secure != nil {
 			url = "https://" + l.Addr().String()
 		} else if err == nil {

@@ -31,7 +31,7 @@ func LocalToken(host string) (token string, ok bool) {
 
 // Serve gives one port a URL and a listener of its own on loopback. They end with ctx, as do their connections.
 func Serve(ctx context.Context, port int, dial func(context.Context) (net.Conn, error)) (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := Listen("127.0.0.1:0")
 	if err != nil {
 		return "", fmt.Errorf("cannot listen on the loopback of the user's machine: %w", err)
 	}
