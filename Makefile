@@ -80,7 +80,7 @@ lint:
 	ruff check .
 	ruff format --check .
 	mypy
-	mypy internal/protocol/interp/figures
+	mypy internal/protocol/interp/figures internal/protocol/interp/startup
 
 # sable-full links all that sable does. The guest is really built, since only the linker checks that its stack suffices after a fork.
 cross:

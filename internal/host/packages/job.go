@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/sable/sable/internal/protocol/interp"
 )
 
 var (
@@ -73,6 +75,7 @@ func (x *Index) Job(want Key, interpreter string, env map[string]string, ca stri
 	job.Files["requirements.txt"] = []byte(x.local.rewrite(strings.Join(slices.Concat(want.Options, want.Requirements), "\n")))
 	job.Files["constraints.txt"] = []byte(x.local.rewrite(strings.Join(want.Constraints, "\n")))
 	job.Files["install.py"], job.Files["hook.py"], job.Files["cutoff.py"] = installScript, siteHook, cutoffScript
+	job.Files["unhide.py"] = interp.Unhide
 	job.Argv = []string{interpreter, "install.py", workspace, want.Guest()}
 	return job
 }

@@ -31,6 +31,11 @@ import (
 //go:embed python/*.py javascript/*js bash/*.sh figures/*.py
 var sources embed.FS
 
+// Unhide is the last part of every sitecustomize.py of Sable's. It is joined on, since an import would slow each start.
+//
+//go:embed startup/unhide.py
+var Unhide []byte
+
 // FigureHook names the start-up hook of a Python that has no driver, to [Files] and as a folder in the sandbox.
 const FigureHook = "figures"
 
@@ -46,6 +51,9 @@ func Files(language string) map[string][]byte {
 		if data, err := sources.ReadFile(path.Join(language, entry.Name())); err == nil {
 			files[entry.Name()] = data
 		}
+	}
+	if hook := files["sitecustomize.py"]; hook != nil {
+		files["sitecustomize.py"] = append(hook, Unhide...)
 	}
 	if language == FigureHook {
 		files["sable_fonts.py"], _ = sources.ReadFile("python/sable_fonts.py")

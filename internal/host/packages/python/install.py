@@ -1,7 +1,7 @@
 """Builds a layer, inside the installer's sandbox: install.py FOLDER PATH_IN_LATER_SANDBOXES
 
-The working directory has variables.json, settings.json, requirements.txt, constraints.txt, hook.py and
-cutoff.py.
+The working directory has variables.json, settings.json, requirements.txt, constraints.txt, hook.py,
+unhide.py and cutoff.py.
 """
 
 from __future__ import annotations
@@ -148,8 +148,10 @@ def pip_command(pip: str, settings: list[tuple[str, str]]) -> list[str]:
 
 def write_hook(folder: str) -> None:
     hook = os.path.join(folder, "sitecustomize.py")
-    with open("hook.py") as source, open(hook, "w") as out:
-        out.write(f"{source.read()}\n\nstart({sys.prefix!r}, {sys.implementation.cache_tag!r})\n")
+    with open("hook.py") as source, open("unhide.py") as unhide, open(hook, "w") as out:
+        out.write(
+            f"{source.read()}\n\nstart({sys.prefix!r}, {sys.implementation.cache_tag!r})\n{unhide.read()}"
+        )
     py_compile.compile(hook)
 
 

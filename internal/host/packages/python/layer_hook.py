@@ -26,11 +26,3 @@ def start(prefix: str, tag: str) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != here]
     if (sys.prefix, sys.implementation.cache_tag) == (prefix, tag):  # not another Python, nor a new venv
         add(os.path.join(here, "site-packages"))
-    this = sys.modules.pop(__name__)
-    try:
-        __import__(__name__)  # the one that this hides
-    except ImportError as error:
-        if error.name != __name__:
-            raise
-    finally:
-        sys.modules.setdefault(__name__, this)

@@ -83,11 +83,3 @@ class Finder:
 sys.path[:] = [entry for entry in sys.path if entry != HERE]
 if sys.version_info[0] > 2:  # noqa: UP036
     sys.meta_path.insert(0, Finder)
-this = sys.modules.pop(__name__)
-try:
-    __import__(__name__)  # the one that this hides
-except ImportError as error:
-    if getattr(error, "name", __name__) != __name__:
-        raise
-finally:
-    sys.modules.setdefault(__name__, this)

@@ -70,11 +70,3 @@ def start() -> None:
 
 sys.path[:] = [entry for entry in sys.path if entry != HERE]
 start()
-this = sys.modules.pop(__name__)
-try:
-    __import__(__name__)  # the one that this hides
-except ImportError as error:
-    if error.name != __name__:
-        raise
-finally:
-    sys.modules.setdefault(__name__, this)
