@@ -127,7 +127,7 @@ func TestNarrow(t *testing.T) {
 		return template.Narrow(asked)
 	}
 	for _, wider := range []api.Limits{
-		{Memory: "513m"}, {CPUs: "1.5"}, {CPUs: "Inf"}, {PidsLimit: "129"}, {Ulimit: "nofile=1025"}, {Disk: "257m"}, {OutputLimit: "2m"},
+		{Memory: "513m"}, {CPUs: "1.5"}, {CPUs: "Inf"}, {PidsLimit: "513"}, {Ulimit: "nofile=1025"}, {Disk: "257m"}, {OutputLimit: "2m"},
 		{Memory: "64m", Disk: "33m"}, {MaxTimeout: "11m"}, {MaxTimeout: "unlimited"}, {CallLimits: api.CallLimits{Timeout: "unlimited"}}, {IdleTimeout: "16m"}, {Lifetime: "5h"}, {MaxLifetime: "25h"},
 		{CallLimits: api.CallLimits{Timeout: "11m"}}, {CallLimits: api.CallLimits{CPUTime: "61"}},
 	} {

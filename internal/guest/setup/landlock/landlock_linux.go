@@ -7,6 +7,7 @@ package landlock
 import (
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"strconv"
 
@@ -73,14 +74,14 @@ func (c *Config) Narrow(mayReach func(id int) unix.Errno) error {
 		return err
 	}
 	// A thread can have only one supervisor, and inside another Sable sandbox it has that sandbox's guest.
-	if c.ABI < abiScopes && !c.Disposable {
+	switch {
+	case c.Disposable: // whose other processes are older than the guest
+		newest, err := newestThread()
+		return errors.Join(err, seccomp.Bind(unaskedRules(c.ABI, guest, newest)))
+	case c.ABI < abiScopes:
 		return fmt.Errorf("%w; inside another sandbox, the process back end needs Linux 6.12", err)
 	}
-	newest, err := newestThread()
-	if err != nil {
-		return err
-	}
-	return seccomp.Bind(unaskedRules(c.ABI, guest, newest))
+	return seccomp.Bind(unaskedRules(c.ABI, guest, math.MaxInt32))
 }
 
 // newestThread returns the highest id among the guest's threads.

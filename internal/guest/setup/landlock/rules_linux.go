@@ -75,13 +75,11 @@ func askRules(abi int, guest uint32) []seccomp.Rule {
 		seccomp.Answer(seccomp.Ask, conds{seccomp.Between(0, guest+1, math.MaxUint32)}, seccomp.Signalling...))
 }
 
-// unaskedRules take the place of askRules where the guest cannot judge. They deny what it would be asked,
-// but for signals, which may reach the processes that are newer than all its threads.
+// unaskedRules take the place of askRules where the guest cannot judge. They deny each call on the ids up to newest.
 func unaskedRules(abi int, guest, newest uint32) []seccomp.Rule {
-	rules := askRules(abiScopes, guest)
-	for i := range rules {
-		rules[i].Errno = unix.EPERM
-	}
+	rules := slices.Concat(
+		seccomp.DenyWhen(conds{seccomp.Between(0, 1, newest)}, seccomp.Scheduling...),
+		seccomp.DenyWhen(conds{seccomp.Between(1, 1, newest)}, unix.SYS_SETPRIORITY, unix.SYS_IOPRIO_SET))
 	if abi >= abiScopes {
 		return rules
 	}
