@@ -73,7 +73,7 @@ func TestTypeScriptCells(t *testing.T) {
 			{code: "enum E {}\nMath.max(\n  1,\n  (null as any).x,\n  2)", error: "TypeError", traceback: "<cell 4>:4:"},
 			{code: "type T = string"},
 			{code: "{a: 1 as number, b: 2}", main: "{ a: 1, b: 2 }"},
-			{code: "import {EOL} from 'os'; import {Size} from './lib'"},
+			{code: "import {EOL, CpuInfo} from 'os'; import {Size} from './lib'; let cpu: CpuInfo"},
 			{code: "EOL.length + Size.Big", main: "8"},
 			{code: "let a: number = 1\nlet b: = 2", error: "SyntaxError", traceback: "let b: = 2"},
 		}...)
@@ -85,9 +85,9 @@ func TestTypeScriptScripts(t *testing.T) {
 		r.write(r.work, "lib.ts", "export interface Shape { n: number }\nexport const n: number = 2")
 		r.write(r.work, "old.ts", "module.exports = 3 as number")
 		got := r.run(Script("typescript", r.lib, r.write(r.work, "main.ts", "\ufeff"+strings.ReplaceAll(moving+
-			"import {Shape, n} from './lib.js'\nconst s: Shape = {n: await n}; console.log(s, process.argv[2], process.execArgv)\nnew Box(1).open()",
+			"import {Shape, n} from './lib.js'\nconst s: Shape = {n: await n}; console.log(s, process.argv[2], process.execArgv, require.main === module)\nnew Box(1).open()",
 			"\n", "\r\n")), true, []string{"arg"}))
-		if got.stdout != "{ n: 2 } arg []\n" || got.errorName() != "TypeError" || got.status != "exit status 1" ||
+		if got.stdout != "{ n: 2 } arg [] true\n" || got.errorName() != "TypeError" || got.status != "exit status 1" ||
 			!strings.Contains(got.Error.Traceback, "main.ts:9:") || !strings.Contains(got.stderr, "main.ts:14:") || strings.Contains(got.stderr, "sable_") {
 			r.Errorf("an ES module: %+v\n%+v", got, got.Error)
 		}

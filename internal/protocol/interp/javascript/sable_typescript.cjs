@@ -5,7 +5,7 @@ const Module = require('module');
 const path = require('path');
 const acorn = require('internal/deps/acorn/acorn/dist/acorn');
 // A cell's variables are global, and may take any of these names.
-const { Buffer, Error, JSON, Set, SyntaxError, parseInt, process } = globalThis;
+const { Buffer, Error, JSON, Set, SyntaxError, encodeURIComponent, parseInt, process } = globalThis;
 
 const INLINE_MAP = '\n//# sourceMappingURL=data:application/json;base64,';
 const TARGET = 'es2022'; // which Node 18 runs, and which has neither decorators nor `using`
@@ -123,16 +123,17 @@ function compile(source, file) {
   return { code, map: { ...JSON.parse(made.map), sources: [file], sourcesContent: [source] } };
 }
 
-// Blanks the named imports that nothing uses. They may be types, which a module does not export when it runs.
-function dropUnusedImports(code) {
+// Blanks the named imports that nothing uses and that mayBeType accepts, since a module exports no types when it runs.
+function dropUnusedImports(code, mayBeType = () => true) {
   const names = [];
   const program = parse(code, 'module', (token) => token.type.label === 'name' && names.push(token));
   const imports = program?.body.filter((node) => node.type === 'ImportDeclaration') ?? [];
   const isImported = (token) => imports.some((node) => node.start <= token.start && token.start < node.end);
   const used = new Set(names.filter((token) => !isImported(token)).map((token) => token.value));
+  const isUnused = ({ type, local }) => type === 'ImportSpecifier' && !used.has(local.name) && mayBeType(local.name);
   const blank = (start, end) => (code = code.slice(0, start) + code.slice(start, end).replace(/[^\r\n]/g, ' ') + code.slice(end));
   for (const node of imports) {
-    const unused = node.specifiers.filter((each) => each.type === 'ImportSpecifier' && !used.has(each.local.name));
+    const unused = node.specifiers.filter(isUnused);
     for (const each of unused) blank(each.start, each.end + /^(\s*,)?/.exec(code.slice(each.end, node.end))[0].length);
     // All that is left of an import of types, which may be of a package that has nothing else.
     if (unused.length === node.specifiers.length && code.slice(node.start, node.source.start).includes('{')) blank(node.start, node.end);
@@ -140,13 +141,27 @@ function dropUnusedImports(code) {
   return code;
 }
 
+// Most projects compile import to require, so their files mix the two. Gives an import of the names that such a file lacks.
+function commonJSNames(code, file) {
+  const program = /\b(require|module|__dirname|__filename)\b/.test(code) && parse(code, 'module');
+  if (!program) return '';
+  const declared = require('./sable_constants.cjs').declaredIn(program);
+  const lacks = (name) => code.includes(name) && !declared.has(name) && !code.includes(`typeof ${name}`);
+  const names = ['require', 'module', '__dirname', '__filename'].filter(lacks);
+  const lender = `import { createRequire } from 'node:module'; import { realpathSync } from 'node:fs';
+    export const [__filename, __dirname] = ${JSON.stringify([file, path.dirname(file)])};
+    export const require = createRequire(__filename), module = Object.freeze({ filename: __filename });
+    if (process.argv[1] && realpathSync(process.argv[1]) === __filename) require.main = module;`;
+  return names.length ? `\nimport { ${names} } from ${JSON.stringify(`data:text/javascript,${encodeURIComponent(lender)}`)};` : '';
+}
+
 // Gives { source, format } for one of Node's loaders. Its extension, or else its syntax, says what kind of module a file is.
 function compileFile(file) {
   const { code, map } = compile(fs.readFileSync(file, 'utf8').replace(/^\uFEFF/, ''), file);
   const isModule = file.endsWith('.mts') || (!parse(code, 'script') && /\b(import|export|await)\b/.test(code));
   const inlineMap = map ? INLINE_MAP + Buffer.from(JSON.stringify(map)).toString('base64') : '';
-  return { source: (isModule ? dropUnusedImports(code) : code) + inlineMap, format: isModule ? 'module' : 'commonjs' };
+  return { source: (isModule ? dropUnusedImports(code) + commonJSNames(code, file) : code) + inlineMap, format: isModule ? 'module' : 'commonjs' };
 }
 
-module.exports = { compile, compileFile };
+module.exports = { compile, compileFile, dropUnusedImports };
 //# sourceURL=node:typescript

@@ -1,10 +1,12 @@
 // Reads a cell as TypeScript, and leads its stack frames back to the lines that were written.
 'use strict';
 const { SourceMap } = require('module');
-const { compile } = require('./sable_typescript.cjs');
+const { compile, dropUnusedImports } = require('./sable_typescript.cjs');
 const { Map, SyntaxError } = globalThis;
 
 const maps = new Map(); // by file name, for the cells whose lines have moved
+
+const mentions = (text, name) => text.split(/[^\w$]+/).filter((word) => word === name).length;
 
 // Gives { code, enums }. An enum adds to the variable of its name, so a cell that declares it again must clear that first.
 function compileCell(source, file) {
@@ -17,7 +19,9 @@ function compileCell(source, file) {
   const { code, map } = made ?? compile(source, file);
   if (map) maps.set(file, new SourceMap(map));
   const names = [...source.matchAll(/\benum\s+([\w$]+)\s*\{/g)].map(([, name]) => name);
-  return { code, enums: names.filter((name) => code.includes(`(${name} || `)) };
+  // An import that only this cell's types use is a type. One that nothing uses is for a later cell.
+  const isType = (name) => mentions(source, name) > mentions(code, name);
+  return { code: code.includes('import') ? dropUnusedImports(code, isType) : code, enums: names.filter((name) => code.includes(`(${name} || `)) };
 }
 
 // Gives [line, column] in the source for those in the JavaScript.
