@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"net/http"
@@ -56,7 +57,10 @@ func TestAnAbandonedSessionGivesWay(t *testing.T) {
 		c.expect("x = 42; x", `"text":"42"`)
 	}
 	// It leaves during a call, whose answer it never reads.
-	left.send("import time; time.sleep(29)").Close()
+	answer := left.send("import time; time.sleep(29)")
+	for lines := bufio.NewScanner(answer); lines.Scan() && !strings.Contains(lines.Text(), "running for"); {
+	}
+	answer.Close()
 	stream.Close()
 
 	acme.sandbox("")

@@ -105,8 +105,12 @@ func TestClaudeCode(t *testing.T) {
 	}
 }
 
-// everyTool uses the tools that run no code.
+// everyTool uses the shell, and the tools that run no code.
 var everyTool = []step{
+	{call: shell("export KEPT=yes"), text: `\(no output\)`},
+	{call: call{"run_command", object{"command": "until test -e /tmp/go; do sleep 0.1; done; echo $KEPT", "background": true}}, text: ".*Job 1.*"},
+	{call: call{"run_command", object{"command": "touch /tmp/go", "timeout": 600}}, text: `\(no output\).*`},
+	{call: call{"check_job", object{"job": 1, "wait": 60}}, text: "yes.*"},
 	{call: call{"write_file", object{"path": "a.txt", "content": "one\n"}}, text: "Wrote 4 bytes.*"},
 	{call: call{"edit_file", object{"path": "a.txt", "old_text": "one", "new_text": "two"}}, text: `[^E].*a\.txt.*`},
 	{call: call{"read_file", object{"path": "a.txt"}}, text: ".*two.*"},
