@@ -38,6 +38,7 @@ type Options struct {
 // Log is a [sable.Recorder]. It is safe for concurrent use.
 type Log struct {
 	writer *auditlog.Writer
+	dir    string
 	limit  int64
 	// displayLimit is the room for all of a call's displays.
 	displayLimit int64
@@ -46,6 +47,7 @@ type Log struct {
 	mu     sync.Mutex // never held while a trail's is taken
 	trails map[string]*trail
 	closed bool
+	owner  *auditlog.Owner // from the first sandbox on
 }
 
 var _ sable.Recorder = (*Log)(nil)
@@ -62,7 +64,7 @@ func Open(options Options) (*Log, error) {
 		return nil, err
 	}
 	return &Log{
-		writer: auditlog.NewWriter(dir), limit: max(cmp.Or(options.OutputLimit, 1<<20), 0),
+		writer: auditlog.NewWriter(dir), dir: dir, limit: max(cmp.Or(options.OutputLimit, 1<<20), 0),
 		displayLimit: min(max(cmp.Or(options.OutputLimit, maxDisplays), 0), maxDisplays),
 		files:        options.Files, trails: map[string]*trail{},
 	}, nil
@@ -95,6 +97,16 @@ func (l *Log) Record(ctx context.Context, event *sable.Event) error {
 	return err
 }
 
+// own returns this process as the log names it. Without one, a reader only cannot tell whether the process lives.
+func (l *Log) own() *auditlog.Owner {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.owner == nil && !l.closed {
+		l.owner, _ = auditlog.NewOwner(l.dir)
+	}
+	return l.owner
+}
+
 // Written returns about how many bytes of disk a tenant's records have taken since the Log was opened.
 func (l *Log) Written(tenant string) int64 { return l.writer.Written(tenant) }
 
@@ -103,8 +115,10 @@ func (l *Log) Written(tenant string) int64 { return l.writer.Written(tenant) }
 func (l *Log) Close() error {
 	l.mu.Lock()
 	trails := slices.Collect(maps.Values(l.trails))
-	l.trails, l.closed = nil, true
+	owner := l.owner
+	l.trails, l.closed, l.owner = nil, true, nil
 	l.mu.Unlock()
+	defer owner.Release()
 	var err error
 	for _, t := range trails {
 		flushErr := t.flushNow()

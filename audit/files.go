@@ -20,7 +20,11 @@ func (t *trail) files(ctx context.Context, e *sable.Event) error {
 		}
 		body.Files = append(body.Files, file)
 	}
-	return t.queue(entry(e, records.KindFiles, body, nil))
+	err := t.queue(entry(e, records.KindFiles, body, nil))
+	if err == nil {
+		t.commits(ctx, e)
+	}
+	return err
 }
 
 func (t *trail) keepSides(ctx context.Context, e *sable.Event, file *records.File) error {

@@ -29,6 +29,8 @@ type trail struct {
 	log      *Log
 	contents *contents // nil unless they are kept
 
+	repositories repositories
+
 	mu      sync.Mutex
 	calls   map[string]streams
 	closed  bool
@@ -45,6 +47,14 @@ func (t *trail) finished() bool {
 	return t.closed && len(t.calls) == 0
 }
 
+// idle reports whether no call is running.
+func (t *trail) idle() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, outside := t.calls[""]
+	return len(t.calls) == 0 || outside && len(t.calls) == 1
+}
+
 func (t *trail) record(ctx context.Context, e *sable.Event) error {
 	switch e.Kind {
 	case sable.EventOpened:
@@ -53,6 +63,10 @@ func (t *trail) record(ctx context.Context, e *sable.Event) error {
 		return t.files(ctx, e)
 	case sable.EventTransfer:
 		return t.transfer(ctx, e)
+	case sable.EventCall:
+		t.repositories.beginCall(e.Time, t.idle())
+	case sable.EventResult:
+		t.commits(ctx, e)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -104,9 +118,14 @@ func (t *trail) opened(ctx context.Context, e *sable.Event) error {
 	if t.contents != nil {
 		t.contents.readBaseline(ctx, e)
 	}
+	body := records.Opened{Owner: t.log.own()}
+	if e.Policy != nil {
+		body.Policy = *e.Policy
+	}
+	t.repositories.open(&body.Policy)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	record := entry(e, records.KindOpened, e.Policy, nil)
+	record := entry(e, records.KindOpened, body, nil)
 	if t.log.writer.Ready() == nil && record.Validate() == nil {
 		t.add(record)
 		return t.flushSoon()

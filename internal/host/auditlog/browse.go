@@ -156,3 +156,16 @@ func (r *Reader) Start(call string) (seq int64, err error) {
 	err = r.c.scan(startQuery, []any{call}, &seq)
 	return seq, explain("read", r.c.dir, err)
 }
+
+const nextTenantQuery = "SELECT coalesce(min(tenant), '') FROM records INDEXED BY by_tenant WHERE tenant > ? AND tenant <> ''"
+
+// Tenants returns the first limit of those that have records, by name, at the cost of a seek for each.
+func (r *Reader) Tenants(limit int) ([]string, error) {
+	tenants := []string{}
+	for name := ""; len(tenants) < limit; tenants = append(tenants, name) {
+		if err := r.c.scan(nextTenantQuery, []any{name}, &name); err != nil || name == "" {
+			return tenants, explain("read", r.c.dir, err)
+		}
+	}
+	return tenants, nil
+}

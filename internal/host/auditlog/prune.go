@@ -48,6 +48,7 @@ func Prune(dir string, keep Retention) (Pruned, error) {
 		return Pruned{}, fmt.Errorf("%w in %s", ErrNoLog, dir)
 	}
 	done := Pruned{BytesBefore: diskUse(dir)}
+	sweepOwners(dir)
 	releaseReserve(dir)
 	defer func() { _ = growReserve(dir, 0) }() // the next commit insists on it
 	a, err := openAppender(dir)

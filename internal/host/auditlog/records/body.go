@@ -11,12 +11,13 @@ import (
 
 // The kinds of record, with the type of each one's body.
 const (
-	KindOpened   = "opened"            // sable.Policy
+	KindOpened   = "opened"            // Opened
 	KindCall     = auditlog.KindCall   // Call; the data is the source
 	KindStream   = "stream"            // Stream; the data is a piece of it
 	KindEarlier  = "earlier"           // Earlier
 	KindSignal   = "signal"            // Signal
 	KindFiles    = "files"             // Files
+	KindCommits  = "commits"           // Commits
 	KindContent  = "content"           // Content; the data is the file
 	KindTransfer = "transfer"          // Transfer
 	KindNetwork  = "network"           // sable.Connection
@@ -29,6 +30,12 @@ const (
 
 // StatusFailed is the status of a call that ended with an error of Sable's and no result.
 const StatusFailed = "failed"
+
+// Opened is a sandbox's start.
+type Opened struct {
+	sable.Policy
+	Owner *auditlog.Owner `json:"owner,omitempty"` // nil in older records, and if its lock could not be made
+}
 
 // Call is what a call was asked to do.
 type Call struct {
@@ -66,6 +73,21 @@ type File struct {
 	sable.FileChange
 	PathRaw []byte `json:"path_base64,omitempty"` // if the path is not UTF-8
 	NotKept string `json:"not_kept,omitempty"`    // why contents that were wanted are missing
+}
+
+// Commits are those that were made in a checkout, oldest first, as its reflog in the sandbox tells.
+type Commits struct {
+	Checkout string   `json:"checkout"`
+	Commits  []Commit `json:"commits"`
+	More     int      `json:"more,omitempty"` // how many later ones are left out
+}
+
+// Commit is one of git's.
+type Commit struct {
+	ID        string `json:"id"`
+	Action    string `json:"action"` // such as "commit", "commit (amend)" or "merge"
+	Subject   string `json:"subject"`
+	Committer string `json:"committer"`
 }
 
 // Content names one side of a change. The sides come before their Files or Transfer record.

@@ -61,6 +61,16 @@ func (p *Printer) files(r *auditlog.Record, batch records.Files) {
 	}
 }
 
+func (p *Printer) commits(r *auditlog.Record, made records.Commits) {
+	p.heading(r, "commits in %s", made.Checkout)
+	for _, c := range made.Commits {
+		p.detail("%s %s: %s", c.ID[:min(len(c.ID), 12)], c.Action, c.Subject)
+	}
+	if made.More > 0 {
+		p.detail("(and %d more)", made.More)
+	}
+}
+
 // fileSummary follows a list of changes that is too long to take in at a glance.
 func (p *Printer) fileSummary(result *sable.Result) {
 	const maxLines = 30
@@ -87,6 +97,9 @@ type Diff struct {
 	Whole string   `json:"whole,omitempty"` // the new contents, if the old are not known
 }
 
+// NoteBinary is the note of a Diff whose contents are not text.
+const NoteBinary = "binary; `sable audit export` has the bytes"
+
 // Compare takes the content records of a change. One that was not kept is nil.
 func Compare(file *records.File, before, after *auditlog.Record) (d Diff) {
 	var was, is []byte
@@ -104,7 +117,7 @@ func Compare(file *records.File, before, after *auditlog.Record) (d Diff) {
 		d.Notes = append(d.Notes, "its contents were not kept: "+file.NotKept)
 	case before == nil && after == nil:
 	case isBinary(was) || isBinary(is):
-		d.Notes = append(d.Notes, "binary; `sable audit export` has the bytes")
+		d.Notes = append(d.Notes, NoteBinary)
 	case before == nil && file.Change == "modified":
 		d.Notes, d.Whole = append(d.Notes, "its earlier contents were not kept; these are the new"), string(is)
 	default:

@@ -55,6 +55,8 @@ func (p *Printer) Print(r *auditlog.Record) error {
 		decode(p, r, p.content)
 	case records.KindFiles:
 		decode(p, r, p.files)
+	case records.KindCommits:
+		decode(p, r, p.commits)
 	case records.KindTransfer:
 		decode(p, r, p.transfer)
 	case records.KindNetwork:
@@ -150,7 +152,7 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 	maps.Copy(rest, limits)
 	for _, name := range slices.Sorted(maps.Keys(rest)) {
 		shown := slices.Contains([]string{
-			"isolation", "limits", "mounts", "hide", "python", "env_names", "network", "packages", "layers",
+			"isolation", "limits", "mounts", "hide", "python", "env_names", "network", "packages", "layers", "owner",
 			"memory_bytes", "disk_bytes", "cpus", "pids", "open_files",
 			"timeout_ns", "max_timeout_ns", "cpu_time_ns", "output_bytes", // these are each call's
 		}, name)
