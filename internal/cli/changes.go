@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sable/sable"
+	"github.com/sable/sable/internal/host/changelist"
 	"github.com/sable/sable/internal/host/review"
 )
 
@@ -202,7 +203,7 @@ func tellApplied(ctx context.Context, id string, report *review.Report, clean bo
 			r.add("flagged outward_link:", c, errOutward)
 		}
 	}
-	fmt.Printf("applied %s to %s\n", countChanges(len(report.Changes)-len(report.Refused)), showName(string(report.Workspace)))
+	fmt.Printf("applied %s to %s\n", countChanges(len(report.Changes)-len(report.Refused)), changelist.Quote(string(report.Workspace)))
 	switch left := countChanges(len(report.Refused)) + " still pending; "; {
 	case len(report.Refused) == 0 || !clean:
 		return nil
@@ -268,7 +269,7 @@ func discard(id string, record func(*review.Report) error) error {
 	})
 	if report != nil {
 		for _, name := range report.Kept {
-			say("kept " + showName(string(name)) + ", since an interrupted apply had moved that file half-way")
+			say("kept " + changelist.Quote(string(name)) + ", since an interrupted apply had moved that file half-way")
 		}
 	}
 	return err

@@ -2,12 +2,11 @@ package cli
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 
-	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/auditlog"
 	"github.com/sable/sable/internal/host/auditlog/records"
+	"github.com/sable/sable/internal/host/changelist"
 	"github.com/sable/sable/internal/host/review"
 )
 
@@ -27,7 +26,7 @@ func audited(do func(record func(*review.Report) error) error) error {
 		for rest := report.Changes; len(rest) > 0 || entries == nil; rest = rest[len(body.Files):] {
 			body.Files = []records.ReviewedFile{}
 			for _, c := range rest[:min(len(rest), filesInRecord)] {
-				file := reviewedFile(c)
+				file := changelist.File(c)
 				if why := report.Refused[c]; why != nil {
 					file.Refused = why.Error()
 				}
@@ -45,22 +44,4 @@ func audited(do func(record func(*review.Report) error) error) error {
 		return errors.Join(err, closed)
 	}
 	return err
-}
-
-func reviewedFile(c *review.Change) records.ReviewedFile {
-	file := records.ReviewedFile{Type: "file"}
-	file.FileChange, file.PathRaw = sable.FileChange{Path: string(c.Path), Change: c.Kind(), Flag: c.Flag}, records.Raw(string(c.Path))
-	switch c.Latest().Mode.Type() {
-	case fs.ModeDir:
-		file.Type = "directory"
-	case fs.ModeSymlink:
-		file.Type = "link"
-	}
-	if c.New != nil {
-		file.Size, file.SHA256, file.Link = c.New.Size, c.New.SHA256, string(c.New.Link)
-		if file.Type != "link" {
-			file.Mode = octal(c.New.Mode)
-		}
-	}
-	return file
 }

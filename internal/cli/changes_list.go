@@ -8,12 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/internal/host/auditlog/records"
+	"github.com/sable/sable/internal/host/changelist"
 	"github.com/sable/sable/internal/host/changeview"
 	"github.com/sable/sable/internal/host/review"
 )
@@ -46,7 +45,7 @@ func listAll(asJSON, quiet, undoable bool) error {
 	if !undoable && (asJSON || quiet) {
 		return listSets(asJSON, quiet)
 	}
-	listed, err := findUndoable()
+	listed, err := changelist.Undoables()
 	switch {
 	case asJSON:
 		return errors.Join(err, printJSON(listed))
@@ -81,7 +80,7 @@ func listOne(id string, asJSON, undoable bool) error {
 	case none == nil && asJSON:
 		return listChanges(id, true)
 	case asJSON:
-		return printJSON([]listedChange{})
+		return printJSON([]changelist.Change{})
 	case none == nil:
 		if err := listChanges(id, false); err != nil {
 			return err
@@ -91,57 +90,20 @@ func listOne(id string, asJSON, undoable bool) error {
 	return listSteps(steps, false)
 }
 
-type listedSet struct {
-	ID        string    `json:"id"`
-	Sandboxes []string  `json:"sandboxes"`
-	Workspace string    `json:"workspace"`
-	CreatedAt time.Time `json:"created_at"`
-	State     string    `json:"state"`
-	Changes   int       `json:"changes"`
-}
-
 func listSets(asJSON, quiet bool) error {
-	ids, failed := review.IDs()
-	sets := []listedSet{}
-	for _, id := range ids {
-		set, err := review.Open(id)
-		if err != nil {
-			if !errors.Is(err, review.ErrSettled) {
-				failed = errors.Join(failed, err)
-			}
-			continue
-		}
-		set.Close()
-		state := "pending"
-		if set.Running {
-			state = "running"
-		} else if set.Applying {
-			state = "interrupted"
-		}
-		sets = append(sets, listedSet{id, set.Sandboxes, string(set.Workspace), set.Created, state, len(set.Changes)})
-	}
-	slices.SortFunc(sets, func(a, b listedSet) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	sets, failed := changelist.Sets()
 	if asJSON {
 		return errors.Join(failed, printJSON(sets))
 	}
 	var rows [][]string
 	for _, s := range sets {
-		rows = append(rows, []string{s.ID, s.CreatedAt.Format("2006-01-02 15:04:05Z"), s.State, strconv.Itoa(s.Changes), showName(s.Workspace)})
+		rows = append(rows, []string{s.ID, s.CreatedAt.Format("2006-01-02 15:04:05Z"), s.State, strconv.Itoa(s.Changes), changelist.Quote(s.Workspace)})
 	}
 	return errors.Join(failed, printTable("ID\tCREATED\tSTATE\tCHANGES\tWORKSPACE", rows, quiet))
 }
 
-type listedChange struct {
-	records.ReviewedFile
-	Host string `json:"host"`
-	// Missing says that the sandbox ended before the file's content was stored.
-	Missing bool `json:"missing,omitempty"`
-}
-
-var hostStates = map[review.State]string{review.Pending: "unchanged", review.Present: "same", review.Conflict: "conflict"}
-
 func listChanges(sandbox string, asJSON bool) error {
-	listed := []listedChange{}
+	listed := []changelist.Change{}
 	var files []sable.FileChange
 	var rows [][]string
 	err := withChanges(sandbox, func(id string) error {
@@ -150,20 +112,14 @@ func listChanges(sandbox string, asJSON bool) error {
 			return err
 		}
 		defer set.Close()
-		states, err := set.States()
-		if err != nil {
-			return err
-		}
-		missing, err := set.Missing()
-		if err != nil {
+		if listed, err = changelist.Changes(set); err != nil {
 			return err
 		}
 		gitsOwn := map[review.Name]int{}
 		for i, c := range set.Changes {
-			file := reviewedFile(c)
-			listed = append(listed, listedChange{file, hostStates[states[i]], missing[c]})
-			if dir := c.GitDir(); dir != "" && c.Flag == "" && !missing[c] {
-				gitsOwn[dir]++
+			file := listed[i]
+			if file.GitDir != "" {
+				gitsOwn[file.GitDir]++
 				continue
 			}
 			if !c.Latest().Mode.IsDir() {
@@ -173,16 +129,16 @@ func listChanges(sandbox string, asJSON bool) error {
 			if file.Mode != "" {
 				mode = file.Mode
 				if c.Old != nil && c.Old.Mode != c.New.Mode && c.Old.Mode.Type() == c.New.Mode.Type() {
-					mode = octal(c.Old.Mode) + ">" + mode
+					mode = changelist.Octal(c.Old.Mode) + ">" + mode
 				}
 			}
 			if c.New != nil && c.New.Mode.IsRegular() {
 				size = strconv.FormatInt(file.Size, 10)
 			}
-			if states[i] != review.Pending {
-				flags = append(flags, hostStates[states[i]])
+			if file.Host != changelist.HostState(review.Pending) {
+				flags = append(flags, file.Host)
 			}
-			if missing[c] {
+			if file.Missing {
 				flags = append(flags, "missing")
 			}
 			if len(flags) == 0 {
@@ -191,7 +147,7 @@ func listChanges(sandbox string, asJSON bool) error {
 			rows = append(rows, []string{file.Change, mode, size, strings.Join(flags, ","), showPath(c)})
 		}
 		for _, dir := range slices.Sorted(maps.Keys(gitsOwn)) {
-			rows = append(rows, []string{"modified", "-", "-", "-", fmt.Sprintf("%s (%d of git's own entries)", showName(string(dir)+"/"), gitsOwn[dir])})
+			rows = append(rows, []string{"modified", "-", "-", "-", fmt.Sprintf("%s (%d of git's own entries)", changelist.Quote(string(dir)+"/"), gitsOwn[dir])})
 		}
 		if slices.ContainsFunc(set.Changes, func(c *review.Change) bool { return c.Flag == review.FlagUnread }) {
 			say("what is flagged unread can only be taken by hand, from " + set.ViewPath())
@@ -219,22 +175,14 @@ func listChanges(sandbox string, asJSON bool) error {
 	return nil
 }
 
-// showName quotes a name unless it can only be read as itself.
-func showName(name string) string {
-	if quoted := strconv.Quote(name); quoted[1:len(quoted)-1] != name || strings.Contains(name, " ") {
-		return quoted
-	}
-	return name
-}
-
 func showPath(c *review.Change) string {
 	switch e := c.Latest(); {
 	case e.Mode.IsDir():
-		return showName(string(c.Path) + "/")
+		return changelist.Quote(string(c.Path) + "/")
 	case e.Mode&fs.ModeSymlink != 0:
-		return showName(string(c.Path)) + " -> " + showName(string(e.Link))
+		return changelist.Quote(string(c.Path)) + " -> " + changelist.Quote(string(e.Link))
 	}
-	return showName(string(c.Path))
+	return changelist.Quote(string(c.Path))
 }
 
 // showPathOnly leaves out a link's target.
@@ -242,20 +190,12 @@ func showPathOnly(c *review.Change) string {
 	if c.Latest().Mode.IsDir() {
 		return showPath(c)
 	}
-	return showName(string(c.Path))
+	return changelist.Quote(string(c.Path))
 }
 
 func describeChange(c *review.Change) string {
 	if c.New == nil || c.New.Mode&fs.ModeSymlink != 0 || c.Old != nil && c.Old.Mode == c.New.Mode {
 		return c.Kind() + " " + showPath(c)
 	}
-	return c.Kind() + " " + showPath(c) + " (mode " + octal(c.New.Mode) + ")"
-}
-
-func octal(mode fs.FileMode) string {
-	bits := uint32(mode.Perm())
-	if mode&fs.ModeSticky != 0 {
-		bits |= 0o1000
-	}
-	return fmt.Sprintf("%04o", bits)
+	return c.Kind() + " " + showPath(c) + " (mode " + changelist.Octal(c.New.Mode) + ")"
 }

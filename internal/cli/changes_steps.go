@@ -2,9 +2,7 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -12,41 +10,12 @@ import (
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/host/auditlog/records"
+	"github.com/sable/sable/internal/host/changelist"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/host/undo"
 )
 
-type listedUndoable struct {
-	ID        string    `json:"id"`
-	Undid     string    `json:"undid,omitempty"`
-	Workspace string    `json:"workspace"`
-	CreatedAt time.Time `json:"created_at"`
-	Changes   int       `json:"changes"`
-	Bytes     int64     `json:"bytes"`
-	Running   bool      `json:"running"`
-	Evicted   bool      `json:"evicted"` // its earliest changes are no longer kept
-}
-
-// findUndoable lists the sandboxes and the undos that have closed steps.
-func findUndoable() ([]listedUndoable, error) {
-	all, failed := undo.List()
-	listed := []listedUndoable{}
-	for _, s := range all {
-		summary, err := review.Summarize(s.ID, s.Steps)
-		if failed = errors.Join(failed, err); err != nil || summary.Began.IsZero() {
-			continue
-		}
-		each := listedUndoable{s.ID, "", string(summary.Workspace), summary.Began, len(summary.Changes), s.Bytes(), s.Running, s.Evicted}
-		if undid, ok := strings.CutPrefix(summary.Command, "undo "); ok {
-			each.Undid = undid
-		}
-		listed = append(listed, each)
-	}
-	slices.SortFunc(listed, func(a, b listedUndoable) int { return a.CreatedAt.Compare(b.CreatedAt) })
-	return listed, failed
-}
-
-func printUndoable(listed []listedUndoable, quiet bool) error {
+func printUndoable(listed []changelist.Undoable, quiet bool) error {
 	var rows [][]string
 	for _, s := range listed {
 		by := "sandbox"
@@ -58,7 +27,7 @@ func printUndoable(listed []listedUndoable, quiet bool) error {
 		if s.Evicted {
 			by += " (in part)"
 		}
-		rows = append(rows, []string{s.ID, s.CreatedAt.Format(time.DateTime + "Z"), by, strconv.Itoa(s.Changes), bytesize.Format(s.Bytes), showName(s.Workspace)})
+		rows = append(rows, []string{s.ID, s.CreatedAt.Format(time.DateTime + "Z"), by, strconv.Itoa(s.Changes), bytesize.Format(s.Bytes), changelist.Quote(s.Workspace)})
 	}
 	return printTable("CAN BE UNDONE\tSINCE\tMADE BY\tCHANGES\tSIZE\tFOLDER", rows, quiet)
 }
@@ -85,7 +54,7 @@ func listSteps(steps *review.Steps, asJSON bool) error {
 			calls += " (apply)"
 		}
 		for _, c := range summary.Changes {
-			each.Files = append(each.Files, reviewedFile(c))
+			each.Files = append(each.Files, changelist.File(c))
 			rows = append(rows, []string{calls, summary.Began.Format(time.DateTime + "Z"), c.Kind(), showPath(c)})
 		}
 		if each.Files != nil {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/host/changelist"
 	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/host/undo"
 )
@@ -73,7 +74,7 @@ func tellUndone(ctx context.Context, steps *review.Steps, report *review.UndoRep
 	for _, c := range report.Changes {
 		why := report.Refused[c]
 		if moved, ok := errors.AsType[*review.MovedError](why); ok {
-			why = fmt.Errorf("it was moved from %s, which is not put back", showName(string(moved.From)))
+			why = fmt.Errorf("it was moved from %s, which is not put back", changelist.Quote(string(moved.From)))
 		}
 		if why == nil {
 			done = append(done, c)
@@ -82,9 +83,9 @@ func tellUndone(ctx context.Context, steps *review.Steps, report *review.UndoRep
 		}
 	}
 	for _, name := range report.Kept {
-		say("kept " + showName(string(name)) + ", since that file could be moved only half-way")
+		say("kept " + changelist.Quote(string(name)) + ", since that file could be moved only half-way")
 	}
-	line := "undid " + countChanges(len(review.FoldGit(done))) + " in " + showName(string(report.Workspace))
+	line := "undid " + countChanges(len(review.FoldGit(done))) + " in " + changelist.Quote(string(report.Workspace))
 	switch {
 	case len(report.Changes) == 0:
 		fmt.Println("nothing is left to undo")

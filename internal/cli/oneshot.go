@@ -16,6 +16,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/host/changelist"
 )
 
 const exitHelp = `The exit status is the program's own; 124 out of wall or CPU time; 137 out of
@@ -159,7 +160,7 @@ func missedPaths(result *sable.Result) string {
 	var named []string
 	for _, f := range result.Files {
 		if f.Flag == "conflict" || f.Flag == "not_copied" {
-			named = append(named, fmt.Sprintf("%s: %s %s", f.Flag, f.Change, showName(f.Path)))
+			named = append(named, fmt.Sprintf("%s: %s %s", f.Flag, f.Change, changelist.Quote(f.Path)))
 		}
 	}
 	if len(named) > most {

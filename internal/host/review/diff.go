@@ -3,6 +3,7 @@ package review
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -30,20 +31,35 @@ var (
 // Diff writes a patch of the changes at and beneath paths, or of all if there are
 // none, and returns those. It tells omit of each that the patch does not show whole.
 func (s *Set) Diff(w io.Writer, paths []string, omit func(*Change, error)) ([]*Change, error) {
+	out := bufio.NewWriter(w)
+	write := func(rel string, old, now *gitpatch.Side) error { return gitpatch.Write(out, rel, old, now) }
+	chosen, err := s.compareEach(paths, "", write, omit)
+	return chosen, cmp.Or(err, out.Flush())
+}
+
+// Sides gives show the two versions that a patch of one change compares. lacking says why it did not, or what they leave out.
+func (s *Set) Sides(path Name, show func(old, now *gitpatch.Side) error) (lacking, err error) {
+	each := func(_ string, old, now *gitpatch.Side) error { return show(old, now) }
+	_, err = s.compareEach([]string{string(path)}, path, each, func(_ *Change, why error) { lacking = why })
+	return lacking, err
+}
+
+// compareEach passes over all changes but the one at only, if that is set.
+func (s *Set) compareEach(paths []string, only Name, show func(rel string, old, now *gitpatch.Side) error, omit func(*Change, error)) ([]*Change, error) {
 	host, err := s.openHost()
 	if err != nil {
 		return nil, err
 	}
 	defer host.close()
-	d := &differ{Set: s, host: host, judge: s.newJudge(host, true)}
+	d := &differ{Set: s, host: host, judge: s.newJudge(host, true), only: only, show: show}
 	chosen, err := d.judge.choose(paths)
 	if err != nil || len(chosen.changes) == 0 {
 		return nil, err
 	}
-	return chosen.changes, d.diff(w, chosen, omit)
+	return chosen.changes, d.diff(chosen, omit)
 }
 
-func (d *differ) diff(w io.Writer, chosen choice, omit func(*Change, error)) (err error) {
+func (d *differ) diff(chosen choice, omit func(*Change, error)) (err error) {
 	s := d.Set
 	d.chosen = chosen
 	if sealed := s.Changes[0].Blob != 0; sealed {
@@ -58,30 +74,34 @@ func (d *differ) diff(w io.Writer, chosen choice, omit func(*Change, error)) (er
 		defer d.view.close()
 	}
 
-	out := bufio.NewWriter(w)
 	for i, c := range chosen.changes {
+		if d.only != "" && c.Path != d.only {
+			continue
+		}
 		d.judge.place(c)
 		holdsMore := i+1 < len(chosen.changes) && holds(string(c.Path), chosen.changes[i+1])
-		lacking, err := d.write(out, c, holdsMore)
+		lacking, err := d.showSides(c, holdsMore)
 		if err != nil {
-			return errors.Join(out.Flush(), fmt.Errorf("cannot read the change to %q: %w; try again", c.Path, safefs.Bare(err)))
+			return fmt.Errorf("cannot read the change to %q: %w; try again", c.Path, safefs.Bare(err))
 		} else if lacking != nil {
 			omit(c, lacking)
 		}
 	}
-	return out.Flush()
+	return nil
 }
 
 type differ struct {
 	*Set
 	chosen   choice
+	only     Name
+	show     func(rel string, old, now *gitpatch.Side) error
 	judge    *judge
 	host     *host
 	contents *contents // if the set is sealed
 	view     *host     // if not
 }
 
-func (d *differ) write(out io.Writer, c *Change, holdsMore bool) (lacking, err error) {
+func (d *differ) showSides(c *Change, holdsMore bool) (lacking, err error) {
 	switch {
 	case c.Flag == FlagUnread:
 		return errUnread, nil
@@ -122,7 +142,7 @@ func (d *differ) write(out io.Writer, c *Change, holdsMore bool) (lacking, err e
 	}
 	defer now.close()
 	_, rel := d.host.walker(c.Path)
-	return lacking, gitpatch.Write(out, rel, old.Side, now.Side)
+	return lacking, d.show(rel, old.Side, now.Side)
 }
 
 // modeLost reports whether a patch would leave a mode unsaid that a reviewer should know of.

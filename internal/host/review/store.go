@@ -103,6 +103,9 @@ const copyBackSuffix = "-copy"
 // ErrSettled means that a sandbox changed nothing, or that all was applied.
 var ErrSettled = errors.New("no changes are pending")
 
+// ErrNoSet matches the failure to find a set by an id that is not known to have had one.
+var ErrNoSet = errors.New("no sandbox")
+
 func storeDir() (string, error) {
 	home, err := statedir.Home()
 	return filepath.Join(home, "changes"), err
@@ -198,7 +201,7 @@ func Resolve(prefix string) (string, error) {
 	if slices.ContainsFunc(settled, func(e fs.DirEntry) bool { return matches(e.Name()) }) {
 		return "", ErrSettled
 	}
-	return "", errdefs.Invalidf("no sandbox %q has pending changes; `sable changes ls` lists those that have", prefix)
+	return "", errdefs.Invalidf("%w %q has pending changes; `sable changes ls` lists those that have", ErrNoSet, prefix)
 }
 
 // settle removes a set that has nothing left to apply.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -73,6 +74,24 @@ func callsOf(sandbox *undo.Sandbox, prefix string) (found []*Steps) {
 		}
 	}
 	return found
+}
+
+// Origin is the sandbox that the steps belong to, or whose steps they undid.
+func (s *Steps) Origin() string { return headerOf(s.Chosen[0]).Sandbox }
+
+// Calls yields each call that has steps in the sandbox, with the start of its first.
+func (s *Steps) Calls() iter.Seq2[string, time.Time] {
+	return func(yield func(string, time.Time) bool) {
+		seen := map[string]bool{}
+		for _, step := range s.Steps {
+			for _, call := range headerOf(step).Calls {
+				if !seen[call] && !yield(call, step.Began) {
+					return
+				}
+				seen[call] = true
+			}
+		}
+	}
 }
 
 // headerOf is empty for a log that cannot be read, which an undo of its sandbox reports.

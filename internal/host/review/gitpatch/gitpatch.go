@@ -110,8 +110,8 @@ func Write(w io.Writer, path string, old, now *Side) error {
 	}
 
 	lines := ""
-	if max(old.size(), now.size()) <= MaxText && !isData(oldText, newText) {
-		lines = hunks(oldText, newText)
+	if max(old.size(), now.size()) <= MaxText {
+		lines, _ = Hunks(oldText, newText)
 	}
 	if plain := strings.ReplaceAll(lines, "\r\n", "\n"); lines != "" && termsafe.Text(plain) == plain {
 		_, err = fmt.Fprintf(w, "%s--- %s\n+++ %s\n%s", &head, from, to, lines)
@@ -129,6 +129,14 @@ func Write(w io.Writer, path string, old, now *Side) error {
 		return err
 	}
 	return writeLiteral(w, now)
+}
+
+// Hunks returns the lines in which two contents differ, not yet escaped. text is false if they are data and not lines.
+func Hunks(old, now string) (lines string, text bool) {
+	if isData(old, now) {
+		return "", false
+	}
+	return hunks(old, now), true
 }
 
 // isData reports whether a difference is not worth spelling out. Git's rule, any
