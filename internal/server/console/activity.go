@@ -12,13 +12,15 @@ import (
 	"github.com/sable/sable/internal/host/auditlog"
 	"github.com/sable/sable/internal/host/auditlog/records"
 	"github.com/sable/sable/internal/host/auditlog/render"
+	"github.com/sable/sable/internal/host/review"
 	"github.com/sable/sable/internal/server/httpx"
 )
 
 const (
 	pageRows = 50
 	// minPrefix keeps a search from passing over a large part of the other tenants' ids.
-	minPrefix = 4
+	minPrefix  = 4
+	maxTenants = 5000
 )
 
 // row is a call, or the opening of a sandbox.
@@ -26,9 +28,11 @@ type row struct {
 	render.Row
 	LimitsHit []sable.Limit    `json:"limits_hit,omitempty"`
 	Files     int              `json:"files,omitempty"`
+	Held      int              `json:"held,omitempty"` // of those files
 	Displays  int              `json:"displays,omitempty"`
 	Denied    int              `json:"denied,omitempty"`
 	Isolation *sable.Isolation `json:"isolation,omitempty"` // of an opening
+	Owner     string           `json:"owner,omitempty"`     // of an unfinished call; see ownerOf
 }
 
 type activity struct {
@@ -53,19 +57,46 @@ func (c *Console) activity(log *auditlog.Reader, r *Request) (any, error) {
 		return nil, err
 	}
 	if !f.Until.IsZero() && !f.Since.Before(f.Until) {
-		return nil, api.InvalidRequest.Errorf("the start of the period is not before its end, so nothing can match; swap them")
+		return nil, api.InvalidRequest.Errorf("the period ends before it starts, so nothing can match; swap its ends")
 	}
 	page := &activity{Rows: []row{}}
 	if log == nil {
 		return page, nil
 	}
-	next, err := c.lister.Browse(log, f, at, int(min(cmp.Or(limit, pageRows), pageRows)), func(call auditlog.Call) {
+	end, err := c.lister.Browse(log, f, at, int(min(cmp.Or(limit, pageRows), pageRows)), func(call auditlog.Call) {
 		page.Rows = append(page.Rows, newRow(call))
 	})
-	if next != nil {
-		page.Next, page.Reached = fmt.Sprintf("%d_%d", next.Time.UnixMicro(), next.Seq), next.Time
+	if end != nil {
+		page.Next, page.Reached = fmt.Sprintf("%d_%d", end.Time.UnixMicro(), end.Seq), end.Time
+	}
+	for i := 0; i < len(page.Rows) && err == nil; i++ {
+		if row := &page.Rows[i]; row.Status == auditlog.Unfinished {
+			row.Owner, err = ownerOfCall(log, row)
+		}
 	}
 	return page, err
+}
+
+func ownerOfCall(log *auditlog.Reader, unfinished *row) (string, error) {
+	first, err := next(log, unfinished.Sandbox, 0)
+	owner := ownerOf(log, first)
+	if owner != ownerGone {
+		return owner, err
+	}
+	// It may have ended in good order since the row was read.
+	now, err := log.Calls(auditlog.Filter{Call: unfinished.ID}, 0, 1)
+	if len(now) == 0 || now[0].End != nil {
+		return "", err
+	}
+	return owner, nil
+}
+
+// tenants lists those that have records, among those that the caller may see.
+func (c *Console) tenants(log *auditlog.Reader, r *Request) (any, error) {
+	if log == nil || !r.Caller.Admin {
+		return []string{}, nil
+	}
+	return log.Tenants(maxTenants)
 }
 
 func newRow(call auditlog.Call) row {
@@ -78,13 +109,19 @@ func newRow(call auditlog.Call) row {
 	r := row{Row: render.NewRow(call)}
 	var end struct {
 		Result struct {
-			LimitsHit      []sable.Limit `json:"limits_hit"`
-			Files, Results []struct{}
-			Network        []struct{ Allowed bool }
+			LimitsHit []sable.Limit `json:"limits_hit"`
+			Files     []struct{ Flag string }
+			Results   []struct{}
+			Network   []struct{ Allowed bool }
 		}
 	}
 	if call.End != nil && json.Unmarshal(call.End.Body, &end) == nil {
 		r.LimitsHit, r.Files, r.Displays = end.Result.LimitsHit, len(end.Result.Files), len(end.Result.Results)
+		for _, file := range end.Result.Files {
+			if file.Flag == review.FlagHeld || file.Flag == review.FlagGit {
+				r.Held++
+			}
+		}
 		for _, connection := range end.Result.Network {
 			if !connection.Allowed {
 				r.Denied++

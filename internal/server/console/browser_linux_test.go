@@ -57,7 +57,7 @@ func startBrowser(t *testing.T) *browser {
 
 type object = map[string]any
 
-// tab has a session storage of its own, and so its own sign-in.
+// tab has a session storage of its own, and borrows the key of any other that is open.
 type tab struct {
 	*browser
 	t       *testing.T
@@ -65,10 +65,40 @@ type tab struct {
 }
 
 func (b *browser) open(t *testing.T, url string) *tab {
+	var made struct{ TargetID string }
+	(&tab{browser: b, t: t}).must("Target.createTarget", object{"url": "about:blank"}, &made)
+	p := b.attach(t, made.TargetID)
+	p.must("Page.navigate", object{"url": url}, nil)
+	return p
+}
+
+// opens returns the tab that act has the browser open.
+func (p *tab) opens(act func()) *tab {
+	unattached := func() (ids []string) {
+		var all struct {
+			TargetInfos []struct {
+				TargetID, Type, URL string
+				Attached            bool
+			}
+		}
+		(&tab{browser: p.browser, t: p.t}).must("Target.getTargets", nil, &all)
+		for _, target := range all.TargetInfos {
+			if target.Type == "page" && !target.Attached && strings.HasPrefix(target.URL, "http") {
+				ids = append(ids, target.TargetID)
+			}
+		}
+		return ids
+	}
+	act()
+	var found []string
+	eventually(p.t, "a new tab", func() bool { found = unattached(); return len(found) > 0 })
+	return p.attach(p.t, found[0])
+}
+
+func (b *browser) attach(t *testing.T, target string) *tab {
 	p := &tab{browser: b, t: t}
-	var made struct{ TargetID, SessionID string }
-	p.must("Target.createTarget", object{"url": "about:blank"}, &made)
-	p.must("Target.attachToTarget", object{"targetId": made.TargetID, "flatten": true}, &made)
+	var made struct{ SessionID string }
+	p.must("Target.attachToTarget", object{"targetId": target, "flatten": true}, &made)
 	p.session = made.SessionID
 	p.must("Runtime.enable", nil, nil)
 	p.must("Network.enable", nil, nil)
@@ -79,9 +109,8 @@ func (b *browser) open(t *testing.T, url string) *tab {
 			t.Errorf("the page threw %q", b.thrown)
 		}
 		b.thrown, b.requests = nil, nil
-		_ = (&tab{browser: b, t: t}).send("Target.closeTarget", object{"targetId": made.TargetID}, nil)
+		_ = (&tab{browser: b, t: t}).send("Target.closeTarget", object{"targetId": target}, nil)
 	})
-	p.must("Page.navigate", object{"url": url}, nil)
 	return p
 }
 
@@ -210,10 +239,10 @@ func (p *tab) inFrame(script, want string) {
 // press takes keys such as "j", "Tab" and "Ctrl+Enter".
 func (p *tab) press(keys ...string) {
 	for _, key := range keys {
-		key, ctrl := strings.CutPrefix(key, "Ctrl+")
+		key, control := strings.CutPrefix(key, "Ctrl+")
 		event := object{"type": "keyDown", "key": key, "windowsVirtualKeyCode": map[string]int{"Tab": 9, "Enter": 13, "Escape": 27, "ArrowDown": 40}[key]}
-		if ctrl {
-			event["modifiers"] = 2
+		if control {
+			event["modifiers"] = ctrl
 		} else if key == "Enter" {
 			event["text"] = "\r"
 		} else if len(key) == 1 {
@@ -227,7 +256,7 @@ func (p *tab) press(keys ...string) {
 
 func (p *tab) write(text string) { p.must("Input.insertText", object{"text": text}, nil) }
 
-// reach presses Tab until an element that matches has the focus. The tests use no pointer.
+// reach presses Tab until an element that matches has the focus.
 func (p *tab) reach(selector string) {
 	p.t.Helper()
 	p.until(fmt.Sprintf("$(%q).checkVisibility()", selector), "true")
@@ -244,6 +273,35 @@ func (p *tab) use(selector string) {
 	p.t.Helper()
 	p.reach(selector)
 	p.press("Enter")
+}
+
+// ctrl is the modifier of a key or a click.
+const ctrl = 2
+
+// click uses the pointer on the first element that matches.
+func (p *tab) click(selector string, modifiers int) {
+	p.t.Helper()
+	p.until(fmt.Sprintf("$(%q).checkVisibility()", selector), "true")
+	var x, y float64
+	must(fmt.Sscanf(p.eval(fmt.Sprintf(`(e => (e.scrollIntoView({block: "center"}), e = e.getBoundingClientRect(), [e.x + e.width / 2, e.y + e.height / 2]))($(%q))`, selector)), "%f,%f", &x, &y))
+	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+		p.must("Input.dispatchMouseEvent", object{"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1, "modifiers": modifiers}, nil)
+	}
+}
+
+func (p *tab) reload() {
+	p.eval("[window.old = true, location.reload()]")
+	p.until("window.old", "undefined")
+}
+
+// shootWidths is shoot for a phone, for the narrowest table and for a desktop. At none of them may anything lie beside the screen.
+func (p *tab) shootWidths(name string) {
+	p.t.Helper()
+	for _, width := range []int{360, 1110, 1200} {
+		p.resize(width, 800)
+		p.until(`$$("body *").filter(e => e.checkVisibility() && e.getBoundingClientRect().right > innerWidth + 1).map(e => e.outerHTML)`, "")
+		p.shoot(fmt.Sprint(name, "-", width))
+	}
 }
 
 func (p *tab) visit(hash string) { p.eval(fmt.Sprintf("location.hash = %q", hash)) }

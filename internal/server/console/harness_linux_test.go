@@ -113,9 +113,12 @@ type site struct {
 	url string
 }
 
-func serve(t *testing.T, config string) site {
+func serve(t *testing.T, config string, flags ...string) site {
+	if flags == nil {
+		flags = []string{"--audit-files"}
+	}
 	dir := t.TempDir()
-	server, err := clienttest.Serve(testenv.CLI(), dir, config, "--strict=false", "--audit-files")
+	server, err := clienttest.Serve(testenv.CLI(), dir, config, append(flags, "--strict=false")...)
 	check(t, err)
 	t.Cleanup(func() { check(t, server.Stop()) })
 	return site{home(filepath.Join(dir, "home")), server.URL}

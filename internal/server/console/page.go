@@ -22,9 +22,9 @@ const (
 
 const nonceMark = "NONCE"
 
-// policy also binds the frames that show HTML results, which inherit it. Their
+// contentPolicy also binds the frames that show HTML results, which inherit it. Their
 // style sheets have the nonce, and can load nothing.
-const policy = "default-src 'none'; script-src 'self'; style-src 'nonce-" + nonceMark + "'; img-src data:; connect-src 'self'; " +
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'nonce-" + nonceMark + "'; img-src data:; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types framed"
 
 // mediaTypes does not depend on the machine's own table, in which a script may be plain text.
@@ -47,7 +47,7 @@ func ServeFile(w http.ResponseWriter, r *http.Request) error {
 	}
 	h := w.Header()
 	h.Set("Content-Type", mediaType)
-	h.Set("Content-Security-Policy", strings.Replace(policy, nonceMark, nonce, 1))
+	h.Set("Content-Security-Policy", strings.Replace(contentPolicy, nonceMark, nonce, 1))
 	h.Set("Cross-Origin-Opener-Policy", "same-origin")
 	h.Set("Cross-Origin-Resource-Policy", "same-origin")
 	h.Set("Referrer-Policy", "same-origin") // with none at all, a browser may send "Origin: null"

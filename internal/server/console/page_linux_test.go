@@ -38,11 +38,16 @@ server: {max_memory: 64g}`, d.port))
 	t.Run("hostile output", d.keepsOutputInert)
 	t.Run("unknown records", d.showsUnknownRecords)
 	t.Run("filters and paging", d.filtersAndPages)
+	t.Run("addresses", d.keepsTheViewInTheAddress)
+	t.Run("between calls", d.showsWhatHappenedBetweenCalls)
+	t.Run("phone", d.fitsAPhone)
 	t.Run("live", d.watchesAndKills)
 	t.Run("live paging", d.pagesLive)
 	t.Run("pause and kill", d.killsAPausedSandboxFromItsTimeline)
 	t.Run("try", d.triesCode)
 	t.Run("audit ui and a broken chain", d.auditUI)
+	t.Run("host changes and a killed run", d.showsHostChanges)
+	t.Run("TLS, a proxy and no log", d.behindAProxy)
 }
 
 func (d *desk) signIn(u *user, hash string) *tab {
@@ -70,8 +75,8 @@ func (d *desk) signsIn(t *testing.T) {
 	p.visit("#/sandbox?sandbox=next-door")
 	p.sees("[role=alert]", "nothing of yours")
 
-	p.eval("[window.old = true, location.reload()]")
-	p.until("!window.old && $('.who').innerText", "newcomer")
+	p.reload()
+	p.until("$('.who').innerText", "newcomer")
 	same(t, p.eval("document.cookie + JSON.stringify(localStorage).includes('e2b_')"), "false")
 	for _, url := range p.requests {
 		if !strings.HasPrefix(url, d.url+"/") && !strings.HasPrefix(url, "data:") || strings.Contains(url, u.key) {
@@ -145,9 +150,7 @@ plt.figure(figsize=(5.5, 1.3)); plt.barh(list(sales), list(sales.values()), colo
 		p.use("#theme")
 		p.until(faint, chosen)
 	}
-	p.resize(390, 800)
-	p.until("document.documentElement.scrollWidth <= innerWidth", "true")
-	p.shoot("narrow")
+	p.shootWidths("timeline")
 }
 
 func (d *desk) showsUnknownRecords(t *testing.T) {
@@ -174,10 +177,9 @@ func (d *desk) filtersAndPages(t *testing.T) {
 	entries := calls("busy", "long", 230)
 	d.record(t, append(entries[:len(entries)-1], entry("busy", "idle", "", "opened", `{"isolation": {"backend": "quiet"}}`))...)
 	p := d.signIn(d.user(t, "busy"), "")
-	const rows = "[$$('tbody a').length, $('tbody a').innerText, $$('tbody a').at(-1).innerText]"
-	p.until(rows, "50,step 229,step 180")
+	p.until(firstAndLast, "50,step 229,step 180")
 	p.use("#older")
-	p.until(rows, "50,step 179,step 130")
+	p.until(firstAndLast, "50,step 179,step 130")
 
 	// The timeline opens at that call, and Back returns to that page.
 	p.press("Enter")
@@ -189,15 +191,18 @@ func (d *desk) filtersAndPages(t *testing.T) {
 	p.eval("$('#later').focus()")
 	p.press("Enter")
 	p.until(cards, "Call long-069,Call long-229")
+	p.until("location.hash.includes('to=')", "true")
+	p.reload()
+	p.until(cards, "Call long-069,Call long-229")
 	p.eval("history.go(-2)")
-	p.until(rows, "50,step 179,step 130")
+	p.until(firstAndLast, "50,step 179,step 130")
 
 	p.reach("[name=status]")
 	p.press("t")
-	p.until(rows, "23,step 220,step 000")
-	same(t, p.eval("[location.hash, $('#older')]"), "#/activity?status=timeout,")
+	p.until(firstAndLast, "23,step 220,step 000")
+	same(t, p.eval("[location.hash, $('#older').hidden]"), "#/activity?status=timeout,true")
 	p.visit("#/activity?status=unfinished&hours=1")
-	p.until(rows, "1,step 229,step 229")
+	p.until(firstAndLast, "1,step 229,step 229")
 	p.visit("#/activity?hours=between&until=2020-01-01T00:00")
 	p.sees("main", "Nothing matches")
 	p.visit("#/activity?of=sandboxes")
@@ -248,20 +253,46 @@ func (d *desk) triesCode(t *testing.T) {
 	u := d.user(t, "trier")
 	p := d.signIn(u, "#/try")
 	p.until("document.activeElement.id", "code")
-	p.write("echo $FROM $((6 * 7)); touch made; exit 3")
+	p.write("echo $FROM $((6 * 7)); touch made; " + savePicture("plot.png", 120) + "; exit 3")
 	p.reach("[name=template]")
 	p.press("n")
 	p.reach("[name=language]")
 	p.press("b", "Ctrl+Enter")
 	p.sees(".card", "named 42", "exit 3", "/workspace/made")
 	p.sees("form.panel", "no network")
-	p.shoot("try")
+	p.until("$('img.plot').naturalWidth", "120")
+	p.shootWidths("try")
 	p.use(".card a")
 	p.sees(".timeline", "bash script", "named 42")
 
 	p.eval("history.back()")
 	p.until("document.activeElement.value.slice(0, 10)", "echo $FROM")
+	p.sees(".card", "named 42")
 	p.eval("$('#code').select()")
+	p.write("until [ -e go ]; do sleep .02; done; echo went on")
+	p.reload()
+	p.until("document.activeElement.value.slice(0, 5)", "until")
+	p.sees(".card", "named 42")
+
+	// A run outlasts a visit to another view, and a reload.
+	p.press("Ctrl+Enter")
+	p.sees("form.panel", "Running")
+	p.click("nav a[href='#/live']", 0)
+	p.until("$$('tbody a').length", "1")
+	id := p.eval("$('tbody a').innerText")
+	p.click("nav a[href='#/try']", 0)
+	p.sees("form.panel", "Running")
+	p.reload()
+	p.sees("form.panel", "Running")
+	same(t, u.send("PUT /v1/sandboxes/"+id+"/files?path=go", "").status/100, 2)
+	p.sees(".card", "went on")
+	_, run, _ := strings.Cut(p.eval("location.hash"), "run=")
+	same(t, u.do("GET /console/try?run="+run).status, http.StatusOK)
+	for _, method := range []string{"GET", "DELETE"} {
+		same(t, d.user(t, "other").do(method+" /console/try?run="+run).status, http.StatusNotFound)
+	}
+
+	p.eval("[$('#code').focus(), $('#code').select()]")
 	p.write("sleep 600")
 	p.press("Ctrl+Enter")
 	running := func(n int) func() bool { return func() bool { return get[live](u, "/console/live").Total == n } }
@@ -275,7 +306,7 @@ func (d *desk) auditUI(t *testing.T) {
 	h := home(t.TempDir())
 	p := d.open(t, h.ui(t))
 	p.sees("body", "No log", "Nothing has been recorded")
-	same(t, p.eval("[location.hash, $('nav').innerText]"), "#/activity,Activity")
+	same(t, p.eval("[location.hash, $$('nav a').map(a => a.innerText)]"), "#/activity,Activity,Changes")
 
 	h.sable("run", "--lang", "bash", "-c", "echo honest")
 	p.use(".filters button")

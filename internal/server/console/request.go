@@ -2,6 +2,7 @@ package console
 
 import (
 	"fmt"
+	"io"
 	"net/url"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 type Request struct {
 	Caller service.Caller
 	Query  url.Values
+	Body   io.Reader
 }
 
 func (r *Request) time(name string, t *time.Time) (err error) {

@@ -2,8 +2,10 @@ package console
 
 import (
 	"fmt"
+	"maps"
 	"net/http"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,7 +17,9 @@ import (
 )
 
 func guarded(u *user) {
-	for route := range new(Console).Routes() {
+	routes := new(Console).Routes()
+	maps.Copy(routes, (&Console{logOnly: true}).Routes())
+	for route := range routes {
 		for _, key := range []string{"", apikeys.Generate()} {
 			same(u.t, (&user{u.t, u.url, key}).do(route).status, http.StatusUnauthorized)
 		}
@@ -78,6 +82,16 @@ func TestRoutes(t *testing.T) {
 		same(t, other.do("POST /console/chain").status, http.StatusForbidden)
 	})
 
+	t.Run("a server shows no host folders, and its tenants only to an admin", func(t *testing.T) {
+		admin := s.user(t, "admin")
+		for _, path := range []string{"", "/of?id=abcd", "/diff?id=abcd&name=f"} {
+			same(t, admin.do("GET /console/changes"+path).status, http.StatusNotFound)
+		}
+		s.record(t, calls("listed", "listed", 1)...)
+		same(t, slices.Contains(get[[]string](admin, "/console/tenants"), "listed"), true)
+		same(t, len(get[[]string](s.user(t, "acme"), "/console/tenants")), 0)
+	})
+
 	t.Run("looking does not keep a sandbox alive", func(t *testing.T) {
 		acme := s.user(t, "acme")
 		id, box := acme.sandbox(api.Setup{})
@@ -137,7 +151,7 @@ func TestAuditUIServesOnlyTheLogAndOnlyToItsKey(t *testing.T) {
 	if got := stored.do("GET /console/activity"); got.status != http.StatusUnauthorized || !strings.Contains(got.body, "`sable audit ui` printed") {
 		t.Errorf("a stored key got %+v", got)
 	}
-	for _, route := range []string{"POST /v1/run", "POST /v1/sandboxes", "POST /mcp", "POST /sandboxes"} {
+	for _, route := range []string{"POST /console/try", "POST /v1/run", "POST /v1/sandboxes", "POST /mcp", "POST /sandboxes"} {
 		same(t, u.do(route, "X-API-Key", key).status, http.StatusNotFound)
 	}
 	for _, address := range []string{":0", "0.0.0.0:0", "[::]:0", "unix:" + string(h) + "/socket", ""} {

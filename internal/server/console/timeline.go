@@ -1,13 +1,11 @@
 package console
 
 import (
-	"cmp"
 	"encoding/json"
 
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/host/auditlog"
 	"github.com/sable/sable/internal/host/auditlog/records"
-	"github.com/sable/sable/internal/host/auditlog/render"
 	"github.com/sable/sable/internal/server/httpx"
 )
 
@@ -31,6 +29,8 @@ type timeline struct {
 	First   *record   `json:"first"` // the sandbox's oldest, which is its policy unless that was pruned
 	Records []*record `json:"records"`
 	More    bool      `json:"more"`
+	End     *record   `json:"end,omitempty"`   // of the sandbox, on whichever page it is
+	Owner   string    `json:"owner,omitempty"` // see ownerOf
 }
 
 // timeline returns a page of a sandbox's records. The page starts at the record
@@ -45,7 +45,11 @@ func (c *Console) timeline(log *auditlog.Reader, r *Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	page, size := &timeline{First: s.forPage(s.first), Records: []*record{}}, 0
+	// The owner is asked for first: one that has ended in good order has written all its records by then.
+	page, size := &timeline{First: s.forPage(s.first), Records: []*record{}, Owner: ownerOf(log, s.first)}, 0
+	if page.End, err = s.end(); err != nil {
+		return nil, err
+	}
 	err = log.Timeline(s.first.Sandbox, from, func(rec *auditlog.Record) bool {
 		page.More = len(page.Records) == pageRecords || size > pageBytes
 		if !page.More && r.Caller.Sees(rec.Tenant) {
@@ -54,6 +58,24 @@ func (c *Console) timeline(log *auditlog.Reader, r *Request) (any, error) {
 		return !page.More
 	})
 	return page, err
+}
+
+// What is known of the process that records a sandbox.
+const (
+	ownerLives = "lives"
+	ownerGone  = "gone"
+)
+
+// ownerOf takes a sandbox's first record, and returns "" if that names no owner.
+func ownerOf(log *auditlog.Reader, first *auditlog.Record) string {
+	var opened struct{ Owner *auditlog.Owner }
+	switch {
+	case first == nil || first.Kind != records.KindOpened || json.Unmarshal(first.Body, &opened) != nil || opened.Owner == nil:
+		return ""
+	case log.Gone(opened.Owner):
+		return ownerGone
+	}
+	return ownerLives
 }
 
 // sandboxLog reads the records of a sandbox that the caller may see.
@@ -70,7 +92,7 @@ func (c *Console) sandboxLog(log *auditlog.Reader, r *Request) (s *sandboxLog, e
 		return nil, errNotYours()
 	}
 	s = &sandboxLog{log: log, monitor: c.monitor}
-	if s.first, err = s.next(id, 0); err != nil {
+	if s.first, err = next(s.log, id, 0); err != nil {
 		return nil, err
 	} else if s.first == nil || !r.Caller.Sees(s.first.Tenant) {
 		return nil, errNotYours()
@@ -80,9 +102,34 @@ func (c *Console) sandboxLog(log *auditlog.Reader, r *Request) (s *sandboxLog, e
 }
 
 // next returns a sandbox's first record from seq on, or nil.
-func (s *sandboxLog) next(sandbox string, seq int64) (found *auditlog.Record, err error) {
-	err = s.log.Timeline(sandbox, seq, func(rec *auditlog.Record) bool { found = rec; return false })
+func next(log *auditlog.Reader, sandbox string, seq int64) (found *auditlog.Record, err error) {
+	err = log.Timeline(sandbox, seq, func(rec *auditlog.Record) bool { found = rec; return false })
 	return found, err
+}
+
+// end returns the record of the sandbox's end, or nil. Only reviews, and what was under way at the end, can follow it.
+func (s *sandboxLog) end() (*record, error) {
+	var at int64
+	others, reviews := 0, 0
+	err := s.log.Back(s.first.Sandbox, 0, func(seq int64, kind string, _ int) bool {
+		switch kind {
+		case records.KindClosed:
+			at = seq
+		case records.KindReview:
+			reviews++
+		default:
+			others++
+		}
+		return at == 0 && others < leadRecords && reviews < maxContents
+	})
+	if at == 0 {
+		return nil, err
+	}
+	rec, err := next(s.log, s.first.Sandbox, at)
+	if rec == nil || rec.Tenant != s.first.Tenant {
+		return nil, err
+	}
+	return s.forPage(rec), nil
 }
 
 func (s *sandboxLog) start(r *Request) (from int64, err error) {
@@ -93,7 +140,7 @@ func (s *sandboxLog) start(r *Request) (from int64, err error) {
 		// Another sandbox's call counts for nothing, as it would if it did not exist.
 		var rec *auditlog.Record
 		if before, err = s.log.Start(call); err == nil {
-			rec, err = s.next(s.first.Sandbox, before)
+			rec, err = next(s.log, s.first.Sandbox, before)
 		}
 		if rec == nil || rec.Call != call {
 			return 0, err
@@ -144,40 +191,13 @@ func (s *sandboxLog) forPage(rec *auditlog.Record) *record {
 	return out
 }
 
-// diff compares the content records "before" and "after", for the change that is
-// number "file" in "record", or for the transfer that it is.
-func (c *Console) diff(log *auditlog.Reader, r *Request) (any, error) {
-	s, err := c.sandboxLog(log, r)
-	if err != nil {
-		return nil, err
-	}
-	change, err1 := s.named(r, "record")
-	before, err2 := s.named(r, "before")
-	after, err3 := s.named(r, "after")
-	n, err4 := httpx.Number(r.Query, "file", 0)
-	if err := cmp.Or(err1, err2, err3, err4); err != nil {
-		return nil, err
-	}
-	var batch records.Files
-	if change != nil && change.Kind == records.KindTransfer {
-		batch.Files = make([]records.File, 1)
-		err = json.Unmarshal(change.Body, &batch.Files[0]) // the fields that matter have the same names
-	} else if change != nil {
-		err = json.Unmarshal(change.Body, &batch)
-	}
-	if err != nil || n >= int64(len(batch.Files)) {
-		return nil, api.InvalidRequest.Errorf("that record has no such change; load the timeline again")
-	}
-	return render.Compare(&batch.Files[n], before, after), nil
-}
-
 // named returns the record whose number a parameter is, or nil if that is absent.
 func (s *sandboxLog) named(r *Request, name string) (*auditlog.Record, error) {
 	seq, err := httpx.Number(r.Query, name, 0)
 	if seq == 0 {
 		return nil, err
 	}
-	rec, err := s.next(s.first.Sandbox, seq)
+	rec, err := next(s.log, s.first.Sandbox, seq)
 	switch {
 	case err != nil:
 		return nil, err

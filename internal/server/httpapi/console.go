@@ -11,7 +11,7 @@ func (s *Server) addConsole() (err error) {
 	}
 	for route, answer := range s.console.Routes() {
 		s.handle(route, func(x *exchange) error {
-			out, err := answer(x.ctx(), &console.Request{Caller: x.caller, Query: x.r.URL.Query()})
+			out, err := answer(x.ctx(), &console.Request{Caller: x.caller, Query: x.r.URL.Query(), Body: x.r.Body})
 			if err != nil {
 				return err
 			}

@@ -33,7 +33,7 @@ func CheckHeaders(r *http.Request) error {
 func CheckOrigin(r *http.Request) error {
 	for _, origin := range r.Header.Values("Origin") {
 		if u, err := url.Parse(origin); err != nil || u.Host == "" || !strings.EqualFold(u.Host, r.Host) {
-			return api.Forbidden.Errorf("pages from other origins may not call this server; call it from a program")
+			return api.Forbidden.Errorf("pages from other origins may not call this server; call it from a program, and have a reverse proxy pass on Host with its port")
 		}
 	}
 	return nil

@@ -52,6 +52,9 @@ func (s *Service) Records(ctx context.Context, c Caller, filter auditlog.Filter,
 	return nil, false, err
 }
 
+// Recording reports whether the sandboxes of a service for tenants are recorded.
+func (s *Service) Recording() bool { return s.journal != nil }
+
 // ReadLog calls read with the whole audit log, in the caller's turn. log is nil while there is none.
 // read must keep within the caller's Scope.
 func (s *Service) ReadLog(ctx context.Context, c Caller, read func(log *auditlog.Reader) error) error {

@@ -1,16 +1,8 @@
-// The key is kept for this tab alone, and never in a cookie: cookies ignore
-// ports, so one would also go to every other server on this host.
+import { storedKey } from "./key.js";
 
 /** @typedef {Record<string, string | number | undefined | null>} Query */
-/** @typedef {{tenant: string, admin: boolean, log_only: boolean}} Session */
+/** @typedef {{tenant: string, admin: boolean, log_only: boolean, recording: boolean}} Session */
 /** What a view is given. signal ends with it. @typedef {{query: Record<string, string>, session: Session, signal: AbortSignal}} Visit */
-
-const keyName = "sable-key";
-
-export const storedKey = () => sessionStorage.getItem(keyName) ?? "";
-
-/** @param {string} key "" to forget it */
-export const storeKey = (key) => (key ? sessionStorage.setItem(keyName, key) : sessionStorage.removeItem(keyName));
 
 export class Refusal extends Error {
   /** @param {number} status @param {string} detail */
@@ -44,9 +36,11 @@ export async function request(path, { query = {}, method, body, signal, key } = 
   } catch (error) {
     throw signal?.aborted ? error : new Refusal(0, "the server does not answer; check that it is still running");
   }
-  if (response.ok) return response.status === 204 ? null : response.json();
-  const problem = await response.json().catch(() => ({}));
-  const refusal = new Refusal(response.status, problem.detail ?? `the server answered with status ${response.status}`);
+  if (response.status === 204) return null;
+  const answer = await response.json().catch(() => undefined);
+  signal?.throwIfAborted();
+  if (response.ok && answer !== undefined) return answer;
+  const refusal = new Refusal(response.status, answer?.detail ?? `an answer with status ${response.status} was cut short or is not Sable's; check that the server is running, and any proxy before it`);
   if (response.status === 401 && key === undefined && !signal?.aborted) dispatchEvent(new CustomEvent("refused", { detail: refusal }));
   throw refusal;
 }

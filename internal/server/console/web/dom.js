@@ -43,9 +43,14 @@ export function fill(element, ...children) {
 /** @param {Child} text @param {"" | "good" | "warn" | "bad" | "info"} tone */
 export const badge = (text, tone = "") => h("span.badge." + tone, {}, text);
 
+/** Shows what a message has between backticks as code. @param {string} message @returns {Child} */
+export const words = (message) => message.split("`").map((text, n) => (n % 2 ? h("code", {}, text) : text));
+
 /** @param {unknown} error */
-export const problem = (error) => h("p.notice.bad", { role: "alert" },
-  sentence(error instanceof Error ? error.message : String(error)).split("`").map((text, n) => (n % 2 ? h("code", {}, text) : text)));
+export const problem = (error) => h("p.notice.bad", { role: "alert" }, words(sentence(error instanceof Error ? error.message : String(error))));
+
+/** Stands where there is nothing to show, and says why. @param {Child[]} why */
+export const empty = (...why) => h("p.panel.empty", {}, why);
 
 /** @param {string} text */
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");
@@ -56,9 +61,15 @@ export const heading = (title, ...rest) => h("h1", { tabindex: -1 }, title, rest
 /** @param {string} label @param {Element} control */
 export const field = (label, control) => h("label.field", {}, h("span", {}, label), control);
 
-/** @param {string} name @param {string[][]} options values and their labels @param {string} chosen @returns {HTMLSelectElement} */
-export const select = (name, options, chosen = "") =>
-  h("select", { name }, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label ?? value)));
+/**
+ * A choice that is not among the options, as an address may have, is added to them.
+ * @param {string} name @param {string[][]} options values and their labels @param {string} chosen @param {(value: string) => string} label of that choice
+ * @returns {HTMLSelectElement}
+ */
+export function select(name, options, chosen = "", label = (value) => value) {
+  const all = options.some(([value]) => value === chosen) ? options : [...options, [chosen, label(chosen)]];
+  return h("select", { name }, all.map(([value, text]) => h("option", { value, selected: value === chosen }, text ?? value)));
+}
 
 /** @param {Child[]} columns @param {Element} body */
 export const table = (columns, body) =>

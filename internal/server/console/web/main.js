@@ -1,10 +1,12 @@
 import { activity } from "./activity.js";
-import { Refusal, link, request, storeKey, storedKey } from "./api.js";
+import { Refusal, link, request } from "./api.js";
 import { chainBadge, chainView } from "./chain.js";
-import { field, fill, h, heading, problem } from "./dom.js";
+import { changesView } from "./changes.js";
+import { empty, field, fill, h, heading, problem, words } from "./dom.js";
+import { borrowKey, storeKey, storedKey, withdrawKey } from "./key.js";
 import { live } from "./live.js";
 import { timeline } from "./timeline.js";
-import { tryCode } from "./try.js";
+import { forgetDraft, tryCode } from "./try.js";
 
 /** @import {Session, Visit} from "./api.js" */
 
@@ -17,13 +19,30 @@ let signedIn = new AbortController();
 let visit = new AbortController();
 
 /** @type {Map<string, (root: HTMLElement, visit: Visit) => Promise<void>>} */
-const logViews = new Map([["activity", activity], ["sandbox", timeline], ["chain", chainView], ["find", find]]);
-const allViews = new Map([...logViews, ["live", live], ["try", tryCode]]);
+const views = new Map([["activity", activity], ["sandbox", timeline], ["chain", chainView], ["find", find], ["live", live], ["try", tryCode], ["changes", changesView]]);
+
+/** @param {Session} who */
+const tabsOf = (who) => (who.log_only ? ["activity", "changes"] : ["activity", "live", "try"]);
+
+/** Returns why this console has no such view, if it has none. @param {string} name @param {Session} who */
+function lack(name, who) {
+  if (!views.has(name)) return "The console has no view at this address.";
+  if (who.log_only && ["live", "try"].includes(name)) return "`sable audit ui` runs no sandboxes. This view is in the console of `sable serve`.";
+  if (!who.log_only && name === "changes") return "A server shows no host folders. Run `sable audit ui` on its machine.";
+  return "";
+}
 
 /** @param {HTMLElement} root @param {Visit} visit */
 async function find(root, { query, signal }) {
-  fill(root, heading("Find"));
+  fill(root, h("div.title", {}, heading("Find ", h("code", {}, query.id))));
   location.replace(link("sandbox", await request("console/find", { query, signal })));
+}
+
+let scrolled = 0;
+/** Notes in this entry of the history how far the page is scrolled, for Back and for a reload. */
+function notePlace() {
+  clearTimeout(scrolled);
+  if (main.ariaBusy === null && history.state?.top !== scrollY) history.replaceState({ top: scrollY }, "");
 }
 
 async function route() {
@@ -31,14 +50,15 @@ async function route() {
   if (!session) return;
   visit.abort();
   const { signal } = (visit = new AbortController());
-  const [, name, search] = /^#\/(\w+)\??(.*)/.exec(location.hash) ?? [];
-  const views = session.log_only ? logViews : allViews;
-  const shown = views.has(name) ? name : "activity";
+  const [, name, search] = /^#?\/?([^?]*)\??(.*)/.exec(location.hash) ?? [];
+  const shown = name || "activity";
   for (const tab of bar.querySelectorAll("nav a")) tab.ariaCurrent = tab.getAttribute("href") === link(shown) ? "page" : null;
-  const root = h("div");
+  const [root, top, lacking] = [h("div"), history.state?.top, lack(shown, session)];
+  main.ariaBusy = "true";
   fill(main, root);
   // A view has made its heading by the time that it first waits, and may then move the focus.
-  const done = views.get(shown)?.(root, { query: Object.fromEntries(new URLSearchParams(search)), session, signal });
+  const done = lacking ? fill(root, heading("Not here"), empty(words(lacking)))
+    : views.get(shown)?.(root, { query: Object.fromEntries(new URLSearchParams(search)), session, signal });
   document.title = root.querySelector("h1").textContent + " · Sable";
   scrollTo(0, 0);
   if (!root.contains(document.activeElement)) root.querySelector("h1").focus();
@@ -47,6 +67,9 @@ async function route() {
   } catch (error) {
     if (!signal.aborted) root.append(problem(error));
   }
+  if (signal.aborted) return;
+  if (top) scrollTo(0, top);
+  main.ariaBusy = null;
 }
 
 /** Goes to an address, even if it is the present one. @param {string} hash */
@@ -82,15 +105,20 @@ function enter(who, key) {
     go(link("find", { id: id.value.trim() }));
     id.value = "";
   };
-  const tabs = who.log_only ? ["Activity"] : ["Activity", "Live", "Try"];
+  const signOut = () => {
+    withdrawKey();
+    forgetDraft();
+    history.replaceState(null, "", link("activity"));
+    signIn();
+  };
   fill(bar,
     brand(),
-    h("nav", {}, tabs.map((name) => h("a", { href: link(name.toLowerCase()) }, name))),
+    h("nav", {}, tabsOf(who).map((name) => h("a", { href: link(name) }, name[0].toUpperCase() + name.slice(1)))),
     h("form", { role: "search", submit }, id),
     chainBadge(signedIn.signal),
     !who.log_only && h("span.who", {}, who.tenant, who.admin && who.tenant !== "admin" && " (admin)"),
     themeButton(),
-    h("button.quiet", { id: "sign-out", click: () => { history.replaceState(null, "", link("activity")); signIn(); } }, "Sign out"));
+    h("button.quiet", { id: "sign-out", click: signOut }, "Sign out"));
   route();
 }
 
@@ -100,6 +128,7 @@ function signIn(why) {
   visit.abort();
   storeKey("");
   session = undefined;
+  main.ariaBusy = null;
   const input = h("input", { id: "key", type: "password", required: true, autocomplete: "off" });
   const verdict = h("div", {}, why ? problem(why) : null);
   const submit = async (/** @type {Event} */ event) => {
@@ -116,7 +145,7 @@ function signIn(why) {
   fill(bar, brand(), themeButton());
   fill(main, h("form.panel.sign-in", { submit },
     heading("Sign in"),
-    h("p.muted", {}, "Use a key from ", h("code", {}, "sable key create"), ", or open the address that ", h("code", {}, "sable audit ui"), " printed. The key stays in this tab."),
+    h("p.muted", {}, "Use a key from ", h("code", {}, "sable key create"), ", or open the address that ", h("code", {}, "sable audit ui"), " printed. The key stays in this console's open tabs."),
     field("Key", input), verdict, h("button.primary", {}, "Sign in")));
   input.focus();
 }
@@ -135,13 +164,19 @@ async function start() {
     const who = await ask(linked).catch(() => undefined);
     if (who?.log_only) return enter(who, linked);
   }
-  const key = storedKey();
-  if (!key) return signIn(linked === undefined ? undefined : "the key in that address does not open this console");
+  const key = storedKey() || (linked === undefined && await borrowKey(resume));
+  if (key) await resume(key);
+  else signIn(linked === undefined ? undefined : "the key in that address does not open this console");
+}
+
+/** Signs in with a key that was good before. @param {string} key */
+async function resume(key) {
   try {
     enter(await ask(key), key);
   } catch (error) {
-    if (error instanceof Refusal && error.status !== 401) fill(main, problem(error)); // the key may still be good
-    else signIn(error);
+    if (!(error instanceof Refusal) || error.status === 401) return signIn(error);
+    fill(bar, brand(), themeButton());
+    fill(main, h("div.stack.loose", {}, problem(error), h("div", {}, h("button", { click: () => resume(key) }, "Try again")))); // the key may still be good
   }
 }
 
@@ -164,7 +199,19 @@ function shortcut(event) {
 addEventListener("hashchange", route);
 addEventListener("keydown", shortcut);
 addEventListener("refused", (event) => session && signIn(/** @type {CustomEvent} */ (event).detail));
-addEventListener("click", ({ target }) => {
-  if (target instanceof Element && target.closest("a")?.getAttribute("href") === location.hash) route();
+addEventListener("click", notePlace, { capture: true });
+addEventListener("scroll", () => {
+  clearTimeout(scrolled);
+  scrolled = setTimeout(notePlace, 200);
 });
+// A link to the view that is open loads it again.
+addEventListener("click", (event) => {
+  const { target, defaultPrevented, ctrlKey, metaKey, shiftKey } = event;
+  if (defaultPrevented || ctrlKey || metaKey || shiftKey || !(target instanceof Element) || target.closest("a")?.getAttribute("href") !== location.hash) return;
+  event.preventDefault();
+  history.replaceState(null, "");
+  route();
+});
+history.scrollRestoration = "manual";
+fill(main);
 start();

@@ -1,9 +1,9 @@
 // Lays out a sandbox's records, with those of each call together.
 
 import { request } from "./api.js";
-import { Block, badge, block, facts, fill, folded, h } from "./dom.js";
+import { Block, badge, block, facts, fill, folded, h, words } from "./dom.js";
 import { bytes, clock, count, decoder, duration, moment, quoted, size, status } from "./format.js";
-import { change, changes, connection, displays, outcome, part, shownFiles, summary, urgency } from "./result.js";
+import { change, changes, connection, difference, displays, outcome, part, pictureType, shownFiles, summary, urgency } from "./result.js";
 
 /** @import {Child} from "./dom.js" */
 /** @typedef {{seq: number, time: string, kind: string, tenant: string, call?: string, status?: string, body: any, data_base64?: string, forged?: boolean}} Entry */
@@ -20,26 +20,29 @@ class Card {
   terminal = false;
   /** Whether its first record is on this page. */
   begun = false;
+  ended = false;
 
   /** @param {string} id */
   constructor(id) {
     this.title = h("strong", {}, "A call that began earlier");
     this.end = h("span.line.end");
     this.body = h("div.parts");
-    this.element = h("section.panel.card", { tabindex: -1, "data-step": true, "aria-label": id ? "Call " + id : "Output outside any call" },
+    this.element = h("section.panel.card", { tabindex: -1, "data-step": true, "aria-label": id ? "Call " + id : "Output between calls" },
       h("header", {}, this.title, h("code.muted", {}, id), this.end), this.body);
   }
 }
 
 export class Story {
   element = h("ol.timeline");
-  closed = false;
   /** @type {Map<string, Card>} */
   cards = new Map();
   /** @type {Map<string, number>} content records that wait for the record of their change */
   #sides = new Map();
   #day = "";
   #opened = 0;
+
+  /** @type {{pid: number, uid: number} | undefined} the process that has the sandbox */
+  owner;
 
   /** @param {string} sandbox @param {AbortSignal} signal */
   constructor(sandbox, signal) {
@@ -60,9 +63,9 @@ export class Story {
     }
   }
 
-  /** Marks the calls that have no result, once the last record is in. */
-  settle() {
-    for (const [id, card] of this.cards) if (id && !card.end.hasChildNodes()) fill(card.end, status("unfinished"));
+  /** Marks the calls that have no result, once the last record is in. @param {string} why */
+  settle(why) {
+    for (const [id, card] of this.cards) if (id && !card.ended) fill(card.end, h("span.muted", {}, why), status("unfinished"));
   }
 
   /** @param {Entry} r */
@@ -74,8 +77,7 @@ export class Story {
       case "resumed":
         return this.#item(r, h("div.event", {}, "Sandbox " + r.kind));
       case "closed":
-        this.closed = true;
-        return this.#item(r, h("div.event", {}, ending(body)), body.error ? "bad" : "");
+        return this.#item(r, h("div.event", {}, ending(body, this.owner)), body.error ? "bad" : "");
       case "call":
         return this.#call(r, this.#card(r));
       case "stream":
@@ -92,6 +94,10 @@ export class Story {
         return this.#sides.set(sideOf(r, body, body.side), r.seq);
       case "files":
         return this.#files(r);
+      case "commits":
+        return this.#commits(r);
+      case "review":
+        return this.#review(r);
       case "transfer":
         return this.#transfer(r);
       default:
@@ -113,7 +119,7 @@ export class Story {
     let card = this.cards.get(id);
     if (!card) {
       this.cards.set(id, (card = new Card(id)));
-      if (!id) fill(card.title, "Output outside any call");
+      if (!id) fill(card.title, "Output between calls");
       this.#item(r, card.element, "call");
     }
     return card;
@@ -158,6 +164,7 @@ export class Story {
   /** @param {Entry} r @param {Card} card */
   #result(r, card) {
     const { result, error, streams } = r.body;
+    card.ended = true;
     fill(card.end, result ? summary(result) : status(r.status ?? ""));
     // A long list comes in several records, so its deletions and its totals are repeated here.
     const files = result?.files.length > shownFiles && part("all files", changes(result));
@@ -169,7 +176,7 @@ export class Story {
 
   /** Ends a stretch of output outside any call. The next gets a card of its own. @param {Entry} r @param {Card} card */
   #earlier(r, card) {
-    card.body.append(...h("div", {}, displays(r.body.results), cuts(r.body.streams)).childNodes);
+    card.body.append(...h("div", {}, displays(r.body.results ?? []), cuts(r.body.streams)).childNodes);
     this.cards.delete("");
   }
 
@@ -178,12 +185,38 @@ export class Story {
     /** @type {any[]} */
     const files = r.body.files;
     const order = [...files.keys()].sort((a, b) => urgency(files[a]) - urgency(files[b]));
-    const lines = order.map((n) => this.#diffable(r, files[n], n, () => change(files[n])));
+    const unkept = files.some((file) => file.change !== "deleted" && !file.not_kept && !file.link && pictureType(file.path) && !this.#sides.has(sideOf(r, file, "after")));
+    const line = (/** @type {number} */ n, open = false) => this.#diffable(r, files[n], n, () => change(files[n]), open);
+    const lines = order.filter((n) => !isGits(files[n])).map((n, place) => line(n, place < openDiffs));
+    const gits = order.filter((n) => isGits(files[n])).map((n) => line(n));
     const rest = lines.slice(shownFiles);
     this.#put(r, "files",
       r.body.error && h("div.line.wrap", {}, badge("incomplete", "warn"), r.body.error),
       lines.slice(0, shownFiles).map((build) => build()),
-      rest.length > 0 && folded(`Show ${count(rest.length, "more file")}`, () => rest.map((build) => build())));
+      rest.length > 0 && folded(`Show ${count(rest.length, "more file")}`, () => rest.map((build) => build())),
+      gits.length > 0 && folded(h("span.muted", {}, count(gits.length, "file"), " of git's own"), () => h("div.stack", {}, gits.map((build) => build()))),
+      unkept && h("span.muted", {}, words("The log has no copy of a saved picture unless the code runs with `--audit-files`.")));
+  }
+
+  /** @param {Entry} r */
+  #commits(r) {
+    const { checkout, commits, more } = r.body;
+    this.#put(r, "commits",
+      commits.map((/** @type {any} */ c) => h("div.line.wrap", {},
+        h("code.commit", { title: c.id }, c.id.slice(0, 7)), h("span", {}, c.subject),
+        h("span.muted", {}, [c.action !== "commit" && c.action, c.committer, checkout !== "/workspace" && "in " + checkout].filter(Boolean).join(" · ")))),
+      more > 0 && h("span.muted", {}, `And ${count(more, "more commit")}.`));
+  }
+
+  /** @param {Entry} r */
+  #review(r) {
+    const { action, workspace, uid, files } = r.body;
+    const line = (/** @type {any} */ file) => h("div.line.wrap", {}, change(file), file.refused && [badge("refused", "bad"), file.refused]);
+    const [own, listed] = [files.filter(isGits).length, files.filter((/** @type {any} */ file) => !isGits(file))];
+    const list = () => [listed.map(line), own > 0 && h("div.muted", {}, count(own, "entry", "entries") + " of git's own")];
+    this.#put(r, "review",
+      h("div", {}, uid >= 0 ? `The user with uid ${uid} ` : "A user ", reviews.get(action) ?? action, " ", h("code", {}, workspace)),
+      action.endsWith("ing") ? folded(h("span.muted", {}, count(files.length, "change")), () => h("div.stack", {}, list())) : list());
   }
 
   /** @param {Entry} r */
@@ -198,15 +231,16 @@ export class Story {
   }
 
   /** Claims a change's contents, and returns what builds its line. @param {Entry} r @param {any} file @param {number} n @param {() => Child} line */
-  #diffable(r, file, n, line) {
+  #diffable(r, file, n, line, early = false) {
     const [before, after] = ["before", "after"].map((side) => {
       const key = sideOf(r, file, side);
       const seq = this.#sides.get(key);
       this.#sides.delete(key);
       return seq;
     });
-    const load = async () => diff(await request("console/diff", { query: { sandbox: this.sandbox, record: r.seq, file: n, before, after }, signal: this.signal }));
-    return () => (before || after ? folded(h("span.line.wrap", {}, line()), load, r.kind === "files" && n < openDiffs && this.#opened++ < pageDiffs) : h("div.line.wrap", {}, line()));
+    const load = async () => difference(await request("console/diff", { query: { sandbox: this.sandbox, record: r.seq, file: n, before, after }, signal: this.signal }), file.path);
+    const open = () => (pictureType(file.path ?? "") || early) && this.#opened++ < pageDiffs;
+    return () => (before || after ? folded(h("span.line.wrap", {}, line()), load, Boolean(open())) : h("div.line.wrap", {}, line()));
   }
 }
 
@@ -214,27 +248,34 @@ export class Story {
 const cuts = (streams) => Object.entries(streams ?? {}).filter(([, sum]) => sum.kept < sum.bytes).map(([name, sum]) =>
   part("cut", h("span.muted", { title: "sha256 of all: " + sum.sha256 }, `The log kept ${size(sum.kept)} of ${size(sum.bytes)} of ${name}.`)));
 
-/** @param {{reason?: string, detail?: string, key?: string, key_tenant?: string, error?: string}} closed @returns {Child} */
-const ending = ({ reason, detail, key, key_tenant: tenant, error }) => [
-  error ? "Sandbox lost: " + error : "Sandbox closed",
-  !error && reason !== "closed" && detail && ": " + detail,
-  key && ` (key ${key}, of ${tenant})`,
-];
+/**
+ * Why a sandbox ended, and at whose request.
+ * @param {{reason?: string, detail?: string, key?: string, key_tenant?: string, error?: string}} closed
+ * @param {{pid: number, uid: number}} [owner] the process that had it
+ */
+export function ending({ reason, detail, key, key_tenant: tenant, error }, owner, when = "") {
+  if (error) return `Sandbox lost${when}: ${error}`;
+  if (!reason) return `Sandbox closed${when}; the release that recorded this did not say why`;
+  const why = (detail ?? reason).replace(/^the sandbox /, "it ");
+  if (reason === "closed") return `Sandbox closed${when} by the program that opened it` + (owner ? ` (${process(owner)})` : "") + (why === "it was closed" ? "" : ": " + why);
+  const who = `key ${key}, of tenant ${tenant}`;
+  return `Sandbox closed${when}: ${why}` + (!key ? "" : ["idle", "lifetime"].includes(reason) ? `, as set by ${who}` : `, at the request of ${who}`);
+}
+
+/** @param {{pid: number, uid: number}} owner */
+export const process = ({ pid, uid }) => `process ${pid}` + (uid >= 0 ? ` of uid ${uid}` : "");
+
+/** Whether a change is one of git's own, and nothing sets it apart from those. @param {any} file */
+const isGits = (file) => !file.flag && !file.refused && /(^|\/)\.git\//.test(file.path);
+
+/** What each action of a review did, or was about to do, to a folder. */
+const reviews = new Map([
+  ["applying", "began to apply changes to"], ["applied", "applied changes to"], ["discarded", "discarded changes that were pending for"],
+  ["undoing", "began an undo in"], ["undone", "undid changes in"], ["discarded_originals", "dropped the originals, so nothing can be undone in"],
+]);
 
 /** @param {Entry} r @param {any} file @param {string} side */
 const sideOf = (r, file, side) => JSON.stringify([r.call, file.path, file.path_base64, side]);
-
-/** @param {{notes?: string[], hunks?: string, whole?: string}} answer @returns {Child} */
-function diff({ notes, hunks, whole }) {
-  const tones = new Map([["+", "added"], ["-", "removed"], ["@", "muted"]]);
-  const mark = (/** @type {string} */ text) => text.split(/(?<=\n)/).map((line) => h("span." + (tones.get(line[0]) ?? ""), {}, line));
-  return [
-    notes?.map((note) => h("div.muted", {}, note)),
-    hunks && new Block("diff", mark).add(hunks).element,
-    whole && block("text", whole),
-    !notes && !hunks && !whole && h("div.muted", {}, "no lines differ"),
-  ];
-}
 
 /** @param {unknown} value */
 export const isEmpty = (value) => !value || (typeof value === "object" && Object.values(value).every(isEmpty));

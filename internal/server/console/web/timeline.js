@@ -1,9 +1,10 @@
-import { link, poll, request } from "./api.js";
+import { Refusal, link, poll, request } from "./api.js";
 import { checkChain, onChain, verdict } from "./chain.js";
-import { badge, facts, fill, h, heading, problem } from "./dom.js";
-import { duration, moment, size } from "./format.js";
+import { watchChanges } from "./changes.js";
+import { badge, empty, facts, fill, folded, h, heading, problem, words } from "./dom.js";
+import { count, duration, moment, size } from "./format.js";
 import { killButton, meters } from "./live.js";
-import { Story, anything, isEmpty } from "./story.js";
+import { Story, anything, ending, isEmpty, process } from "./story.js";
 
 /** @import {Visit} from "./api.js" */
 /** @import {Entry} from "./story.js" */
@@ -17,50 +18,100 @@ export async function timeline(root, { query, session, signal }) {
   const [state, proof, trouble] = [h("div.line.wrap"), h("p.muted", { id: "proof" }), h("div")];
   fill(root, h("div.title", {}, heading("Sandbox ", h("code", {}, sandbox)), state));
 
+  const [usage, kill] = [h("div.line.wrap"), killButton(sandbox, () => extend().then(showState))];
+  const hostChanges = h("div.stack.loose");
+  const refreshChanges = session.log_only ? watchChanges(hostChanges, sandbox, signal) : async () => {};
   const story = new Story(sandbox, signal);
-  let [next, loaded, forged, more] = [Number(query.from) || 0, 0, 0, false];
+  let [next, loaded, forged] = [Number(query.from) || 0, 0, 0];
+  /** @type {{first?: Entry, more?: boolean, end?: Entry, owner?: string}} the latest page */
+  let log = {};
+  const killed = () => !log.end && log.owner === "gone";
+  const over = () => Boolean(log.end) || killed();
+
   /** @param {Record<string, string | number>} start */
   async function load(start = { from: next }) {
-    const page = await request("console/timeline", { query: { ...start, sandbox }, signal });
+    const page = (log = await request("console/timeline", { query: { ...start, sandbox }, signal }));
+    story.owner = page.first.body?.owner;
     for (const record of page.records) {
       story.add(record);
       [next, loaded, forged] = [record.seq + 1, loaded + 1, forged + Number(record.forged ?? 0)];
     }
-    if (!(more = page.more)) story.settle();
+    if (!page.more) story.settle(killed() ? "Sable was killed" : !over() && page.owner ? "still running" : "");
     return page;
   }
-  const { first, records } = await load(query);
-  while (more && loaded < maxRecords && (call ? !story.cards.has(call) && loaded < 1000 : !story.element.hasChildNodes())) await load();
+
+  /** Returns whether the sandbox may still live. */
+  async function showState() {
+    const answer = session.log_only ? { sandboxes: [] } : await request("console/live", { query: { sandbox }, signal }).catch(() => null);
+    if (!answer) return true;
+    const [alive] = answer.sandboxes;
+    fill(usage, alive && [alive.state === "paused" ? badge("paused", "info") : badge("live", "good"), meters(alive.usage)]);
+    if (!alive) fill(state, killed() ? badge("killed", "bad") : log.end ? (log.end.body?.error ? badge("lost", "bad") : badge("closed")) : log.owner && badge("open", "good"));
+    else if (!state.contains(kill)) fill(state, usage, kill);
+    return Boolean(alive);
+  }
 
   let queue = Promise.resolve();
   /** Loads one page after another, never two at once. */
   const extend = () => (queue = queue.then(async () => {
+    if (!log.first) return;
     try {
-      const grew = (await load()).records.length > 0;
+      const [was, { records }] = [over(), await load()];
       fill(trouble);
       showEnd();
-      if (grew) await checkChain(signal);
+      if (was !== over() || records.some((/** @type {Entry} */ r) => ["result", "review"].includes(r.kind))) refreshChanges();
+      if (records.length > 0) await checkChain(signal);
     } catch (error) {
       fill(trouble, problem(error));
     }
   }));
+
+  const start = await load(query).catch((error) => {
+    if (!(error instanceof Refusal && error.status === 404)) throw error;
+    root.append(h("div.stack.loose", {},
+      session.recording ? problem(error) : empty(words("This server runs with `--no-audit`, so its sandboxes have no timeline.")), hostChanges));
+  });
+  if (!start) {
+    let alive = (await Promise.all([showState(), refreshChanges()]))[0];
+    return void poll(signal, () => 2000, async () => alive && (alive = await showState()));
+  }
+  const { first, records } = start;
+  const short = () => next <= Number(query.to) || (call ? !story.cards.has(call) && loaded < 1000 : !story.element.hasChildNodes());
+  while (log.more && loaded < maxRecords && short()) await load();
+
   const earlier = records.length > 0 && records[0].seq > first.seq;
-  const later = h("button", { id: "later", click: () => (loaded < maxRecords ? extend() : (location.hash = link("sandbox", { sandbox, from: next }))) }, "Show later records");
+  async function showLater() {
+    if (loaded >= maxRecords) return void (location.hash = link("sandbox", { sandbox, from: next }));
+    await extend();
+    if (!signal.aborted) history.replaceState(history.state, "", link("sandbox", { ...query, to: next - 1 }));
+  }
+  const later = h("button", { id: "later", click: showLater }, "Show later records");
   const [end, following] = [h("div.buttons", {}, later, h("a.button", { href: link("sandbox", { sandbox, before: "end" }) }, "Go to the end")), h("p.muted")];
+  const ended = h("p", { id: "ended" });
   function showEnd() {
-    end.hidden = !more && loaded < maxRecords;
-    fill(following, end.hidden && !story.closed && "The log has no end for this sandbox yet. New records show here as they come.");
+    end.hidden = !log.more && loaded < maxRecords;
+    const death = killed() && `The program that had this sandbox (${process(first.body.owner)}) was killed, or its machine stopped, before it could record the end.`;
+    const { end: last } = log;
+    ended.className = death || last?.body?.error || last?.forged ? "notice bad" : "";
+    fill(ended, death || (last && (last.forged ? "The record of its end does not match its signature." : ending(last.body ?? {}, story.owner, ` at ${moment(last.time)} UTC`) + ".")));
+    fill(following, end.hidden && (death ? "The log ends here, where Sable was killed. The last moments of output may be missing."
+      : !over() && (log.owner ? "The sandbox is still open." : "The log has no end for this sandbox: it is still open, or its program was killed.") + " New records show here as they come."));
   }
   showEnd();
+  await refreshChanges(); // before anything is scrolled to
   root.append(h("div.stack.loose", {},
-    h("section.panel.padded.stack", { "aria-label": "Policy" }, policy(first), proof),
+    h("section.panel.padded.stack", { "aria-label": "Policy" }, policy(first), ended, proof),
+    hostChanges,
     earlier && h("div.buttons.indent", {},
       h("a.button", { id: "earlier", href: link("sandbox", { sandbox, before: records[0].seq }) }, "Show earlier records"),
       h("a.button", { href: link("sandbox", { sandbox }) }, "Go to the start")),
+    call && !story.cards.has(call) && h("p.notice.warn", {}, "This sandbox's records do not have the call that the address names. It may have been pruned."),
     story.element, trouble, h("div.indent", {}, end, following)));
-  const card = (query.before === "end" ? [...story.cards.values()].at(-1) : story.cards.get(call))?.element;
+  const cards = [...story.cards.values()].map(({ element }) => element);
+  const card = query.before === "end" ? cards.at(-1) : story.cards.get(call)?.element;
   card?.focus({ preventScroll: true });
-  if (card && card.getBoundingClientRect().top > innerHeight / 2) card.scrollIntoView();
+  // The only call of a sandbox is not scrolled to, since all above it is about that call too.
+  if (card && (cards.length > 1 || earlier) && card.getBoundingClientRect().top > innerHeight / 2) card.scrollIntoView();
 
   // Only an answer that is asked for from here on covers the records above.
   const check = checkChain(signal);
@@ -72,22 +123,12 @@ export async function timeline(root, { query, session, signal }) {
   showProof(await check);
   onChain(signal, showProof);
 
-  const [usage, kill] = [h("div.line.wrap"), killButton(sandbox, () => extend().then(showUsage))];
-  /** Returns whether the sandbox may still live. */
-  async function showUsage() {
-    const answer = session.log_only ? { sandboxes: [] } : await request("console/live", { query: { sandbox }, signal }).catch(() => null);
-    if (!answer) return true;
-    const [alive] = answer.sandboxes;
-    fill(usage, alive && [alive.state === "paused" ? badge("paused", "info") : badge("live", "good"), meters(alive.usage, true)]);
-    if (!alive) fill(state, story.closed && badge("closed"));
-    else if (!state.contains(kill)) fill(state, usage, kill);
-    return Boolean(alive);
-  }
-  let alive = await showUsage();
+  let alive = await showState();
+  addEventListener("focus", () => end.hidden && extend(), { signal }); // a review comes after the end
   poll(signal, () => 2000, async () => {
-    const open = end.hidden && !story.closed;
+    const open = end.hidden && !over();
     if (open) await extend();
-    if (open || alive) alive = await showUsage();
+    if (open || alive) alive = await showState();
   });
 }
 
@@ -95,21 +136,22 @@ export async function timeline(root, { query, session, signal }) {
 function policy(first) {
   if (first.forged) return problem(`record ${first.seq}, this sandbox's first, does not match its signature`);
   if (first.kind !== "opened") return h("p.muted", {}, "The log does not hold this sandbox's start. It may have been pruned.");
-  const { isolation = {}, limits, mounts, hide, network = {}, env_names: env, ...rest } = first.body;
+  const { isolation = {}, limits, mounts, hide, network = {}, env_names: env, owner, review, ...rest } = first.body;
   const lines = (/** @type {any[]} */ list, /** @type {(item: any) => any} */ show) => Array.isArray(list) && list.map((item) => h("div", {}, show(item)));
   return facts([
     ["Opened (UTC)", moment(first.time)],
     ["Tenant", first.tenant],
     ["Back end", [isolation.backend, isolation.level && isolation.level + " isolation"].filter(Boolean).join(", ")],
     ["Image", isolation.image],
-    ["Limits", limits && `${size(limits.memory_bytes)} memory, ${size(limits.disk_bytes)} disk, ${limits.cpus} CPU, ${limits.pids} pids, ${duration(limits.timeout_ns / 1e6)}`],
+    ["Limits", limits && `${size(limits.memory_bytes)} memory, ${size(limits.disk_bytes)} disk, ${limits.cpus} CPU, ${limits.pids} pids, ${limits.timeout_ns > 0 && limits.timeout_ns < 1e18 ? duration(limits.timeout_ns / 1e6) : "no time limit"}`],
     ["Allowed hosts", network.allow_hosts?.join(", ") || "none"],
     ["Added hosts", network.add_hosts?.join(", ")],
     ["Secrets", network.secrets?.join(", ")],
     ["Mounts", lines(mounts, (m) => `${m.host} at ${m.guest}, ${m.writable ? "writable" : "read-only"}`)],
-    ["Hidden", mounts?.length > 0 && hide?.join(", ")],
+    ["Review", review && "changes to the workspace wait for it"],
+    ["Hidden", mounts?.length > 0 && hide?.length > 0 && folded(count(hide.length, "pattern"), () => hide.join(", "))],
     ["Environment", env?.join(", ")],
     ["Weakened", lines(isolation.weakened, (w) => [badge(w.guard, "warn"), ` held by ${w.held_by}: ${w.detail}`])],
-    ...Object.entries(rest).map(([name, value]) => /** @type {[string, any]} */ ([name, !isEmpty(value) && anything(value === true ? "yes" : value)])),
+    ...Object.entries(rest).map(([name, value]) => /** @type {[string, any]} */ ([name.replaceAll("_", " "), !isEmpty(value) && anything(value === true ? "yes" : value)])),
   ]);
 }
