@@ -105,6 +105,7 @@ func (d *differ) showSides(c *Change, holdsMore bool) (lacking, err error) {
 	switch {
 	case c.Flag == FlagUnread:
 		return errUnread, nil
+	case c.Flag == FlagGit && d.only != "": // it is for a person to read, and in no patch that git could apply
 	case c.heldBack():
 		return ErrHeld, nil
 	case c.GitDir() != "":

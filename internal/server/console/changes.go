@@ -172,7 +172,11 @@ func (c *Console) changeDiff(log *auditlog.Reader, r *Request) (any, error) {
 		return nil, api.InvalidRequest.Errorf("that is not the name of a change; load the list of changes again")
 	}
 	var d difference
-	show := func(old, now *gitpatch.Side) error { return d.compare(string(name), old, now) }
+	note := "not shown: "
+	show := func(old, now *gitpatch.Side) error {
+		note = ""
+		return d.compare(string(name), old, now)
+	}
 	sides := pendingSides
 	if r.Query.Has("undo") {
 		sides = func(id string, name review.Name, show showSides) (lacking, err error) {
@@ -186,7 +190,7 @@ func (c *Console) changeDiff(log *auditlog.Reader, r *Request) (any, error) {
 		return nil, api.Conflict.Errorf("%s", flagMessage(err))
 	}
 	if lacking != nil {
-		d.Notes = append(d.Notes, "not shown: "+lacking.Error())
+		d.Notes = append(d.Notes, note+lacking.Error())
 	}
 	return &d, nil
 }

@@ -91,13 +91,14 @@ func (d *desk) showsHostChanges(t *testing.T) {
 	p.shoot("applied")
 
 	// A review has all pending, and the page shows it with no record in the log.
-	h.sable("exec", "--workspace", dir, "--review", "--no-audit", "--", "sh", "-ec", "echo three >> sum.py; git commit -qam Reviewed")
+	h.sable("exec", "--workspace", dir, "--review", "--no-audit", "--", "sh", "-ec", "echo three >> sum.py; git commit -qam Reviewed; echo hooked > .git/hooks/pre-push")
 	p.visit("#/changes")
 	p.sees("tbody", "pending", "an undo", dir)
 	p.shootWidths("changes-list")
 	p.click("tbody a", 0)
-	p.sees(pending, "+three", "of git's own entries", "sable changes discard")
+	p.sees(pending, "+three", "+hooked", ".git/hooks/pre-push", "need not be named", "of git's own entries", "sable changes discard")
 	same(t, p.eval("$('.title a')"), "null")
+	p.shoot("review")
 	run(pending+" .commands", "discard")
 	p.sees("main", "Nothing is pending")
 

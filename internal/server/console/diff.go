@@ -97,6 +97,8 @@ func (d *difference) compare(name string, old, now *gitpatch.Side) (err error) {
 	}
 	if old != nil && now != nil && old.Mode != now.Mode {
 		d.Notes = append(d.Notes, "its mode goes from "+old.Mode.String()+" to "+now.Mode.String())
+	} else if old == nil && now != nil && now.Mode&0o111 != 0 {
+		d.Notes = append(d.Notes, "it is executable")
 	}
 	// A script can start as a picture does, so whatever has lines shows them too.
 	d.Before, d.After = pictureOf(name, data[0]), pictureOf(name, data[1])

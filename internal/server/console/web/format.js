@@ -14,6 +14,9 @@ export function duration(ms) {
   return minutes < 120 ? `${minutes} min` : `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
 }
 
+/** An unlimited timeout is the largest that Go has. @param {number} ns */
+export const timeLimit = (ns) => (ns < 9e18 ? duration(ns / 1e6) : "no time limit");
+
 /** @param {number} n @param {string} noun */
 export const count = (n, noun, plural = noun + "s") => `${n.toLocaleString("en")} ${n === 1 ? noun : plural}`;
 

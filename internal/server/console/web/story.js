@@ -2,7 +2,7 @@
 
 import { request } from "./api.js";
 import { Block, badge, block, facts, fill, folded, h, words } from "./dom.js";
-import { bytes, clock, count, decoder, duration, moment, quoted, size, status } from "./format.js";
+import { bytes, clock, count, decoder, duration, moment, quoted, size, status, timeLimit } from "./format.js";
 import { change, changes, connection, difference, displays, outcome, part, pictureType, shownFiles, summary, urgency } from "./result.js";
 
 /** @import {Child} from "./dom.js" */
@@ -138,7 +138,7 @@ export class Story {
     const { language, kind, terminal, argv, file, interpreter, dir, env_names: env, timeout_ns: timeout, cpu_time_ns: cpu } = r.body;
     [card.terminal, card.begun] = [terminal, true];
     fill(card.title, [language, kind, terminal && "on a terminal"].filter(Boolean).join(" "));
-    card.title.title = [timeout && "timeout " + duration(timeout / 1e6), cpu && "CPU time " + duration(cpu / 1e6)].filter(Boolean).join(", ");
+    card.title.title = [timeout && "timeout: " + timeLimit(timeout), cpu && "CPU time " + duration(cpu / 1e6)].filter(Boolean).join(", ");
     if (r.data_base64) this.#put(r, "code", block("code", decoder().decode(bytes(r.data_base64))));
     if (argv) this.#put(r, language ? "arguments" : "command", block("code", quoted(argv)));
     const notes = [file && "from " + file, interpreter && "interpreter " + interpreter, dir && "in " + dir, env && "with " + env.join(", ")].filter(Boolean);

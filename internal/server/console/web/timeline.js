@@ -2,7 +2,7 @@ import { Refusal, link, poll, request } from "./api.js";
 import { checkChain, onChain, verdict } from "./chain.js";
 import { watchChanges } from "./changes.js";
 import { badge, empty, facts, fill, folded, h, heading, problem, words } from "./dom.js";
-import { count, duration, moment, size } from "./format.js";
+import { count, moment, size, timeLimit } from "./format.js";
 import { killButton, meters } from "./live.js";
 import { Story, anything, ending, isEmpty, process } from "./story.js";
 
@@ -98,7 +98,8 @@ export async function timeline(root, { query, session, signal }) {
       : !over() && (log.owner ? "The sandbox is still open." : "The log has no end for this sandbox: it is still open, or its program was killed.") + " New records show here as they come."));
   }
   showEnd();
-  await refreshChanges(); // before anything is scrolled to
+  // The changes come before anything is scrolled to, unless a large folder or a running apply delays them.
+  await Promise.race([refreshChanges(), new Promise((resolve) => setTimeout(resolve, 1000))]);
   root.append(h("div.stack.loose", {},
     h("section.panel.padded.stack", { "aria-label": "Policy" }, policy(first), ended, proof),
     hostChanges,
@@ -143,7 +144,7 @@ function policy(first) {
     ["Tenant", first.tenant],
     ["Back end", [isolation.backend, isolation.level && isolation.level + " isolation"].filter(Boolean).join(", ")],
     ["Image", isolation.image],
-    ["Limits", limits && `${size(limits.memory_bytes)} memory, ${size(limits.disk_bytes)} disk, ${limits.cpus} CPU, ${limits.pids} pids, ${limits.timeout_ns > 0 && limits.timeout_ns < 1e18 ? duration(limits.timeout_ns / 1e6) : "no time limit"}`],
+    ["Limits", limits && `${size(limits.memory_bytes)} memory, ${size(limits.disk_bytes)} disk, ${limits.cpus} CPU, ${limits.pids} pids, ${timeLimit(limits.timeout_ns)}`],
     ["Allowed hosts", network.allow_hosts?.join(", ") || "none"],
     ["Added hosts", network.add_hosts?.join(", ")],
     ["Secrets", network.secrets?.join(", ")],

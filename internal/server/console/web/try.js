@@ -53,7 +53,7 @@ export async function tryCode(root, { query, session, signal }) {
   function showSettings() {
     Object.assign(draft, { code: code.value, language: language.value, template: template.value });
     const { limits, allow_hosts: hosts } = templates[template.selectedIndex];
-    fill(about, `A fresh sandbox with ${limits.memory} of memory, ${limits.timeout} to run, and `, hosts.length > 0 ? "access to " + hosts.join(", ") : "no network", ".");
+    fill(about, `A fresh sandbox with ${limits.memory} of memory, ${limits.timeout === "unlimited" ? "no time limit" : limits.timeout + " to run"}, and `, hosts.length > 0 ? "access to " + hosts.join(", ") : "no network", ".");
     const address = link("try", { template: draft.template, language: draft.language, run: draft.run });
     if (address !== location.hash) history.replaceState(history.state, "", address);
   }
