@@ -118,7 +118,7 @@ func newRow(call auditlog.Call) row {
 	if call.End != nil && json.Unmarshal(call.End.Body, &end) == nil {
 		r.LimitsHit, r.Files, r.Displays = end.Result.LimitsHit, len(end.Result.Files), len(end.Result.Results)
 		for _, file := range end.Result.Files {
-			if file.Flag == review.FlagHeld || file.Flag == review.FlagGit {
+			if file.Flag == review.FlagHeld {
 				r.Held++
 			}
 		}
