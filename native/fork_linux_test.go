@@ -113,9 +113,9 @@ func TestTheZygoteIsConfined(t *testing.T) {
 	}
 	f := newForks(t, sable.Spec{Workspace: workspace}, sable.PoolOptions{}, `
 import ctypes, posix as os  # what it learns through the os module would be checked in each sandbox
-saw = (os.listdir("/workspace"), os.listdir("/sable"), os.access("`+canary+`", os.F_OK), os.access("/proc/1/root/usr", os.F_OK),
+saw = (os.listdir("/workspace"), sorted(os.listdir("/sable")), os.access("`+canary+`", os.F_OK), os.access("/proc/1/root/usr", os.F_OK),
     os.access("/modules", os.W_OK), ctypes.CDLL(None).umount2(b"/sable", 2), open("/proc/net/dev").read().count(":"))`)
-	if got, want := f.run("print(*early.saw, os.listdir('.'))"), "[] ['lib'] False False False -1 1 ['written']\n"; got != want {
+	if got, want := f.run("print(*early.saw, os.listdir('.'))"), "[] ['lib', 'limits'] False False False -1 1 ['written']\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -278,6 +278,13 @@ print(logging.makeLogRecord({}).relativeCreated / 1000 < early.time.time() - os.
 	})
 }
 
+func TestAPreloadSeesTheLimitsAsCold(t *testing.T) {
+	testenv.Slow(t)
+	inBothPools(t, "import os; size = os.sysconf('SC_PHYS_PAGES'), len(os.sched_getaffinity(0))", func(r *trial) {
+		r.equalsCold(map[string]program{"script": {source: "import early; print(early.size)"}})
+	})
+}
+
 func TestAPreloadDisplaysAsCold(t *testing.T) {
 	testenv.Slow(t)
 	inBothPools(t, "from IPython.display import HTML, display\ndef show(): display(HTML('<b>'))", func(r *trial) {

@@ -23,8 +23,9 @@ print("cgroup", int(first("memory.max", "memory/memory.limit_in_bytes")) >> 20, 
 const staysUnpinned = `
 import os
 def allowed(pid): return [line for line in open(f"/proc/{pid}/status") if line.startswith("Cpus_allowed_list")]
+before = allowed("self")
 os.sched_setaffinity(0, os.sched_getaffinity(0))
-print(allowed("self") == allowed(os.getppid()))
+print(before == allowed("self") == allowed(os.getppid()))
 `
 
 // untilUseShows ends once the files have caught up with the 100 MiB that it holds.

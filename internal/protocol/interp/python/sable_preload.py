@@ -102,6 +102,7 @@ class Preload:
         self.listed: set[str] = set()
         self.variables: set[str] = set()  # those that were read
         self.cores = 0  # how many there were, if a module asked
+        self.pages = 0  # the same for memory
         self.drew_a_choice = False  # a module read fewer random bytes than a seed has
         self.has_begun = False
         self.disturbs_folder = False
@@ -143,7 +144,7 @@ class Preload:
         spies += [(os, name, self._note_path) for name in ("stat", "lstat", "access", "open", "mkdir")]
         spies += [(builtins, "open", self._note_path), (io, "open", self._note_path)]
         spies += [(os, "listdir", self._note_listing), (os, "scandir", self._note_listing)]
-        spies += [(os, "sched_getaffinity", self._note_cores)]
+        spies += [(os, "sched_getaffinity", self._note_cores), (os, "sysconf", self._note_memory)]
         spies += [(os, name, self._note_entropy) for name in ("urandom", "getrandom") if hasattr(os, name)]
         for owner, name, observe in spies:
             function = getattr(owner, name)
@@ -186,6 +187,10 @@ class Preload:
     def _note_cores(self, _: object) -> None:
         self.cores = len(sys.modules["posix"].sched_getaffinity(0))
 
+    def _note_memory(self, name: object) -> None:
+        if "PHYS_PAGES" in str(name):
+            self.pages = sys.modules["posix"].sysconf("SC_PHYS_PAGES")
+
     def _register_at_fork(self, **hooks: Callable[[], object]) -> None:
         """Run a library's hooks for the code's forks, and not for the one that brings it into a sandbox."""
         if not is_standard(sys._getframe(2).f_code.co_filename):
@@ -212,6 +217,8 @@ class Preload:
         if self.keeps_folder and os.getcwd() != self.folder:
             return False
         if self.cores not in (0, len(os.sched_getaffinity(0))) or self.files_differ():
+            return False
+        if self.pages and self.pages != os.sysconf("SC_PHYS_PAGES"):  # a zygote is told the machine's
             return False
         return self.loaded.isdisjoint(local)
 
