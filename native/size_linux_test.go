@@ -21,7 +21,8 @@ class Pages(http.server.BaseHTTPRequestHandler):
         self.wfile.write(b"<script>fetch(location + '/ran')</script>")
 server = http.server.HTTPServer(("127.0.0.1", 0), Pages)
 flags = "headless no-sandbox disable-quic no-first-run disable-background-networking disable-component-update disable-sync remote-debugging-port=9222"
-browser = subprocess.Popen(["chromium", *("--" + flag for flag in flags.split()), "--user-data-dir=/tmp/profile", "about:blank"], stderr=subprocess.PIPE)
+local = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+browser = subprocess.Popen(["chromium", *("--" + flag for flag in flags.split()), local, "--user-data-dir=/tmp/profile", "about:blank"], stderr=subprocess.PIPE)
 next(line for line in browser.stderr if b"DevTools listening" in line)
 for page in range(3):
     urllib.request.urlopen(urllib.request.Request(f"http://127.0.0.1:9222/json/new?http://127.0.0.1:{server.server_port}/{page}", method="PUT"))
