@@ -116,7 +116,7 @@ func (d *desk) behindAProxy(t *testing.T) {
 		check(t, os.WriteFile(filepath.Join(dir, kind), pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
 		return filepath.Join(dir, kind)
 	}
-	s := serve(t, "", "--no-audit", "--tls-cert", write("CERTIFICATE", pair.Certificate[0]), "--tls-key", write("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))))
+	s := serve(t, "templates: {default: {limits: {timeout: 10m}}}", "--no-audit", "--tls-cert", write("CERTIFICATE", pair.Certificate[0]), "--tls-key", write("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))))
 	roots := x509.NewCertPool()
 	roots.AddCert(front.Certificate())
 	for prefix, passHost := range map[string]bool{"/sable": true, "/careless": false} {

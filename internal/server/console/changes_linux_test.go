@@ -102,7 +102,7 @@ func (d *desk) showsHostChanges(t *testing.T) {
 	run(pending+" .commands", "discard")
 	p.sees("main", "Nothing is pending")
 
-	killed := h.command("exec", "--", "sh", "-c", "echo begun; sleep 600")
+	killed := h.command("exec", "--timeout", "10m", "--", "sh", "-c", "echo begun; sleep 600")
 	out := must(killed.StdoutPipe())
 	check(t, killed.Start())
 	defer func() { _, _ = killed.Process.Kill(), killed.Wait() }()

@@ -30,7 +30,7 @@ func TestInChromium(t *testing.T) {
 	defer upstream.Close()
 	d := &desk{browser: startBrowser(t), port: upstream.Listener.Addr().(*net.TCPAddr).Port}
 	d.site = serve(t, fmt.Sprintf(`
-templates: {default: {}, data: {allow_hosts: ["data.example:%d"], add_hosts: ["data.example:127.0.0.1"]}, named: {env: {FROM: named}}}
+templates: {default: {}, data: {allow_hosts: ["data.example:%d"], add_hosts: ["data.example:127.0.0.1"]}, named: {limits: {timeout: 10m}, env: {FROM: named}}}
 tenants: {acme: {templates: [default, data]}, trier: {templates: [default, named]}, crowd: {max_sandboxes: 60}}
 server: {max_memory: 64g}`, d.port))
 	t.Run("sign-in", d.signsIn)
