@@ -40,7 +40,8 @@ func TestALargeImageIsScaled(t *testing.T) {
 	}
 
 	fits := encodePNG(t, image.NewGray(image.Rect(0, 0, 2, 2000)))
-	if out.attach(fits); !bytes.Equal(out.Images[1].Data, fits) {
+	out.attach(fits)
+	if !bytes.Equal(out.Images[1].Data, fits) {
 		t.Error("an image that fits was changed")
 	}
 

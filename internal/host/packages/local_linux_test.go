@@ -71,7 +71,8 @@ func TestLocalFilesThatTheInstallerGets(t *testing.T) {
 	t.Setenv("PIP_FIND_LINKS", dir+"/out")
 	local, err = FindLocal(configured, exposure)
 	must(t, err)
-	if local.AddTo(&configured); configured.ID("") == plain.ID("") {
+	local.AddTo(&configured)
+	if configured.ID("") == plain.ID("") {
 		t.Error("a layer from a folder would be given to those who have not named it")
 	}
 }

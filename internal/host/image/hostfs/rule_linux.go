@@ -78,7 +78,8 @@ func (s *scan) folder(dir string) {
 	for _, e := range entries {
 		name := dir + "/" + e.Name()
 		info, err := e.Info()
-		if s.entries++; err != nil || s.entries > maxEntries || matchesAny(withheld, e.Name()) {
+		s.entries++
+		if err != nil || s.entries > maxEntries || matchesAny(withheld, e.Name()) {
 			continue
 		}
 		var target string
@@ -225,7 +226,8 @@ func (s *scan) findSecrets(dir string) {
 	entries, _ := os.ReadDir(s.root + dir) // the code cannot list it either
 	for _, e := range entries {
 		name := dir + "/" + e.Name()
-		switch s.entries++; {
+		s.entries++
+		switch {
 		case s.entries > maxEntries:
 		case e.IsDir():
 			s.findSecrets(name)
