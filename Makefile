@@ -29,7 +29,7 @@ test-rest: test
 test-all: build
 	$(SUMMARY) $(GO_TEST) $(PACKAGES)
 
-# Today's programs against the last release: what it stored, its Go API and its /openapi.json. See docs/stability.md.
+# Today's programs against the last release: what it stored, its Go API and its /openapi.json. See docs/reference/stability.md.
 test-compat:
 	release=$$(rigs/release) && SABLE_TEST_RELEASE=$$release $(MAKE) test-all PACKAGES=./internal/testing/compat
 
@@ -54,7 +54,7 @@ test-k8s: build
 	CGO_ENABLED=0 $(GO) test -c -o bin/kubernetes.test ./kubernetes
 	cd kubernetes && SABLE_GUEST='$(CURDIR)/bin/sable-guest' ../rigs/k8s ../bin/kubernetes.test -test.timeout=30m -test.parallel=10 $(TESTFLAGS)
 
-# The suite on qemu, and on firecracker if that is on the PATH. See docs/vm.md.
+# The suite on qemu, and on firecracker if that is on the PATH. See docs/reference/vm.md.
 KERNEL ?= $$(rigs/kernel)
 ROOT ?= $$(rigs/image)
 VM_PACKAGES = ./qemu $(if $(shell command -v firecracker),./firecracker)
@@ -72,7 +72,7 @@ compare-programs: build
 	rigs/programs bin/sable $(FLAGS)
 
 bench: build
-	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)' -scale '$(SCALE)' $(if $(filter 1,$(SCALE)),-chart docs/performance.svg)
+	CGO_ENABLED=0 $(GO) run ./bench -bin bin -only '$(ONLY)' -scale '$(SCALE)' $(if $(filter 1,$(SCALE)),-chart docs/reference/performance.svg)
 
 # The linter's cache holds paths. If checkouts shared it, one would report the findings of another.
 lint:

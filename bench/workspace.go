@@ -174,7 +174,7 @@ var agentCalls = []string{
 	"grep -rn 'def escape\\|func Open(' --include='*.py' --include='*.go' . | head",
 	"sed -n 1,120p sdk/python/src/sable/_escape.py",
 	"git log --oneline -5 -- sdk/python",
-	"cat README.md docs/python.md",
+	"cat README.md docs/reference/python.md",
 	"echo 'ROUND_N = N' >> sdk/python/src/sable/_escape.py",
 	`printf 'import unittest, _escape\nclass T(unittest.TestCase):\n    def test(self): self.assertEqual(_escape.ROUND_N, N)\n' > sdk/python/test_N.py`,
 	"PYTHONPATH=sdk/python/src/sable python3 -m unittest discover -s sdk/python -p test_N.py",

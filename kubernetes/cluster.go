@@ -80,7 +80,7 @@ func (c *cluster) failure(action string, err error) error {
 	case apierrors.IsUnauthorized(err):
 		remedy = "renew the kubeconfig's credentials"
 	case apierrors.IsForbidden(err):
-		remedy = "check the permissions that docs/kubernetes.md lists, and the namespace's quotas, limit ranges and admission policies"
+		remedy = "check the permissions that docs/reference/kubernetes.md lists, and the namespace's quotas, limit ranges and admission policies"
 	case busy(err):
 		remedy = "try again when the cluster is less busy"
 	case apierrors.IsNotFound(err) && details != nil && details.Kind == "namespaces":

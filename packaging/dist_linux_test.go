@@ -44,7 +44,7 @@ func TestAnArchive(t *testing.T) {
 	prints(t, "42\n", dist, "bin/sable run -c 'print(6 * 7)'")
 	prints(t, "the kubeconfig none does not exist", dist, "KUBECONFIG=none bin/sable run --backend kubernetes -c 1 || true")
 	prints(t, "sable "+version.Release+" (", dist, "bin/sable version")
-	prints(t, "", filepath.Join(dist, name), "ls sable-guest-a??64 docs/install.md packaging/systemd/sable.service completions/{_sable,sable.fish,sable.ps1}")
+	prints(t, "", filepath.Join(dist, name), "ls sable-guest-a??64 docs/reference/install.md packaging/systemd/sable.service completions/{_sable,sable.fish,sable.ps1}")
 
 	// These two stand in for the bash-completion package.
 	const complete = `_get_comp_words_by_ref() { words=("${COMP_WORDS[@]}") cword=$COMP_CWORD cur=${COMP_WORDS[-1]}; }; compopt() { :; }

@@ -1,5 +1,5 @@
 // Package api holds the bodies of Sable's HTTP API, for the server and its
-// clients. docs/api.md describes the routes. The tags make the OpenAPI document.
+// clients. docs/reference/api.md describes the routes. The tags make the OpenAPI document.
 package api
 
 import (
@@ -263,7 +263,7 @@ type Templates struct {
 	Templates []Template `json:"templates"`
 }
 
-// Record is a record of the audit log. docs/audit.md describes the bodies.
+// Record is a record of the audit log. docs/reference/audit.md describes the bodies.
 type Record struct {
 	Seq     int64           `json:"seq"`
 	Time    time.Time       `json:"time"`

@@ -35,8 +35,8 @@ func TestTheManualShowsTheDeclaredCapabilities(t *testing.T) {
 		}
 		table += "\n"
 	}
-	if manual, err := os.ReadFile("../../docs/backends.md"); err != nil || !strings.Contains(string(manual), "\n"+table+"\n") {
-		t.Errorf("docs/backends.md should have this table (%v):\n%s", err, table)
+	if manual, err := os.ReadFile("../../docs/reference/backends.md"); err != nil || !strings.Contains(string(manual), "\n"+table+"\n") {
+		t.Errorf("docs/reference/backends.md should have this table (%v):\n%s", err, table)
 	}
 }
 

@@ -1,5 +1,5 @@
 // Package config defines the options of a sandbox, in options.go, and reads the
-// operator's templates and tenants. docs/server.md is the reference for the file.
+// operator's templates and tenants. docs/reference/server.md is the reference for the file.
 package config
 
 import (

@@ -1,4 +1,4 @@
-// Package batch runs a stream of jobs, each in a fresh sandbox. docs/batch.md describes it.
+// Package batch runs a stream of jobs, each in a fresh sandbox. docs/reference/batch.md describes it.
 package batch
 
 import (

@@ -1,5 +1,5 @@
 // Package auditlog stores the audit log: a chain of signed records in SQLite
-// that many processes append to at once. docs/audit.md describes the format.
+// that many processes append to at once. docs/reference/audit.md describes the format.
 package auditlog
 
 import (

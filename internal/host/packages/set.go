@@ -1,6 +1,6 @@
 // Package packages is the host's knowledge of installed packages: what may be
 // asked for, where the user's indexes are, how an installer is run, and the store
-// of finished package layers. It runs nothing itself. docs/packages.md is its manual.
+// of finished package layers. It runs nothing itself. docs/reference/packages.md is its manual.
 package packages
 
 import (

@@ -6,7 +6,7 @@
 // All that is in a view or a Set is hostile.
 // Where a back end copies folders, an Intake takes the place of the Draft, and
 // what each call changed is applied at once, by the same code.
-// docs/review.md describes the stored format.
+// docs/reference/review.md describes the stored format.
 package review
 
 import (

@@ -1,6 +1,6 @@
 // Package undo is the store of what can be undone: SABLE_HOME/undo, with a folder for each sandbox and in it one for each step.
 //
-// Package journal has the format of a step, and package review puts one back. docs/undo.md describes the bounds.
+// Package journal has the format of a step, and package review puts one back. docs/reference/undo.md describes the bounds.
 package undo
 
 import (

@@ -1,6 +1,6 @@
 // Package console is the web page that shows the audit log and live sandboxes,
 // with the routes that only it calls. Package httpapi puts both behind its
-// guards. docs/console.md describes the page; the routes may change in any release.
+// guards. docs/reference/console.md describes the page; the routes may change in any release.
 package console
 
 import (

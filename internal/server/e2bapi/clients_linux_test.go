@@ -85,7 +85,7 @@ func TestOfficialClients(t *testing.T) {
 	drive(t, "python", s, "sync", byURL(s), python)
 	drive(t, "async python", s, "async", byURL(s), asyncPython)
 	drive(t, "javascript", s, "js", byURL(s), javaScript)
-	_, example, _ := strings.Cut(string(must(os.ReadFile("../../../docs/e2b.md"))), "```python\n")
+	_, example, _ := strings.Cut(string(must(os.ReadFile("../../../docs/reference/e2b.md"))), "```python\n")
 	example, _, _ = strings.Cut(example, "```")
 	drive(t, "the manual", s, "manual", byURL(s), []string{python[0], "-B", "-c", example + "assert not sandbox.is_running(); print('done')"})
 }

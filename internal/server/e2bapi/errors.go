@@ -27,7 +27,7 @@ func errDeadline(detail string) error {
 }
 
 func unsupported(what, remedy string) *api.Problem {
-	return api.Unsupported.Errorf("Sable does not support %s; %s (see docs/e2b.md)", what, remedy)
+	return api.Unsupported.Errorf("Sable does not support %s; %s (see docs/reference/e2b.md)", what, remedy)
 }
 
 // errGone answers a request to a sandbox that does not run. The SDKs look for the status and for "was not found".

@@ -1,4 +1,4 @@
-// Package e2bapi is the front end on package service that E2B's SDKs speak to. docs/e2b.md describes it.
+// Package e2bapi is the front end on package service that E2B's SDKs speak to. docs/reference/e2b.md describes it.
 //
 // E2B has three servers: the control plane, and in each sandbox a daemon (envd)
 // and a code interpreter. Here the host serves all three, so none runs in the sandbox.

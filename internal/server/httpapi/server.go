@@ -1,4 +1,4 @@
-// Package httpapi is the HTTP front end of package service. docs/api.md describes it.
+// Package httpapi is the HTTP front end of package service. docs/reference/api.md describes it.
 package httpapi
 
 import (

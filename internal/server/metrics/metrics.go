@@ -1,4 +1,4 @@
-// Package metrics defines the server's Prometheus metrics. docs/server.md lists them.
+// Package metrics defines the server's Prometheus metrics. docs/reference/server.md lists them.
 package metrics
 
 import (

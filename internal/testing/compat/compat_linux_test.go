@@ -1,4 +1,4 @@
-// Package compat_test holds the promises of docs/stability.md against the last release, which rigs/release builds.
+// Package compat_test holds the promises of docs/reference/stability.md against the last release, which rigs/release builds.
 package compat_test
 
 import (

@@ -38,7 +38,7 @@ func write(t *testing.T, file, text string) {
 // pages returns the text of each page, by its path in the repository.
 func pages() map[string]string {
 	all := map[string]string{}
-	for _, pattern := range []string{"*.md", "docs/*.md", "rigs/*.md", "sdk/python/*.md"} {
+	for _, pattern := range []string{"*.md", "docs/*/*.md", "rigs/*.md", "sdk/python/*.md"} {
 		for _, file := range must(filepath.Glob(filepath.Join(root, pattern))) {
 			all[must(filepath.Rel(root, file))] = string(must(os.ReadFile(file)))
 		}

@@ -49,7 +49,7 @@ func newcomer(t *testing.T, script string) (string, error) {
 }
 
 // prelude makes a server return once it listens, in place of a page's &. This user has no cgroup, so
-// it adds the flag that docs/server.md gives for that.
+// it adds the flag that docs/reference/server.md gives for that.
 const prelude = `set -o pipefail
 sable() {
 	if [[ $1 != serve && $1$2 != auditui ]]; then command sable "$@"; return; fi

@@ -46,7 +46,7 @@ var four = step{call: python("print(2+2)"), text: "4"}
 
 // work is what each host does on each back end.
 func work(t *testing.T) []step {
-	example := strings.TrimSpace(documented(t, "docs/agents.md", "(?s)## What the model gets\n\n```\n(.*?)```"))
+	example := strings.TrimSpace(documented(t, "docs/reference/agents.md", "(?s)## What the model gets\n\n```\n(.*?)```"))
 	return append([]step{
 		four,
 		{call: python(`print("rows: 12"); open("totals.csv", "w").write("x" * 38)
@@ -125,7 +125,7 @@ func TestCodexNeedsNoApprovalUnderTheDefaultPolicy(t *testing.T) {
 		return
 	}
 	u, m := newUser(t), &model{scripts: true}
-	u.run(documented(t, "docs/agents.md", "`(codex mcp add .*?)`"), "--backend", "native")
+	u.run(documented(t, "docs/reference/agents.md", "`(codex mcp add .*?)`"), "--backend", "native")
 	// A busy machine may take over the second that Codex would wait.
 	codex := func(m *model) {
 		u.finished(m, u.run("codex exec -c mcp_servers.sable.required=true", u.codexArgs(m)...))

@@ -135,7 +135,7 @@ func (u *user) codexArgs(m *model) []string {
 func (u *user) codex(m *model) { u.finished(m, u.run("codex exec", u.codexArgs(m)...)) }
 
 func (u *user) claude(m *model) {
-	allow := documented(u.T, "docs/agents.md", "`(--allowedTools .*?)`")
+	allow := documented(u.T, "docs/reference/agents.md", "`(--allowedTools .*?)`")
 	u.finished(m, u.run("env ANTHROPIC_BASE_URL="+u.listen(m)+" claude -p go "+allow))
 }
 
