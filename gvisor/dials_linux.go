@@ -15,8 +15,14 @@ import (
 	"github.com/sable/sable/internal/protocol/fdpass"
 )
 
-// maxQueued is more messages than the socket holds, and ends a Flush while the code goes on dialling.
-const maxQueued = 512
+const (
+	// maxQueued is more messages than the socket holds, and ends a Flush while the code goes on dialling.
+	maxQueued = 512
+	// maxSockets bounds those whose kind is remembered. One that is forgotten counts as TCP.
+	maxSockets = 1 << 14
+)
+
+type descriptor struct{ process, fd uint64 }
 
 // trace is gVisor's account of the code's calls of connect. It is a backend.Dials.
 type trace struct {
@@ -24,6 +30,7 @@ type trace struct {
 
 	mu      sync.Mutex // held from a message's receipt until it has been reported
 	message [512]byte
+	udp     map[descriptor]bool
 }
 
 // receiveTrace takes the connection that runsc has made by the time that the guest answers.
@@ -39,7 +46,7 @@ func receiveTrace(from *os.File) (*trace, error) {
 		fdpass.Close(fds)
 		return nil, fmt.Errorf("receiving gVisor's trace of connections: %w", err)
 	}
-	return &trace{socket: os.NewFile(uintptr(fds[0]), "trace")}, nil
+	return &trace{socket: os.NewFile(uintptr(fds[0]), "trace"), udp: map[descriptor]bool{}}, nil
 }
 
 func (t *trace) Serve(report func(netip.AddrPort)) {
@@ -73,27 +80,56 @@ func (t *trace) next(fd int, report func(netip.AddrPort)) error {
 	} else if n == 0 {
 		return os.ErrClosed
 	}
-	if to, ok := egressmsg.Outward(sockaddrOf(t.message[:n])); ok {
+	if to, ok := t.dialled(t.message[:n]); ok {
 		report(to)
 	}
 	return nil
 }
 
-// sockaddrOf reads a header, which starts with its own size, and then gVisor's protocol buffer Connect.
-func sockaddrOf(message []byte) []byte {
-	const addressField = 6
+// dialled reads a header, which starts with its own size, and then gVisor's protocol buffer Socket or Connect.
+// As on Linux's own kernel, to connect a UDP socket is no dial.
+func (t *trace) dialled(message []byte) (to netip.AddrPort, ok bool) {
+	const (
+		context, exit, connectFD, socketType, connectAddress = 1, 2, 4, 5, 6
+		contextProcess, exitResult, exitErrno                = 4, 1, 2
+	)
 	if len(message) < 2 {
-		return nil
+		return to, false
 	}
-	for rest := message[min(int(binary.LittleEndian.Uint16(message)), len(message)):]; ; {
-		field, _, size := protowire.ConsumeField(rest)
+	call := message[min(int(binary.LittleEndian.Uint16(message)), len(message)):]
+	process := number(nested(call, context), contextProcess)
+	if field(call, exit) == nil { // a connect is traced as it begins
+		to, ok = egressmsg.Outward(nested(call, connectAddress))
+		return to, ok && !t.udp[descriptor{process, number(call, connectFD)}]
+	}
+	if made := nested(call, exit); number(made, exitErrno) == 0 {
+		if len(t.udp) == maxSockets {
+			clear(t.udp)
+		}
+		t.udp[descriptor{process, number(made, exitResult)}] = number(call, socketType)&^(unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK) == unix.SOCK_DGRAM
+	}
+	return to, false
+}
+
+// field returns a protocol buffer's field as it is encoded, or nil.
+func field(message []byte, wanted protowire.Number) []byte {
+	for {
+		found, _, size := protowire.ConsumeField(message)
 		if size < 0 {
 			return nil
+		} else if found == wanted {
+			return message[protowire.SizeTag(found):size]
 		}
-		if field == addressField {
-			sockaddr, _ := protowire.ConsumeBytes(rest[1:size])
-			return sockaddr
-		}
-		rest = rest[size:]
+		message = message[size:]
 	}
+}
+
+func nested(message []byte, wanted protowire.Number) []byte {
+	value, _ := protowire.ConsumeBytes(field(message, wanted))
+	return value
+}
+
+func number(message []byte, wanted protowire.Number) uint64 {
+	value, _ := protowire.ConsumeVarint(field(message, wanted))
+	return value
 }

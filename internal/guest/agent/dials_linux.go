@@ -7,6 +7,8 @@ import (
 
 // A dial to an address that the sandbox has no route to fails in its kernel, and the relay never hears of it. So the
 // guest looks at each address on its way to the kernel. That guards nothing: every call goes on as it would have.
+//
+// To connect a UDP socket is no dial. It sends nothing, and is how browsers and resolvers ask which routes and addresses they have.
 
 // maxReporting bounds the dials that are being reported. Any more wait in the kernel.
 const maxReporting = 16
@@ -21,7 +23,7 @@ func (g *guest) dialRules() []seccomp.Rule {
 
 func (g *guest) reportDial(call seccomp.Held, busy chan struct{}) {
 	to, outward := egressmsg.Outward(call.Sockaddr())
-	if !outward || !g.used.Load() { // the host does not answer a sandbox that waits in a pool
+	if !outward || call.ConnectsUDP() || !g.used.Load() { // the host does not answer a sandbox that waits in a pool
 		call.Continue()
 		return
 	}

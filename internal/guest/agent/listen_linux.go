@@ -21,15 +21,19 @@ func (g *guest) listen() {
 	done := make(chan struct{})
 	g.onMain <- func() { // the code inherits this thread's filters
 		defer close(done)
-		rules, flags := slices.Concat(dials, g.sizeCalls.rules()), uintptr(seccomp.Steady)
-		listener, err := seccomp.Listen(rules, flags)
-		if err != nil && len(dials) > 0 { // before Linux 5.19
-			rules, flags = dials, seccomp.Interruptible
-			listener, err = seccomp.Listen(rules, flags)
-		}
-		if err == nil {
-			g.asked, g.listenFlags = rules, flags
-			go g.observe(listener)
+		rules := slices.Concat(dials, g.sizeCalls.rules())
+		for _, flags := range []uintptr{seccomp.Seamless, seccomp.Steady, seccomp.Interruptible} { // the best that this kernel has
+			if flags == seccomp.Interruptible {
+				rules = dials // the others are answered in the caller's memory
+			}
+			if len(rules) == 0 {
+				return
+			}
+			if listener, err := seccomp.Listen(rules, flags); err == nil {
+				g.asked, g.listenFlags = rules, flags
+				go g.observe(listener)
+				return
+			}
 		}
 	}
 	<-done

@@ -2,6 +2,7 @@ package seccomp
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"strconv"
 	"syscall"
@@ -15,6 +16,8 @@ const (
 	Interruptible = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
 	// Steady keeps a signal from interrupting a call that Observe has taken up. It takes Linux 5.19.
 	Steady = Interruptible | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+	// Seamless also starts a call again if a signal comes before that. It takes SECCOMP_FILTER_FLAG_RESTART_BEFORE_RECV, which Linux 7.3 lacks.
+	Seamless = Steady | 1<<6
 )
 
 // Listen binds the calling thread, and all that it starts, to rules that Ask, and returns
@@ -117,6 +120,16 @@ func (h Held) Sockaddr() []byte {
 	}
 	var sockaddr [unix.SizeofSockaddrInet6]byte
 	return sockaddr[:Load(h, at, &sockaddr, int(uint32(size)))]
+}
+
+// ConnectsUDP reports whether the call is a connect on a UDP socket.
+func (h Held) ConnectsUDP() bool {
+	if h.Call != unix.SYS_CONNECT {
+		return false
+	}
+	var protocol [32]byte
+	_, _ = unix.Getxattr(fmt.Sprintf("/proc/%d/fd/%d", h.Thread, int32(h.Args[0])), "system.sockprotoname", protocol[:]) // an error leaves it empty
+	return string(protocol[:3]) == "UDP"
 }
 
 // Load fills to with at most so many bytes of the caller's memory. It returns how many, or 0 if it cannot.

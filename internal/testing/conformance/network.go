@@ -75,8 +75,18 @@ for host, port in zip(sys.argv[1::2], sys.argv[2::2]):
 		log.holds(r.decided(denied("192.0.2.1", 80), denied("198.51.100.7", 22), "allowed api.test", denied("api.test", 22)), denied("192.0.2.1", 80))
 		c.contains("the hint", r.Hint, "not on the allow-list")
 
+		// This is how a program asks for its own address, and a browser for a route. It sends nothing.
+		b.python(`
+import socket
+for family, host in (socket.AF_INET, '192.0.2.1'), (socket.AF_INET6, '2001:db8::1'):
+    try: socket.socket(family, socket.SOCK_DGRAM).connect((host, 443))
+    except OSError: pass`).prints("").decided()
+		if !b.onGVisor() {
+			b.python("import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'x', ('192.0.2.53', 53))").decided(denied("192.0.2.53", 53))
+		}
+
 		// A fork of a pool, and what it starts, with no network at all.
-		r = c.pooled(sable.Spec{}, nil).python("import subprocess; subprocess.run(['bash', '-c', 'echo >/dev/udp/192.0.2.53/53'])\n"+dial, "192.0.2.1", "443")
+		r = c.pooled(sable.Spec{}, nil).python("import subprocess; subprocess.run(['bash', '-c', 'echo >/dev/udp/192.0.2.53/54; echo >/dev/tcp/192.0.2.53/53'])\n"+dial, "192.0.2.1", "443")
 		c.contains("the hint", r.prints(failed).decided(denied("192.0.2.53", 53), denied("192.0.2.1", 443)).Hint, "no network access")
 	},
 	"loopback_is_denied_unless_named": func(c *check) {

@@ -12,8 +12,9 @@ import (
 
 const traceSocket = setup.Bundle + "/trace"
 
-// traceConfig has gVisor describe each connect to traceSocket. While that is full, the call waits.
-const traceConfig = `{"trace_session": {"name": "Default", "points": [{"name": "syscall/connect/enter"}],
+// traceConfig has gVisor describe each new socket and each connect to traceSocket. While that is full, the call waits.
+const traceConfig = `{"trace_session": {"name": "Default",
+	"points": [{"name": "syscall/socket/exit", "context_fields": ["group_id"]}, {"name": "syscall/connect/enter", "context_fields": ["group_id"]}],
 	"sinks": [{"name": "remote", "config": {"endpoint": "` + traceSocket + `", "retries": 1000}}]}}`
 
 // offerTrace waits in the background for runsc to connect, and passes that connection to the host.
