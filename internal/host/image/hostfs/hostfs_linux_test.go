@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -149,6 +150,7 @@ func TestOnlyWhatIsPublicIsShown(t *testing.T) {
 		"/etc/pip.conf": "[global]\nindex-url = https://index.example/" + canary, "/etc/yum.repos.d/site.repo": "baseurl=https://repo.example/" + canary,
 		"/etc/site/a.conf": "url = https://me:" + canary + "@example.com/\n", "/etc/site/b.json": `{"apiKey": "` + canary + `"}`,
 		"/etc/site/c.xml": "<password>" + canary + "</password>", "/etc/site/d": "-----BEGIN EC PRIVATE KEY-----\n" + canary, "/etc/site/e": "bindpw " + canary,
+		"/etc/site/client.p12": canary + "1", "/etc/krb5.keytab": canary + "2", "/etc/site/api_token": canary + "3", "/etc/site/secrets/db": canary + "4",
 	}
 	maps.Copy(installed, asShipped)
 	kept := files{
@@ -252,6 +254,21 @@ func TestAFileThatIsEditedInPlaceIsNoLongerRead(t *testing.T) {
 	m.write(files{"/etc/a/wgetrc": canary})
 	same(t, "those after the edit", len(inPlace.open().Exact), 0)
 	same(t, "whether the copy has the edit", slices.Contains(slices.Collect(maps.Values(shown(t, m.open()))), canary), false)
+}
+
+func TestWhatIsClosedToOthersIsNoLongerShown(t *testing.T) {
+	m := newMachine(t)
+	want := files{"/etc/a/file": "a\n", "/etc/b/deep/file": "b\n"}
+	m.install("dpkg", want)
+	m.open()
+	for _, step := range [][2]string{{"/etc/a/file", "/etc/a/file"}, {"/etc/b", "/etc/b/deep/file"}} {
+		waiting := m.open()
+		must(t, os.Chmod(m.root+step[0], 0o700))
+		must(t, os.Chtimes(m.path("checked"), time.Time{}, time.Now().Add(-2*recheckAfter)))
+		delete(want, step[1])
+		same(t, "the copy", shown(t, m.open()), want)
+		same(t, "whether the earlier one is outdated", waiting.Outdated(t.Context()), true)
+	}
 }
 
 func TestADamagedCacheIsMadeAgain(t *testing.T) {

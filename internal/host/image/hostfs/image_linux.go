@@ -12,6 +12,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/lockfile"
@@ -23,14 +24,14 @@ import (
 // cacheFolder changes with the rule, and with what is kept in it or how. It has the copies of /etc, each named
 // for its content. Beside each is a file that its users lock, and an index says which copy is the current one.
 const (
-	cacheFolder = "etc-1"
+	cacheFolder = "etc-2"
 	heldPrefix  = "held-"
 )
 
 // Cache is where the copy of /etc is kept between runs.
 type Cache struct {
 	Dir string
-	// InPlace is for a sandbox that reads the host's own files. It has every one of them checked, and fills Image.Exact.
+	// InPlace is for a sandbox that reads the host's own files. It has every one of them checked each time, and fills Image.Exact.
 	InPlace bool
 
 	root string // of the machine; "" but in tests
@@ -45,14 +46,23 @@ type Image struct {
 	cache   Cache
 	secrets []string
 	held    *os.File
+	watched []stamps // while they hold, it is not outdated
 }
 
-// index describes the current copy.
+// index describes the current copy. Its file has a second line for the part that is long.
 type index struct {
-	Maker, Copy    string
-	Watched        stamps
-	Exact, Secrets []string
+	Maker, Copy string
+	Watched     stamps
+	Secrets     []string
+
+	long struct {
+		Shipped stamps
+		Exact   []string
+	}
 }
+
+// recheckAfter is how long one look at the shipped files of the copy lasts. That takes a millisecond or more, which a run of many sandboxes is spared.
+const recheckAfter = time.Second
 
 // Open makes a new copy only if packages or /etc have changed.
 func (c Cache) Open(ctx context.Context) (*Image, error) {
@@ -77,14 +87,18 @@ func (i *Image) Entries() []Entry {
 	return append(entries, Entry{Path: "/etc", Source: i.Etc}, Entry{Path: "/var/run", Link: protocol.Run}, Entry{Path: "/var/lock", Link: protocol.Run + "/lock"})
 }
 
-// Outdated reports whether Open would now give other files.
+// Outdated reports whether Open would now give other files. A pool asks for each sandbox that it hands
+// out, so a change to a shipped file of the copy counts only once some Open has seen it.
 func (i *Image) Outdated(ctx context.Context) bool {
+	if !slices.ContainsFunc(i.watched, func(s stamps) bool { return !s.hold() }) {
+		return false
+	}
 	now, err := i.cache.Open(ctx)
 	if err != nil {
 		return true
 	}
 	defer now.Release()
-	return now.Etc != i.Etc || !slices.Equal(now.secrets, i.secrets) || !slices.Equal(now.Exact, i.Exact)
+	return now.Etc != i.Etc || !slices.Equal(now.secrets, i.secrets) || i.cache.InPlace && !slices.Equal(now.Exact, i.Exact)
 }
 
 // Release lets the copy be removed once there is a newer one.
@@ -92,12 +106,7 @@ func (i *Image) Release() { i.held.Close() }
 
 func (c Cache) path(name string) string { return c.Dir + "/" + cacheFolder + "/" + name }
 
-func (c Cache) indexPath() string {
-	if c.InPlace {
-		return c.path("in-place.json")
-	}
-	return c.path("index.json")
-}
+func (c Cache) indexPath() string { return c.path("index.json") }
 
 // maker tells whose index can be trusted. Nothing is synced to disk, so the copy is checked again after each boot.
 func maker() string {
@@ -108,11 +117,19 @@ func maker() string {
 // current returns nil unless the index still holds.
 func (c Cache) current(ctx context.Context) *Image {
 	var x index
+	read := stampNow(c.indexPath())
 	text, err := os.ReadFile(c.indexPath())
-	if err != nil || json.Unmarshal(text, &x) != nil || x.Maker != maker() {
+	short, long, _ := bytes.Cut(text, []byte("\n"))
+	if err != nil || json.Unmarshal(short, &x) != nil || x.Maker != maker() {
 		return nil
 	}
-	image, err := c.hold(ctx, &x)
+	if last, err := os.Stat(c.path("checked")); c.InPlace || err != nil || time.Since(last.ModTime()).Abs() > recheckAfter {
+		if json.Unmarshal(long, &x.long) != nil || !x.long.Shipped.hold() {
+			return nil
+		}
+		_ = os.WriteFile(c.path("checked"), nil, 0o600) // at worst the next sandbox looks again
+	}
+	image, err := c.hold(ctx, &x, read)
 	if err == nil && !x.Watched.hold() {
 		image.Release()
 		return nil
@@ -120,12 +137,17 @@ func (c Cache) current(ctx context.Context) *Image {
 	return image
 }
 
-func (c Cache) hold(ctx context.Context, x *index) (*Image, error) {
+// hold takes the stamp that the index had when it was x.
+func (c Cache) hold(ctx context.Context, x *index, ofIndex stamp) (*Image, error) {
 	held, err := lockfile.Share(ctx, c.path(heldPrefix+x.Copy))
 	if err != nil {
 		return nil, err
 	}
-	return &Image{Etc: c.path(x.Copy), Exact: x.Exact, cache: c, secrets: x.Secrets, held: held}, nil
+	watched := []stamps{{c.indexPath(): ofIndex}, x.Watched}
+	if c.InPlace {
+		watched = append(watched, x.long.Shipped)
+	}
+	return &Image{Etc: c.path(x.Copy), Exact: x.long.Exact, cache: c, secrets: x.Secrets, held: held, watched: watched}, nil
 }
 
 func (c Cache) renew(ctx context.Context) (*Image, error) {
@@ -150,19 +172,17 @@ func (c Cache) renew(ctx context.Context) (*Image, error) {
 		return nil, err
 	}
 	maps.Copy(x.Watched, found.watched)
-	x.Watched[c.path(x.Copy)], x.Secrets = stampNow(c.path(x.Copy)), found.secrets
-	if c.InPlace {
-		maps.Copy(x.Watched, found.ofShipped)
-		x.Exact = slices.DeleteFunc(slices.Sorted(maps.Keys(found.items)), func(name string) bool { return !found.items[name].exact })
-	}
+	x.Watched[c.path(x.Copy)], x.long.Shipped, x.Secrets = stampNow(c.path(x.Copy)), found.ofShipped, found.secrets
+	x.long.Exact = slices.DeleteFunc(slices.Sorted(maps.Keys(found.items)), func(name string) bool { return !found.items[name].exact })
 	// A database that is closed to this user stays so. After any other failure, the next sandbox tries again.
 	if unread == nil || errors.Is(unread, os.ErrPermission) {
-		text, _ := json.Marshal(x) // its types cannot fail
-		if os.WriteFile(c.path("index.part"), text, 0o600) == nil {
+		short, _ := json.Marshal(x) // its types cannot fail
+		long, _ := json.Marshal(x.long)
+		if os.WriteFile(c.path("index.part"), slices.Concat(short, []byte("\n"), long), 0o600) == nil {
 			_ = os.Rename(c.path("index.part"), c.indexPath()) // at worst the next sandbox scans again
 		}
 	}
-	image, err := c.hold(ctx, x)
+	image, err := c.hold(ctx, x, stampNow(c.indexPath()))
 	for name, unused := range lockfile.Abandoned(c.path(""), heldPrefix) {
 		if os.RemoveAll(c.path(name)) == nil {
 			_ = lockfile.Remove(unused) // the next renewal tries again

@@ -34,6 +34,8 @@ var withheld = []string{
 	// These are made to hold logins, or addresses with a token in them.
 	"pip.conf", "*npmrc", "*yarnrc*", "*condarc", "uv.toml", "gitconfig", "*netrc", "settings.xml", "auth.conf*", "sources.list*",
 	"*.repo", "repositories", "environment*", "*.env", "*.key", "*password*", "*shadow*", "ssh", "machine-id",
+	// These hold keys in forms that no search of the text would find.
+	"*.p12", "*.pfx", "*.jks", "*.keystore", "*.keytab", "*htpasswd*", "*secret*", "*credential*", "*token",
 	// A login shell would replace the sandbox's PATH by these.
 	"profile", "profile.d", "bash.bashrc", "bashrc", "zsh*", "zprofile",
 }
@@ -56,7 +58,7 @@ type scan struct {
 	items   map[string]item // by absolute path
 	secrets []string        // the files in /usr's own folders for settings that hold a credential
 
-	// A change to watched outdates the copy. One to a shipped file need not, since the copy stays public and complete.
+	// ofShipped has the shipped files that are shown and their folders, which are many, and which the owner may close to others.
 	watched, ofShipped stamps
 	entries, bytes     int
 }
@@ -99,7 +101,10 @@ func (s *scan) folder(dir string) {
 		}
 		switch {
 		case info.IsDir() && info.Mode()&0o005 == 0o005:
-			s.folder(name)
+			seen, shown := stampOf(s.root+name), len(s.items)
+			if s.folder(name); len(s.items) > shown {
+				s.ofShipped[s.root+name] = seen
+			}
 		case info.Mode().IsRegular() && formatOf(name) != nil:
 			s.watched[s.root+dir] = before
 			s.formatted(name, target != "")
