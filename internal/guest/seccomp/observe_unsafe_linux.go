@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 	"unsafe"
@@ -83,12 +84,24 @@ func Observe(listener int, see func(Held) (hurry bool)) {
 			var n notification
 			_, _, errno := unix.Syscall(unix.SYS_IOCTL, fd, unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n)))
 			if errno == 0 {
-				hurry = see(Held{Thread: int(n.pid), Call: n.call, Args: n.args, id: n.id, listener: raw}) || hurry
+				if see(Held{Thread: int(n.pid), Call: n.call, Args: n.args, id: n.id, listener: raw}) && !hurry {
+					hurry = true
+					wakeEarly()
+				}
 			} else if errno != unix.EINTR && errno != unix.ENOENT || state(fd)&unix.POLLHUP != 0 {
 				return true
 			}
 		}
 	})
+}
+
+// wakeEarly gives the goroutine a thread with the shortest time slice, which from Linux 6.12 on runs ahead of busy ones when it wakes.
+func wakeEarly() {
+	runtime.LockOSThread()
+	if attributes, err := unix.SchedGetAttr(0, 0); err == nil {
+		attributes.Runtime = 100_000 // nanoseconds
+		_ = unix.SchedSetAttr(0, attributes, 0)
+	}
 }
 
 // state returns what poll says of a listener.
