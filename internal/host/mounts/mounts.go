@@ -14,6 +14,7 @@ import (
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/base/statedir"
 	"github.com/sable/sable/internal/workspace/policy"
 )
 
@@ -174,7 +175,7 @@ func tooBroad(host, state string) string {
 	if parent == host {
 		return "the whole file system"
 	}
-	for _, system := range []string{"/proc", "/sys"} {
+	for _, system := range []string{"/proc", "/sys", statedir.RootRuntime} {
 		if inside(host, system) {
 			return "the host's " + system
 		}
