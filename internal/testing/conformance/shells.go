@@ -58,6 +58,8 @@ var shellCases = group{
 			{"exec >log 2>&1 </dev/zero 3>&1 7>&1; echo hidden", "", 0},
 			{"echo shown; break; echo NO", "shown\n", 0},
 			{"return 4", "", 4},
+			{"echo $?; set -a", "4\n", 0},
+			{"set +a; env | grep __sable", "", 1},
 			{`trap 'echo cleaned $?' EXIT; (exit 3)`, "cleaned 3\n", 3},
 			{`echo() { :; }; read() { :; }; TMOUT=1 IFS=x`, "", 0},
 			{`unset -f echo read; unset TMOUT IFS; sleep 600 & job=$!`, "", 0},
@@ -75,7 +77,7 @@ var shellCases = group{
 			c.Errorf("got %s; want to be told of a new shell", show(r.Result))
 		}
 		b.prepared()
-		for source, code := range map[string]int{"exit": 0, "set -e; (exit 7); echo NO": 7, "set -u; echo $NO": 1, "exec true": 0, "kill -9 $$": 137} {
+		for source, code := range map[string]int{"exit": 0, "set -e; (exit 7); echo NO": 7, "set -u; echo $NO": 1, "exec true": 0, "kill -9 $$": 137, "set -n": 0} {
 			r := b.shell("cd /; A=changed; " + source)
 			c.equal(source, []any{r.Stdout, r.ExitCode, r.StateLost, strings.Contains(r.Hint, "from before the command")}, []any{"", code, true, true})
 			c.equal("state_lost in the next", b.shell(showState).prints(shownState).StateLost, false)
@@ -113,6 +115,16 @@ var shellCases = group{
 		b.shell(showState).prints(shownState)
 		code.Source, code.Env, code.Dir = "echo $A $PWD", map[string]string{"A": "own"}, "/usr"
 		b.script(code).prints("own /usr\n")
+	},
+	"a_copy_reads_functions_as_they_were_read": func(c *check) {
+		b := c.fresh()
+		b.shell("shopt -s extglob\nf() { case $1 in @(x|y)) ;; *) echo $1;; esac; }\nshopt -u extglob; alias f='f b'; : $RANDOM").ok()
+		code := sable.Code{Source: "f; shopt -q extglob || echo shown >&2", Language: sable.Bash, Interpreter: "main"}
+		c.equal("stderr", b.script(code).prints("b\n").Stderr, "shown\n")
+		code.Source = "echo $RANDOM $RANDOM $RANDOM"
+		if first := b.script(code).Stdout; b.script(code).Stdout == first {
+			c.Errorf("two copies drew %s", first)
+		}
 	},
 	"a_later_cells_env_and_dir_hold_for_that_cell": func(c *check) {
 		b, first := c.fresh(), sable.Options{Env: map[string]string{"A": "first", "a.b": "c"}, Dir: "/usr"}

@@ -46,24 +46,34 @@ __sable_run_trap() {
 	builtin eval -- "${3-}"
 }
 
+# __sable_recall gives a cell the $? of the one before it.
+__sable_recall() { builtin return "$__sable_status"; }
+
 # A copy that cannot enter the folder must run nothing. Bash's own variables cannot all be set, which is harmless.
+# Functions are read with every pattern allowed and no alias expanded, and no two copies draw the same numbers.
 __sable_save() {
-	builtin printf 'builtin unset BASH_ENV; builtin cd -- %q || builtin exit; exec 9>&2 2>/dev/null\n' "$PWD"
+	builtin printf 'builtin unset BASH_ENV; builtin cd -- %q || builtin exit; exec 9>&2 2>/dev/null; shopt -s extglob\n' "$PWD"
 	builtin umask -p
-	builtin shopt -ps
 	builtin declare -p
 	builtin declare -f
+	builtin printf '%s\n' 'RANDOM=$((RANDOM + $$)); builtin shopt -u extglob; exec 2>&9 9>&-' '{'
 	builtin alias -p
-	builtin echo 'exec 2>&9 9>&-'
+	builtin shopt -ps
+	builtin echo '} 2>/dev/null'
 }
 
-while IFS= TMOUT= builtin read -r -d '' -u 7 __sable_request; do
+# After `set -n` no command runs, and only this kind of loop still ends.
+for ((__sable_status = 0, __sable_runs = 1; __sable_runs--; )); do
+	__sable_runs=1
+	IFS= TMOUT= builtin read -r -d '' -u 7 __sable_request || builtin exit 0
 	__sable_undo='' __sable_traps=''
 	builtin echo begin >&7
 	builtin eval "$__sable_request"
 	__sable_started=1
+	builtin export -n "${!__sable_@}" # for `set -a`
 	for _ in 1; do # for a stray `break`
 		if [[ $__sable_cell ]]; then
+			__sable_recall
 			builtin source "$__sable_cell" </dev/null >&8 2>&9 6>&- 7>&- 8>&- 9>&-
 		else
 			builtin test ''
