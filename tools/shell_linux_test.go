@@ -24,7 +24,7 @@ func TestTheShellLastsAndSaysWhenItIsReplaced(t *testing.T) {
 
 func TestACallAsksForTimeUpToTheMaximum(t *testing.T) {
 	a := newAgent(t, sable.Spec{Limits: sable.Limits{Timeout: 50 * time.Millisecond, MaxTimeout: time.Minute}})
-	says(t, a.shell("sleep 600"), true, "timeout")
+	says(t, a.shell("sleep 600"), true, "a longer `timeout`")
 	is(t, a.call("run_command", "command", "sleep 0.1; echo done", "timeout", "60"), "done")
 	is(t, a.call("execute_python", "code", "import time; time.sleep(0.1); 1", "timeout", "60"), "1")
 	for _, timeout := range []string{"61", "-1", "1e300"} {
@@ -64,7 +64,7 @@ func TestAJobIsReadWaitedForAndStopped(t *testing.T) {
 	}
 	says(t, check("job", "1"), true, "has ended")
 
-	says(t, a.call("run_command", "command", "setsid sleep 600 & echo $! >gate; wait", "background", "true"), false, "Job 2 is running")
+	says(t, a.call("run_command", "command", "setsid sleep 600 & echo $! >gate", "background", "true"), false, "Job 2 is running")
 	a.shell("pid=$(<gate)")
 	says(t, check("job", "7"), true, "use one of 2")
 	says(t, check("job", "2", "stop", "true"), false, "Job 2 was stopped")

@@ -136,7 +136,7 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 	if err != nil {
 		return nil, err
 	}
-	out, err := t.run(ctx, h, args)
+	out, err := t.run(spellArguments(ctx), h, args)
 	if out == nil {
 		out = refusal(ctx, err)
 	}
@@ -167,6 +167,19 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 		s.pendingNote = ""
 	}
 	return out, nil
+}
+
+// spellArguments has messages name the option that a model can set as its tools do.
+func spellArguments(ctx context.Context) context.Context {
+	others := errdefs.SpellingOf(ctx)
+	return errdefs.WithSpelling(ctx, func(field string) string {
+		if field == "Limits.Timeout" {
+			return "`" + timeoutParameter.name + "`"
+		} else if others == nil {
+			return field
+		}
+		return others(field)
+	})
 }
 
 func refusal(ctx context.Context, err error) *Output {
