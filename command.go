@@ -133,19 +133,29 @@ func (p *Process) CloseInput() error {
 // Signal sends the named signal, such as "SIGTERM", to the command's process
 // group. "SIGKILL" reaches all that the command started.
 func (p *Process) Signal(ctx context.Context, name string) error {
+	return p.signal(ctx, &protocol.Request{Op: protocol.OpSignal, Signal: name})
+}
+
+// Stop sends SIGTERM, gives the command up to 2 seconds to clean up, and kills all that it started.
+func (p *Process) Stop(ctx context.Context) error {
+	return p.signal(ctx, &protocol.Request{Op: protocol.OpStop, Reason: protocol.ReasonCancel, Signal: "SIGTERM"})
+}
+
+func (p *Process) signal(ctx context.Context, request *protocol.Request) error {
 	s := p.call.sandbox
 	enter := s.enter
-	if name == "SIGKILL" {
+	if request.Signal == "SIGKILL" {
 		enter = s.enterEvenIfPaused
 	}
 	if err := enter(); err != nil {
 		return err
 	}
 	defer s.leave()
-	if err := s.record(ctx, &Event{Kind: EventSignal, CallID: p.ID(), Signal: name}); err != nil {
+	if err := s.record(ctx, &Event{Kind: EventSignal, CallID: p.ID(), Signal: request.Signal}); err != nil {
 		return err
 	}
-	return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpSignal, ID: p.call.request.ID, Signal: name}, nil)
+	request.ID = p.call.request.ID
+	return s.guest.Ask(ctx, request, nil)
 }
 
 // Resize changes the size of the command's terminal.

@@ -152,7 +152,7 @@ func (o *openSandbox) look(ctx context.Context, j *job, wait time.Duration, stop
 	result, err := j.await(ctx, wait)
 	stopped := false
 	if stop && result == nil && err == nil {
-		stopped = j.process.Signal(ctx, "SIGKILL") == nil // it fails if the job has just ended
+		stopped = j.process.Stop(ctx) == nil // it fails if the job has just ended
 		result, err = j.await(ctx, time.Minute)
 	}
 	if ctx.Err() != nil {

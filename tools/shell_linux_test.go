@@ -1,6 +1,7 @@
 package tools_test
 
 import (
+	"context"
 	"fmt"
 	"regexp"
 	"strings"
@@ -69,6 +70,31 @@ func TestAJobIsReadWaitedForAndStopped(t *testing.T) {
 	says(t, check("job", "7"), true, "use one of 2")
 	says(t, check("job", "2", "stop", "true"), false, "Job 2 was stopped")
 	says(t, a.shell("kill $pid"), true, "No such process")
+}
+
+func TestAStoppedCommandCleansUp(t *testing.T) {
+	t.Parallel()
+	a := newAgent(t, sable.Spec{})
+	const commit = "GIT_EDITOR=': >../gate; sleep 600 #' git -c user.name=a -c user.email=a@a commit -a; touch ../no"
+	a.shell("mkfifo gate; git init -q r; cd r; touch f; git add f; trap : TERM")
+	for _, stop := range []func(){
+		func() {
+			a.call("run_command", "command", commit, "background", "true")
+			is(t, a.shell("cat ../gate; ls .git/*.lock"), ".git/index.lock")
+			says(t, a.call("check_job", "job", "1", "stop", "true"), false, "was stopped")
+		},
+		func() {
+			ctx, cancel := context.WithCancel(t.Context())
+			var call sync.WaitGroup
+			call.Go(func() { _, _ = a.Call(ctx, "run_command", arguments("command", commit)) })
+			says(t, a.python("import os; open('gate').read(); os.path.exists('r/.git/index.lock')"), false, "True")
+			cancel()
+			call.Wait()
+		},
+	} {
+		stop()
+		says(t, a.shell("ls .git/index.lock ../no"), true, "'.git/index.lock': No such", "'../no': No such")
+	}
 }
 
 var savedPath = regexp.MustCompile(`/home/user/\S+\.txt`)

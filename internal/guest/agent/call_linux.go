@@ -182,7 +182,9 @@ func (g *guest) runCommand(c *call) (protocol.Exit, error) {
 			reason = ""
 			break
 		}
-		if reason == protocol.ReasonCancel {
+		if c.Shell != nil {
+			g.stopShell(p, reason, nil)
+		} else if reason == protocol.ReasonCancel {
 			signal, grace := unix.SIGINT, cancelGrace
 			if passed := c.signal.Load(); passed != 0 {
 				signal, grace = unix.Signal(passed), signalGrace

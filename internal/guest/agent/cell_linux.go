@@ -81,7 +81,7 @@ func (g *guest) runCell(c *call) (protocol.Exit, error) {
 			break
 		}
 		if c.Shell != nil {
-			g.procs.killTree(p, slices.DeleteFunc(slices.Clone(c.earlier), func(info procInfo) bool { return info.pid == p.pid }))
+			g.stopShell(p, reason, slices.DeleteFunc(slices.Clone(c.earlier), func(info procInfo) bool { return info.pid == p.pid }))
 			<-p.exited
 		} else {
 			g.interrupt(p, marks, c.earlier, handlesSignals)

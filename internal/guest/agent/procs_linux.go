@@ -227,23 +227,50 @@ func (ps *procs) killTree(p *process, spare []procInfo) {
 		ps.mu.Lock()
 		all, settled := ps.list(), reaped == p.reaped
 		reaped = p.reaped
-		spared := withDescendants(all, spare, p.pid)
-		victims := slices.DeleteFunc(tagged(all, p.tag), func(info procInfo) bool { return info.zombie || spared[info.pid] })
+		victims := victimsAmong(all, p, spare)
 		if ps.sealed && len(ps.byTag) == 1 && len(spare) == 0 && len(tagged(all, p.tag)) == len(all) {
 			_ = unix.Kill(-1, unix.SIGKILL) // nothing else is running, and this cannot be outrun
 		}
 		// All stop before any dies, or a shell could outlive its child for long enough to run its next command.
-		for _, signal := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
-			for _, victim := range victims {
-				_ = unix.Kill(victim.pid, signal)
-			}
-		}
+		signalEach(victims, unix.SIGSTOP, unix.SIGKILL)
 		ps.mu.Unlock()
 		if len(victims) == 0 && (settled || len(all) == 0) {
 			return
 		}
 	}
 	ps.killAll()
+}
+
+// endShell is killTree for a shell, whose commands first get SIGTERM and a moment, in which git removes its
+// locks and make its half-written target. The shell gets neither, since a trap would have it run on.
+func (ps *procs) endShell(p *process, spare []procInfo) {
+	const grace = time.Second
+	ps.mu.Lock()
+	victims := victimsAmong(ps.list(), p, spare)
+	signalEach(victims, unix.SIGSTOP)
+	if !p.hasExited() {
+		_ = unix.Kill(p.pid, unix.SIGKILL)
+	}
+	signalEach(victims, unix.SIGTERM, unix.SIGCONT)
+	ps.mu.Unlock()
+	for start := time.Now(); time.Since(start) < grace && len(victimsAmong(ps.list(), p, spare)) > 0; {
+		time.Sleep(5 * time.Millisecond)
+	}
+	ps.killTree(p, spare)
+}
+
+func victimsAmong(all []procInfo, p *process, spare []procInfo) []procInfo {
+	spared := withDescendants(all, spare, p.pid)
+	return slices.DeleteFunc(tagged(all, p.tag), func(info procInfo) bool { return info.zombie || spared[info.pid] })
+}
+
+// signalEach sends a signal to all of the processes before it sends the next to any.
+func signalEach(all []procInfo, signals ...unix.Signal) {
+	for _, signal := range signals {
+		for _, info := range all {
+			_ = unix.Kill(info.pid, signal)
+		}
+	}
 }
 
 // killAll kills all the code, and returns when it is gone.

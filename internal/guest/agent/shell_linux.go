@@ -92,6 +92,15 @@ func (g *guest) inheritShell(call *protocol.Call) error {
 	return nil
 }
 
+// stopShell ends a shell and its commands. They get time to clean up, unless they are using what they may not.
+func (g *guest) stopShell(p *process, reason protocol.Reason, spare []procInfo) {
+	if reason == protocol.ReasonTimeout || reason == protocol.ReasonCancel {
+		g.procs.endShell(p, spare)
+	} else {
+		g.procs.killTree(p, spare)
+	}
+}
+
 // endShellCell keeps the state of a shell that has ended its cell. If the shell is gone, it reports whether the next one will have a state.
 func (g *guest) endShellCell(c *call, p *process, marks *cellMarks, stopped bool) (restorable bool) {
 	name := c.Shell.Name
