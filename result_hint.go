@@ -139,7 +139,26 @@ func (c *call) noteHeld(r *Result) {
 	if c.sandbox.draft == nil || c.sandbox.spec.Review || !flagged(policy.FlagHeld) && !flagged(policy.FlagGit) {
 		return
 	}
-	note := "The changes that are flagged held or git are to files that the host's tools run unasked, or that may hold secrets, so only the sandbox has them " +
-		"until the user applies them; `sable changes ls " + c.sandbox.ID() + "` lists them on the host."
-	r.Hint = strings.TrimSpace(r.Hint + " " + note)
+	r.Hint = strings.TrimSpace(r.Hint + " The changes that are flagged held or git are to files " + c.sandbox.whyHeld())
+}
+
+func (s *Sandbox) whyHeld() string {
+	return "that the host's tools run unasked, or that may hold secrets, so only the sandbox has them " +
+		"until the user applies them; `sable changes ls " + s.ID() + "` lists them on the host."
+}
+
+// WriteHint is [Result.Hint] for a file call that has written path. It is empty unless that change, unlike
+// the others in its host folder, has not reached the host.
+func (s *Sandbox) WriteHint(path string) string {
+	m, rel := s.mountOf(absolute(path))
+	if m == nil || s.draft == nil || s.spec.Review {
+		return ""
+	}
+	switch rule := m.Rule(rel); {
+	case rule.Waits():
+		return "This change is held, as are all to files " + s.whyHeld()
+	case !rule.Lands():
+		return "Only the sandbox has this change, and the user's file stays as it was."
+	}
+	return ""
 }

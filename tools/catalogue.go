@@ -49,7 +49,7 @@ var catalogue = []tool{{
 	parameters: []parameter{{name: "command"}, timeoutParameter, {name: "background", kind: kindBoolean, optional: true}},
 	describe: func(f *facts) string {
 		return sentences(
-			"Run Bash in the sandbox's shell, which lasts: the folder, variables and functions persist. There is no stdin or terminal.", f.shell(),
+			"Run Bash in a shell that lasts: its folder, variables and functions persist. Other tools ignore its cd. There is no stdin or terminal.", f.shell(),
 			"Give background for a server or a long build: it runs as a job, with no time limit.", f.surroundings())
 	},
 	run: runCommand,

@@ -37,13 +37,12 @@ func editFile(ctx context.Context, sandbox *openSandbox, args input) (*Output, e
 		edited, found, err = e.apply(content)
 		return edited, err
 	})
-	path := termsafe.Line(args.text("path"), 500)
 	if why, ok := errors.AsType[unfit](err); ok {
-		return &Output{Text: fmt.Sprintf("Error: nothing was changed in %s: %s", path, why), IsError: true}, nil
+		return &Output{Text: fmt.Sprintf("Error: nothing was changed in %s: %s", termsafe.Line(args.text("path"), 500), why), IsError: true}, nil
 	} else if err != nil {
 		return nil, withRemedy(err)
 	}
-	return &Output{Text: fmt.Sprintf("Replaced %s of %s.", found, path)}, nil
+	return sandbox.wrote(fmt.Sprintf("Replaced %s of", found), args.text("path")), nil
 }
 
 // apply edits a file's content, in the encoding that it declares.

@@ -3,6 +3,7 @@ package tools_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -15,10 +16,10 @@ import (
 func TestEditAndReadByLine(t *testing.T) {
 	a := newAgent(t, sable.Spec{})
 	a.shell(`printf 'one\r\ntwo\r\nthree' >f; chmod 750 f; ln -s f soft; truncate -s 17M huge; echo x >fixed; chmod 444 fixed`)
-	is(t, a.call("edit_file", "path", "soft", "old_text", "one\ntwo", "new_text", "1\n2"), "Replaced 1 match, at line 1 of soft.")
+	is(t, a.call("edit_file", "path", "soft", "old_text", "one\ntwo", "new_text", "1\n2"), "Replaced 1 match, at line 1 of /workspace/soft.")
 	is(t, a.call("read_file", "path", "f", "offset", "2", "limit", "1"), "2\r\n[lines 2-2 of 3]")
 	says(t, a.call("edit_file", "path", "f", "old_text", "e", "new_text", "E"), true, "nothing was changed in f: old_text has 2 matches")
-	is(t, a.call("edit_file", "path", "f", "old_text", "e", "new_text", "E", "replace_all", "true"), "Replaced 2 matches, at lines 3, 3 of f.")
+	is(t, a.call("edit_file", "path", "f", "old_text", "e", "new_text", "E", "replace_all", "true"), "Replaced 2 matches, at lines 3, 3 of /workspace/f.")
 	is(t, a.call("read_file", "path", "f"), "1\r\n2\r\nthrEE")
 	a.call("write_file", "path", "soft", "content", "echo ran")
 	is(t, a.shell("./f; stat -c %a f; readlink soft"), "ran\n750\nf")
@@ -28,6 +29,19 @@ func TestEditAndReadByLine(t *testing.T) {
 	says(t, a.call("edit_file", "path", "huge", "old_text", "a", "new_text", "b"), true, "larger than 16MiB", "sed")
 	says(t, a.call("edit_file", "path", "fixed", "old_text", "x", "new_text", "y"), true, "permission denied")
 	says(t, a.call("read_file", "path", "f", "offset", "-1"), true, "tail")
+}
+
+func TestAWriteThatStaysInTheSandboxSaysSo(t *testing.T) {
+	workspace := t.TempDir()
+	if out, err := exec.Command("git", "init", workspace).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	a := newAgent(t, sable.Spec{Workspace: workspace})
+	says(t, a.call("write_file", "path", ".envrc", "content", "a"), false, "This change is held", "sable changes ls")
+	says(t, a.call("edit_file", "path", "/workspace/.envrc", "old_text", "a", "new_text", "b"), false, "Replaced", "This change is held")
+	says(t, a.call("edit_file", "path", ".git/config", "old_text", "[core]", "new_text", "[core] #"), false, "Only the sandbox has this change")
+	is(t, a.call("write_file", "path", "./plain", "content", "a"), "Wrote 1 bytes to /workspace/plain.")
+	is(t, a.call("write_file", "path", "~/.envrc", "content", "a"), "Wrote 1 bytes to /home/user/.envrc.")
 }
 
 func TestParallelEditsOfAHostFileAllArrive(t *testing.T) {

@@ -193,9 +193,9 @@ func (f *facts) files() string {
 		}
 		mounts = append(mounts, termsafe.Line(m.Guest, 200)+mode)
 	}
-	text := "All tools share the working directory " + protocol.Workspace + "."
+	text := "All tools start in the working directory " + protocol.Workspace + "."
 	if alias := termsafe.Line(f.policy.WorkspaceAlias, 200); alias != "" && f.policy.Project != nil {
-		text = "All tools share the working directory " + alias + ", the user's project, which is also at " + protocol.Workspace + "."
+		text = "All tools start in the working directory " + alias + ", the user's project, which is also at " + protocol.Workspace + "."
 	} else if alias != "" {
 		text += " It is also at " + alias + ", its path on the user's machine."
 	}

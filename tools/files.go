@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"path"
 	"strings"
 
 	"github.com/sable/sable"
@@ -17,7 +18,19 @@ func writeFile(ctx context.Context, sandbox *openSandbox, args input) (*Output, 
 	if err := sandbox.Rewrite(ctx, expand(args.text("path")), []byte(args.text("content"))); err != nil {
 		return nil, err
 	}
-	return &Output{Text: fmt.Sprintf("Wrote %d bytes to %s.", len(args.text("content")), termsafe.Line(args.text("path"), 500))}, nil
+	return sandbox.wrote(fmt.Sprintf("Wrote %d bytes to", len(args.text("content"))), args.text("path")), nil
+}
+
+// wrote tells of a write. It gives the whole path, since the shell may be in another folder.
+func (o *openSandbox) wrote(what, file string) *Output {
+	if file = expand(file); !path.IsAbs(file) {
+		file = protocol.Workspace + "/" + strings.TrimPrefix(file, "./")
+	}
+	out := &Output{Text: what + " " + termsafe.Line(file, 500) + "."}
+	if hint := o.WriteHint(file); hint != "" {
+		out.Text += "\n[hint] " + hint
+	}
+	return out
 }
 
 func listFiles(ctx context.Context, sandbox *openSandbox, args input) (*Output, error) {
@@ -33,11 +46,11 @@ func listFiles(ctx context.Context, sandbox *openSandbox, args input) (*Output, 
 }
 
 // expand reads ~ as a shell does, where a literal reading would leave a folder named ~.
-func expand(path string) string {
-	if path == "~" || strings.HasPrefix(path, "~/") {
-		return protocol.Home + path[1:]
+func expand(file string) string {
+	if file == "~" || strings.HasPrefix(file, "~/") {
+		return protocol.Home + file[1:]
 	}
-	return path
+	return file
 }
 
 func withRemedy(err error) error {

@@ -108,7 +108,7 @@ func TestToolsShareOneSandbox(t *testing.T) {
 	testenv.Program(t, "/usr/bin/node")
 	a := newAgent(t, sable.Spec{})
 	is(t, a.call("list_files"), "(the folder is empty)")
-	is(t, a.call("write_file", "path", "d/n.txt", "content", "20\r\n"), "Wrote 4 bytes to d/n.txt.")
+	is(t, a.call("write_file", "path", "d/n.txt", "content", "20\r\n"), "Wrote 4 bytes to /workspace/d/n.txt.")
 	is(t, a.python("n = int(open('d/n.txt').read())"), "(no output)")
 	is(t, a.python("print('n is'); n + 1"), "n is\n[result]\n21")
 	is(t, a.call("execute_javascript", "code", "const n = +require('fs').readFileSync('d/n.txt')"), "(no output)")

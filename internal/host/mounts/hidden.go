@@ -107,11 +107,16 @@ func (m *Mount) HidesName(rel string) bool {
 }
 
 // Hides reports whether the code is kept from the host's file rel, which need not exist.
-func (m *Mount) Hides(rel string) bool {
+func (m *Mount) Hides(rel string) bool { return m.judge(rel).Sight == policy.Hidden }
+
+// Rule says what becomes of the code's change to the file rel.
+func (m *Mount) Rule(rel string) policy.Rule { return m.judge(rel).Rule }
+
+func (m *Mount) judge(rel string) policy.Place {
 	root, err := os.OpenRoot(m.Host)
-	if err != nil { // a single file is never hidden
-		return false
+	if err != nil { // a single file has no rules
+		return policy.Place{}
 	}
 	defer root.Close()
-	return policy.New(m.Rules, policy.InRoot{Root: root}).Judge(rel, 0).Sight == policy.Hidden
+	return policy.New(m.Rules, policy.InRoot{Root: root}).Judge(rel, 0)
 }
