@@ -37,10 +37,14 @@ func newImage() *cobra.Command {
 		Example: "  sable image pull python:3.12-slim",
 	}, cobra.ExactArgs(1), pullImage), imageCommand(&cobra.Command{
 		Use:   "import FILE NAME",
-		Short: "Store a docker save archive or a root tarball; - is standard input",
+		Short: "Store a docker save archive, an OCI layout or a root tarball; - is standard input",
 		Example: `  sable image import rootfs.tar.gz my-root
   docker save my-app:1 | sable image import - my-app:1`,
-	}, cobra.ExactArgs(2), importImage), imageCommand(&cobra.Command{
+	}, cobra.ExactArgs(2), importImage), newImageExport(), imageCommand(&cobra.Command{
+		Use:     "push NAME [REF]",
+		Short:   "Send a stored image to a registry, as REF or under its own name, with Docker's credentials",
+		Example: "  sable image push my-app:1 registry.example.com/team/my-app:1",
+	}, cobra.RangeArgs(1, 2), pushImage), imageCommand(&cobra.Command{
 		Use:   "rm NAME...",
 		Short: "Remove images, layers of packages by their IDs, or with host the VMs' disks of it",
 	}, cobra.MinimumNArgs(1), removeImages), newPackageLayers(), newRefresh())
@@ -67,13 +71,35 @@ func imageCommand(cmd *cobra.Command, count cobra.PositionalArgs, job func(conte
 }
 
 func pullImage(ctx context.Context, store *image.Store, args []string) error {
-	progress := newPullProgress(args[0])
+	progress := newTransferProgress("pulling", args[0])
 	img, err := registry.Pull(ctx, store, args[0], progress.report)
 	progress.finish()
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Println(img.Name, img.Digest)
+	return printStored(img)
+}
+
+func printStored(img image.Image) error {
+	if img.Note != "" {
+		fmt.Fprintln(os.Stderr, "sable:", img.Note)
+	}
+	_, err := fmt.Println(img.Name, img.Digest)
+	return err
+}
+
+func pushImage(ctx context.Context, store *image.Store, args []string) error {
+	to, err := image.ParseName(args[len(args)-1])
+	if err != nil {
+		return err
+	}
+	progress := newTransferProgress("pushing", args[0])
+	digest, err := registry.Push(ctx, store, args[0], to, progress.report)
+	progress.finish()
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Println(to.Short, digest)
 	return err
 }
 
@@ -81,22 +107,23 @@ func importImage(ctx context.Context, store *image.Store, args []string) (err er
 	file := os.Stdin
 	if args[0] != "-" {
 		if file, err = os.Open(args[0]); err != nil {
-			return fmt.Errorf("%w; name an archive, or - for standard input", err)
+			return fmt.Errorf("%w; name an archive or an OCI layout, or - for standard input", err)
 		}
 		defer file.Close()
-	}
-	if info, err := file.Stat(); err == nil && info.IsDir() {
-		return fmt.Errorf("%s is a folder; pack it, as in `tar -C %[1]s -c . | sable image import - %s`", args[0], args[1])
 	}
 	if term.IsTerminal(int(file.Fd())) {
 		return errors.New("the input is a terminal; pipe an archive in, or name a file")
 	}
-	img, err := store.Import(ctx, file, args[1])
+	var img image.Image
+	if info, statErr := file.Stat(); statErr == nil && info.IsDir() {
+		img, err = store.ImportFolder(ctx, file.Name(), args[1])
+	} else {
+		img, err = store.Import(ctx, file, args[1])
+	}
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Println(img.Name, img.Digest)
-	return err
+	return printStored(img)
 }
 
 func listImages(store *image.Store, asJSON bool) error {

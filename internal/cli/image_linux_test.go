@@ -78,17 +78,41 @@ func TestImageCommands(t *testing.T) {
 	wantImageCommand(t, nil, "ls", 0, `^NAME .*\n$`, `^$`)
 }
 
+func TestImageExportAndPush(t *testing.T) {
+	t.Setenv("SABLE_HOME", t.TempDir())
+	t.Chdir(t.TempDir())
+	ref := imagetest.NewRegistry(t, nil).Host + "/app:1"
+	wantImageCommand(t, imagetest.Tar("0700 7:7 usr/"), "import - app:1", 0, `^app:1 `, `^sable: uid 7 owns all`)
+	archive := wantImageCommand(t, nil, "export app:1", 0, `oci-layout`, `^$`)
+	wantImageCommand(t, nil, "export app:1 -o app.tar", 0, `^$`, `^$`)
+	wantImageCommand(t, nil, "export absent -o app.tar", 125, `^$`, `no such image`)
+	wantImageCommand(t, nil, "export app:1 -o /dev/stdout", 0, `oci-layout`, `^$`)
+	files, _ := os.ReadDir(".")
+	if saved, err := os.ReadFile("app.tar"); !bytes.Equal(saved, archive) || len(files) != 1 {
+		t.Fatalf("the file is not the archive, or is not alone: %v, %v", err, files)
+	}
+	if out, err := exec.Command("tar", "-xf", "app.tar").CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	wantImageCommand(t, nil, "import . "+ref, 0, "^"+ref, `cannot enter /usr`)
+	pushed := wantImageCommand(t, nil, "push app:1 "+ref, 0, "^"+ref+` sha256:\w{64}\n$`, `pushing app:1: 1/1 layers`)
+	wantImageCommand(t, nil, "push "+ref, 0, "^"+string(pushed)+"$", `pushing`)
+	wantImageCommand(t, nil, "pull "+ref, 0, "^"+string(pushed)+"$", `pulling`)
+	wantImageCommand(t, nil, "push app:1 "+ref+"@"+strings.Fields(string(pushed))[1], 125, `^$`, `a new digest`)
+}
+
 func TestImageCommandsRefuseBadInput(t *testing.T) {
 	t.Setenv("SABLE_HOME", t.TempDir())
 	for args, message := range map[string]string{
-		"fetch":               "not a command",
-		"pull":                "write `sable image pull REF`",
-		"rm":                  "write `sable image rm NAME",
-		"pull Upper":          "not an image name",
-		"import - host":       "choose another name",
-		"import - x":          "not a tar archive",
-		"import absent.tar x": "absent.tar: no such file",
-		"import . x":          "tar -C . -c",
+		"fetch":                "not a command",
+		"pull":                 "write `sable image pull REF`",
+		"rm":                   "write `sable image rm NAME",
+		"pull Upper":           "not an image name",
+		"import - host":        "choose another name",
+		"import - x":           "not a tar archive",
+		"import absent.tar x":  "absent.tar: no such file",
+		"export x -o no/x.tar": "cannot write no/x.tar: no such file",
+		"import . x":           "tar -C . -c",
 	} {
 		wantImageCommand(t, []byte("text"), args, 125, `^$`, "^sable: .*"+message)
 	}
@@ -130,7 +154,7 @@ func TestInterruptedImagePullCleansUp(t *testing.T) {
 
 func TestPullProgressRedrawsOneLineOnATerminal(t *testing.T) {
 	var out strings.Builder
-	p := pullProgress{out: &out, terminal: true, ref: "x"}
+	p := transferProgress{out: &out, terminal: true, verb: "pulling", ref: "x"}
 	p.report(image.Progress{TotalBytes: 2048, TotalLayers: 1})
 	p.report(image.Progress{Bytes: 2048, TotalBytes: 2048, Layers: 1, TotalLayers: 1})
 	p.finish()

@@ -13,21 +13,21 @@ import (
 	"github.com/sable/sable/internal/host/image"
 )
 
-// pullProgress shows a pull. A terminal gets one line that is redrawn, and a
+// transferProgress shows a pull or a push. A terminal gets one line that is redrawn, and a
 // log gets a line for each layer and one now and then in between.
-type pullProgress struct {
-	out      io.Writer
-	terminal bool
-	ref      string
-	layers   int
-	shown    time.Time
+type transferProgress struct {
+	out       io.Writer
+	terminal  bool
+	verb, ref string
+	layers    int
+	shown     time.Time
 }
 
-func newPullProgress(ref string) *pullProgress {
-	return &pullProgress{out: os.Stderr, terminal: term.IsTerminal(int(os.Stderr.Fd())), ref: termsafe.Line(ref, 30)}
+func newTransferProgress(verb, ref string) *transferProgress {
+	return &transferProgress{out: os.Stderr, terminal: term.IsTerminal(int(os.Stderr.Fd())), verb: verb, ref: termsafe.Line(ref, 30)}
 }
 
-func (p *pullProgress) report(now image.Progress) {
+func (p *transferProgress) report(now image.Progress) {
 	pause, format := 10*time.Second, "%s\n"
 	if p.terminal {
 		pause, format = 100*time.Millisecond, "\r%s\x1b[K"
@@ -36,12 +36,12 @@ func (p *pullProgress) report(now image.Progress) {
 		return
 	}
 	p.layers, p.shown = now.Layers, time.Now()
-	fmt.Fprintf(p.out, format, fmt.Sprintf("pulling %s: %d/%d layers, %s of %s", p.ref, now.Layers, now.TotalLayers,
+	fmt.Fprintf(p.out, format, fmt.Sprintf("%s %s: %d/%d layers, %s of %s", p.verb, p.ref, now.Layers, now.TotalLayers,
 		bytesize.Format(now.Bytes), bytesize.Format(now.TotalBytes)))
 }
 
 // finish ends the line that was being redrawn.
-func (p *pullProgress) finish() {
+func (p *transferProgress) finish() {
 	if p.terminal && !p.shown.IsZero() {
 		fmt.Fprintln(p.out)
 	}

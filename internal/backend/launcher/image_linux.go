@@ -115,14 +115,14 @@ func (in *Instance) HoldImage(ctx context.Context) (held *image.Ref, entries []s
 		return nil, nil, err
 	}
 	in.undo, in.Details.Env = append(in.undo, held.Release), held.Env
-	in.Details.ImageID = held.Digest
-	in.Details.ImageReplaced = func(context.Context) bool { return storedDigest(in.Plan.Image) != in.Details.ImageID }
+	in.Details.ImageID = held.ID()
+	in.Details.ImageReplaced = func(context.Context) bool { return storedID(in.Plan.Image) != in.Details.ImageID }
 	entries, err = setup.ImageAt(held.Root)
 	return held, entries, err
 }
 
-// storedDigest returns "" if the store has no such image now.
-func storedDigest(ref string) string {
+// storedID returns "" if the store has no such image now.
+func storedID(ref string) string {
 	store, err := image.Default()
 	if err != nil {
 		return ""
@@ -132,7 +132,7 @@ func storedDigest(ref string) string {
 		return ""
 	}
 	defer held.Release()
-	return held.Digest
+	return held.ID()
 }
 
 func (in *Instance) storedImage(ctx context.Context) ([]setup.Entry, error) {

@@ -41,14 +41,14 @@ func (s *Store) Add(ctx context.Context, ref string, src Source, report func(Pro
 	if err != nil {
 		return Image{}, err
 	}
-	return s.store(ctx, name, func() (record, error) { return s.fetch(ctx, src, report) })
+	return s.store(ctx, name, func() (draft, error) { return s.fetch(ctx, src, report) })
 }
 
-// fetch stores the layers of src, and returns its record without a name.
-func (s *Store) fetch(ctx context.Context, src Source, report func(Progress)) (record, error) {
+// fetch stores the layers of src.
+func (s *Store) fetch(ctx context.Context, src Source, report func(Progress)) (draft, error) {
 	rec, err := parseConfig(src.Config, len(src.Layers))
 	if err != nil {
-		return rec, err
+		return draft{}, err
 	}
 	rec.Digest = src.Digest
 
@@ -56,7 +56,7 @@ func (s *Store) fetch(ctx context.Context, src Source, report func(Progress)) (r
 	for _, blob := range src.Layers {
 		progress.TotalBytes += blob.Size
 		if blob.Size < 0 || max(blob.Size, progress.TotalBytes) > b.limits.bytes {
-			return rec, b.tooLarge()
+			return draft{}, b.tooLarge()
 		}
 	}
 	var mu sync.Mutex
@@ -86,5 +86,5 @@ func (s *Store) fetch(ctx context.Context, src Source, report func(Progress)) (r
 			return err
 		})
 	}
-	return rec, group.Wait()
+	return draft{record: rec, config: src.Config}, group.Wait()
 }

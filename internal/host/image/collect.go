@@ -5,15 +5,17 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"strings"
 
 	"github.com/sable/sable/internal/base/lockfile"
 )
 
-// collect frees what killed writers left, and layers and roots that no name or
+// collect frees what killed writers left, and the parts that no name or
 // ref needs. It does nothing while a write is under way.
-func (s *Store) collect() error { return s.collectIn("roots", "layers", "tmp") }
+func (s *Store) collect() error { return s.collectIn("roots", "layers", "configs", "tmp") }
 
-// collectIn needs tmp last among kinds, since the others are discarded into it.
+// collectIn needs roots first among kinds, since those that stay keep their layers, and
+// tmp last, since the others are discarded into it.
 func (s *Store) collectIn(kinds ...string) error {
 	lock, err := lockfile.TryLock(s.path("lock"))
 	if errors.Is(err, lockfile.ErrLocked) || errors.Is(err, fs.ErrNotExist) {
@@ -30,8 +32,9 @@ func (s *Store) collectIn(kinds ...string) error {
 	needed := map[string]bool{}
 	for _, rec := range records {
 		needed[s.path("roots", rec.rootID())] = true
-		for _, id := range rec.Layers {
-			needed[s.path("layers", id)] = true
+		needed[s.path("configs", rec.ConfigID)] = true
+		for _, folder := range rec.layerFolders() {
+			needed[s.path("layers", folder)] = true
 		}
 	}
 	var errs []error
@@ -39,8 +42,15 @@ func (s *Store) collectIn(kinds ...string) error {
 		entries, err := os.ReadDir(s.path(kind))
 		errs = append(errs, err)
 		for _, e := range entries {
-			if !needed[s.path(kind, e.Name())] {
-				errs = append(errs, s.discard(kind, e.Name()))
+			if needed[s.path(kind, e.Name())] {
+				continue
+			}
+			errs = append(errs, s.discard(kind, e.Name()))
+			if kind == "roots" {
+				layers, _ := os.ReadFile(s.path(kind, e.Name(), "layers")) // there is none if it went, or is of format 1
+				for folder := range strings.FieldsSeq(string(layers)) {
+					needed[s.path("layers", folder)] = true
+				}
 			}
 		}
 	}
@@ -48,11 +58,11 @@ func (s *Store) collectIn(kinds ...string) error {
 }
 
 // discard deletes only in tmp, so that a kill leaves nothing half-deleted under
-// its name. A root that has a ref stays, and its hard links outlive its layers.
+// its name. A root that has a ref stays.
 func (s *Store) discard(kind, id string) error {
 	switch kind {
 	case "tmp":
-		return os.RemoveAll(s.path(kind, id))
+		return removeAll(s.path(kind, id))
 	case "roots":
 		lock, err := lockfile.TryLock(s.rootLock(id))
 		if errors.Is(err, lockfile.ErrLocked) {

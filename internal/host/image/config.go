@@ -2,6 +2,7 @@ package image
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"runtime"
 	"strings"
@@ -45,6 +46,11 @@ func parseConfig(data []byte, layers int) (record, error) {
 	platform := v1.Platform{OS: config.OS, Architecture: config.Architecture, Variant: config.Variant}
 	rec.Platform = termsafe.Line(platform.String(), 60)
 	return rec, checkPlatform(rec.Platform)
+}
+
+// rootConfig makes up the configuration of a root tarball, which is its one layer.
+func rootConfig(id string) []byte {
+	return fmt.Appendf(nil, `{"architecture":%q,"os":"linux","config":{},"rootfs":{"type":"layers","diff_ids":["sha256:%s"]},"history":[{"created_by":"sable image import"}]}`, runtime.GOARCH, id)
 }
 
 func checkPlatform(platform string) error {

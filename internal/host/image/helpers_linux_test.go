@@ -19,6 +19,7 @@ var tarOf = imagetest.Tar
 func newStore(t *testing.T) *Store {
 	s := New(filepath.Join(t.TempDir(), "images"))
 	s.flush = func(string) error { return nil }
+	t.Cleanup(func() { ok(t, removeAll(s.dir)) })
 	return s
 }
 
@@ -72,5 +73,8 @@ func wantStored(t *testing.T, s *Store, names, roots, layers int) {
 		if entries, _ := os.ReadDir(s.path(dir)); len(entries) != want {
 			t.Errorf("%s holds %v, want %d entries", dir, entries, want)
 		}
+	}
+	if configs, _ := os.ReadDir(s.path("configs")); len(configs) > names {
+		t.Errorf("%d names have the configurations %v", names, configs)
 	}
 }

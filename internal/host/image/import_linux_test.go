@@ -63,7 +63,7 @@ func TestFailedImportKeepsTheOldImage(t *testing.T) {
 		"damaged":                      tarOf("usr/a=content")[:515],
 		"neither":                      nil,
 		"tar -C ROOT":                  tarOf("rootfs/usr/a"),
-		"OCI layout":                   tarOf("oci-layout", "index.json"),
+		"of the OCI layout is damaged": tarOf("oci-layout", "index.json"),
 		"built for linux/mips":         imagetest.Save(map[string]v1.Image{"x": imagetest.ImageFor("mips", tarOf("a"))}),
 		"configuration has the digest": bytes.Replace(saved(tarOf("a")), []byte("A=b"), []byte("A=c"), 1),
 		"a layer has the digest":       tarOf(manifest, "c="+string(config), "l="+string(tarOf("forged"))),

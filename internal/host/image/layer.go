@@ -28,7 +28,10 @@ const (
 	kindFile     kind = "file"
 	kindSymlink  kind = "symlink"
 	kindHardLink kind = "link"
-	kindSpecial  kind = "special" // a device or FIFO: it hides what was there, and is never made
+	// These hide what was there, and are never made.
+	kindChar  kind = "char"
+	kindBlock kind = "block"
+	kindFIFO  kind = "fifo"
 )
 
 // entry is a line of a layer's index. A regular file's content is in the file
@@ -39,12 +42,54 @@ type entry struct {
 	Link []byte `json:"link,omitempty"`
 	Size int64  `json:"size,omitempty"`
 	Time int64  `json:"time,omitempty"`
+	attributes
+	Major int64 `json:"major,omitempty"`
+	Minor int64 `json:"minor,omitempty"`
+	// Offset is where the content belongs in the tar stream, if the frame lacks it.
+	Offset int64 `json:"offset,omitempty"`
+}
+
+// storedMode is that of the file with the content. The store's owner can always read
+// it, and it suits a root unless the code may not.
+func (e *entry) storedMode() fs.FileMode {
+	if rights := e.rights(codeID); rights&mayRun != 0 || rights&mayRead == 0 && e.Mode&0o100 != 0 {
+		return modeOpen
+	}
+	return modePlain
+}
+
+// layerFolder sets a layer apart from one of format 1, whose folder has the bare id.
+func layerFolder(id string) string { return "2-" + id }
+
+// readIndex calls each with every entry of the layer in dir, and the path that its content would have.
+func readIndex(ctx context.Context, dir string, each func(e entry, content string) error) error {
+	index, err := os.Open(filepath.Join(dir, "index"))
+	if err != nil {
+		return err
+	}
+	defer index.Close()
+	for line, decoder := 0, json.NewDecoder(index); ctx.Err() == nil; line++ {
+		var e entry
+		if err := decoder.Decode(&e); err == io.EOF {
+			return nil
+		} else if err != nil {
+			return damagedLayer(dir, err)
+		}
+		if err := each(e, contentPath(dir, line)); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func damagedLayer(dir string, err error) error {
+	return errdefs.Unavailablef("the layer %s is damaged (%w); delete that folder, then pull or import the image again", dir, err)
 }
 
 // ensureLayer stores the layer whose tar stream has the SHA-256 id. It opens
 // blob only if the store lacks that layer, and tells count of each read.
 func (s *Store) ensureLayer(ctx context.Context, id string, b *budget, blob Blob, count func(int)) error {
-	return s.ensure(ctx, "layers", id, func(dir string) error {
+	return s.ensure(ctx, "layers", layerFolder(id), func(dir string) error {
 		r, err := blob.Open(ctx)
 		if err != nil {
 			return err
@@ -78,9 +123,14 @@ func unpack(ctx context.Context, r io.Reader, dir string, b *budget, allowXZ boo
 		return "", err
 	}
 	defer index.Close()
+	frame, err := newFrameWriter(dir)
+	if err != nil {
+		return "", err
+	}
+	defer frame.file.Close()
 
 	sum, lines, buf := sha256.New(), bufio.NewWriter(index), make([]byte, 128<<10)
-	stream := io.TeeReader(b.meter(ctx, plain), sum)
+	stream := io.TeeReader(b.meter(ctx, plain), io.MultiWriter(sum, frame))
 	archive, encoder := tar.NewReader(stream), json.NewEncoder(lines)
 	for line := 0; ; {
 		header, err := archive.Next()
@@ -97,7 +147,11 @@ func unpack(ctx context.Context, r io.Reader, dir string, b *budget, allowXZ boo
 			err = b.admit(e)
 		}
 		if err == nil && e.Kind == kindFile {
-			err = damaged(writeContent(contentPath(dir, line), header, archive, buf))
+			if frame.skipping = e.Size > 0 && !isSparse(header); frame.skipping {
+				e.Offset = frame.length
+			}
+			err = damaged(writeContent(contentPath(dir, line), e.storedMode(), header.ModTime, archive, buf))
+			frame.skipping = false
 		}
 		if err == nil {
 			err = encoder.Encode(e)
@@ -111,7 +165,7 @@ func unpack(ctx context.Context, r io.Reader, dir string, b *budget, allowXZ boo
 	if _, err := io.Copy(io.Discard, stream); err != nil {
 		return "", damaged(err)
 	}
-	return hex.EncodeToString(sum.Sum(nil)), errors.Join(lines.Flush(), index.Close())
+	return hex.EncodeToString(sum.Sum(nil)), errors.Join(lines.Flush(), index.Close(), frame.finish())
 }
 
 func contentPath(layer string, line int) string { return filepath.Join(layer, strconv.Itoa(line)) }
@@ -130,7 +184,7 @@ func entryOf(h *tar.Header) (entry, error) {
 	if err != nil {
 		return entry{}, err
 	}
-	e := entry{Path: []byte(name), Time: h.ModTime.Unix()}
+	e := entry{Path: []byte(name), Time: h.ModTime.Unix(), attributes: attributesOf(h)}
 	switch h.Typeflag {
 	case tar.TypeDir:
 		e.Kind = kindDir
@@ -147,8 +201,12 @@ func entryOf(h *tar.Header) (entry, error) {
 			return e, err
 		}
 		e.Kind, e.Link = kindHardLink, []byte(target)
-	case tar.TypeChar, tar.TypeBlock, tar.TypeFifo:
-		e.Kind = kindSpecial
+	case tar.TypeChar:
+		e.Kind, e.Major, e.Minor = kindChar, h.Devmajor, h.Devminor
+	case tar.TypeBlock:
+		e.Kind, e.Major, e.Minor = kindBlock, h.Devmajor, h.Devminor
+	case tar.TypeFifo:
+		e.Kind = kindFIFO
 	default:
 		return e, badEntry(name, "is of an unknown type")
 	}
@@ -171,9 +229,8 @@ func badEntry(name, problem string) error {
 	return errdefs.Invalidf("the entry %q %s; rebuild the image without it", termsafe.Line(name, 120), problem)
 }
 
-// writeContent keeps of the mode only whether the file is a program. It keeps
-// the time because Python checks its byte code against that.
-func writeContent(path string, h *tar.Header, content io.Reader, buf []byte) error {
+// writeContent keeps the time because Python checks its byte code against that.
+func writeContent(path string, mode fs.FileMode, modified time.Time, content io.Reader, buf []byte) error {
 	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -182,9 +239,5 @@ func writeContent(path string, h *tar.Header, content io.Reader, buf []byte) err
 	if _, err := io.CopyBuffer(struct{ io.Writer }{f}, content, buf); err != nil {
 		return err
 	}
-	mode := fs.FileMode(0o644)
-	if h.Mode&0o111 != 0 {
-		mode = 0o755
-	}
-	return errors.Join(f.Chmod(mode), f.Close(), os.Chtimes(path, time.Time{}, h.ModTime))
+	return errors.Join(f.Chmod(mode), f.Close(), os.Chtimes(path, time.Time{}, modified))
 }

@@ -38,8 +38,12 @@ func (b *budget) admit(e entry) error {
 	if b.entries.Add(1) > b.limits.entries {
 		return errdefs.Invalidf("it has more than %d entries; use a smaller image", b.limits.entries)
 	}
-	if b.names.Add(int64(len(e.Path)+len(e.Link))) > 256*b.limits.entries {
-		return errdefs.Invalidf("its file names are too long in total; use a smaller image")
+	text := len(e.Path) + len(e.Link)
+	for _, x := range e.Xattrs {
+		text += len(x.Name) + len(x.Value) + 48 // and the room that it takes in a list
+	}
+	if b.names.Add(int64(text)) > 256*b.limits.entries {
+		return errdefs.Invalidf("its file names and extended attributes are too long in total; use a smaller image")
 	}
 	return nil
 }

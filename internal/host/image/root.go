@@ -1,84 +1,95 @@
 package image
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"maps"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
 )
 
-// writeRoot makes the new folder dir with the tree in fs, and a lock beside it.
-func (t *tree) writeRoot(ctx context.Context, dir string) error {
+// writeRoot makes the new folder dir with a view in fs. Beside that go a lock, and the names of the layers' folders.
+func (t *tree) writeRoot(ctx context.Context, dir string, layers []string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, "lock"), nil, 0o600); err != nil {
-		return err
-	}
-	t.addMountPoints()
-	return t.root.write(ctx, filepath.Join(dir, "fs"), "")
-}
-
-// addMountPoints gives back ends places to mount on that no link leads to or from.
-func (t *tree) addMountPoints() {
-	files := map[string]*node{}
-	for _, name := range []string{"hosts", "resolv.conf", "hostname", "passwd", "group"} {
-		files[name] = cmp.Or(t.find("etc/"+name, kindFile), &node{kind: kindFile})
-	}
-	for _, name := range []string{"workspace", "tmp", "proc", "dev", "sys", "sable"} {
-		t.root.children[name] = newDir()
-	}
-	// Copies, because either may be a link to the other or to the root.
-	realDir := func(name string) *node {
-		dir := newDir()
-		if old := t.find(name, kindDir); old != nil {
-			maps.Copy(dir.children, old.children)
+	for name, content := range map[string]string{"lock": "", "layers": strings.Join(layers, "\n")} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600); err != nil {
+			return err
 		}
-		return dir
 	}
-	etc, home := realDir("etc"), realDir("home")
-	maps.Copy(etc.children, files)
-	home.children["user"] = newDir()
-	t.root.children["etc"], t.root.children["home"] = etc, home
+	return t.root.write(ctx, filepath.Join(dir, "fs"), "", map[string]string{})
 }
 
 // write creates the node at root+name. It follows no link: each parent is a
 // folder that it has just made, and each call fails on a name that exists.
-func (n *node) write(ctx context.Context, root, name string) error {
-	if len(name) > maxPath || len(filepath.Base(name)) > maxName {
-		return badEntry(name, "has too long a path")
+// copies has the place of each content that has been copied.
+func (n *node) write(ctx context.Context, root, name string, copies map[string]string) error {
+	if err := checkLength(name); err != nil {
+		return err
 	}
 	path := root + name
-	switch n.kind {
-	case kindFile:
-		if n.target == "" {
-			f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-			if err != nil {
-				return err
-			}
-			return errors.Join(f.Chmod(0o644), f.Close())
-		}
-		return os.Link(n.target, path)
-	case kindSymlink:
+	switch {
+	case n.kind == kindSymlink:
 		return os.Symlink(n.target, path)
-	case kindDir:
+	case n.kind == kindDir:
 		if err := os.Mkdir(path, 0o700); err != nil {
 			return err
 		}
 		for base, child := range n.children {
-			if strings.HasPrefix(base, whiteoutPrefix) {
-				continue
-			}
-			if err := child.write(ctx, root, name+"/"+base); err != nil {
+			if err := child.write(ctx, root, name+"/"+base, copies); err != nil {
 				return err
 			}
 		}
-		// Font caches are checked against the times of folders.
-		return errors.Join(os.Chmod(path, 0o755), os.Chtimes(path, time.Time{}, time.Unix(n.time, 0)), ctx.Err())
+	case n.target != "" && n.shown == n.stored:
+		return os.Link(n.target, path)
+	case n.target != "" && copies[n.target] != "":
+		return os.Link(copies[n.target], path)
+	default: // a link would share the mode of the layer's file
+		if err := copyContent(n.target, path); err != nil {
+			return err
+		}
+		copies[n.target] = path
 	}
-	return nil
+	// Font caches are checked against the times of folders.
+	return errors.Join(os.Chmod(path, n.shown), os.Chtimes(path, time.Time{}, time.Unix(n.time, 0)), ctx.Err())
+}
+
+// copyContent makes an empty file if from is "".
+func copyContent(from, to string) error {
+	f, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	if from != "" {
+		err = copyFile(f, from)
+	}
+	return errors.Join(err, f.Close())
+}
+
+func copyFile(w io.Writer, path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	_, err = io.Copy(w, f)
+	return err
+}
+
+// removeAll also removes the folders of a root that not even their owner can list.
+func removeAll(dir string) error {
+	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	err := filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
+		if err == nil && d.IsDir() {
+			err = os.Chmod(path, 0o700)
+		}
+		return err
+	})
+	return errors.Join(err, os.RemoveAll(dir))
 }

@@ -1,17 +1,23 @@
 // Package image keeps OCI images as plain folders, for back ends that have no
 // daemon to do it. A store is laid out like this:
 //
-//	version         the format
-//	lock            shared by writers, exclusive to the collector
-//	names/HASH      one image's record
-//	layers/DIFFID/  a layer: its index, and its regular files by number
-//	roots/HASH/fs/  a root, whose files are hard links into layers
-//	roots/HASH/lock shared by every ref to that root
-//	roots/HASH/...  what others make of that root, such as a VM's disk
-//	tmp/            work in progress, and what a killed writer left
+//	version           the latest format that it has held
+//	lock              shared by writers and exports, exclusive to the collector
+//	names/HASH        one image's record
+//	configs/HASH      an image's configuration
+//	layers/2-DIFFID/  a layer: its index, its regular files by number, and its frame
+//	roots/HASH/fs/    a root as the code sees it, whose files are hard links into layers
+//	roots/HASH/lock   shared by every ref to that root
+//	roots/HASH/layers the layers that stay for as long as that root does
+//	roots/HASH/...    what others make of that root, such as a VM's disk
+//	tmp/              work in progress, and what a killed writer left
 //
 // Everything is made in tmp and renamed into place, layers before their root
 // and the root before its name, so whatever has a name is whole.
+//
+// An image of format 1 has no configuration, its layers (layers/DIFFID) have no
+// attributes or frame, and all of its root can be read. It is used as it is, and
+// shares nothing with an image of format 2.
 package image
 
 import (
@@ -24,6 +30,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -33,7 +40,7 @@ import (
 	"github.com/sable/sable/internal/base/termsafe"
 )
 
-const formatVersion = "1"
+const format = 2
 
 // ErrNotFound marks a name that the store lacks. It is an errdefs.ErrInvalid too.
 var ErrNotFound = errors.New("no such image")
@@ -42,23 +49,55 @@ var ErrNotFound = errors.New("no such image")
 type Image struct {
 	// Name is the reference in its short form, such as python:3.12-slim.
 	Name string `json:"name"`
-	// Digest is that of the manifest or index for a pull, of the configuration
-	// for a docker save archive, and of the uncompressed bytes for a root tarball.
+	// Digest is that of the manifest or index for a pull or an OCI layout, of the
+	// configuration for a docker save archive, and of the uncompressed bytes for a root tarball.
 	Digest   string   `json:"digest"`
 	Platform string   `json:"platform"`
 	Env      []string `json:"env"`
 	// Size is the bytes of the files in all layers, shared ones included.
 	Size  int64     `json:"size"`
 	Added time.Time `json:"added"`
+	// Format is that of the store when the image was added.
+	Format int `json:"format"`
+	// Note, if not empty, is a line on the image's owners and modes for the person who added it.
+	Note string `json:"note,omitempty"`
 }
 
 // record is what a file in names holds.
 type record struct {
 	Image
 	Layers []string `json:"layers"`
+	// ConfigID names the configuration's file.
+	ConfigID string `json:"config"`
+	// User is the uid whose files count as the code's.
+	User int `json:"user"`
 }
 
-func (r record) rootID() string { return hashOf(strings.Join(r.Layers, " ")) }
+func (r record) layerFolders() []string {
+	if r.Format == 1 {
+		return r.Layers
+	}
+	folders := make([]string, len(r.Layers))
+	for i, id := range r.Layers {
+		folders[i] = layerFolder(id)
+	}
+	return folders
+}
+
+func (r record) rootID() string {
+	id := strings.Join(r.layerFolders(), " ")
+	if r.Format != 1 {
+		id += " for " + strconv.Itoa(r.User)
+	}
+	return hashOf(id)
+}
+
+// draft is an image whose layers are stored, and that has no name yet.
+type draft struct {
+	record
+	config        []byte
+	isRootTarball bool
+}
 
 // Store is safe for concurrent use, by any number of processes.
 type Store struct {
@@ -111,7 +150,7 @@ func (s *Store) Remove(ctx context.Context, ref string) error {
 	if err != nil {
 		return err
 	}
-	return s.write(ctx, func() error {
+	return s.withoutCollector(ctx, func() error {
 		records, err := s.records()
 		if err != nil {
 			return err
@@ -166,6 +205,7 @@ func (s *Store) readRecord(file string) (rec record, err error) {
 	if err != nil {
 		return rec, errdefs.Unavailablef("cannot read the image store: %w", err)
 	}
+	rec.Format = 1 // whose records do not say
 	if json.Unmarshal(data, &rec) != nil || hashOf(rec.Name) != file {
 		return rec, errdefs.Unavailablef("the image record %s is damaged; delete it, then pull or import the image again", path)
 	}
@@ -180,9 +220,9 @@ func (s *Store) checkVersion() error {
 	} else if err != nil {
 		return errdefs.Unavailablef("cannot read the image store: %w", err)
 	}
-	if version := strings.TrimSpace(string(data)); version != formatVersion {
-		return errdefs.Unavailablef("the image store %s has format %q and this Sable reads %q; upgrade Sable, or use another SABLE_HOME",
-			s.dir, termsafe.Line(version, 20), formatVersion)
+	if version := strings.TrimSpace(string(data)); version != "1" && version != strconv.Itoa(format) {
+		return errdefs.Unavailablef("the image store %s has format %q and this Sable reads up to %d; upgrade Sable, or use another SABLE_HOME",
+			s.dir, termsafe.Line(version, 20), format)
 	}
 	return nil
 }

@@ -84,6 +84,7 @@ func TestRefOutlivesItsName(t *testing.T) {
 	mustImport(t, s, "x", tarOf("usr/a=new"))
 	wantFiles(t, old.Root, "usr/a=old")
 	wantFiles(t, acquire(t, s, "x").Root, "usr/a=new")
+	wantStored(t, s, 1, 2, 2) // a VM's disk may yet be made from the old layer
 
 	old.Release()
 	ok(t, s.collect())
@@ -150,13 +151,29 @@ func TestKilledWriterLeavesASoundStore(t *testing.T) {
 func TestOtherFormatIsLeftAlone(t *testing.T) {
 	s := newStore(t)
 	mustImport(t, s, "x", tarOf("usr/"))
-	ok(t, os.WriteFile(s.path("version"), []byte("2\n"), 0o600))
+	ok(t, os.WriteFile(s.path("version"), []byte("3\n"), 0o600))
 	_, listing := s.List()
 	_, acquiring := s.Acquire("x")
 	for _, err := range []error{listing, acquiring, s.Remove(t.Context(), "x"), tryImport(t, s, "y", tarOf("etc/"))} {
 		wantError(t, err, errdefs.ErrUnavailable, "upgrade Sable")
 	}
 	wantStored(t, s, 1, 1, 1)
+}
+
+// Pools and layers of packages go by the ID.
+func TestStoringAnImageOfFormat1AgainChangesItsID(t *testing.T) {
+	s, root := newStore(t), tarOf("usr/")
+	id := hashOf(string(root))
+	ok(t, s.create())
+	ok(t, os.Mkdir(s.path("roots", hashOf(id)), 0o700))
+	ok(t, os.WriteFile(s.rootLock(hashOf(id)), nil, 0o600))
+	record := fmt.Appendf(nil, `{"name":"x:latest","digest":"sha256:%s","platform":%q,"layers":[%[1]q]}`, id, hostPlatform)
+	ok(t, os.WriteFile(s.path("names", hashOf("x:latest")), record, 0o600))
+	old := acquire(t, s, "x")
+	mustImport(t, s, "x", root)
+	if now := acquire(t, s, "x"); old.ID() != now.Digest || now.ID() == old.ID() || now.Beside("disk") == old.Beside("disk") {
+		t.Errorf("the old image is %s at %s, and the new one %s at %s", old.ID(), old.Root, now.ID(), now.Root)
+	}
 }
 
 func TestDamagedRecordCostsNoLayer(t *testing.T) {

@@ -2,15 +2,10 @@ package image
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
-	"os"
+	"io/fs"
 	"path"
-	"path/filepath"
 	"strings"
-
-	"github.com/sable/sable/internal/base/errdefs"
 )
 
 const (
@@ -26,43 +21,62 @@ type tree struct {
 	layer  int   // how many layers have been applied, the current one included
 	nodes  int64 // folders made only because a path went through them
 	steps  int64 // the work done, which links and whiteouts can multiply
+
+	owner         int // of the first entry
+	severalOwners bool
 }
 
 type node struct {
 	kind     kind
 	children map[string]*node // of a folder
 	target   string           // a symbolic link's text, or the path of a file's content
+	size     int64
 	time     int64
-	layer    int // the last layer that made this node or something beneath it
+	attrs    *attributes // shared by hard links
+	stored   fs.FileMode // of the file with the content
+	shown    fs.FileMode // in a view
+	layer    int         // the last layer that made this node or something beneath it
 }
 
 func newTree(l limits) *tree { return &tree{root: newDir(), budget: &budget{limits: l}} }
 
-func newDir() *node { return &node{kind: kindDir, children: map[string]*node{}} }
+// newDir returns a folder that no entry describes, which is root's and open to all.
+func newDir() *node {
+	return &node{kind: kindDir, children: map[string]*node{}, attrs: &attributes{Mode: 0o755}, shown: modeOpen}
+}
 
 // applyStored lays the layer that unpack left in dir over the tree.
 func (t *tree) applyStored(ctx context.Context, dir string) error {
-	index, err := os.Open(filepath.Join(dir, "index"))
-	if err != nil {
-		return err
-	}
-	defer index.Close()
 	t.layer++
-	for line, decoder := 0, json.NewDecoder(index); ctx.Err() == nil; line++ {
-		var e entry
-		if err := decoder.Decode(&e); err == io.EOF {
-			return nil
-		} else if err != nil {
-			return errdefs.Unavailablef("the layer %s is damaged (%w); delete that folder and try again", dir, err)
-		}
+	return readIndex(ctx, dir, func(e entry, content string) error {
 		if err := t.budget.admit(e); err != nil {
 			return err
 		}
-		if err := t.apply(e, contentPath(dir, line)); err != nil {
+		if t.budget.entries.Load() == 1 {
+			t.owner = e.UID
+		}
+		t.severalOwners = t.severalOwners || e.UID != t.owner
+		if err := t.apply(e, content); err != nil {
 			return badEntry(string(e.Path), err.Error())
 		}
+		return nil
+	})
+}
+
+// treeOf stacks the layers of an image.
+func (s *Store) treeOf(ctx context.Context, rec record) (*tree, error) {
+	t := newTree(s.limits)
+	for _, folder := range rec.layerFolders() {
+		if err := t.applyStored(ctx, s.path("layers", folder)); err != nil {
+			return nil, err
+		}
 	}
-	return ctx.Err()
+	var err error
+	t.root.walk("/", func(name string, _ *node) bool {
+		err = checkLength(name) // links can lead deeper than any entry's own path
+		return err == nil
+	})
+	return t, err
 }
 
 var (
@@ -81,7 +95,7 @@ func (t *tree) apply(e entry, content string) error {
 		if e.Kind != kindDir {
 			return errNotFolder
 		}
-		return nil
+		return nil // the root's own owner and mode count for nothing, as under Docker
 	}
 	if hidden, ok := strings.CutPrefix(base, whiteoutPrefix); ok {
 		parent, err := t.resolve(dir, base == opaqueMarker)
@@ -102,7 +116,7 @@ func (t *tree) apply(e entry, content string) error {
 	if err != nil {
 		return err
 	}
-	n := node{kind: e.Kind, time: e.Time}
+	n := node{kind: e.Kind, time: e.Time, attrs: new(e.attributes)}
 	switch e.Kind {
 	case kindDir:
 		n.children = map[string]*node{}
@@ -110,7 +124,7 @@ func (t *tree) apply(e entry, content string) error {
 			n.children = old.children
 		}
 	case kindFile:
-		n.target = content
+		n.target, n.size, n.stored = content, e.Size, e.storedMode()
 	case kindSymlink:
 		n.target = string(e.Link)
 	case kindHardLink:
@@ -123,7 +137,12 @@ func (t *tree) apply(e entry, content string) error {
 		if source == nil || source.kind == kindDir {
 			return errMissing
 		}
+		// Runtimes apply a link's owner and mode to the file, whatever name it is reached by.
 		n = *source
+		n.attrs.UID, n.attrs.GID, n.attrs.Mode = e.UID, e.GID, e.Mode
+		if len(e.Xattrs) > 0 {
+			n.attrs.Xattrs = e.Xattrs
+		}
 	}
 	n.layer = t.layer
 	parent.children[base] = &n

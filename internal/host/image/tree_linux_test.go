@@ -1,18 +1,14 @@
 package image
 
 import (
-	"archive/tar"
-	"bytes"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"github.com/sable/sable/internal/base/errdefs"
-	"github.com/sable/sable/internal/host/image/imagetest"
 )
 
 func TestLayersStack(t *testing.T) {
@@ -121,40 +117,6 @@ func TestMountPointsReplaceLinks(t *testing.T) {
 	root := acquire(t, s, "x").Root
 	wantMountPoints(t, root)
 	wantFiles(t, root, "etc/passwd=root", "home/passwd=root", "usr/passwd=root")
-}
-
-func TestModesSuitAnyUser(t *testing.T) {
-	defer syscall.Umask(syscall.Umask(0o077))
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	for _, h := range []tar.Header{
-		{Name: "usr/", Typeflag: tar.TypeDir, Mode: 0},
-		{Name: "usr/private", Mode: 0o400, Uid: 7},
-		{Name: "usr/setid", Mode: 0o6777},
-		{Name: "usr/device", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3},
-		{Name: "usr/fifo", Typeflag: tar.TypeFifo},
-	} {
-		h.ModTime = imagetest.Time
-		ok(t, w.WriteHeader(&h))
-	}
-	ok(t, w.Close())
-	s := newStore(t)
-	mustImport(t, s, "x", archive.Bytes())
-
-	root := acquire(t, s, "x").Root
-	wantFiles(t, root, "usr/private", "usr/setid")
-	for name, want := range map[string]fs.FileMode{
-		".": fs.ModeDir | 0o755, "usr": fs.ModeDir | 0o755, "usr/private": 0o644, "usr/setid": 0o755, "etc/hosts": 0o644,
-	} {
-		info, err := os.Stat(filepath.Join(root, name))
-		ok(t, err)
-		if info.Mode() != want {
-			t.Errorf("%s has mode %v, want %v", name, info.Mode(), want)
-		}
-		if strings.HasPrefix(name, "usr") && !info.ModTime().Equal(imagetest.Time) {
-			t.Errorf("%s has the time %v", name, info.ModTime())
-		}
-	}
 }
 
 func TestSizeLimits(t *testing.T) {

@@ -8,14 +8,15 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"strconv"
 	"time"
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/lockfile"
 )
 
-// write runs change while the collector is kept out, and collects afterwards.
-func (s *Store) write(ctx context.Context, change func() error) error {
+// withoutCollector runs work while the collector is kept out, and collects afterwards.
+func (s *Store) withoutCollector(ctx context.Context, work func() error) error {
 	if err := s.create(); err != nil {
 		return err
 	}
@@ -23,14 +24,9 @@ func (s *Store) write(ctx context.Context, change func() error) error {
 	if err != nil {
 		return err
 	}
-	if _, err = os.Stat(s.path("version")); errors.Is(err, fs.ErrNotExist) {
-		err = s.replaceFile(s.path("version"), []byte(formatVersion+"\n"))
-	}
-	if err == nil {
-		err = change()
-	}
+	err = work()
 	_ = lock.Close()
-	// The change stands whether or not this works, and the next one tries again.
+	// The work stands whether or not this works, and the next one tries again.
 	if err == nil || errors.Is(err, errdefs.ErrInvalid) {
 		_ = s.collect()
 	} else { // whole layers stay, for another attempt
@@ -46,7 +42,7 @@ func (s *Store) create() error {
 	if err := s.checkVersion(); err != nil {
 		return err
 	}
-	for _, dir := range []string{"names", "layers", "roots", "tmp"} {
+	for _, dir := range []string{"names", "configs", "layers", "roots", "tmp"} {
 		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
 			return errdefs.Unavailablef("cannot create the image store: %w; set SABLE_HOME to a folder that you can write", err)
 		}
@@ -66,10 +62,10 @@ func (s *Store) ensure(ctx context.Context, kind, id string, build func(dir stri
 	if _, err := os.Stat(final); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := os.RemoveAll(work); err != nil {
+	if err := removeAll(work); err != nil {
 		return err
 	}
-	defer os.RemoveAll(work)
+	defer removeAll(work) //nolint:errcheck // the collector tries again
 	if err := build(work); err != nil {
 		return err
 	}
@@ -80,12 +76,12 @@ func (s *Store) ensure(ctx context.Context, kind, id string, build func(dir stri
 }
 
 // store names the image that gather describes, once gather has stored its layers.
-func (s *Store) store(ctx context.Context, name Name, gather func() (record, error)) (img Image, err error) {
-	err = s.write(ctx, func() error {
-		rec, err := gather()
+func (s *Store) store(ctx context.Context, name Name, gather func() (draft, error)) (img Image, err error) {
+	err = s.withoutCollector(ctx, func() error {
+		d, err := gather()
 		if err == nil {
-			rec.Name = name.Short
-			img, err = s.commit(ctx, rec)
+			d.Name = name.Short
+			img, err = s.commit(ctx, d)
 		}
 		return err
 	})
@@ -93,14 +89,17 @@ func (s *Store) store(ctx context.Context, name Name, gather func() (record, err
 }
 
 // commit builds the root of an image whose layers are stored, and then names it.
-func (s *Store) commit(ctx context.Context, rec record) (Image, error) {
-	t := newTree(s.limits)
-	for _, id := range rec.Layers {
-		if err := t.applyStored(ctx, s.path("layers", id)); err != nil {
-			return Image{}, err
-		}
+func (s *Store) commit(ctx context.Context, d draft) (Image, error) {
+	rec := d.record
+	rec.Format, rec.ConfigID = format, hashOf(string(d.config))
+	t, err := s.treeOf(ctx, rec)
+	if err != nil {
+		return Image{}, err
 	}
-	err := s.ensure(ctx, "roots", rec.rootID(), func(dir string) error { return t.writeRoot(ctx, dir) })
+	rec.User, rec.Note = t.chooseUser(d.isRootTarball)
+	err = s.ensure(ctx, "roots", rec.rootID(), func(dir string) error {
+		return t.view(rec.User).writeRoot(ctx, dir, rec.layerFolders())
+	})
 	if err != nil {
 		return Image{}, err
 	}
@@ -110,7 +109,26 @@ func (s *Store) commit(ctx context.Context, rec record) (Image, error) {
 	if err != nil {
 		return Image{}, err
 	}
+	if err := s.replaceFile(s.path("configs", rec.ConfigID), d.config); err != nil {
+		return Image{}, err
+	}
+	if err := s.raiseVersion(); err != nil {
+		return Image{}, err
+	}
 	return rec.Image, s.replaceFile(s.path("names", hashOf(rec.Name)), data)
+}
+
+// raiseVersion shuts out an earlier Sable, whose collector would take the parts of a
+// later image for litter. It comes last, so that a failed pull leaves the store to that Sable.
+func (s *Store) raiseVersion() error {
+	version := strconv.Itoa(format) + "\n"
+	if now, _ := os.ReadFile(s.path("version")); string(now) == version {
+		return nil
+	}
+	if err := s.checkVersion(); err != nil {
+		return err
+	}
+	return s.replaceFile(s.path("version"), []byte(version))
 }
 
 func (s *Store) replaceFile(path string, data []byte) error {

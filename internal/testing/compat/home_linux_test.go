@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
-	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -116,12 +115,7 @@ func storeKeys(t *testing.T, old sable) use {
 
 // storeImage imports an image of two layers: this machine's shell with its libraries, and a text.
 func storeImage(t *testing.T, old sable) use {
-	libraries, err := output(exec.Command("ldd", "/bin/sh"))
-	check(t, err)
-	files := append(regexp.MustCompile(`/\S+`).FindAllString(libraries, -1), "/bin/sh")
-	shell, err := output(exec.Command("tar", append([]string{"--create", "--dereference"}, files...)...))
-	check(t, err)
-	image := imagetest.Image([]byte(shell), imagetest.Tar("greeting=hello\n"))
+	image := imagetest.Image(imagetest.Shell(), imagetest.Tar("greeting=hello\n"))
 	archive := filepath.Join(t.TempDir(), "image.tar")
 	write(t, archive, string(imagetest.Save(map[string]v1.Image{"shell:1": image})))
 	old.must(t, "image", "import", archive, "shell:1")

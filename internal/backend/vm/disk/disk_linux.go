@@ -27,12 +27,16 @@ const format = "disk-1"
 type recipe struct {
 	what, label string
 	trees       []tree
-	watched     bool // any change to the trees makes the disk stale
+	watched     bool       // any change to the trees makes the disk stale
+	listed      *image.Ref // unless nil, it lists the files, and the trees are not scanned
 }
 
 // OfImage returns the path of a stored image's disk, which goes when the image does.
 func OfImage(ctx context.Context, held *image.Ref, progress io.Writer) (string, error) {
 	r := recipe{what: "the image " + held.Name, label: vmmsg.ImageDisk, trees: []tree{{Path: "/", Source: held.Root}}}
+	if held.Format > 1 {
+		r.listed = held
+	}
 	return r.ensure(ctx, held.Beside(format), progress)
 }
 

@@ -25,7 +25,7 @@ type tree struct {
 	Hidden       []string        // relative paths that are to be empty
 }
 
-// scanner reads the trees of a recipe. As in the image store, anyone may read
+// scanner reads the trees of a recipe. Anyone may read
 // all of the result, which has no device, socket or set-id bit. A sandbox may
 // have written the trees, so no link is followed, even one that stays inside.
 type scanner struct {
@@ -48,6 +48,9 @@ func (s *scanner) close() {
 }
 
 func (s *scanner) scan() (*ext4.Node, error) {
+	if s.recipe.listed != nil {
+		return s.image(s.recipe.listed)
+	}
 	top := &ext4.Node{Mode: fs.ModeDir | 0o755}
 	for _, t := range s.recipe.trees {
 		node, err := s.top(&t)

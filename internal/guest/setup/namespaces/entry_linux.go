@@ -84,7 +84,7 @@ func (t *tree) attach(mount int, at string) error {
 // point opens a file or folder, which is made if it is missing.
 func (t *tree) point(at string, dir bool) (int, error) {
 	fd, err := find(unix.AT_FDCWD, at)
-	if errors.Is(err, unix.ENOENT) {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
 		if err := t.create(at, func(parent int, name string) error {
 			if dir {
 				return unix.Mkdirat(parent, name, 0o755)
@@ -106,14 +106,14 @@ func (t *tree) point(at string, dir bool) (int, error) {
 	return fd, nil
 }
 
-// create makes an entry, with its parents, even in a read-only folder.
+// create makes an entry, with its parents, even in a read-only folder, or one that an image closes to all.
 func (t *tree) create(at string, make func(dir int, name string) error) error {
 	parent, err := t.point(path.Dir(at), true)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(parent)
-	if err = make(parent, path.Base(at)); errors.Is(err, unix.EROFS) {
+	if err = make(parent, path.Base(at)); errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) && permissionsOf(parent) == 0 {
 		if parent, err = t.shadow(parent); err == nil {
 			err = make(parent, path.Base(at))
 		}
@@ -125,7 +125,15 @@ func (t *tree) create(at string, make func(dir int, name string) error) error {
 }
 
 // shadow covers a read-only folder with one that holds the same entries and has room for more.
+// It shows no more than that folder did: nothing of a closed one, and no list of one that can only be entered.
 func (t *tree) shadow(dir int) (int, error) {
+	mode := "755"
+	switch permissionsOf(dir) {
+	case 0:
+		return t.coverWithEmpty(dir, mode)
+	case 0o111:
+		mode = "111"
+	}
 	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return 0, err
@@ -136,15 +144,26 @@ func (t *tree) shadow(dir int) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	shadow, err := NewFS("tmpfs", setup.MountWritable, "mode", "755", "size", "1m")
-	if err == nil {
-		err = move(shadow, dir)
-	}
+	shadow, err := t.coverWithEmpty(dir, mode)
 	for ; err == nil && len(names) > 0; names = names[1:] {
 		err = copyEntry(fd, shadow, names[0])
 	}
-	t.shadows = append(t.shadows, shadow)
 	return shadow, err
+}
+
+func (t *tree) coverWithEmpty(dir int, mode string) (int, error) {
+	shadow, err := NewFS("tmpfs", setup.MountWritable, "mode", mode, "size", "1m")
+	if err != nil {
+		return 0, err
+	}
+	t.shadows = append(t.shadows, shadow)
+	return shadow, move(shadow, dir)
+}
+
+func permissionsOf(fd int) uint32 {
+	st := unix.Stat_t{Mode: 0o755}
+	_ = unix.Fstat(fd, &st) // the step that follows fails if this does
+	return st.Mode & 0o777
 }
 
 func copyEntry(from, to int, name string) error {

@@ -4,13 +4,16 @@ package imagetest
 import (
 	"archive/tar"
 	"bytes"
+	"fmt"
 	"io"
 	"io/fs"
 	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -28,22 +31,29 @@ import (
 // Time is that of every entry.
 var Time = time.Unix(1_700_000_000, 0)
 
+var modeAndOwners = regexp.MustCompile(`^[0-7]{4} \d+:\d+ `)
+
 // Tar builds an archive from entries written "folder/", "file", "file=content",
-// "symlink -> target" or "hardlink => target".
+// "symlink -> target" or "hardlink => target". Each is root's and open to all,
+// unless it starts with a mode and owners, as in "0640 0:42 etc/shadow".
 func Tar(entries ...string) []byte {
 	var buf bytes.Buffer
 	w := tar.NewWriter(&buf)
 	for _, e := range entries {
-		h, content := tar.Header{Mode: 0o644, ModTime: Time}, ""
+		h, content, attributes := tar.Header{Mode: 0o644, ModTime: Time}, "", modeAndOwners.FindString(e)
+		e = e[len(attributes):]
 		if from, to, ok := strings.Cut(e, " -> "); ok {
 			h.Typeflag, h.Name, h.Linkname = tar.TypeSymlink, from, to
 		} else if from, to, ok := strings.Cut(e, " => "); ok {
 			h.Typeflag, h.Name, h.Linkname = tar.TypeLink, from, to
 		} else if strings.HasSuffix(e, "/") {
-			h.Typeflag, h.Name = tar.TypeDir, e
+			h.Typeflag, h.Name, h.Mode = tar.TypeDir, e, 0o755
 		} else {
 			h.Name, content, _ = strings.Cut(e, "=")
 			h.Size = int64(len(content))
+		}
+		if attributes != "" {
+			must(fmt.Sscanf(attributes, "%o %d:%d", &h.Mode, &h.Uid, &h.Gid))
 		}
 		check(w.WriteHeader(&h))
 		must(io.WriteString(w, content))
@@ -52,12 +62,20 @@ func Tar(entries ...string) []byte {
 	return buf.Bytes()
 }
 
+// Shell returns a layer that has this machine's /bin/sh, with its libraries.
+func Shell() []byte {
+	libraries := regexp.MustCompile(`/\S+`).FindAllString(string(must(exec.Command("ldd", "/bin/sh").Output())), -1)
+	return must(exec.Command("tar", append([]string{"--create", "--dereference", "/bin/sh"}, libraries...)...).Output())
+}
+
 // Image builds an image for this machine, whose environment is A=b.
 func Image(layers ...[]byte) v1.Image { return ImageFor(runtime.GOARCH, layers...) }
 
 // ImageFor is Image for any architecture.
 func ImageFor(arch string, layers ...[]byte) v1.Image {
-	img := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: arch, Config: v1.Config{Env: []string{"A=b"}}}))
+	img := must(mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS: "linux", Architecture: arch, Config: v1.Config{Env: []string{"A=b"}}, RootFS: v1.RootFS{Type: "layers"},
+	}))
 	for _, data := range layers {
 		layer := must(tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(data)), nil }))
 		img = must(mutate.AppendLayers(img, layer))

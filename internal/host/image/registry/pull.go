@@ -1,5 +1,5 @@
-// Package registry pulls images into a store. It stands apart so that a back
-// end can use the store without compiling a registry client.
+// Package registry pulls images into a store, and pushes them from it. It stands
+// apart so that a back end can use the store without compiling a registry client.
 package registry
 
 import (
@@ -40,22 +40,23 @@ func Pull(ctx context.Context, store *image.Store, ref string, report func(image
 	return img, nil
 }
 
-// repository reads from one repository of a registry.
+// repository is one repository of a registry.
 type repository struct {
 	name   name.Repository
+	scope  string       // transport.PullScope or transport.PushScope
 	client *http.Client // it signs in again when its token has expired
 }
 
 // signIn reaches a repository with Docker's credentials for it.
-func signIn(ctx context.Context, name name.Repository) (*repository, error) {
-	repo := &repository{name: name}
+func signIn(ctx context.Context, name name.Repository, scope string) (*repository, error) {
+	repo := &repository{name: name, scope: scope}
 	keys, err := authn.Resolve(ctx, authn.DefaultKeychain, name)
 	if err != nil {
 		return nil, repo.explain(err)
 	}
 	guarded := transport.NewUserAgent(guardedTransport{next: remote.DefaultTransport, answerTime: answerTime, stallTime: stallTime}, "sable")
 	signed, err := withRetries(ctx, func() (http.RoundTripper, error) {
-		return transport.NewWithContext(ctx, name.Registry, keys, guarded, []string{name.Scope(transport.PullScope)})
+		return transport.NewWithContext(ctx, name.Registry, keys, guarded, []string{name.Scope(scope)})
 	})
 	if err != nil {
 		return nil, repo.explain(err)
@@ -67,7 +68,7 @@ func signIn(ctx context.Context, name name.Repository) (*repository, error) {
 // locate reads an image's manifest and configuration.
 func locate(ctx context.Context, ref name.Reference) (src image.Source, err error) {
 	platform := v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
-	repo, err := signIn(ctx, ref.Context())
+	repo, err := signIn(ctx, ref.Context(), transport.PullScope)
 	if err != nil {
 		return src, err
 	}
@@ -122,6 +123,9 @@ func checkIndex(data []byte, want v1.Platform) error {
 // explain adds the remedy to an error from the registry client.
 func (r *repository) explain(err error) error {
 	host := r.name.RegistryStr()
+	if r.scope == transport.PushScope {
+		return explainPush(host, err)
+	}
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		switch answer.StatusCode {
 		case http.StatusUnauthorized, http.StatusForbidden:

@@ -19,12 +19,16 @@ func ForSandbox(ctx context.Context, ref string, progress io.Writer) (*image.Ref
 		return nil, err
 	}
 	var last time.Time
-	return acquire(ctx, store, ref, func(p image.Progress) {
+	held, err := acquire(ctx, store, ref, func(p image.Progress) {
 		if time.Since(last) > 2*time.Second {
 			last = time.Now()
 			fmt.Fprintf(progress, "sable: pulling %s: %s of %s\n", ref, bytesize.Format(p.Bytes), bytesize.Format(p.TotalBytes))
 		}
 	})
+	if pulled := !last.IsZero(); pulled && err == nil && held.Note != "" {
+		fmt.Fprintf(progress, "sable: %s\n", held.Note)
+	}
+	return held, err
 }
 
 // acquire returns a ref to an image, and pulls it first if the store lacks it.

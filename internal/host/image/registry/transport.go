@@ -9,6 +9,7 @@ import (
 	"net/http/httptrace"
 	"net/netip"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -41,7 +42,14 @@ func (t guardedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return time.AfterFunc(limit, func() { cancel(fmt.Errorf("%s sent nothing for %s", req.URL.Host, limit)) })
 	}
 	timer := giveUpAfter(t.answerTime)
-	resp, err := t.next.RoundTrip(req.WithContext(ctx))
+	req = req.WithContext(ctx)
+	var upload *watchedUpload
+	if req.Body != nil && req.Body != http.NoBody {
+		upload = &watchedUpload{ReadCloser: req.Body, moved: func() { timer.Reset(t.answerTime) }}
+		req.Body = upload
+	}
+	resp, err := t.next.RoundTrip(req)
+	upload.stopWatching()
 	timer.Stop()
 	if err != nil {
 		cancel(nil)
@@ -52,6 +60,29 @@ func (t guardedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	resp.Body = &watchedBody{ReadCloser: resp.Body, watch: func() *time.Timer { return giveUpAfter(t.stallTime) }, cancel: cancel}
 	return resp, nil
+}
+
+// watchedUpload puts off the time for an answer for as long as the request is being taken.
+type watchedUpload struct {
+	io.ReadCloser
+	mu    sync.Mutex
+	moved func()
+}
+
+func (u *watchedUpload) Read(p []byte) (int, error) {
+	u.mu.Lock()
+	u.moved()
+	u.mu.Unlock()
+	return u.ReadCloser.Read(p)
+}
+
+// stopWatching is needed because an answer can come before the request has ended.
+func (u *watchedUpload) stopWatching() {
+	if u != nil {
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		u.moved = func() {}
+	}
 }
 
 type watchedBody struct {

@@ -1,12 +1,14 @@
 package registry
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -31,6 +33,29 @@ func TestPlainHTTPOnlyOnLoopback(t *testing.T) {
 			t.Errorf("%s: %v", url, err)
 		}
 	}
+}
+
+// slowTaker reads a request a byte at a time, and fails if it is cancelled meanwhile.
+type slowTaker struct{ pause time.Duration }
+
+func (s slowTaker) RoundTrip(r *http.Request) (*http.Response, error) {
+	for {
+		if _, err := r.Body.Read(make([]byte, 1)); err != nil {
+			return &http.Response{Body: http.NoBody}, context.Cause(r.Context())
+		}
+		time.Sleep(s.pause)
+	}
+}
+
+func TestAnUploadIsGivenUpOnlyWhenItStandsStill(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for pause, fails := range map[time.Duration]bool{answerTime / 2: false, answerTime * 2: true} {
+			request := httptest.NewRequest(http.MethodPatch, "http://localhost/", strings.NewReader("a long layer"))
+			if _, err := (guardedTransport{next: slowTaker{pause}, answerTime: answerTime}).RoundTrip(request); (err != nil) != fails {
+				t.Errorf("with pauses of %s: %v", pause, err)
+			}
+		}
+	})
 }
 
 func TestSilentPeerIsGivenUp(t *testing.T) {
