@@ -15,7 +15,7 @@ import (
 // where Java can do without: there is no CA, and direct connections reach the relay.
 func (s *Sandbox) setJavaEnv(proxy string) {
 	hasCA := s.egress.gateway.Guest().CA != ""
-	if !hasCA && (!s.info.BackendConfig.SharedLoopback || len(s.egress.policy.AllowHosts) == 0) {
+	if !hasCA && (!s.info.BackendConfig.SharedLoopback || !s.spec.Network.mayReach()) {
 		return
 	}
 	host, port, _ := strings.Cut(strings.TrimPrefix(proxy, "http://"), ":")

@@ -20,7 +20,11 @@ type Network struct {
 	// AllowHosts holds rules such as pypi.org, *.example.com,
 	// db.example.com:5432 and 10.0.0.0/24, and the presets @pypi, @npm, @go, @crates,
 	// @maven, @apt and @github. A rule with no port means 80 and 443.
+	// @internet is every public host on every port, and !203.0.113.0/24 takes a range away.
 	AllowHosts []string `json:"allow_hosts"`
+	// MaxHosts holds the rules within which AllowHosts must lie, at the start and in
+	// [Sandbox.SetNetwork]. It defaults to AllowHosts. A [Policy] has it only if they differ.
+	MaxHosts []string `json:"max_hosts,omitempty"`
 	// AddHosts pins names to addresses, private ones included, as NAME:IP. The
 	// name still needs a rule.
 	AddHosts []string `json:"add_hosts"`
@@ -47,9 +51,12 @@ func (n *Network) getenv(name string) string {
 	return os.Getenv(name)
 }
 
+// mayReach reports whether the sandbox has a rule, or can be given one.
+func (n *Network) mayReach() bool { return len(n.AllowHosts)+len(n.MaxHosts) > 0 }
+
 // check refuses a back end that cannot give what n asks for.
 func (n *Network) check(backend string, can backend.Capabilities) error {
-	if can.Network || len(n.AllowHosts)+len(n.AddHosts)+len(n.Secrets) == 0 {
+	if can.Network || !n.mayReach() && len(n.AddHosts)+len(n.Secrets) == 0 {
 		return nil
 	}
 	return errdefs.Unsupportedf("the %s back end has no network; leave out {Network.AllowHosts}, {Network.AddHosts} and {Network.Secrets}, or choose another {Backend}", backend)
@@ -58,8 +65,9 @@ func (n *Network) check(backend string, can backend.Capabilities) error {
 // sandboxEgress is a sandbox's gateway to the network, with the calls that are told of its decisions.
 type sandboxEgress struct {
 	gateway *egress.Gateway
-	policy  Network  // with its presets spelled out and its defaults filled in
 	sandbox *Sandbox // set before the gateway serves
+
+	changing sync.Mutex // held through a SetNetwork
 
 	// mu is read-locked while a decision is recorded, so that none which names
 	// a call follows that call's result.
@@ -72,7 +80,7 @@ func newSandboxEgress(spec *Spec, plan *backend.Plan, adjust func(*egress.Config
 	n := spec.Network
 	e := &sandboxEgress{calls: map[string]*egress.DecisionList{}}
 	config := egress.Config{
-		Allow: n.AllowHosts, Pins: n.AddHosts, Secrets: n.Secrets,
+		Allow: n.AllowHosts, Most: n.MaxHosts, Pins: n.AddHosts, Secrets: n.Secrets,
 		MaxConnections: n.MaxConnections, MaxBytes: n.MaxTraffic, Record: e.decided,
 	}
 	if n.LookupSecret != nil {
@@ -88,8 +96,6 @@ func newSandboxEgress(spec *Spec, plan *backend.Plan, adjust func(*egress.Config
 	if err := e.checkEnv(spec.Env); err != nil {
 		return nil, err
 	}
-	e.policy = Network{AddHosts: append([]string{}, n.AddHosts...), Secrets: append([]string{}, n.Secrets...)}
-	e.policy.AllowHosts, e.policy.MaxConnections, e.policy.MaxTraffic = e.gateway.Effective()
 	plan.Routes = e.gateway.Routes()
 	return e, nil
 }

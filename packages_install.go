@@ -205,7 +205,7 @@ func (s *Sandbox) explainInstaller(key packages.Key, r *Result, transcript *pack
 		remedy = class("it was denied %s (%s), so if you trust that host, add {Packages.AllowHosts} %[1]s", host, r.Network[denied].Reason)
 	case transcript.Unreachable():
 		class = errdefs.Unavailablef
-		remedy = class("check that the index at %s is up, and that %s is configured with its CA", strings.Join(s.egress.policy.AllowHosts, ", "), want.Kind)
+		remedy = class("check that the index at %s is up, and that %s is configured with its CA", strings.Join(s.egress.policy().AllowHosts, ", "), want.Kind)
 	}
 	return class("%s could not install %s: %s\nnothing was cached; %v", want.Kind, want, cmp.Or(message, "it ended with status "+strconv.Itoa(r.ExitCode)), remedy)
 }

@@ -27,7 +27,7 @@ type Policy struct {
 func (s *Sandbox) Policy() *Policy {
 	p := &Policy{
 		Isolation: s.Isolation(), Limits: s.spec.Limits, Mounts: []Mount{}, Preload: slices.Clone(s.preload),
-		Hide: []string{}, EnvNames: names(s.spec.Env), Network: s.egress.policy, Strict: s.spec.Strict,
+		Hide: []string{}, EnvNames: names(s.spec.Env), Network: s.egress.policy(), Strict: s.spec.Strict,
 	}
 	for _, m := range s.plannedMounts() {
 		p.Mounts = append(p.Mounts, Mount(m.Request))
@@ -38,8 +38,6 @@ func (s *Sandbox) Policy() *Policy {
 	p.Review = s.draft.Kind()
 	s.packageLayers.describe(p)
 	s.describeProject(p)
-	n := &p.Network
-	n.AllowHosts, n.AddHosts, n.Secrets = slices.Clone(n.AllowHosts), slices.Clone(n.AddHosts), slices.Clone(n.Secrets)
 	if s.plan.Python != nil {
 		p.Python = s.plan.Python.Path
 	}

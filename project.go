@@ -128,7 +128,7 @@ func (s *Sandbox) projectSettings() *project.Settings {
 		s.settings = project.NewSettings(s.info.Home)
 		// Git before 2.32 does not know GIT_CONFIG_SYSTEM.
 		s.settings.Files[s.info.Home+"/.config/git/config"] = "[include]\n\tpath = " + gitrepo.Quote(s.gitFolder()+"/config") + "\n"
-		if len(s.spec.Network.AllowHosts) > 0 {
+		if s.spec.Network.mayReach() {
 			s.settings.AddNetwork(s.info.Home, s.spec.isPersonal())
 		}
 	}

@@ -34,6 +34,7 @@ const (
 	EventResult   EventKind = "result"   // the Result and the Err that the caller gets; the call's last event
 	EventTransfer EventKind = "transfer" // Transfer, and Err if it failed
 	EventNetwork  EventKind = "network"  // Connection; it has a CallID only if one call alone was running
+	EventRules    EventKind = "rules"    // Rules, with its presets spelled out; before they apply
 	EventPaused   EventKind = "paused"   // none; before the code stops
 	EventResumed  EventKind = "resumed"  // none; before the code goes on
 	EventClosed   EventKind = "closed"   // Closure, and Err if the sandbox was lost; the last event
@@ -56,6 +57,7 @@ type Event struct {
 	Result     *Result
 	Transfer   *Transfer
 	Connection *Connection
+	Rules      *NetworkChange
 	Earlier    *Earlier
 	Closure    *Closure
 	Err        error

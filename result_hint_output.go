@@ -105,7 +105,7 @@ func inSystem(file string) bool {
 // reaches reports whether the code can fetch from a public index, or has been given another in a variable.
 func (c *call) reaches(index string, variables ...string) bool {
 	return c.sandbox.egress.gateway.Allows(index) ||
-		len(c.sandbox.egress.policy.AllowHosts) > 0 && slices.ContainsFunc(variables, func(name string) bool { return c.sandbox.env[name] != "" })
+		len(c.sandbox.egress.policy().AllowHosts) > 0 && slices.ContainsFunc(variables, func(name string) bool { return c.sandbox.env[name] != "" })
 }
 
 func (c *call) reachesPyPI() bool { return c.reaches("pypi.org", "PIP_INDEX_URL") }

@@ -83,7 +83,7 @@ type Spec struct {
 func (spec Spec) clone() Spec {
 	n, p := &spec.Network, &spec.Packages
 	for _, list := range []*[]string{
-		&n.AllowHosts, &n.AddHosts, &n.Secrets, &p.Pip, &p.Constraints, &p.NPM, &p.AllowHosts,
+		&n.AllowHosts, &n.MaxHosts, &n.AddHosts, &n.Secrets, &p.Pip, &p.Constraints, &p.NPM, &p.AllowHosts,
 		&spec.Hide, &spec.Protect, &spec.AcceptWeakened,
 	} {
 		*list = append([]string(nil), *list...)

@@ -72,7 +72,7 @@ func TestACloneSharesNoListOrMap(t *testing.T) {
 func TestAnInstallerGetsEveryFieldThatIsNotWithheld(t *testing.T) {
 	withheld := []string{
 		"Env", "Workspace", "Project", "Mounts", "Review", "NoUndo", "UndoSize", "Protect", "TrackHome", "Limits.CPUTime", "Limits.MaxTimeout", "Limits.Output",
-		"Network.Secrets", "Network.LookupSecret", "Network.MaxConnections", "Network.MaxTraffic", "Packages",
+		"Network.MaxHosts", "Network.Secrets", "Network.LookupSecret", "Network.MaxConnections", "Network.MaxTraffic", "Packages",
 	}
 	var fill func(v reflect.Value)
 	fill = func(v reflect.Value) {

@@ -47,6 +47,25 @@ func TestALongLivedSandbox(t *testing.T) {
 	}
 }
 
+func TestACallShowsWithTheRulesThatItRanUnder(t *testing.T) {
+	freshHome(t)
+	ctx, log := t.Context(), must(Open(Options{}))
+	defer log.Close()
+	sandbox := must(sable.Open(ctx, native.New(), sable.Spec{Recorder: log, Network: sable.Network{MaxHosts: []string{"*.a.test"}}}))
+	defer sandbox.Close()
+	must(0, sandbox.SetNetwork(ctx, sable.NetworkChange{AllowHosts: []string{"b.a.test"}, Key: "k1", KeyTenant: "acme"}))
+	first := must(sandbox.Exec(ctx, sable.Command{Argv: []string{"true"}}))
+	must(sandbox.Exec(ctx, sable.Command{Argv: []string{"true"}}))
+	must(0, sandbox.SetNetwork(ctx, sable.NetworkChange{}))
+	must(0, sandbox.Close())
+
+	const later = "allowed hosts are now: none"
+	expect(t, 0, words("audit show", sandbox.ID()), later)
+	if shown := expect(t, 0, words("audit show", first.ID), "may be allowed: *.a.test", "allowed hosts are now: b.a.test\n    by key: k1, of acme"); strings.Contains(shown, later) {
+		t.Errorf("a call shows with later rules:\n%s", shown)
+	}
+}
+
 func TestASandboxEndsWhenItsLogFails(t *testing.T) {
 	freshHome(t)
 	ctx, log, workspace := t.Context(), must(Open(Options{})), t.TempDir()

@@ -79,6 +79,8 @@ func (t *trail) record(ctx context.Context, e *sable.Event) error {
 		return t.announce(entry(e, records.KindSignal, records.Signal{Signal: e.Signal}, nil))
 	case sable.EventNetwork:
 		return t.announce(entry(e, records.KindNetwork, e.Connection, nil))
+	case sable.EventRules:
+		return t.announce(entry(e, records.KindRules, e.Rules, nil))
 	case sable.EventPaused:
 		return t.announce(entry(e, records.KindPaused, struct{}{}, nil))
 	case sable.EventResumed:

@@ -23,7 +23,7 @@ func (t *tool) destructive(p *sable.Policy) bool {
 	})
 }
 
-// openWorld reports whether the tool can reach another machine.
+// openWorld reports whether the tool can reach another machine, now or after a change of rules.
 func (t *tool) openWorld(p *sable.Policy) bool {
-	return !t.readOnly && t.reach == anywhere && len(p.Network.AllowHosts) > 0
+	return !t.readOnly && t.reach == anywhere && len(p.Network.AllowHosts)+len(p.Network.MaxHosts) > 0
 }

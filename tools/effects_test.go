@@ -18,6 +18,7 @@ func TestEffectsFollowThePolicy(t *testing.T) {
 		"a workspace":       {policy: sable.Policy{Mounts: []sable.Mount{workspace}}, destructive: true},
 		"a review":          {policy: sable.Policy{Mounts: []sable.Mount{workspace}, Review: "gate"}},
 		"beside a review":   {policy: sable.Policy{Mounts: []sable.Mount{workspace, {Guest: "/out", Writable: true}}, Review: "gate"}, destructive: true},
+		"a host later":      {policy: sable.Policy{Network: sable.Network{MaxHosts: []string{"a.test"}}}, openWorld: true},
 		"a host":            {policy: sable.Policy{Network: sable.Network{AllowHosts: []string{"a.test"}}}, openWorld: true},
 	} {
 		for _, tool := range catalogue {

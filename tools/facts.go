@@ -162,11 +162,24 @@ func (f *facts) network() string {
 		return "There is no network access, so nothing can be downloaded."
 	}
 	const room = 300
-	hosts := f.hosts()
+	var hosts, excepted []string
+	for _, rule := range f.hosts() {
+		switch port, wide := strings.CutPrefix(rule, egress.Internet); {
+		case egress.IsException(rule):
+			excepted = append(excepted, rule[1:])
+		case wide: // first, so that it is never left out
+			hosts = slices.Insert(hosts, 0, "the public internet"+strings.Replace(port, ":", " on port ", 1))
+		default:
+			hosts = append(hosts, rule)
+		}
+	}
 	if len(strings.Join(hosts, ", ")) > room {
 		hosts = egress.Shorten(hosts)
 	}
 	text := "The network reaches only " + list(hosts, room) + "."
+	if len(excepted) > 0 {
+		text += " It does not reach " + list(excepted, room/3) + "."
+	}
 	var secrets []string
 	for _, secret := range f.policy.Network.Secrets {
 		name, rest, _ := strings.Cut(secret, "@")

@@ -58,7 +58,7 @@ type File struct {
 type Setup struct {
 	Template   string            `json:"template,omitempty" doc:"By default 'default', or the tenant's only template"`
 	Limits     Limits            `json:"limits,omitzero" required:"false"`
-	AllowHosts []string          `json:"allow_hosts,omitzero" required:"false" doc:"Some of the template's rules; [] means no network"`
+	AllowHosts []string          `json:"allow_hosts,omitzero" required:"false" doc:"Rules within the template's; [] means no network"`
 	Env        map[string]string `json:"env,omitempty"`
 	Files      []File            `json:"files,omitempty"`
 	Labels     map[string]string `json:"labels,omitempty" doc:"The caller's own notes"`
@@ -152,16 +152,17 @@ type TerminalSize struct {
 
 // Sandbox describes a sandbox that is alive.
 type Sandbox struct {
-	ID        string            `json:"id"`
-	Tenant    string            `json:"tenant"`
-	Template  string            `json:"template"`
-	State     string            `json:"state" doc:"running or paused"`
-	CreatedAt time.Time         `json:"created_at"`
-	UsedAt    time.Time         `json:"used_at"`
-	ExpiresAt *time.Time        `json:"expires_at" doc:"The end of its lifetime; null if it has none"`
-	Limits    Limits            `json:"limits"`
-	Isolation sable.Isolation   `json:"isolation"`
-	Labels    map[string]string `json:"labels"`
+	ID         string            `json:"id"`
+	Tenant     string            `json:"tenant"`
+	Template   string            `json:"template"`
+	State      string            `json:"state" doc:"running or paused"`
+	CreatedAt  time.Time         `json:"created_at"`
+	UsedAt     time.Time         `json:"used_at"`
+	ExpiresAt  *time.Time        `json:"expires_at" doc:"The end of its lifetime; null if it has none"`
+	Limits     Limits            `json:"limits"`
+	Isolation  sable.Isolation   `json:"isolation"`
+	Labels     map[string]string `json:"labels"`
+	AllowHosts []string          `json:"allow_hosts" doc:"The rules in force, with presets spelled out"`
 }
 
 // Sandboxes is a list, oldest first.
@@ -179,6 +180,11 @@ type SandboxUsage struct {
 // Extend is the body of POST /v1/sandboxes/{id}/extend.
 type Extend struct {
 	Lifetime Quantity `json:"lifetime,omitempty" doc:"From now; by default as long as the template allows"`
+}
+
+// Network is the body of PUT /v1/sandboxes/{id}/network.
+type Network struct {
+	AllowHosts []string `json:"allow_hosts" nullable:"false" doc:"Rules within the template's; [] means no network"`
 }
 
 // Command describes a background command.

@@ -110,7 +110,7 @@ func (o *Options) Table() []Option {
 			Help: "allow mounting /, a whole home folder or SABLE_HOME"},
 
 		{Name: "allow-host", Plural: "allow_hosts", Key: "allow_hosts", Request: "allow_hosts", Value: many(&network.AllowHosts, KindText, asIs), check: checkRule,
-			Help: "let the code reach `HOST[:PORT]`: a name, *.DOMAIN, an address, a CIDR, @pypi, @npm, @go, @crates, @maven, @apt or @github; no port means 80 and 443 (default no network)"},
+			Help: "let the code reach `HOST[:PORT]`: a name, *.DOMAIN, an address, a CIDR, @pypi, @npm, @go, @crates, @maven, @apt or @github; no port means 80 and 443. @internet is every public host and port, and !CIDR takes a range away (default no network)"},
 		{Name: "add-host", Plural: "add_hosts", Key: "add_hosts", Value: many(&network.AddHosts, KindText, asIs), check: checkPin,
 			Help: "pin a name to an address, private ones included, as `NAME:IP`; the name still needs --allow-host"},
 		{Name: "secret", Plural: "secrets", Key: "secrets", Value: many(&network.Secrets, KindText, asIs),

@@ -1,13 +1,14 @@
 package protocol
 
 import (
+	"encoding/json"
 	"io/fs"
 	"net/netip"
 	"time"
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 11
+const Version = 12
 
 // Op names an operation.
 type Op string
@@ -25,6 +26,7 @@ const (
 	OpEarlier  Op = "earlier"  // before any call: (Stdout|Stderr|Report|Mark)* of what no call is reading, until Finish
 	OpDial     Op = "dial"     // OK, then the connection's own bytes
 	OpDialled  Op = "dialled"  // the code has dialled Address, as the host has seen; OK, once any denial is recorded
+	OpRules    Op = "rules"    // the network's rules have changed, and Relay is the new Config.Relay; OK
 	OpFinish   Op = "finish"   // kills all code; Entries* OK(Listed)
 
 	// Calls.
@@ -76,6 +78,7 @@ type Request struct {
 	Interpreter string            `json:",omitempty"` // the one to retire
 	Keep        bool              `json:",omitempty"` // of a write: the file keeps its hard links, owner and attributes
 	Replaces    string            `json:",omitempty"` // of a write with Keep: the SHA-256 that the file must have, or it fails with ErrChanged
+	Relay       json.RawMessage   `json:",omitempty"`
 	Address     netip.AddrPort    `json:",omitzero"`
 }
 

@@ -102,6 +102,8 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		if g.relay != nil {
 			g.relay.Dialled(request.Address)
 		}
+	case protocol.OpRules:
+		err = g.setRules(request.Relay)
 	case protocol.OpPush:
 		answer, err = g.copies.receive(conn, g.watchdog.disk.credit)
 		g.tracker.touch()

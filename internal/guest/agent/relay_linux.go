@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sable/sable/internal/guest/netproxy"
+	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/egressmsg"
 )
 
@@ -30,5 +31,14 @@ func (g *guest) startRelay() error {
 		return err
 	}
 	g.relay = relay
+	return nil
+}
+
+func (g *guest) setRules(relay json.RawMessage) error {
+	var config egressmsg.Config
+	if g.relay == nil || json.Unmarshal(relay, &config) != nil {
+		return protocol.ErrProtocol
+	}
+	g.relay.SetRules(config)
 	return nil
 }

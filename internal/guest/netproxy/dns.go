@@ -75,6 +75,7 @@ func (r *Relay) resolve(name string, kind dnsmessage.Type) (netip.Addr, dnsmessa
 		// Servers look up their own address as they start. That is not egress.
 		return netip.Addr{}, dnsmessage.RCodeNameError
 	}
+	asOf := r.names.changes.Load()
 	ports, known := r.names.ports(name)
 	if !known {
 		reply, err := r.ask(egressmsg.Request{Op: egressmsg.OpLookup, Host: name})
@@ -89,7 +90,7 @@ func (r *Relay) resolve(name string, kind dnsmessage.Type) (netip.Addr, dnsmessa
 	if kind != dnsmessage.TypeA {
 		return netip.Addr{}, dnsmessage.RCodeSuccess
 	}
-	addr, ok := r.names.standIn(r, name, ports)
+	addr, ok := r.names.standIn(r, name, ports, asOf)
 	if !ok {
 		// An address would lead the client to the code's own server.
 		_, _ = r.ask(egressmsg.Request{Op: egressmsg.OpShadowed, Host: name})

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sable/sable/internal/protocol/egressmsg"
 )
@@ -22,12 +23,15 @@ type names struct {
 	recent []*standIn // least recently looked up first
 	used   int        // the ports of all of recent
 	last   uint16     // the low half of the last address given out
+
+	changes atomic.Uint64 // of the host's rules, so far
 }
 
 type standIn struct {
 	name      string
 	addr      netip.Addr
 	ports     []uint16
+	asOf      uint64         // the changes that ports reflects
 	listeners []net.Listener // by index in ports; nil where the port is taken
 }
 
@@ -35,11 +39,11 @@ func (n *names) index(name string) int {
 	return slices.IndexFunc(n.recent, func(s *standIn) bool { return s.name == name })
 }
 
-// ports returns the allowed ports of a name that has an address.
+// ports returns the allowed ports of a name that has an address, unless the rules have changed since.
 func (n *names) ports(name string) ([]uint16, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if i := n.index(name); i >= 0 {
+	if i := n.index(name); i >= 0 && n.recent[i].asOf == n.changes.Load() {
 		return n.recent[i].ports, true
 	}
 	return nil, false
@@ -56,23 +60,29 @@ func (n *names) at(addr netip.Addr) (string, []uint16) {
 }
 
 // standIn returns name's address, and whether any of its ports is served.
-func (n *names) standIn(r *Relay, name string, ports []uint16) (netip.Addr, bool) {
+func (n *names) standIn(r *Relay, name string, ports []uint16, asOf uint64) (netip.Addr, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(ports) == 0 {
 		return netip.Addr{}, false
 	}
-	var s *standIn
+	s := &standIn{name: name, ports: ports, asOf: asOf, listeners: make([]net.Listener, len(ports))}
 	if i := n.index(name); i >= 0 {
-		s = n.recent[i]
-		n.recent = slices.Delete(n.recent, i, i+1)
-	} else {
-		for n.used+len(ports) > maxNamePorts {
-			n.dropOldest()
+		old := n.recent[i]
+		s.addr = old.addr
+		for j, port := range old.ports {
+			if k := slices.Index(ports, port); k >= 0 {
+				s.listeners[k], old.listeners[j] = old.listeners[j], nil
+			}
 		}
-		s = &standIn{name: name, addr: n.nextAddr(), ports: ports, listeners: make([]net.Listener, len(ports))}
-		n.used += len(ports)
+		n.drop(i)
+	} else {
+		s.addr = n.nextAddr()
 	}
+	for n.used+len(ports) > maxNamePorts {
+		n.drop(0)
+	}
+	n.used += len(ports)
 	n.recent = append(n.recent, s)
 
 	served := false
@@ -100,12 +110,12 @@ func (n *names) nextAddr() netip.Addr {
 	}
 }
 
-func (n *names) dropOldest() {
-	for _, l := range n.recent[0].listeners {
+func (n *names) drop(i int) {
+	for _, l := range n.recent[i].listeners {
 		if l != nil {
 			_ = l.Close()
 		}
 	}
-	n.used -= len(n.recent[0].ports)
-	n.recent = slices.Delete(n.recent, 0, 1)
+	n.used -= len(n.recent[i].ports)
+	n.recent = slices.Delete(n.recent, i, i+1)
 }

@@ -34,7 +34,8 @@ type Relay struct {
 	hostname string
 	slots    chan struct{} // one for each relayed connection
 	names    names
-	served   []egressmsg.Network // the rules whose addresses a socket can dial
+	networks networks
+	doors    doors
 }
 
 // Start serves for as long as this process lives. open makes a new stream to the host's gateway.
@@ -62,8 +63,14 @@ func Start(cfg egressmsg.Config, open func() (net.Conn, error)) (*Relay, error) 
 	if err != nil {
 		return nil, fmt.Errorf("start the sandbox's proxy: %w", err)
 	}
-	r.listenOnNetworks(cfg.Networks)
+	r.networks.set(r, cfg.Networks)
 	return r, nil
+}
+
+// SetRules is told that the host's rules have changed. It takes only the Networks of cfg.
+func (r *Relay) SetRules(cfg egressmsg.Config) {
+	r.names.changes.Add(1)
+	r.networks.set(r, cfg.Networks)
 }
 
 // route gives the request for a connection that was made to an address.

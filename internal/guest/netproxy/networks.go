@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"sync"
 
 	"github.com/sable/sable/internal/protocol/egressmsg"
 )
@@ -17,28 +18,48 @@ const (
 	maxNetworkListeners = 128
 )
 
-// listenOnNetworks serves clients that dial an allowed address themselves. That
+// networks serves clients that dial an allowed address themselves. That
 // takes a local address, so it works for loopback and after AddRoutes. Whatever
 // cannot be served here is still reached through the proxy.
-func (r *Relay) listenOnNetworks(networks []egressmsg.Network) {
-	tried := map[netip.AddrPort]bool{}
-	for _, n := range networks {
-		if !isLocal(n.Prefix) {
-			continue
-		}
-		r.served = append(r.served, n)
-		for _, addr := range listenAddrs(n.Prefix) {
-			at := netip.AddrPortFrom(addr, n.Port)
-			if tried[at] || len(tried) == maxNetworkListeners {
-				continue
+type networks struct {
+	mu        sync.Mutex
+	served    []egressmsg.Network             // the rules whose addresses a socket can dial
+	listeners map[netip.AddrPort]net.Listener // nil where the port is taken
+}
+
+// set listens for rules, and no longer for any others.
+func (n *networks) set(r *Relay, rules []egressmsg.Network) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.served = slices.DeleteFunc(slices.Clone(rules), func(rule egressmsg.Network) bool { return !isLocal(rule.Prefix) })
+	wanted := map[netip.AddrPort]net.Listener{}
+	for _, rule := range n.served {
+		for _, addr := range listenAddrs(rule.Prefix) {
+			if at := netip.AddrPortFrom(addr, rule.Port); len(wanted) < maxNetworkListeners {
+				wanted[at] = n.listeners[at]
 			}
-			tried[at] = true
-			_, _ = r.listen(at, func(dialled netip.Addr) (egressmsg.Request, bool) {
-				return egressmsg.Request{Op: egressmsg.OpConnect, Host: dialled.String(), Port: n.Port},
-					slices.ContainsFunc(networks, func(n egressmsg.Network) bool { return n.Prefix.Contains(dialled) })
+		}
+	}
+	for at, l := range n.listeners {
+		if l != nil && wanted[at] == nil {
+			_ = l.Close()
+		}
+	}
+	for at, l := range wanted {
+		if l == nil {
+			wanted[at], _ = r.listen(at, func(dialled netip.Addr) (egressmsg.Request, bool) {
+				return egressmsg.Request{Op: egressmsg.OpConnect, Host: dialled.String(), Port: at.Port()},
+					n.serves(netip.AddrPortFrom(dialled, at.Port()))
 			})
 		}
 	}
+	n.listeners = wanted
+}
+
+func (n *networks) serves(to netip.AddrPort) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.ContainsFunc(n.served, func(rule egressmsg.Network) bool { return rule.Port == to.Port() && rule.Prefix.Contains(to.Addr()) })
 }
 
 func listenAddrs(p netip.Prefix) []netip.Addr {

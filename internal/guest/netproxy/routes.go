@@ -20,8 +20,8 @@ func AddRoutes(prefixes []netip.Prefix) error {
 		if p.Addr().IsLoopback() {
 			continue
 		}
-		// A rule with two ports asks for its route twice.
-		if err := addLocalRoute(p); err != nil && !errors.Is(err, unix.EEXIST) {
+		// A rule with two ports asks for its route twice. Names and the proxy work without the route to everywhere.
+		if err := addLocalRoute(p); err != nil && !errors.Is(err, unix.EEXIST) && p.Bits() > 0 {
 			return fmt.Errorf("route %s to the sandbox's loopback: %w", p, err)
 		}
 	}
@@ -51,6 +51,9 @@ func addLocalRoute(p netip.Prefix) error {
 	}
 	attr(unix.RTA_DST, p.Addr().AsSlice())
 	attr(unix.RTA_OIF, order.AppendUint32(nil, loopbackIndex))
+	if p.Addr().Is4() && p.Bits() == 0 { // or a program that asks which address it sends from is told the one that it sends to
+		attr(unix.RTA_PREFSRC, []byte{127, 0, 0, 1})
+	}
 	order.PutUint32(msg, uint32(len(msg)))
 	order.PutUint16(msg[4:], unix.RTM_NEWROUTE)
 	order.PutUint16(msg[6:], unix.NLM_F_REQUEST|unix.NLM_F_ACK|unix.NLM_F_CREATE|unix.NLM_F_EXCL)

@@ -135,11 +135,8 @@ func (h Held) Sockaddr() []byte {
 	return sockaddr[:Load(h, at, &sockaddr, int(uint32(size)))]
 }
 
-// ConnectsUDP reports whether the call is a connect on a UDP socket.
-func (h Held) ConnectsUDP() bool {
-	if h.Call != unix.SYS_CONNECT {
-		return false
-	}
+// IsUDP reports whether the socket of a call of Dialling's is a UDP one.
+func (h Held) IsUDP() bool {
 	var protocol [32]byte
 	_, _ = unix.Getxattr(fmt.Sprintf("/proc/%d/fd/%d", h.Thread, int32(h.Args[0])), "system.sockprotoname", protocol[:]) // an error leaves it empty
 	return string(protocol[:3]) == "UDP"

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sable/sable/internal/protocol/egressmsg"
 )
@@ -46,25 +47,47 @@ func (g *Gateway) spendUnpacked(ctx context.Context, t target, n int) error {
 // connections, and every byte that it carries counts.
 type outbound struct {
 	net.Conn
-	g       *Gateway
+	s       *stream
+	route   route
 	release func()
-	stop    func() bool  // detaches it from its context
-	capped  func() error // records the denial, once
+	stop    func() bool // detaches it from its context
+	revoked atomic.Bool // the rules no longer allow it
+	// Each of these records its denial, once.
+	capped, withdrawn func() error
+}
+
+// pass returns the denial if n more bytes may not pass.
+func (o *outbound) pass(n int) error {
+	switch {
+	case o.revoked.Load():
+		return o.withdrawn()
+	case !o.s.g.spend(n):
+		return o.capped()
+	}
+	return nil
 }
 
 func (o *outbound) Read(p []byte) (int, error) {
 	n, err := o.Conn.Read(p)
-	if !o.g.spend(n) {
-		return 0, o.capped()
+	if denied := o.pass(n); denied != nil {
+		return 0, denied
 	}
 	return n, err
 }
 
 func (o *outbound) Write(p []byte) (int, error) {
-	if !o.g.spend(len(p)) {
-		return 0, o.capped()
+	if denied := o.pass(len(p)); denied != nil {
+		return 0, denied
 	}
 	return o.Conn.Write(p)
+}
+
+// revoke records the denial, and then resets both ends.
+func (o *outbound) revoke() {
+	_ = o.withdrawn()
+	_ = o.SetLinger(0)
+	o.end()
+	o.s.cancel()
 }
 
 func (o *outbound) CloseWrite() error { return egressmsg.CloseWrite(o.Conn) }
@@ -85,6 +108,7 @@ func (o *outbound) Close() error {
 }
 
 func (o *outbound) end() {
+	o.s.g.forget(o)
 	o.release()
 	_ = o.Conn.Close()
 }

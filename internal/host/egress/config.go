@@ -17,7 +17,8 @@ const (
 
 // Config is one sandbox's policy. The zero value denies everything.
 type Config struct {
-	Allow   []string // HOST[:PORT], *.SUFFIX[:PORT], CIDR[:PORT] or @PRESET
+	Allow   []string // HOST[:PORT], *.SUFFIX[:PORT], CIDR[:PORT], @PRESET, @internet[:PORT] or !CIDR[:PORT]
+	Most    []string // the rules within which Allow and all later ones lie; by default Allow
 	Pins    []string // NAME:IP
 	Secrets []string // NAME@HOST[:PORT][,header=HEADER]
 
@@ -48,6 +49,9 @@ type Config struct {
 func (c Config) withDefaults() Config {
 	c.MaxConnections = cmp.Or(c.MaxConnections, DefaultMaxConnections)
 	c.MaxBytes = cmp.Or(c.MaxBytes, defaultMaxBytes)
+	if len(c.Most) == 0 {
+		c.Most = c.Allow
+	}
 	if c.Record == nil {
 		c.Record = func(Decision) error { return nil }
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/protocol/egressmsg"
 )
 
 // Decision is the verdict on a lookup or a connection. A connection that was
@@ -75,44 +76,69 @@ func (g *Gateway) denyMalformed(raw string, port uint16, cause error) error {
 	})
 }
 
-// denyUnrouted records a dial that has failed in the sandbox's kernel.
-func (g *Gateway) denyUnrouted(t target) {
+// judgeDial is told that a socket in the sandbox dials t, where nothing listens for it. It reports whether
+// the relay should, and otherwise records why the dial fails. The connection is judged when it comes.
+func (g *Gateway) judgeDial(op egressmsg.Op, t target) bool {
 	const dnsPort = 53
-	ports := g.policy.ports(t.host)
-	reason, remedy := g.whyNot(ports), askFor(t)
-	switch {
-	case slices.Contains(ports, t.port):
-		reason = "on this back end a socket cannot dial an allowed address itself"
-		remedy = "go through the proxy in $HTTP_PROXY, or ask the operator to give the address a name with {Network.AddHosts} and allow that"
-	case t.port == dnsPort:
+	p := g.policy.Load()
+	reason, remedy := p.whyNot(t.host), askFor(t)
+	if p.allows(t) {
+		var refused string
+		if t.name == "" {
+			refused = g.refusal(p, route{target: t, addr: t.addr})
+		}
+		switch {
+		case refused != "":
+			reason, remedy = refused, askForAddress
+		case op == egressmsg.OpDialling:
+			return true
+		case op == egressmsg.OpDatagram:
+			reason, remedy = "only TCP is carried", "use TCP, or work without it"
+		case t.name != "":
+			reason = "on this back end a socket can dial a name only on " + listPorts(p.ports(t.host))
+			remedy = "go through the proxy in $HTTP_PROXY, or ask the operator to add {Network.AllowHosts} HOST:PORT"
+		default:
+			reason = "on this back end a socket cannot dial an allowed address itself"
+			remedy = "go through the proxy in $HTTP_PROXY, or ask the operator to give the address a name with {Network.AddHosts} and allow that"
+		}
+	}
+	if t.port == dnsPort && (op == egressmsg.OpDatagram || !p.allows(t)) {
 		remedy = "leave lookups to the system's resolver, which knows the hosts that the operator allows with {Network.AllowHosts}"
 	}
 	_ = g.denyWith(t, reason, remedy)
+	return false
 }
 
 // lookup returns the ports on which h is allowed. It asks no resolver: a name
 // is resolved when it is dialled.
 func (g *Gateway) lookup(h host) []uint16 {
-	ports := g.policy.ports(h)
+	p, t := g.policy.Load(), target{host: h}
+	ports := p.ports(h)
 	if len(ports) == 0 {
-		_ = g.denyWith(target{host: h}, g.whyNot(nil), askFor(target{host: h}))
+		_ = g.denyWith(t, p.whyNot(h), askFor(t))
 		return nil
 	}
-	if g.allow(target{host: h}, "allowed on "+listPorts(ports)) != nil {
+	where := listPorts(ports)
+	if p.allows(t) { // only a rule for every port has port 0
+		where = "every port"
+	}
+	if g.allow(t, "allowed on "+where) != nil {
 		return nil
 	}
 	return ports
 }
 
-// whyNot explains the denial of a host that is allowed only on ports.
-func (g *Gateway) whyNot(ports []uint16) string {
-	switch {
-	case len(g.policy.rules) == 0:
+// whyNot explains why h is denied, or is on some port.
+func (p policy) whyNot(h host) string {
+	switch ports := p.ports(h); {
+	case len(p.rules) == 0:
 		return "the sandbox has no network access"
-	case len(ports) == 0:
-		return "the host is not on the allow-list"
+	case len(ports) > 0:
+		return "the host is allowed only on " + listPorts(ports)
+	case slices.ContainsFunc(p.rules, func(r rule) bool { return r.public }):
+		return "the name is not a public one, and is not on the allow-list"
 	}
-	return "the host is allowed only on " + listPorts(ports)
+	return "the host is not on the allow-list"
 }
 
 func listPorts(ports []uint16) string {

@@ -91,7 +91,7 @@ func TestGuardedRanges(t *testing.T) {
 		"address of the host": {ownAddr},
 	} {
 		t.Run(kind, func(t *testing.T) {
-			r := newRig(t, allow("api.test", "0.0.0.0/0", "::/0"))
+			r := newRig(t, allow("api.test", "0.0.0.0/0", "::/0", Internet))
 			for _, addr := range addrs {
 				plain := netip.MustParseAddr(addr).Unmap().WithZone("").String()
 				r.point("api.test", addr)

@@ -30,7 +30,8 @@ const (
 // Gateway serves one sandbox. It is safe for concurrent use.
 type Gateway struct {
 	cfg     Config
-	policy  policy
+	most    policy                 // the operator's
+	policy  atomic.Pointer[policy] // in force
 	secrets []secret
 	ca      *authority     // nil without secrets
 	proxy   *upstreamProxy // nil without HTTPS_PROXY
@@ -41,6 +42,9 @@ type Gateway struct {
 	decisions *rate.Limiter
 	conns     atomic.Int64 // open to the outside
 	bytes     atomic.Int64
+
+	opening sync.Mutex // orders new connections with a change of rules
+	open    map[*outbound]bool
 
 	// recording is read-locked around cfg.Record, which Close clears.
 	recording sync.RWMutex
@@ -54,12 +58,17 @@ func New(cfg Config) (*Gateway, error) {
 	if cfg.MaxConnections < 0 || cfg.MaxConnections > maxMaxConnections {
 		return nil, errdefs.Invalidf("a cap of %d connections is out of range; give {Network.MaxConnections} from 1 to %d", cfg.MaxConnections, maxMaxConnections)
 	}
-	g := &Gateway{cfg: cfg.withDefaults(), decisions: rate.NewLimiter(decisionsPerSecond, decisionBurst)}
+	g := &Gateway{cfg: cfg.withDefaults(), decisions: rate.NewLimiter(decisionsPerSecond, decisionBurst), open: map[*outbound]bool{}}
 	var err error
-	if g.policy, err = parsePolicy(cfg.Allow, cfg.Pins); err != nil {
+	if g.most, err = parsePolicy(g.cfg.Most, cfg.Pins); err != nil {
 		return nil, err
 	}
-	if g.secrets, err = parseSecrets(cfg.Secrets, g.policy, g.cfg.Getenv); err != nil {
+	first, err := g.most.narrowed(cfg.Allow)
+	if err != nil {
+		return nil, err
+	}
+	g.policy.Store(first)
+	if g.secrets, err = parseSecrets(cfg.Secrets, g.most, g.cfg.Getenv); err != nil {
 		return nil, err
 	}
 	if len(g.secrets) > 0 {
@@ -67,7 +76,7 @@ func New(cfg Config) (*Gateway, error) {
 			return nil, fmt.Errorf("make the sandbox's certificate authority: %w", err)
 		}
 	}
-	if len(g.policy.rules) > 0 {
+	if len(g.most.rules) > 0 {
 		if g.proxy, err = proxyFromEnv(g.cfg.Getenv); err != nil {
 			return nil, err
 		}
@@ -81,9 +90,28 @@ func New(cfg Config) (*Gateway, error) {
 	return g, nil
 }
 
-// Effective returns the rules with their presets spelled out, and the caps in force.
-func (g *Gateway) Effective() (allow []string, maxConnections int, maxBytes int64) {
-	return append([]string{}, g.policy.written...), g.cfg.MaxConnections, g.cfg.MaxBytes
+// Effective is a gateway's policy, with its presets spelled out and its defaults filled in. The lists are the caller's own.
+type Effective struct {
+	Allow, Most    []string
+	Secrets        []string // those whose hosts Allow has
+	MaxConnections int
+	MaxBytes       int64
+}
+
+// Effective returns what is in force.
+func (g *Gateway) Effective() Effective { return g.effective(g.policy.Load()) }
+
+func (g *Gateway) effective(p *policy) Effective {
+	e := Effective{
+		Allow: append([]string{}, p.written...), Most: append([]string{}, g.most.written...), Secrets: []string{},
+		MaxConnections: g.cfg.MaxConnections, MaxBytes: g.cfg.MaxBytes,
+	}
+	for i, s := range g.secrets {
+		if p.reaches(s.to) {
+			e.Secrets = append(e.Secrets, g.cfg.Secrets[i])
+		}
+	}
+	return e
 }
 
 // Serve handles the streams that the guest opens, until accept fails or the

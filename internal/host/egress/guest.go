@@ -11,7 +11,7 @@ import (
 // Guest returns the configuration for the sandbox's relay.
 func (g *Gateway) Guest() egressmsg.Config {
 	cfg := egressmsg.Config{MaxConnections: g.cfg.MaxConnections}
-	for _, r := range g.policy.rules {
+	for _, r := range g.policy.Load().rules {
 		if r.prefix.IsValid() {
 			cfg.Networks = append(cfg.Networks, egressmsg.Network{Prefix: r.prefix, Port: r.port})
 		}
@@ -22,16 +22,20 @@ func (g *Gateway) Guest() egressmsg.Config {
 	return cfg
 }
 
-// Routes returns the ranges that rules name, for netproxy.AddRoutes.
+// Routes returns the ranges that any rules may come to name, for netproxy.AddRoutes.
 func (g *Gateway) Routes() (prefixes []netip.Prefix) {
-	for _, network := range g.Guest().Networks {
-		prefixes = append(prefixes, network.Prefix)
+	for _, r := range g.most.rules {
+		if r.public { // not IPv6 as well, which the sandbox's kernel may lack
+			prefixes = append(prefixes, netip.PrefixFrom(netip.IPv4Unspecified(), 0))
+		} else if r.prefix.IsValid() {
+			prefixes = append(prefixes, r.prefix)
+		}
 	}
 	return prefixes
 }
 
 // Allows reports whether a rule covers name, on any port.
-func (g *Gateway) Allows(name string) bool { return len(g.policy.ports(host{name: name})) > 0 }
+func (g *Gateway) Allows(name string) bool { return len(g.policy.Load().ports(host{name: name})) > 0 }
 
 // SecretNames lists the variables that hold a placeholder.
 func (g *Gateway) SecretNames() (names []string) {
@@ -51,7 +55,7 @@ func (g *Gateway) Env(runtime string) map[string]string {
 		"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct,
 	}
 	// pip would spend 8 seconds on asking again for an index that is denied. Its first retry is at once.
-	if len(g.policy.rules) == 0 {
+	if len(g.most.rules) == 0 {
 		env["PIP_RETRIES"] = "0"
 	} else if !g.Allows("pypi.org") {
 		env["PIP_RETRIES"] = "1"

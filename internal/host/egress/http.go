@@ -69,7 +69,7 @@ func (h *httpSession) dial(address string, secure bool) (net.Conn, error) {
 	h.first = nil
 	h.mu.Unlock()
 	if conn == nil {
-		if conn, err = g.connect(h.s.ctx, t); err != nil {
+		if conn, err = h.s.connect(t); err != nil {
 			return nil, err
 		}
 	}
@@ -179,7 +179,7 @@ func (h *httpSession) destination(req *http.Request, hosts []string) (t target, 
 
 func (h *httpSession) connect(t target) {
 	h.transport.CloseIdleConnections()
-	server, err := h.s.g.connect(h.s.ctx, t)
+	server, err := h.s.connect(t)
 	if err != nil {
 		h.fail(err)
 		return

@@ -10,57 +10,59 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 )
 
-// rule allows one port of a name, of the names beneath a suffix, or of a range.
+// Internet is the rule for every public name and address. With no port it has them all.
+const Internet = "@internet"
+
+// IsException reports whether a rule takes addresses away from the others.
+func IsException(rule string) bool { return strings.HasPrefix(rule, "!") }
+
+// rule allows one port of a name, of the names beneath a suffix, of a range, or of all that is public.
 type rule struct {
 	name   string
 	suffix string // with its leading dot
 	prefix netip.Prefix
-	port   uint16
+	public bool
+	port   uint16 // 0 is every port
 }
 
 func (r rule) covers(h host) bool {
 	if h.name == "" {
-		return r.prefix.Contains(h.addr)
+		return r.public || r.prefix.Contains(h.addr)
 	}
-	return h.name == r.name || r.suffix != "" && strings.HasSuffix(h.name, r.suffix)
+	// A name with no dot is never public, and would be looked for in the host's own search domains.
+	return h.name == r.name || r.suffix != "" && strings.HasSuffix(h.name, r.suffix) || r.public && strings.Contains(h.name, ".")
 }
 
-// policy is the operator's rules and pinned names.
+func (r rule) allows(t target) bool { return r.covers(t.host) && (r.port == 0 || r.port == t.port) }
+
+// policy is a list of rules, and the operator's pinned names.
 type policy struct {
-	rules   []rule
-	written []string // the rules as given, with presets spelled out
-	pins    map[string][]netip.Addr
+	rules      []rule
+	exceptions []rule   // ranges that are denied whatever the rules say
+	written    []string // both as given, with presets spelled out; empty if nothing is allowed
+	pins       map[string][]netip.Addr
 }
 
 func parsePolicy(allow, pins []string) (policy, error) {
 	p := policy{pins: map[string][]netip.Addr{}}
 	for _, entry := range allow {
 		specs := []string{entry}
-		if strings.HasPrefix(entry, "@") {
+		if name, _, _ := strings.Cut(entry, ":"); strings.HasPrefix(entry, "@") && name != Internet {
 			specs = presets()[entry]
 			if specs == nil {
-				return policy{}, errdefs.Invalidf("allowed host %q is not a preset; use one of %s",
-					entry, strings.Join(slices.Sorted(maps.Keys(presets())), ", "))
+				return policy{}, errdefs.Invalidf("allowed host %.300q is not a preset; use one of %s, or %s for every public host",
+					entry, strings.Join(slices.Sorted(maps.Keys(presets())), ", "), Internet)
 			}
 		}
 		p.written = append(p.written, specs...)
 		for _, spec := range specs {
-			r, err := parseRule(spec)
-			if err != nil {
-				return policy{}, errdefs.Invalidf("allowed host %q: %w; write it like pypi.org, *.example.com, "+
-					"db.example.com:5432, 10.0.0.0/24 or [2001:db8::1]:443", entry, err)
+			if err := p.add(spec); err != nil {
+				return policy{}, err
 			}
-			if r.name == "localhost" || strings.HasSuffix(r.name+r.suffix, ".localhost") {
-				return policy{}, errdefs.Invalidf("allowed host %q is the sandbox itself, which needs no rule; "+
-					"to reach a port of this machine, allow 127.0.0.1:PORT", entry)
-			}
-			if r.port == 0 {
-				r.port = 80
-				p.rules = append(p.rules, r)
-				r.port = 443
-			}
-			p.rules = append(p.rules, r)
 		}
+	}
+	if len(p.rules) == 0 {
+		p.written = nil
 	}
 	for _, entry := range pins {
 		name, addr, err := parsePin(entry)
@@ -72,6 +74,31 @@ func parsePolicy(allow, pins []string) (policy, error) {
 	return p, nil
 }
 
+func (p *policy) add(spec string) error {
+	r, err := parseRule(strings.TrimPrefix(spec, "!"))
+	switch {
+	case IsException(spec) && (err != nil || !r.prefix.IsValid()):
+		return errdefs.Invalidf("the exception %.300q is not an address or a range, and a name could be reached by its address; write it like !203.0.113.0/24", spec)
+	case err != nil:
+		return errdefs.Invalidf("allowed host %.300q: %w; write it like pypi.org, *.example.com, "+
+			"db.example.com:5432, 10.0.0.0/24 or [2001:db8::1]:443, or %s for every public host", spec, err, Internet)
+	case r.name == "localhost" || strings.HasSuffix(r.name+r.suffix, ".localhost"):
+		return errdefs.Invalidf("allowed host %q is the sandbox itself, which needs no rule; "+
+			"to reach a port of this machine, allow 127.0.0.1:PORT", spec)
+	case IsException(spec):
+		p.exceptions = append(p.exceptions, r)
+	case r.port != 0 || r.public:
+		p.rules = append(p.rules, r)
+	default:
+		for _, r.port = range webPorts {
+			p.rules = append(p.rules, r)
+		}
+	}
+	return nil
+}
+
+var webPorts = []uint16{80, 443}
+
 // parseRule leaves the port 0 when s has none.
 func parseRule(s string) (rule, error) {
 	if strings.Contains(s, "://") {
@@ -80,6 +107,9 @@ func parseRule(s string) (rule, error) {
 	s, port, err := cutPort(s)
 	if err != nil {
 		return rule{}, err
+	}
+	if s == Internet {
+		return rule{public: true, port: port}, nil
 	}
 	if strings.Contains(s, "/") {
 		prefix, err := netip.ParsePrefix(s)
@@ -127,11 +157,22 @@ func parsePin(s string) (string, netip.Addr, error) {
 	return name.name, to.addr, nil
 }
 
-// ports lists in order the ports on which h is allowed.
+func (p policy) allows(t target) bool {
+	return slices.ContainsFunc(p.rules, func(r rule) bool { return r.allows(t) })
+}
+
+// lists reports whether a rule other than Internet allows t.
+func (p policy) lists(t target) bool {
+	return slices.ContainsFunc(p.rules, func(r rule) bool { return !r.public && r.allows(t) })
+}
+
+// ports lists in order the ports on which h is allowed. Where all are, it has the web's and those that a rule names.
 func (p policy) ports(h host) []uint16 {
 	var ports []uint16
 	for _, r := range p.rules {
-		if r.covers(h) {
+		if r.covers(h) && r.port == 0 {
+			ports = append(ports, webPorts...)
+		} else if r.covers(h) {
 			ports = append(ports, r.port)
 		}
 	}

@@ -39,8 +39,7 @@ func parseSecrets(specs []string, p policy, getenv func(string) string) ([]secre
 			}
 			return nil, errdefs.Invalidf("secret %s has no value; set $%[1]s in Sable's own environment", s.name)
 		}
-		ports := p.ports(s.to.host)
-		if len(ports) == 0 || s.to.port != 0 && !slices.Contains(ports, s.to.port) {
+		if !p.reaches(s.to) {
 			return nil, errdefs.Invalidf("secret %s is for %s, which is not allowed; allow that host too",
 				s.name, strings.TrimSuffix(s.to.String(), ":0"))
 		}
@@ -56,6 +55,11 @@ func parseSecrets(specs []string, p policy, getenv func(string) string) ([]secre
 		secrets = append(secrets, s)
 	}
 	return secrets, nil
+}
+
+// reaches reports whether p allows a secret's host.
+func (p policy) reaches(to target) bool {
+	return p.allows(to) || to.port == 0 && len(p.ports(to.host)) > 0
 }
 
 func parseSecret(spec string) (secret, error) {

@@ -36,12 +36,12 @@ func (s *stream) serve() {
 		reply.Ports = s.g.lookup(h)
 		reply.OK = len(reply.Ports) > 0
 	case req.Op == egressmsg.OpShadowed:
-		_ = s.g.denyWith(target{host: h}, "a server in the sandbox holds this host's ports on every address", "bind that server to 127.0.0.1")
-	case req.Op == egressmsg.OpUnrouted:
-		s.g.denyUnrouted(target{h, req.Port})
+		_ = s.g.denyWith(target{h, req.Port}, "a server in the sandbox holds this host's ports on every address", "bind that server to 127.0.0.1")
+	case req.Op == egressmsg.OpDialling, req.Op == egressmsg.OpDatagram, req.Op == egressmsg.OpUnrouted:
+		reply.OK = s.g.judgeDial(req.Op, target{h, req.Port})
 	default:
 		t := target{h, req.Port}
-		if server, err := s.g.connect(s.ctx, t); err == nil {
+		if server, err := s.connect(t); err == nil {
 			defer server.Close()
 			if (egressmsg.Reply{OK: true}).Write(s) == nil {
 				s.tunnel(newPeekConn(s), server, t)

@@ -51,13 +51,10 @@ func proxyFromEnv(getenv func(string) string) (*upstreamProxy, error) {
 }
 
 func (p *upstreamProxy) bypassed(t target) bool {
-	return slices.ContainsFunc(p.bypass, func(r rule) bool {
-		return r.covers(t.host) && (r.port == 0 || r.port == t.port)
-	})
+	return slices.ContainsFunc(p.bypass, func(r rule) bool { return r.allows(t) })
 }
 
-// dial asks the proxy for t by name, since proxies filter by name. Its errors
-// reach the code, so they tell nothing of the proxy.
+// dial asks the proxy for t. Its errors reach the code, so they tell nothing of the proxy.
 func (p *upstreamProxy) dial(ctx context.Context, g *Gateway, t target) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()

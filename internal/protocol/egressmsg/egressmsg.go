@@ -59,9 +59,14 @@ const (
 	OpConnect
 	// OpProxy has no Reply: the rest of the stream is a client of an HTTP proxy.
 	OpProxy
-	// OpShadowed reports that the relay can listen on none of Host's ports.
+	// OpShadowed reports that the relay can listen on none of Host's ports, or not on Port.
 	// A Reply ends the stream.
 	OpShadowed
+	// OpDialling asks whether the relay should listen for a socket that is about to dial
+	// Host:Port. If not, the host records a denial. A Reply ends the stream.
+	OpDialling
+	// OpDatagram is OpUnrouted for a socket that is not TCP.
+	OpDatagram
 	// OpUnrouted reports that a socket has dialled Host:Port, to which the sandbox
 	// has no way. A Reply ends the stream.
 	OpUnrouted

@@ -56,6 +56,8 @@ func (d *desk) killsAPausedSandboxFromItsTimeline(t *testing.T) {
 	p.until(marks, "paused")
 	e2b("/"+id+"/connect", `{"timeout": 600}`)
 	p.sees(".timeline", "Sandbox resumed")
+	same(t, u.send("PUT /v1/sandboxes/"+id+"/network", `{"allow_hosts": []}`, "Content-Type", "application/json").status, http.StatusOK)
+	p.sees(".timeline", "Allowed hosts are now: none (by key ")
 	p.until(marks, "live")
 
 	// An answer that fails says nothing of whether the sandbox lives.

@@ -81,7 +81,9 @@ func TestOfficialClients(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
 	clients(t)
-	s := serve(t, "templates: {default: {backend: native}}")
+	s := serve(t, `
+templates: {default: {backend: native}, open: {backend: native, allow_hosts: ["@internet"]}}
+tenants: {sync: {templates: [default, open]}, async: {templates: [default, open]}, js: {templates: [default, open]}}`)
 	drive(t, "python", s, "sync", byURL(s), python)
 	drive(t, "async python", s, "async", byURL(s), asyncPython)
 	drive(t, "javascript", s, "js", byURL(s), javaScript)

@@ -24,6 +24,7 @@ func (s *Server) addControlRoutes() {
 	t.add(onSandbox(kill), "DELETE "+one)
 	t.add(onSandbox(setTimeout), "POST "+one+"/timeout")
 	t.add(onSandbox(pause), "POST "+one+"/pause")
+	t.add(onSandbox(updateNetwork), "PUT "+one+"/network")
 	t.add(onSandbox(metrics), "GET "+one+"/metrics")
 
 	refuse := func(what, remedy string, patterns ...string) {
@@ -34,7 +35,6 @@ func (s *Server) addControlRoutes() {
 	refuse("snapshots or forks", "pause the sandbox, or copy its files to a new one", "/snapshots", one+"/snapshots", one+"/fork")
 	refuse("volumes", "ask the operator for a template that mounts a folder", "/volumes", "/volumes/", "/volumecontent/")
 	refuse("managing secrets", "ask the operator for a template that has them", "/secrets", "/secrets/")
-	refuse("changing a sandbox's network", "create one with the network that you need", one+"/network")
 	refuse("a retention for paused sandboxes", "ask the operator for a template with the idle_timeout that you need", one+"/paused-retention")
 	t.add(noRoute, "/sandboxes/", "/v2/sandboxes/")
 }
@@ -81,11 +81,12 @@ func (sb *sandbox) detail() object {
 	if sb.pauses {
 		lifecycle["onTimeout"] = "pause"
 	}
-	network := object{"allowOut": append([]string{}, sb.AllowHosts()...), "denyOut": []string{everywhere}, "allowPublicTraffic": sb.public}
+	network, open := sb.describeNetwork()
+	network["allowPublicTraffic"] = sb.public
 	if sb.hostMask != "" {
 		network["maskRequestHost"] = sb.hostMask
 	}
-	out["lifecycle"], out["network"], out["allowInternetAccess"] = lifecycle, network, false
+	out["lifecycle"], out["network"], out["allowInternetAccess"] = lifecycle, network, open
 	return out
 }
 

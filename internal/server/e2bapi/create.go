@@ -5,7 +5,6 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
@@ -16,10 +15,7 @@ import (
 	"github.com/sable/sable/internal/server/service"
 )
 
-const (
-	defaultTimeout = 5 * time.Minute
-	everywhere     = "0.0.0.0/0"
-)
+const defaultTimeout = 5 * time.Minute
 
 // newSandbox is the body of a create.
 type newSandbox struct {
@@ -34,7 +30,7 @@ type newSandbox struct {
 	AutoResume      struct{ Enabled bool }
 	Internet        *bool `json:"allow_internet_access"`
 	Network         struct {
-		AllowOut, DenyOut                        []string
+		outbound
 		AllowPublicTraffic, ExposeLocalhostPorts *bool
 		MaskRequestHost                          string
 	}
@@ -73,8 +69,6 @@ func (x *exchange) readNewSandbox() (*newSandbox, error) {
 	case network.AllowPublicTraffic != nil && *network.AllowPublicTraffic && !x.server.namesHoldSecrets():
 		return nil, unsupported("public ports beneath a wildcard domain, since a sandbox's ID would be enough to reach them",
 			"leave allowPublicTraffic out and send the traffic access token, or get a URL to share from POST /v1/sandboxes/ID/ports")
-	case len(network.DenyOut) > 0 && !slices.Contains(network.DenyOut, everywhere):
-		return nil, unsupported("denying some addresses", "deny "+everywhere+", and list in allowOut those of the template's hosts that you need")
 	case !isHost(strings.ReplaceAll(network.MaskRequestHost, portMark, "1")):
 		return nil, errdefs.Invalidf("maskRequestHost is not a host; write one such as localhost:%s", portMark)
 	}
@@ -84,16 +78,13 @@ func (x *exchange) readNewSandbox() (*newSandbox, error) {
 		nested.Network.only("network.", "allowOut", "denyOut", "allowPublicTraffic", "exposeLocalhostPorts", "maskRequestHost"))
 }
 
-// request returns what the body asks for, which can only narrow the template. Older SDKs allow the internet unasked, so that opens nothing and is no error.
+// request returns what the body asks for apart from its network, which can only narrow the template.
 func (in *newSandbox) request(svc *service.Service) *config.Request {
 	request := &config.Request{Template: in.TemplateID, Env: in.EnvVars, Labels: in.Metadata, TrackHome: true}
 	if name := in.TemplateID; (name == "base" || name == "code-interpreter-v1") && !svc.Defines(name) {
 		request.Template = ""
 	}
 	request.Limits.CPUs, request.Limits.Memory = float64(in.CPUCount), int64(in.MemoryMB)<<20
-	if n := &in.Network; isFalse(in.Internet) || len(n.DenyOut)+len(n.AllowOut) > 0 {
-		request.AllowHosts = append([]string{}, n.AllowOut...)
-	}
 	return request
 }
 
@@ -119,12 +110,16 @@ func create(x *exchange) error {
 func (x *exchange) create(in *newSandbox, id creation) (*sandbox, error) {
 	svc := x.server.service
 	request := in.request(svc)
-	template, limits, err := svc.Template(x.caller, request.Template)
+	template, err := svc.Template(x.caller, request.Template)
 	if err != nil {
 		return nil, err
 	}
+	if request.AllowHosts, err = in.Network.rules(in.Internet, template.Spec.Network.AllowHosts); err != nil {
+		return nil, err
+	}
+	limits := template.Limits
 	sb := &sandbox{
-		template: cmp.Or(in.TemplateID, template), creation: id,
+		template: cmp.Or(in.TemplateID, template.Template), creation: id,
 		pauses: in.AutoPause, resumes: in.AutoResume.Enabled, hostMask: in.Network.MaskRequestHost,
 		public: x.server.namesHoldSecrets() && !isFalse(in.Network.AllowPublicTraffic),
 	}

@@ -236,6 +236,16 @@ c.sendall(b'HTTP/1.0 200 OK\r\n\r\nearly '); c.sendall(c.recv(9999))"`)
 			for _, option := range []string{`"allow_internet_access":false`, `"network":{"denyOut":["0.0.0.0/0"]}`} {
 				has(t, c.create(`{"templateID":"open",`+option+`}`).shell(fetch), "exit status")
 			}
+			later := c.create(`{"templateID":"open","allow_internet_access":false}`)
+			for _, step := range [][2]string{
+				{`{}`, "canary"}, {`{"denyOut":["127.0.0.9/8"]}`, "a rule excepts"}, {`{"allowOut":["` + rule + `"],"denyOut":["0.0.0.0/0"]}`, "canary"},
+				{`{"allow_internet_access":false}`, "no network access"},
+			} {
+				c.expect(204, "", "PUT "+later.path()+"/network", step[0])
+				has(t, later.shell("curl -s http://"+rule), step[1])
+			}
+			c.expect(403, "`network.allowOut` has", "PUT "+later.path()+"/network", `{"allowOut":["0.0.0.0/0"]}`)
+			c.expect(400, "dnsServers", "PUT "+later.path()+"/network", `{"dnsServers":["192.0.2.53"]}`)
 			c.expect(403, "`network.allowOut` has", "POST /sandboxes", `{"templateID":"base","network":{"allowOut":["`+rule+`"]}}`)
 		},
 		"limits": func(t *testing.T, c client) {

@@ -212,7 +212,7 @@ func TestProtocol(t *testing.T) {
 			for body, words := range map[string]string{
 				"[": "not the JSON", `{"timeout":-1}`: "not the JSON", `{"timeout":0}`: "timeout is 0", `{"envVars":{"a=b":""}}`: "environment variable",
 				`{"mcp":{"a":{}}}`: "mcp", `{"novel":1}`: "novel", `{"network":{"rules":{"a":[]}}}`: "network.rules", `{"autoPauseMemory":false}`: "without memory",
-				`{"network":{"denyOut":["192.0.2.1"]}}`: "denying some", `{"network":{"maskRequestHost":"a\r\nb"}}`: "not a host", strings.Repeat("[", 40): "nested",
+				`{"network":{"denyOut":["a.test"]}}`: "only addresses", `{"network":{"maskRequestHost":"a\r\nb"}}`: "not a host", strings.Repeat("[", 40): "nested",
 			} {
 				c.expect(400, words, "POST /v2/sandboxes", body)
 			}

@@ -69,10 +69,11 @@ func (s *Server) serveMCP(x *exchange) error {
 
 // mcpFor returns the caller's endpoint for a template. Its first use starts a sandbox, to describe the tools.
 func (s *Server) mcpFor(x *exchange, template string) (*mcpEndpoint, error) {
-	template, limits, err := s.Service.Template(x.caller, template)
+	cfg, err := s.Service.Template(x.caller, template)
 	if err != nil {
 		return nil, err
 	}
+	template, limits := cfg.Template, cfg.Limits
 	tenant := x.caller.Tenant
 	stored, _ := s.mcp.LoadOrStore([2]string{tenant, template}, &mcpEndpoint{turn: make(chan struct{}, 1)})
 	e := stored.(*mcpEndpoint)

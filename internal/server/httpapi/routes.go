@@ -93,6 +93,10 @@ func (s *Server) addSandboxRoutes() {
 		err = x.sandbox.Extend(x.caller, asked.Lifetime)
 		return new(httpx.DescribeSandbox(x.sandbox)), err
 	})
+	answer(s, s.operation("PUT "+sandboxPath+"/network", "setNetwork", "Replace the rules of a sandbox's network"), func(x *exchange, in *body[api.Network]) (*api.Sandbox, error) {
+		err := x.sandbox.SetAllowHosts(x.ctx(), x.caller, in.Body.AllowHosts)
+		return new(httpx.DescribeSandbox(x.sandbox)), err
+	})
 	answer(s, s.operation("POST "+sandboxPath+"/pause", "pauseSandbox", "Stop all the code where it is"), func(x *exchange, _ *nothing) (*api.Sandbox, error) {
 		_, err := x.sandbox.Pause(x.ctx())
 		return new(httpx.DescribeSandbox(x.sandbox)), err

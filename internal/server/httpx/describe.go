@@ -11,7 +11,7 @@ func DescribeSandbox(sb *service.Sandbox) api.Sandbox {
 	used, expires := sb.Times()
 	d := api.Sandbox{
 		ID: sb.ID(), Tenant: sb.Tenant(), Template: sb.Template, State: sb.State(), CreatedAt: sb.Created.UTC(), UsedAt: used.UTC(),
-		Limits: sb.Limits.Body(), Isolation: sb.Isolation(), Labels: sb.Labels,
+		Limits: sb.Limits.Body(), Isolation: sb.Isolation(), Labels: sb.Labels, AllowHosts: sb.AllowHosts(),
 	}
 	if !expires.IsZero() {
 		d.ExpiresAt = new(expires.UTC())

@@ -69,7 +69,7 @@ func (s *Service) demandOf(cfg *SandboxConfig) demand {
 	if t := s.templates[cfg.Template]; t != nil {
 		d.memorySource = memorySource(t.memorySource.Load())
 	}
-	if network := cfg.Spec.Network; len(network.AllowHosts) > 0 {
+	if network := cfg.Spec.Network; len(mostHosts(network)) > 0 {
 		d.descriptors += cmp.Or(network.MaxConnections, egress.DefaultMaxConnections)
 	}
 	return d

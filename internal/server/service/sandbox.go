@@ -44,6 +44,7 @@ type Sandbox struct {
 	describe chan struct{} // held while definitions is used
 
 	definitions []tools.Definition
+	outdated    atomic.Bool // the rules that definitions tells of have changed
 	ttl         ttl
 	meter       meter
 
@@ -159,9 +160,6 @@ func (sb *Sandbox) Tenant() string { return sb.tenant.name }
 
 // Isolation is the sandbox's.
 func (sb *Sandbox) Isolation() sable.Isolation { return sb.sandbox.Isolation() }
-
-// AllowHosts returns the rules of the sandbox's network.
-func (sb *Sandbox) AllowHosts() []string { return sb.sandbox.Policy().Network.AllowHosts }
 
 // Err says why the sandbox has ended or is ending, and is nil while it lives. It matches sable.ErrLost.
 func (sb *Sandbox) Err() error {

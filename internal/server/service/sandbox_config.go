@@ -2,7 +2,6 @@ package service
 
 import (
 	"slices"
-	"strings"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/errdefs"
@@ -58,12 +57,18 @@ func (cfg SandboxConfig) Narrow(request *config.Request) (_ *SandboxConfig, err 
 	if request.AllowHosts == nil {
 		return &cfg, nil
 	}
-	for _, rule := range request.AllowHosts {
-		if !slices.Contains(network.AllowHosts, rule) {
-			return nil, errdefs.Classf(config.ErrExceedsTemplate, "{Network.AllowHosts} has %.100q, which the template does not; pick from [%s]", rule, strings.Join(network.AllowHosts, ", "))
-		}
+	most := network.AllowHosts
+	if network.AllowHosts, err = within(request.AllowHosts, most); err != nil {
+		return nil, err
 	}
-	network.AllowHosts = slices.Compact(slices.Sorted(slices.Values(request.AllowHosts)))
-	network.Secrets = config.Reachable(network.Secrets, network.AllowHosts)
+	// A sandbox that lasts keeps what a later change of its rules would need, unless the request has taken a secret's name.
+	lasts, reachable := request.Script == nil, config.Reachable(network.Secrets, network.AllowHosts)
+	network.Secrets = slices.DeleteFunc(slices.Clone(network.Secrets), func(secret string) bool {
+		_, taken := cfg.Spec.Env[config.SecretName(secret)]
+		return !slices.Contains(reachable, secret) && (!lasts || taken)
+	})
+	if lasts || len(network.AllowHosts) > 0 {
+		network.MaxHosts = most
+	}
 	return &cfg, nil
 }

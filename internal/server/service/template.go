@@ -89,12 +89,12 @@ func (s *Service) Templates(c Caller) (list []SandboxConfig) {
 // Defines reports whether the config has the template, whoever may use it.
 func (s *Service) Defines(name string) bool { return s.config.Templates[name] != nil }
 
-// Template returns the name and the limits of the template that a request for name would get.
-func (s *Service) Template(c Caller, name string) (string, config.Limits, error) {
+// Template returns the template that a request for name would get.
+func (s *Service) Template(c Caller, name string) (*SandboxConfig, error) {
 	cfg, err := s.configFor(s.tenant(c.Tenant), &config.Request{Template: name})
 	if err != nil {
-		return "", config.Limits{}, err
+		return nil, err
 	}
 	cfg.done()
-	return cfg.Template, cfg.Limits, nil
+	return cfg, nil
 }

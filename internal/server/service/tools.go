@@ -61,7 +61,7 @@ func (sb *Sandbox) Definitions(ctx context.Context) (_ []tools.Definition, err e
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	if sb.definitions == nil {
+	if sb.outdated.Swap(false) || sb.definitions == nil {
 		sb.definitions, err = sb.Tools.Set.Definitions(ctx)
 	}
 	return sb.definitions, err

@@ -71,9 +71,11 @@ socket.create_connection(own.getsockname()).close()
 for host, port in zip(sys.argv[1::2], sys.argv[2::2]):
     try: print(socket.socket().connect((socket.gethostbyname(host), int(port))))
     except OSError: print('failed')`
-		r := b.python(dial, "192.0.2.1", "80", "198.51.100.7", "22", "api.test", "22").prints(failed + failed + failed)
-		log.holds(r.decided(denied("192.0.2.1", 80), denied("198.51.100.7", 22), "allowed api.test", denied("api.test", 22)), denied("192.0.2.1", 80))
+		r := b.python(dial, "192.0.2.1", "80", "198.51.100.7", "22").prints(failed + failed)
+		log.holds(r.decided(denied("192.0.2.1", 80), denied("198.51.100.7", 22)), denied("192.0.2.1", 80))
 		c.contains("the hint", r.Hint, "not on the allow-list")
+		// In a call of its own, since gVisor may report a dial after a later lookup.
+		b.python(dial, "api.test", "22").prints(failed).decided("allowed api.test", denied("api.test", 22))
 
 		// This is how a program asks for its own address, and a browser for a route. It sends nothing.
 		b.python(`
@@ -127,6 +129,34 @@ s, data = socket.create_connection(('api.test', sys.argv[1])), b'\0' + os.urando
 threading.Thread(target=lambda: (s.sendall(data), s.shutdown(socket.SHUT_WR))).start()
 print(s.makefile('rb').read() == data)`
 		c.open(spec).python(probe, strconv.Itoa(port)).prints("True\n").decided(allowed("api.test", port))
+	},
+	"rules_change_while_it_lives": func(c *check) {
+		s, echo := c.site(), egresstest.ServeTCP(c, egresstest.Echo)
+		web, raw := fmt.Sprint("api.test:", s.Port), fmt.Sprint("api.test:", echo)
+		spec := s.allowing()
+		spec.Network.MaxHosts = []string{web, raw}
+		b := c.open(spec)
+		set := func(rules ...string) error { return b.SetNetwork(c.Context(), sable.NetworkChange{AllowHosts: rules}) }
+		b.fetch("direct", s.http("api.test")).prints(failed).decided("denied api.test")
+
+		c.must(set(web))
+		b.fetch("direct", s.http("api.test")+"/hello").prints(greeted).decided(allowed("api.test", s.Port))
+		c.must(set(web, raw)) // another port of a name that has been looked up
+		const ping = "try: s.sendall(b'ping\\n'); print(s.recv(9) == b'ping\\n')\nexcept OSError: print(False)"
+		b.cell(sable.Python, fmt.Sprintf("import socket\ns = socket.create_connection(('api.test', %d))\n", echo)+ping).prints("True\n")
+		c.must(set(raw))
+		b.cell(sable.Python, ping).prints("True\n")
+		b.fetch("proxy", s.http("api.test")).prints(failed).decided(denied("api.test", s.Port))
+
+		c.must(b.Pause(c.Context()))
+		c.must(set())
+		c.must(b.Resume(c.Context()))
+		b.cell(sable.Python, ping).prints("False\n")
+		if err := set(web, "other.test"); !errors.Is(err, sable.ErrInvalid) {
+			c.Errorf("a rule beyond MaxHosts gives %v", err)
+		}
+		b.fetch("direct", s.http("api.test")).prints(failed).decided("denied api.test")
+		c.equal("the policy", [][]string{b.Policy().Network.AllowHosts, b.Policy().Network.MaxHosts}, [][]string{{}, {web, raw}})
 	},
 	"cap_on_connections": func(c *check) {
 		spec, port := c.site().allowing(), egresstest.ServeTCP(c, egresstest.Echo)

@@ -19,6 +19,16 @@ def test_pause_resume_and_usage(box):
     assert box.run_code("len(kept) >> 20").text == "48"
 
 
+def test_set_network():
+    with sable.Sandbox(allow_hosts=["*.a.test", "b.test"]) as box:
+        assert box.set_network(allow_hosts="c.a.test").allow_hosts == ["c.a.test"]
+        with pytest.raises(sable.SableError, match="c.test") as refused:
+            box.set_network(allow_hosts=["c.test"])
+        assert refused.value.code == "exceeds_template"
+        box.set_network(allow_hosts=[])
+        assert box.info().allow_hosts == []
+
+
 def test_stat_mkdir_move_and_walk(box):
     box.files.mkdir("a/b")
     box.files.mkdir("a/b", exist_ok=True)

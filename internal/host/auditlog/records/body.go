@@ -21,6 +21,7 @@ const (
 	KindContent  = "content"           // Content; the data is the file
 	KindTransfer = "transfer"          // Transfer
 	KindNetwork  = "network"           // sable.Connection
+	KindRules    = "rules"             // sable.NetworkChange
 	KindPaused   = "paused"            // an empty object
 	KindResumed  = "resumed"           // an empty object
 	KindResult   = auditlog.KindResult // Result

@@ -61,6 +61,8 @@ func (p *Printer) Print(r *auditlog.Record) error {
 		decode(p, r, p.transfer)
 	case records.KindNetwork:
 		decode(p, r, p.network)
+	case records.KindRules:
+		decode(p, r, p.rules)
 	case records.KindPaused, records.KindResumed:
 		p.heading(r, "%s", r.Kind)
 	case records.KindResult:
@@ -134,12 +136,13 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 	p.optional("npm packages", policy.Packages.NPM...)
 	p.optional("layers", policy.Layers...)
 	p.optional("environment", policy.EnvNames...)
-	if n := policy.Network; len(n.AllowHosts) > 0 {
+	if n := policy.Network; len(n.AllowHosts)+len(n.MaxHosts) > 0 {
 		traffic := "unlimited"
 		if n.MaxTraffic >= 0 {
 			traffic = bytesize.Format(n.MaxTraffic)
 		}
 		p.optional("allowed hosts", n.AllowHosts...)
+		p.optional("may be allowed", n.MaxHosts...)
 		p.optional("added hosts", n.AddHosts...)
 		p.optional("secrets", n.Secrets...)
 		p.detail("network caps: connections %d, traffic %s", n.MaxConnections, traffic)
@@ -234,6 +237,13 @@ func (p *Printer) network(r *auditlog.Record, c sable.Connection) {
 		target = fmt.Sprintf("%s port %d", c.Host, *c.Port)
 	}
 	p.heading(r, "network: %s %s (%s)", verdict, target, c.Reason)
+}
+
+func (p *Printer) rules(r *auditlog.Record, c sable.NetworkChange) {
+	p.heading(r, "allowed hosts are now: %s", cmp.Or(strings.Join(c.AllowHosts, ", "), "none"))
+	if c.Key != "" {
+		p.detail("by key: %s, of %s", c.Key, c.KeyTenant)
+	}
 }
 
 func (p *Printer) result(r *auditlog.Record, end records.Result) {

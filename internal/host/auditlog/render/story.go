@@ -10,7 +10,7 @@ import (
 var errEnough = errors.New("enough records")
 
 // Story calls fn for the records of the sandbox or the call whose id starts
-// with id. A call comes with its sandbox's policy, and with what the sandbox
+// with id. A call comes with its sandbox's policy and changes of rules, and with what the sandbox
 // did outside any call from then until the next one.
 //
 // It stops with an *auditlog.Broken at a record that the log's key did not sign.
@@ -40,6 +40,14 @@ func Story(log *auditlog.Reader, id string, fn func(*auditlog.Record) error) err
 	opened, err := oldest(log, auditlog.Filter{Sandbox: first.Sandbox})
 	if opened != nil && opened.Kind == records.KindOpened {
 		err = checked(opened)
+	}
+	if err == nil {
+		err = log.Records(auditlog.Filter{Sandbox: first.Sandbox, Kind: records.KindRules}, func(r *auditlog.Record) error {
+			if r.Seq > first.Seq {
+				return nil
+			}
+			return checked(r)
+		})
 	}
 	if err != nil {
 		return err

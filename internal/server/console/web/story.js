@@ -76,6 +76,8 @@ export class Story {
       case "paused":
       case "resumed":
         return this.#item(r, h("div.event", {}, "Sandbox " + r.kind));
+      case "rules":
+        return this.#item(r, h("div.event", {}, `Allowed hosts are now: ${body.allow_hosts.join(", ") || "none"}`, body.key ? ` (by key ${body.key}, of ${body.key_tenant})` : ""));
       case "closed":
         return this.#item(r, h("div.event", {}, ending(body, this.owner)), body.error ? "bad" : "");
       case "call":

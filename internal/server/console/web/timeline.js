@@ -146,6 +146,7 @@ function policy(first) {
     ["Image", isolation.image],
     ["Limits", limits && `${size(limits.memory_bytes)} memory, ${size(limits.disk_bytes)} disk, ${limits.cpus} CPU, ${limits.pids} pids, ${timeLimit(limits.timeout_ns)}`],
     ["Allowed hosts", network.allow_hosts?.join(", ") || "none"],
+    ["May be allowed", network.max_hosts?.join(", ")],
     ["Added hosts", network.add_hosts?.join(", ")],
     ["Secrets", network.secrets?.join(", ")],
     ["Mounts", lines(mounts, (m) => `${m.host} at ${m.guest}, ${m.writable ? "writable" : "read-only"}`)],

@@ -206,6 +206,17 @@ const cases = {
     await assert.rejects(shell(box, 'id', { user: 'root' }), /does not support the user root/);
     await assert.rejects(box.files.write('/usr/file', ''), /read-only/);
   },
+
+  // It only reads the rules back, since a connection under this template would leave the machine.
+  async network() {
+    const box = await e2b.Sandbox.create('open', { network: { denyOut: [e2b.ALL_TRAFFIC] } });
+    made.push(box);
+    await box.updateNetwork({ allowOut: ['allowed.test'], denyOut: [e2b.ALL_TRAFFIC] });
+    assert.deepEqual((await box.getInfo()).network.allowOut, ['allowed.test']);
+    await assert.rejects(box.updateNetwork({ allowOut: ['10.0.0.0/8'] }), /more than the template allows/);
+    await box.updateNetwork({});
+    assert.equal((await box.getInfo()).allowInternetAccess, true);
+  },
 };
 
 (async () => {

@@ -381,11 +381,36 @@ async def case_refusals():
             "the user root,": lambda: box.files.write("file", "", user="root"),
             "snapshots": box.create_snapshot,
             "snapshots or forks": box.fork,
-            "changing a sandbox's network": lambda: box.update_network({"allow_out": ["allowed.test"]}),
             "that language": lambda: box.run_code("1", language="r"),
         }.items():
             with raises(e2b.SandboxException, "Sable does not support " + words):
                 await do(call())
+
+
+async def case_network():
+    """It only reads the rules back, since a connection under this template would leave the machine."""
+    box = await do(Sandbox.create("open", allow_internet_access=False))
+
+    async def rules():
+        info = await do(box.get_info())
+        return info.allow_internet_access, info.network["allow_out"], info.network["deny_out"]
+
+    try:
+        same(await rules(), (False, [], [e2b.ALL_TRAFFIC]))
+        some = ["*.allowed.test", "192.0.2.1"]
+        for update, want in [
+            ({}, (True, [], [])),
+            ({"allow_out": some, "deny_out": [e2b.ALL_TRAFFIC]}, (False, some, [e2b.ALL_TRAFFIC])),
+            ({"deny_out": ["192.0.2.0/24"]}, (True, [], ["192.0.2.0/24"])),
+            ({"allow_internet_access": False}, (False, [], [e2b.ALL_TRAFFIC])),
+            ({"allow_out": [e2b.ALL_TRAFFIC]}, (True, [], [])),
+        ]:
+            await do(box.update_network(update))
+            same(await rules(), want)
+        with raises(e2b.SandboxException, "more than the template allows"):
+            await do(box.update_network({"allow_out": ["10.0.0.0/8"]}))
+    finally:
+        await do(box.kill())
 
 
 async def main():

@@ -74,6 +74,7 @@ class AsyncSandbox(_calls.BaseSandbox):
     start = awaitable(_calls.giving(AsyncProcess, _calls.start))
     info = awaitable(_calls.info)
     extend = awaitable(_calls.extend)
+    set_network = awaitable(_calls.set_network)
     pause = awaitable(_calls.pause)
     resume = awaitable(_calls.resume)
     usage = awaitable(_calls.usage)

@@ -27,6 +27,7 @@ from ._options import (
     call_body,
     content,
     given,
+    many,
     quantity,
     setup_body,
 )
@@ -187,6 +188,15 @@ def extend(self: BaseSandbox, lifetime: Time | None = None) -> Call[SandboxInfo]
     """Lets the sandbox live for `lifetime` from now, by default as long as its template allows."""
     body = {} if lifetime is None else {"lifetime": quantity("lifetime", lifetime)}
     return Call("POST", f"{self._path}/extend", read.record(SandboxInfo), body)
+
+
+def set_network(self: BaseSandbox, *, allow_hosts: str | Sequence[str]) -> Call[SandboxInfo]:
+    """Replaces the network's rules, and cuts the connections that they do not allow. `[]` means no network.
+
+    They must lie within the template's, or on a private server within those that the sandbox was made with.
+    """
+    body = {"allow_hosts": many("allow_hosts", {"allow_hosts": allow_hosts})}
+    return Call("PUT", f"{self._path}/network", read.record(SandboxInfo), body)
 
 
 def pause(self: BaseSandbox) -> Call[SandboxInfo]:

@@ -26,6 +26,8 @@ class SandboxInfo:
     labels: dict[str, str]
     state: str = "running"
     """running or paused."""
+    allow_hosts: list[str] = field(default_factory=list)
+    """The network's rules, with presets spelled out."""
 
 
 @dataclass(frozen=True)

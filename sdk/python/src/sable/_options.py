@@ -136,7 +136,7 @@ def call_body(options: Mapping[str, Any]) -> dict[str, Any]:
     if "workdir" in options:
         body["workdir"] = os.fspath(options["workdir"])
     if "collect" in options:
-        body["collect"] = _many("collect", options)
+        body["collect"] = many("collect", options)
     return body
 
 
@@ -148,7 +148,7 @@ def setup_body(options: Mapping[str, Any], private: bool) -> dict[str, Any]:
     if "template" in options:
         body["template"] = options["template"]
     if "allow_host" in options or "allow_hosts" in options:
-        body["allow_hosts"] = _many("allow_host", options) + _many("allow_hosts", options)
+        body["allow_hosts"] = many("allow_host", options) + many("allow_hosts", options)
 
     names = [name for name in options if name in _OperatorOptions.__annotations__]
     if names and not private:  # refused here, so that no secret is sent
@@ -159,9 +159,7 @@ def setup_body(options: Mapping[str, Any], private: bool) -> dict[str, Any]:
     if names:
         body["options"] = {name: _operator_value(name, options) for name in names}
     # The private server's own environment is that of the moment when it started.
-    secrets = [
-        _text(value).partition("@")[0] for value in _many("secret", options) + _many("secrets", options)
-    ]
+    secrets = [_text(value).partition("@")[0] for value in many("secret", options) + many("secrets", options)]
     if secrets:
         body["host_env"] = {name: os.environ.get(name, "") for name in secrets}
     return body
@@ -198,7 +196,7 @@ def _mapping(name: str, value: object) -> Iterable[tuple[Any, Any]]:
     return value.items()
 
 
-def _many(name: str, options: Mapping[str, Any]) -> list[Any]:
+def many(name: str, options: Mapping[str, Any]) -> list[Any]:
     value = options.get(name, [])
     if isinstance(value, Mapping):  # its values would be dropped
         raise TypeError(f"{name} cannot be a dict; write each entry as a string, as its flag takes it")
@@ -209,7 +207,7 @@ def _operator_value(name: str, options: Mapping[str, Any]) -> bool | str | list[
     """Returns the JSON value of an option that only an operator may set."""
     if isinstance(options[name], bool):
         return bool(options[name])
-    texts = [_resolve(_HOST_PATHS.get(name), _text(value)) for value in _many(name, options)]
+    texts = [_resolve(_HOST_PATHS.get(name), _text(value)) for value in many(name, options)]
     return texts[0] if len(texts) == 1 else texts
 
 

@@ -77,6 +77,7 @@ class Sandbox(_calls.BaseSandbox):
     start = blocking(_calls.giving(Process, _calls.start))
     info = blocking(_calls.info)
     extend = blocking(_calls.extend)
+    set_network = blocking(_calls.set_network)
     pause = blocking(_calls.pause)
     resume = blocking(_calls.resume)
     usage = blocking(_calls.usage)
