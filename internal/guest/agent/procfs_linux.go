@@ -72,6 +72,26 @@ func withDescendants(all, roots []procInfo, except int) map[int]bool {
 	return found
 }
 
+// parentsFirst puts each process before its children.
+func parentsFirst(all []procInfo) (ordered []procInfo) {
+	waiting := map[int]procInfo{}
+	for _, info := range all {
+		waiting[info.pid] = info
+	}
+	var add func(pid int)
+	add = func(pid int) {
+		if info, ok := waiting[pid]; ok {
+			delete(waiting, pid)
+			add(info.parent)
+			ordered = append(ordered, info)
+		}
+	}
+	for _, info := range all {
+		add(info.pid)
+	}
+	return ordered
+}
+
 func tagged(all []procInfo, tag uint64) []procInfo {
 	return slices.DeleteFunc(slices.Clone(all), func(info procInfo) bool { return info.tag != tag })
 }

@@ -231,8 +231,11 @@ func (ps *procs) killTree(p *process, spare []procInfo) {
 		if ps.sealed && len(ps.byTag) == 1 && len(spare) == 0 && len(tagged(all, p.tag)) == len(all) {
 			_ = unix.Kill(-1, unix.SIGKILL) // nothing else is running, and this cannot be outrun
 		}
-		// All stop before any dies, or a shell could outlive its child for long enough to run its next command.
-		signalEach(victims, unix.SIGSTOP, unix.SIGKILL)
+		// A shell that outlived its child would run its next command. Stopping them all first is no
+		// cure: when a process ends beside a stopped one, gVisor hangs up on their whole group.
+		for _, victim := range parentsFirst(victims) {
+			_ = unix.Kill(victim.pid, unix.SIGKILL)
+		}
 		ps.mu.Unlock()
 		if len(victims) == 0 && (settled || len(all) == 0) {
 			return
