@@ -7,12 +7,16 @@ ONLY ?=
 # A factor for their counts.
 SCALE ?= 1
 
-.PHONY: build test test-rest test-all test-compat test-hosts test-v2 test-k8s test-vm test-vm-nested compare-programs bench lint cross dist clean
+.PHONY: build docs test test-rest test-all test-compat test-hosts test-v2 test-k8s test-vm test-vm-nested compare-programs bench lint cross dist clean
 
 # The guest must be static to run in any image, and is always built for Linux.
 build:
 	CGO_ENABLED=0 $(GO) build -ldflags=-s -o bin/ ./cmd/sable ./cmd/sable-full
 	CGO_ENABLED=0 GOOS=linux $(GO) build -ldflags=-s -o bin/ ./cmd/sable-guest
+
+# The pages of docs/reference that are made from the code. The same tests fail when a page is out of date.
+docs:
+	SABLE_TEST_WRITE_DOCS=1 CGO_ENABLED=0 $(GO) test -count=1 -vet=off -run TestTheManualShowsEvery ./internal/cli ./internal/config ./internal/server/httpapi
 
 # Without cgo, the tests reuse what `make build` compiled. The race detector needs cgo. `make lint` runs vet.
 SUMMARY = SABLE_GUEST='$(CURDIR)/bin/sable-guest' CGO_ENABLED=$(if $(filter -race,$(TESTFLAGS)),1,0) $(GO) run ./internal/testing/summary

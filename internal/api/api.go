@@ -1,5 +1,5 @@
 // Package api holds the bodies of Sable's HTTP API, for the server and its
-// clients. docs/reference/api.md describes the routes. The tags make the OpenAPI document.
+// clients. The tags make the OpenAPI document, and docs/reference/routes.md.
 package api
 
 import (

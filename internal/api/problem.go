@@ -8,39 +8,39 @@ import (
 // Code says what went wrong. Codes are stable, and more may come.
 type Code string
 
-// The codes.
+// The codes. The manual shows the comment beside each.
 const (
-	InvalidRequest   Code = "invalid_request"
-	IsDirectory      Code = "is_a_directory"
-	NotDirectory     Code = "not_a_directory"
-	NoInterpreter    Code = "no_interpreter"
-	Unsupported      Code = "unsupported"
-	Unauthorized     Code = "unauthorized"
-	Forbidden        Code = "forbidden"
-	ExceedsTemplate  Code = "exceeds_template"
-	PermissionDenied Code = "permission_denied"
-	NotFound         Code = "not_found"
-	SandboxNotFound  Code = "sandbox_not_found"
-	CommandNotFound  Code = "command_not_found"
-	TemplateNotFound Code = "template_not_found"
-	FileNotFound     Code = "file_not_found"
-	MethodNotAllowed Code = "method_not_allowed"
-	TooSlow          Code = "too_slow"
-	Conflict         Code = "conflict"
-	NotEmpty         Code = "directory_not_empty"
-	SandboxPaused    Code = "sandbox_paused"
-	SandboxLost      Code = "sandbox_lost"
-	TooLarge         Code = "too_large"
-	DiskFull         Code = "disk_full"
-	RateLimited      Code = "rate_limited"
-	QuotaExceeded    Code = "quota_exceeded"
-	Overloaded       Code = "overloaded"
-	HeadersTooLarge  Code = "headers_too_large"
-	Internal         Code = "internal"
-	PortUnreachable  Code = "port_unreachable"
-	Unavailable      Code = "unavailable"
-	Draining         Code = "draining"
-	ServerDiskFull   Code = "server_disk_full"
+	InvalidRequest   Code = "invalid_request"     // change the request
+	IsDirectory      Code = "is_a_directory"      // a folder is where a file is needed
+	NotDirectory     Code = "not_a_directory"     // a file is where a folder is needed
+	NoInterpreter    Code = "no_interpreter"      // the language's interpreter could not be executed
+	Unsupported      Code = "unsupported"         // the back end or this server lacks the feature
+	Unauthorized     Code = "unauthorized"        // no key, a wrong one or a revoked one
+	Forbidden        Code = "forbidden"           // a refused Host or Origin, or a field that this key may not use
+	ExceedsTemplate  Code = "exceeds_template"    // the request would widen its template, or can never fit the quota
+	PermissionDenied Code = "permission_denied"   // the code's user may not use that file, or it is on a read-only mount
+	NotFound         Code = "not_found"           // there is no such thing, or it is not yours
+	SandboxNotFound  Code = "sandbox_not_found"   // there is no such sandbox, or it is not yours
+	CommandNotFound  Code = "command_not_found"   // the sandbox has no such background command
+	TemplateNotFound Code = "template_not_found"  // there is no such template, or you may not use it
+	FileNotFound     Code = "file_not_found"      // the sandbox has no such file
+	MethodNotAllowed Code = "method_not_allowed"  // the route does not take that method
+	TooSlow          Code = "too_slow"            // the body stalled
+	Conflict         Code = "conflict"            // a file is in the way, or the sandbox has all the commands, interpreters or ports that it may
+	NotEmpty         Code = "directory_not_empty" // a folder with entries is in the way of a move
+	SandboxPaused    Code = "sandbox_paused"      // resume the sandbox first
+	SandboxLost      Code = "sandbox_lost"        // the sandbox died, expired or gave way, and the detail says which; DELETE still answers 204
+	TooLarge         Code = "too_large"           // the body is over its limit
+	DiskFull         Code = "disk_full"           // the sandbox's disk is full
+	RateLimited      Code = "rate_limited"        // the tenant is over its rate; nothing ran
+	QuotaExceeded    Code = "quota_exceeded"      // the tenant is at its quota; nothing ran
+	Overloaded       Code = "overloaded"          // the machine has no room; nothing ran
+	HeadersTooLarge  Code = "headers_too_large"   // the URL and headers are over their limit
+	Internal         Code = "internal"            // a fault in Sable; the server's log has more
+	PortUnreachable  Code = "port_unreachable"    // from the port proxy: nothing answers on that port
+	Unavailable      Code = "unavailable"         // the operator must repair something
+	Draining         Code = "draining"            // the server is shutting down
+	ServerDiskFull   Code = "server_disk_full"    // the server's disk is nearly full; the call did not run, and the sandbox lives on
 )
 
 var statuses = map[Code]int{

@@ -48,7 +48,9 @@ template, limits and allow_hosts, as in POST /v1/run. The flags are the policy,
 which a job can only narrow.
 
 The exit status is 0 if every job has a result, whatever its code did; 1 if some
-lines have none, which stderr lists by number; 125 if Sable could not go on.`,
+lines have none, which stderr lists by number; 125 if Sable could not go on, as
+when 20 sandboxes fail in a row; 141 if the reader of stdout went away. After
+Ctrl-C (130) or SIGTERM (143), the jobs that were running get no result.`,
 		Example: `  echo '{"id": 1, "code": "print(2 + 2)"}' | sable batch
   sable batch jobs.jsonl --output results.jsonl --resume --jobs 8 --preload pandas`,
 		RunE: f.run,

@@ -24,6 +24,15 @@ that does not work. Then prove each guard with a bounded probe against canaries 
 loopback listener of this command's own. With --backend kubernetes, the template says
 where the pods run.
 
+The probes need python3, and Docker pulls its default image unless --image names
+another. The table says one of these of each guard, as does its state in JSON:
+
+  holds     every probe was stopped
+  weakened  the same, but not by the kernel; the table says how, as in "by watchdog"
+  absent    the back end says that nothing holds the guard
+  refused   the back end refuses the option
+  fails     FAILS in the table: a probe got through, or could not be run
+
 The exit status is 1 if a claimed guard does not hold, or if no back end works.`,
 		Args: noArguments,
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -38,7 +38,7 @@ func newPackageLayers() *cobra.Command {
 		}
 		return printPackageLayers(store.List(), quiet)
 	})
-	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array, with the versions that were installed")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print a JSON array with id, kind, requirements, settings, installed, image, backend, size, added, used and transient")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the IDs")
 	cmd.MarkFlagsMutuallyExclusive("quiet", "json")
 	return cmd

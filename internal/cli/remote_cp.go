@@ -27,6 +27,12 @@ gets the source under its own name; FOLDER/. copies only what a folder holds.
 Links stay links, permissions are kept, and each file is replaced only once it
 is whole. What a mounted folder would hide, such as .env, is left out and named,
 and .npmrc and .git/config go in without their tokens.
+A hidden file that git tracks goes in with its committed content. The source that
+you name is copied even if it is hidden, and followed if it is a link. Set-id
+bits are dropped, and sockets, pipes and devices are left out and named.
+
+A copy out follows no link on the host, replaces no file that has tokens, and
+opens nothing that is there to more readers or writers.
 An entry that cannot be copied is named too, and makes the exit status 125.
 
 ` + remoteHelp,

@@ -12,14 +12,17 @@ import (
 
 // Cluster is a template's settings for the kubernetes back end, whose Options describe each.
 type Cluster struct {
-	Kubeconfig, Context, Namespace string
-	NodeSelector                   map[string]string
-	Tolerations                    []Toleration
-	PullSecrets                    []string
-	GuestImage, SeccompProfile     string
-	CPURequest                     float64
-	MemoryRequest                  int64
-	StartTimeout                   time.Duration
+	Kubeconfig     string            `doc:"the kubeconfig file (default as for kubectl)"`
+	Context        string            `doc:"the kubeconfig's context (default as for kubectl)"`
+	Namespace      string            `doc:"the namespace of the pods (default as for kubectl)"`
+	NodeSelector   map[string]string `doc:"as in a pod's spec"`
+	Tolerations    []Toleration      `doc:"as in a pod's spec"`
+	PullSecrets    []string          `doc:"the names of Secrets with which the pods pull images"`
+	GuestImage     string            `doc:"Sable's image of this version, for the init container; without it the guest is uploaded to each pod, which takes longer and needs sh, head, chmod and uname in the sandbox's image"`
+	SeccompProfile string            `doc:"the path of a Localhost profile (default the runtime's own)"`
+	CPURequest     float64           `doc:"the CPUs that the scheduler sets aside (default a tenth of cpus)"`
+	MemoryRequest  int64             `doc:"the memory that the scheduler sets aside (default all of memory)"`
+	StartTimeout   time.Duration     `doc:"how long scheduling, pulling and starting may take (default 3m)"`
 }
 
 // Toleration lets pods run on nodes that have a taint.

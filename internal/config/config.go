@@ -1,5 +1,5 @@
 // Package config defines the options of a sandbox, in options.go, and reads the
-// operator's templates and tenants. docs/reference/server.md is the reference for the file.
+// operator's templates and tenants. docs/reference/config.md is made from that table and from the doc tags.
 package config
 
 import (
@@ -31,9 +31,9 @@ type Template struct {
 	Name string
 	Options
 
-	Pool    *int // nil for the template's default
-	Preload []string
-	NoFork  bool
+	Pool    *int     `doc:"how many sandboxes wait ready, for each tenant (default 4 for the template named default, else 0)"`
+	Preload []string `doc:"Python modules that are imported before the code comes; one that fails to import stops the server's start"`
+	NoFork  bool     `doc:"on native, fork each sandbox's Python from one that has done the imports; with false, each has an address layout and a hash seed of its own (default true)"`
 
 	where location
 }
@@ -54,22 +54,21 @@ func (t *Template) PoolOptions() sable.PoolOptions {
 
 // Tenant is what one tenant may use.
 type Tenant struct {
-	Templates    []string
-	Secrets      []string // the names of those that it is granted
-	MaxSandboxes int
-	MaxMemory    int64   // the sum of its sandboxes' memory limits
-	Rate         float64 // requests a second
-	MaxRequests  int     // in progress at once
+	Templates    []string `doc:"the templates that it may name (default [default])"`
+	Secrets      []string `doc:"the names of the secrets that it is granted; its sandboxes go without a template's other secrets (default none)"`
+	MaxSandboxes int      `doc:"sandboxes at once, those of POST /v1/run and MCP included (default 32, or half of the server's if that is less)"`
+	MaxMemory    int64    `doc:"the sum of its sandboxes' memory limits (default half of the server's)"`
+	Rate         float64  `doc:"requests a second, in bursts of up to twice that (default 500)"`
+	MaxRequests  int      `doc:"requests in progress at once, streams included (default 256)"`
 }
 
 // Server holds the quotas of the whole machine, and the retention of its audit log.
 type Server struct {
-	MaxSandboxes int
-	MaxMemory    int64
-	QueueTimeout time.Duration
-	// The server prunes the audit log only if one of these is set.
-	AuditMaxAge  time.Duration
-	AuditMaxSize int64
+	MaxSandboxes int           `doc:"sandboxes at once, of all tenants (default 1024)"`
+	MaxMemory    int64         `doc:"the sum of all memory limits; if it is set, it alone decides what is admitted (default 4 times the real memory)"`
+	QueueTimeout time.Duration `doc:"how long a request waits for room before it gets 429 (default 2s)"`
+	AuditMaxAge  time.Duration `doc:"remove audit records older than this, such as 90d; checked at the start and each hour (default none)"`
+	AuditMaxSize int64         `doc:"remove the oldest audit records beyond this size, such as 20g; also checked whenever the log has grown by an eighth of it (default none)"`
 }
 
 // None is the config of a Sable that was given no file.

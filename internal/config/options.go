@@ -44,6 +44,8 @@ type Option struct {
 	Help    string // empty if it has no flag; a word in back quotes names the value
 	// LocalHelp ends the help where the sandbox is not a server's, whose template has defaults of its own.
 	LocalHelp string
+	// ServerHelp ends the help in the manual, with the default of a limit that only a server holds.
+	ServerHelp string
 	// ServerOnly marks a limit that only a server holds.
 	ServerOnly bool
 	// Adds says that its values add to a template's. Otherwise they replace them.
@@ -56,7 +58,7 @@ type Option struct {
 	owner *Options
 }
 
-// Table defines every option, in the order of the help. After changing it, run `go generate ./internal/config`.
+// Table defines every option, in the order of the help. After changing it, run `go generate ./internal/config` and `make docs`.
 func (o *Options) Table() []Option {
 	spec, packages, network := &o.Spec, &o.Spec.Packages, &o.Spec.Network
 	table := slices.Concat([]Option{
@@ -73,7 +75,7 @@ func (o *Options) Table() []Option {
 		{Name: "image", Key: "image", Value: one(&spec.Image, KindText, asIs),
 			Help: "an OCI `image`, a hosted back end's template, or host for this system's /usr (default host, where the back end can)"},
 		{Name: "python", Key: "python", Value: one(&spec.Python, KindProgram, o.program),
-			Help: "`path` of a venv, conda, uv or pyenv interpreter to use, read-only"},
+			Help: "`path` of a venv, conda, uv or pyenv interpreter to use, read-only; not a pyenv shim"},
 
 		{Name: "pip", Key: "packages.pip", Adds: true, Value: many(&packages.Pip, KindText, o.requirement), check: checkPip,
 			Help: "give the code this Python `package`, such as pandas or 'numpy>=2'; it is installed once, and cached"},
@@ -107,7 +109,7 @@ func (o *Options) Table() []Option {
 		{Name: "undo-size", Key: "undo_size", Value: Size(&spec.UndoSize),
 			Help: "the `size` in which 'sable changes undo' keeps originals; the oldest go first (default 10g)"},
 		{Name: "unsafe-mounts", Key: "unsafe_mounts", Value: onOff(&spec.UnsafeMounts),
-			Help: "allow mounting /, a whole home folder or SABLE_HOME"},
+			Help: "allow mounting /, a whole home folder or SABLE_HOME, and writing to a mount inside a .git"},
 
 		{Name: "allow-host", Plural: "allow_hosts", Key: "allow_hosts", Request: "allow_hosts", Value: many(&network.AllowHosts, KindText, asIs), check: checkRule,
 			Help: "let the code reach `HOST[:PORT]`: a name, *.DOMAIN, an address, a CIDR, @pypi, @npm, @go, @crates, @maven, @apt or @github; no port means 80 and 443. @internet is every public host and port, and !CIDR takes a range away (default no network)"},
@@ -116,7 +118,7 @@ func (o *Options) Table() []Option {
 		{Name: "secret", Plural: "secrets", Key: "secrets", Value: many(&network.Secrets, KindText, asIs),
 			Help: "`NAME@HOST[,header=HEADER]`: the code sees a placeholder in $NAME, which becomes this shell's $NAME in Authorization or HEADER on HTTPS requests to HOST"},
 		{Name: "max-connections", Key: "max_connections", Value: Count(&network.MaxConnections),
-			Help: "network connections open at once (default 128)"},
+			Help: "network connections open at once, at most 512 (default 128)"},
 		{Name: "max-traffic", Key: "max_traffic", Value: Parsed(&network.MaxTraffic, KindSize, quantity.Traffic),
 			Help: "network bytes sent and received, or unlimited (default 10g)"},
 
@@ -165,10 +167,11 @@ func (l *Limits) table(body *api.Limits) []Option {
 		{Name: "max-timeout", Value: Timeout(&l.MaxTimeout), body: &body.MaxTimeout,
 			Help: "the longest timeout that a model's call may ask for; or unlimited", LocalHelp: " (default 10m)"},
 		{Name: "idle-timeout", ServerOnly: true, Value: Time(&l.IdleTimeout), body: &body.IdleTimeout,
-			Help: "end the sandbox after this long with no request"},
+			Help: "end the sandbox after this long with no request", ServerHelp: "; a background command is not a request (default 15m)"},
 		{Name: "lifetime", ServerOnly: true, Value: Time(&l.Lifetime), body: &body.Lifetime,
-			Help: "end the sandbox this long from now"},
-		{Name: "max-lifetime", ServerOnly: true, Value: Time(&l.MaxLifetime), body: &body.MaxLifetime},
+			Help: "end the sandbox this long from now", ServerHelp: ", unless it is extended (default 4h)"},
+		{Name: "max-lifetime", ServerOnly: true, Value: Time(&l.MaxLifetime), body: &body.MaxLifetime,
+			ServerHelp: "no extension reaches further than this from the sandbox's creation (default lifetime if that is set, else 24h)"},
 	}
 	for i, option := range table {
 		table[i].Key = "limits." + option.Keyword()

@@ -17,7 +17,7 @@ type toolsQuery struct {
 
 func (s *Server) addCallRoutes() {
 	answer(s, streamable(s.operation("POST /v1/run", "run", "Run a script in a fresh sandbox")), s.run)
-	answer(s, streamable(s.operation("POST "+sandboxPath+"/run", "runCell", "Run code in the sandbox's stateful interpreter")), s.runCell)
+	answer(s, streamable(s.operation("POST "+sandboxPath+"/run", "runCell", "Run code in the sandbox's stateful interpreter. With script, stdin or args, the code runs as a script in a new process.")), s.runCell)
 	answer(s, streamable(s.operation("POST "+sandboxPath+"/exec", "exec", "Run a command")), s.exec)
 	answer(s, s.operation("GET "+sandboxPath+"/tools", "listTools", "Describe the agent tools"), func(x *exchange, in *toolsQuery) (*api.Tools, error) {
 		definitions, err := x.sandbox.Definitions(x.ctx())
@@ -30,7 +30,7 @@ func (s *Server) addCallRoutes() {
 		}
 		return list, err
 	})
-	answer(s, s.operation("POST "+sandboxPath+"/tools", "callTool", "Run a model's tool call"), callTool)
+	answer(s, s.operation("POST "+sandboxPath+"/tools", "callTool", "Run a model's tool call. A model's mistake sets is_error, and is not a 4xx."), callTool)
 }
 
 func (s *Server) run(x *exchange, in *body[api.Run]) (*sable.Result, error) {

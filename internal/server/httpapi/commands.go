@@ -72,7 +72,7 @@ func describeCommand(c *service.Command) (_ *api.Command, err error) {
 }
 
 func (s *Server) addCommandRoutes() {
-	answer(s, created(answering(eventStreamType, s.operation("POST "+sandboxPath+"/commands", "startCommand", "Start a command, in the background or attached to an event stream"))), s.startCommand)
+	answer(s, created(answering(eventStreamType, s.operation("POST "+sandboxPath+"/commands", "startCommand", "Start a command, in the background or attached to an event stream. A background command has no time limit unless limits.timeout gives one. Without stdin, its input stays open."))), s.startCommand)
 	answer(s, s.operation("GET "+sandboxPath+"/commands", "listCommands", "List background commands"), func(x *exchange, _ *nothing) (*api.Commands, error) {
 		list := []api.Command{}
 		for _, c := range x.sandbox.Commands() {
@@ -95,7 +95,7 @@ func (s *Server) addCommandRoutes() {
 		}
 		return describeCommand(x.command)
 	})
-	act(s, answering(eventStreamType, s.operation("GET "+commandPath+"/events", "followCommand", "Stream a command's output")), func(x *exchange, in *resumeHeader) error {
+	act(s, answering(eventStreamType, s.operation("GET "+commandPath+"/events", "followCommand", "Stream a command's output. The output that is kept comes first, and then the rest as it is written.")), func(x *exchange, in *resumeHeader) error {
 		stream := newEventStream(x.w)
 		defer stream.Stop()
 		_ = stream.send(keepAlive) // tells the client that it is following
@@ -109,7 +109,7 @@ func (s *Server) addCommandRoutes() {
 		}
 		return x.command.Feed(x.ctx(), data, in.Body.Close)
 	})
-	act(s, s.operation("POST "+commandPath+"/signal", "signalCommand", "Send a command a signal"), func(x *exchange, in *body[api.Signal]) error {
+	act(s, s.operation("POST "+commandPath+"/signal", "signalCommand", "Send a command a signal. SIGKILL reaches the whole process tree."), func(x *exchange, in *body[api.Signal]) error {
 		return x.command.Signal(x.ctx(), in.Body.Signal)
 	})
 	act(s, s.operation("POST "+commandPath+"/resize", "resizeCommand", "Resize a command's terminal"), func(x *exchange, in *body[api.TerminalSize]) error {

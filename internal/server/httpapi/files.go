@@ -58,20 +58,20 @@ type moveQuery struct {
 }
 
 func (s *Server) addFileRoutes() {
-	act(s, answering(httpx.BytesType, s.operation("GET "+sandboxPath+"/files", "download", "Download a file")), download)
+	act(s, answering(httpx.BytesType, s.operation("GET "+sandboxPath+"/files", "download", "Download a file. With with_mode, the header Sable-Mode has the permissions in octal, unless the path is a link.")), download)
 
-	upload := s.operation(routeUpload, "upload", "Create or replace a file")
+	upload := s.operation(routeUpload, "upload", "Create or replace a file. Parents are made. The old file stays whole if the upload fails.")
 	upload.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{httpx.BytesType: {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}}}
 	act(s, upload, func(x *exchange, in *uploadQuery) error {
 		return x.sandbox.Put(x.ctx(), in.Path, sable.NewEntry{Content: x.r.Body, Perm: parseMode(in.Mode)})
 	})
-	act(s, s.operation("PUT "+sandboxPath+"/folders", "putFolder", "Make a folder, or set its permissions"), func(x *exchange, in *putFolderQuery) error {
+	act(s, s.operation("PUT "+sandboxPath+"/folders", "putFolder", "Make a folder, or set its permissions. Parents are made."), func(x *exchange, in *putFolderQuery) error {
 		return x.sandbox.Put(x.ctx(), in.Path, sable.NewEntry{Folder: true, Perm: parseMode(in.Mode)})
 	})
 	act(s, s.operation("PUT "+sandboxPath+"/links", "putLink", "Create or replace a symbolic link"), func(x *exchange, in *linkQuery) error {
 		return x.sandbox.Put(x.ctx(), in.Path, sable.NewEntry{Link: in.Target})
 	})
-	act(s, s.operation("DELETE "+sandboxPath+"/files", "remove", "Remove a file or a folder"), func(x *exchange, in *fileQuery) error {
+	act(s, s.operation("DELETE "+sandboxPath+"/files", "remove", "Remove a file or a folder. A folder goes with all that it holds."), func(x *exchange, in *fileQuery) error {
 		return x.sandbox.Remove(x.ctx(), in.Path)
 	})
 	answer(s, s.operation("GET "+sandboxPath+"/entries", "listEntries", "List a folder"), func(x *exchange, in *folderQuery) (*api.Entries, error) {
@@ -82,7 +82,7 @@ func (s *Server) addFileRoutes() {
 		}
 		return &api.Entries{Entries: entries}, err
 	})
-	answer(s, s.operation("GET "+sandboxPath+"/walk", "walk", "List a folder and those beneath it"), func(x *exchange, in *walkQuery) (*api.Entries, error) {
+	answer(s, s.operation("GET "+sandboxPath+"/walk", "walk", "List a folder and those beneath it. Each folder comes before what it holds, and names are relative to path. It answers 400 if there is too much to list."), func(x *exchange, in *walkQuery) (*api.Entries, error) {
 		found, err := x.sandbox.Walk(x.ctx(), in.Path, in.Depth)
 		entries := make([]api.Entry, len(found))
 		for i, info := range found {
@@ -90,17 +90,17 @@ func (s *Server) addFileRoutes() {
 		}
 		return &api.Entries{Entries: entries}, err
 	})
-	answer(s, s.operation("GET "+sandboxPath+"/stat", "stat", "Describe a file, a folder or a link"), func(x *exchange, in *fileQuery) (*api.Entry, error) {
+	answer(s, s.operation("GET "+sandboxPath+"/stat", "stat", "Describe a file, a folder or a link. A link is not followed."), func(x *exchange, in *fileQuery) (*api.Entry, error) {
 		info, err := x.sandbox.Stat(x.ctx(), in.Path)
 		return new(api.EntryOf(info)), err
 	})
-	act(s, s.operation("POST "+sandboxPath+"/folders", "mkdir", "Make a folder that does not exist yet"), func(x *exchange, in *fileQuery) error {
+	act(s, s.operation("POST "+sandboxPath+"/folders", "mkdir", "Make a folder that does not exist yet. Parents are made. It answers 409 if the folder exists."), func(x *exchange, in *fileQuery) error {
 		return x.sandbox.Mkdir(x.ctx(), in.Path)
 	})
-	act(s, s.operation("POST "+sandboxPath+"/move", "move", "Rename a file, a folder or a link"), func(x *exchange, in *moveQuery) error {
+	act(s, s.operation("POST "+sandboxPath+"/move", "move", "Rename a file, a folder or a link. It works within one mount, replaces any file at the target, and makes parents."), func(x *exchange, in *moveQuery) error {
 		return x.sandbox.Move(x.ctx(), in.Path, in.To)
 	})
-	act(s, answering(eventStreamType, s.operation("GET "+sandboxPath+"/watch", "watch", "Stream the changes in a folder")), s.streamChanges)
+	act(s, answering(eventStreamType, s.operation("GET "+sandboxPath+"/watch", "watch", "Stream the changes in a folder. The folder is watched once the header arrives. A sandbox may have 16 watches.")), s.streamChanges)
 }
 
 func (s *Server) streamChanges(x *exchange, in *watchQuery) error {

@@ -28,11 +28,12 @@ func newAPI(mux *http.ServeMux) huma.API {
 
 // operation describes a route, given as "METHOD /path". If the path has an
 // {id}, that sandbox is found first, so that no answer depends on more than
-// whether it is the caller's.
-func (s *Server) operation(route, id, summary string) huma.Operation {
+// whether it is the caller's. The first sentence of text is the route's summary.
+func (s *Server) operation(route, id, text string) huma.Operation {
+	summary, description, _ := strings.Cut(text, ". ")
 	method, path, _ := strings.Cut(route, " ")
 	op := huma.Operation{
-		Method: method, Path: path, OperationID: id, Summary: summary,
+		Method: method, Path: path, OperationID: id, Summary: summary, Description: description,
 		MaxBodyBytes: -1, BodyReadTimeout: -1, // readJSON has seen to both
 		Responses: map[string]*huma.Response{"default": {Description: "An error", Content: map[string]*huma.MediaType{
 			problemType: {Schema: s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[problem](), true, "")},

@@ -99,7 +99,7 @@ func (s *Server) addPortRoutes() {
 		}
 		return &api.Port{Port: port.Number, Token: port.Token, URL: s.proxy.url(port.Token, x.r.Host), PathURL: s.proxy.pathURL(port.Token, x.r.Host)}, nil
 	})
-	act(s, s.operation("DELETE "+sandboxPath+"/ports/{port}", "concealPort", "End a port's URL"), func(x *exchange, _ *nothing) error {
+	act(s, s.operation("DELETE "+sandboxPath+"/ports/{port}", "concealPort", "End a port's URL. The token stops working, and its connections end."), func(x *exchange, _ *nothing) error {
 		number, _ := strconv.Atoi(x.r.PathValue("port")) // no port is 0
 		return x.sandbox.Unexpose(number)
 	})

@@ -63,7 +63,7 @@ func (s *Server) addSandboxRoutes() {
 		x.w.Header().Set("Location", "/v1/sandboxes/"+sandbox.ID())
 		return new(httpx.DescribeSandbox(sandbox)), nil
 	})
-	answer(s, s.operation("GET /v1/sandboxes", "listSandboxes", "List sandboxes"), func(x *exchange, in *listQuery) (*api.Sandboxes, error) {
+	answer(s, s.operation("GET /v1/sandboxes", "listSandboxes", "List sandboxes. The oldest comes first."), func(x *exchange, in *listQuery) (*api.Sandboxes, error) {
 		list := []api.Sandbox{}
 		for _, sandbox := range s.Service.Sandboxes(x.caller) {
 			if in.Tenant == "" || in.Tenant == sandbox.Tenant() {
@@ -72,14 +72,14 @@ func (s *Server) addSandboxRoutes() {
 		}
 		return &api.Sandboxes{Sandboxes: list}, nil
 	})
-	answer(s, s.operation("GET "+sandboxPath, "getSandbox", "Inspect a sandbox"), func(x *exchange, _ *nothing) (*api.Sandbox, error) {
+	answer(s, s.operation("GET "+sandboxPath, "getSandbox", "Inspect a sandbox. This does not count as a use."), func(x *exchange, _ *nothing) (*api.Sandbox, error) {
 		sandbox, err := s.Service.Sandbox(x.caller, x.r.PathValue("id"))
 		if err != nil {
 			return nil, err
 		}
 		return new(httpx.DescribeSandbox(sandbox)), nil
 	})
-	act(s, s.operation("DELETE "+sandboxPath, "destroySandbox", "Destroy a sandbox"), func(x *exchange, _ *nothing) error {
+	act(s, s.operation("DELETE "+sandboxPath, "destroySandbox", "Destroy a sandbox. It answers once nothing of the sandbox is left."), func(x *exchange, _ *nothing) error {
 		return s.Service.Destroy(x.caller, x.r.PathValue("id"))
 	})
 	answer(s, s.operation("POST "+sandboxPath+"/extend", "extendSandbox", "Move the end of a sandbox's life"), func(x *exchange, in *extendInput) (*api.Sandbox, error) {
@@ -97,11 +97,11 @@ func (s *Server) addSandboxRoutes() {
 		err := x.sandbox.SetAllowHosts(x.ctx(), x.caller, in.Body.AllowHosts)
 		return new(httpx.DescribeSandbox(x.sandbox)), err
 	})
-	answer(s, s.operation("POST "+sandboxPath+"/pause", "pauseSandbox", "Stop all the code where it is"), func(x *exchange, _ *nothing) (*api.Sandbox, error) {
+	answer(s, s.operation("POST "+sandboxPath+"/pause", "pauseSandbox", "Stop all the code where it is. It succeeds if the sandbox is paused already."), func(x *exchange, _ *nothing) (*api.Sandbox, error) {
 		_, err := x.sandbox.Pause(x.ctx())
 		return new(httpx.DescribeSandbox(x.sandbox)), err
 	})
-	answer(s, s.operation("POST "+sandboxPath+"/resume", "resumeSandbox", "Let paused code go on"), func(x *exchange, _ *nothing) (*api.Sandbox, error) {
+	answer(s, s.operation("POST "+sandboxPath+"/resume", "resumeSandbox", "Let paused code go on. It succeeds if the sandbox is running already."), func(x *exchange, _ *nothing) (*api.Sandbox, error) {
 		_, err := x.sandbox.Resume(x.ctx(), 0)
 		return new(httpx.DescribeSandbox(x.sandbox)), err
 	})
@@ -149,7 +149,7 @@ func (s *Server) addServerRoutes() {
 		return page, err
 	})
 
-	health := s.operation(routeHealth, "health", "Whether the server can serve every tenant")
+	health := s.operation(routeHealth, "health", "Whether the server can serve every tenant. It needs no key, and answers 503 while the server's disk is nearly full.")
 	health.Security = []map[string][]string{{}}
 	answer(s, health, func(_ *exchange, in *healthQuery) (*api.Health, error) {
 		if err := s.Service.Draining().Err(); err != nil || in.Live {
@@ -157,7 +157,7 @@ func (s *Server) addServerRoutes() {
 		}
 		return &api.Health{Status: "ok"}, s.Service.Health()
 	})
-	act(s, answering("text/plain", s.operation("GET /metrics", "metrics", "Prometheus metrics")), func(x *exchange, _ *nothing) error {
+	act(s, answering("text/plain", s.operation("GET /metrics", "metrics", "Prometheus metrics. A tenant's key sees only its own series.")), func(x *exchange, _ *nothing) error {
 		s.Service.Metrics.Handler(x.caller.Sees).ServeHTTP(x.w, x.r)
 		return nil
 	})

@@ -1,4 +1,4 @@
-// Package metrics defines the server's Prometheus metrics. docs/reference/server.md lists them.
+// Package metrics defines the server's Prometheus metrics. docs/reference/routes.md lists them.
 package metrics
 
 import (
@@ -50,7 +50,7 @@ func New() *Set {
 		DiskFree:       gauge("sable_disk_free_bytes", "Free space on the disk of SABLE_HOME."),
 		DiskLow:        gauge("sable_disk_low", "1 while the disk of SABLE_HOME is nearly full."),
 		DiskRefused:    gauge("sable_disk_refused", "1 while the tenant is refused for what it has written to the disk of SABLE_HOME."),
-		Ended:          counter("sable_sandboxes_ended_total", "Sandboxes that have ended.", "reason"),
+		Ended:          counter("sable_sandboxes_ended_total", "Sandboxes that have ended. The reason is that of the audit log's closed record.", "reason"),
 		Calls:          counter("sable_calls_total", "Scripts, cells and commands that have ended.", "status"),
 		AuditWritten:   counter("sable_audit_written_bytes_total", "About how much the tenant has added to the audit log."),
 		Requests:       counter("sable_http_requests_total", "Requests that were answered.", "route", "status"),
