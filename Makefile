@@ -33,7 +33,7 @@ test-rest: test
 test-all: build
 	$(SUMMARY) $(GO_TEST) $(PACKAGES)
 
-# Today's programs against the last release: what it stored, its Go API and its /openapi.json. See docs/reference/stability.md.
+# Today's programs against the last release: what it stored, its Go API and its /openapi.json. See CONTRIBUTING.md.
 test-compat:
 	release=$$(rigs/release) && SABLE_TEST_RELEASE=$$release $(MAKE) test-all PACKAGES=./internal/testing/compat
 
@@ -58,7 +58,7 @@ test-k8s: build
 	CGO_ENABLED=0 $(GO) test -c -o bin/kubernetes.test ./kubernetes
 	cd kubernetes && SABLE_GUEST='$(CURDIR)/bin/sable-guest' ../rigs/k8s ../bin/kubernetes.test -test.timeout=30m -test.parallel=10 $(TESTFLAGS)
 
-# The suite on qemu, and on firecracker if that is on the PATH. See docs/reference/vm.md.
+# The suite on qemu, and on firecracker if that is on the PATH. See CONTRIBUTING.md.
 KERNEL ?= $$(rigs/kernel)
 ROOT ?= $$(rigs/image)
 VM_PACKAGES = ./qemu $(if $(shell command -v firecracker),./firecracker)

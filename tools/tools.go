@@ -4,6 +4,11 @@
 // write_file, edit_file, list_files, export_file, expose_port and reset_sandbox.
 // Send its [Set.Definitions] to the model, and pass each call that the model
 // makes to [Set.Call]. No argument of any tool can widen the sandbox's policy.
+//
+// Sable finds what the descriptions state in a short-lived sandbox, which shows in the audit log as one command. A
+// command that has waited a second for the shell runs in a copy of it, and the text says so. edit_file reads UTF-16 and
+// UTF-32 by their byte order mark, and in any encoding other than those and UTF-8 it writes only ASCII. A call that is
+// cancelled interrupts its cell; if that loses the variables, the next call says so.
 package tools
 
 import (

@@ -1,5 +1,8 @@
 // Command sable-full is sable with the Kubernetes back end linked in. sable runs it in its own
 // place when a command needs that, so that other commands do not pay for client-go's start-up.
+//
+// The Kubernetes client would add 2 ms to every start of sable. So sable runs this program in its own place when a flag
+// or a template names kubernetes, for the Python SDK, for image refresh, and for a config that comes through a pipe.
 package main
 
 import (

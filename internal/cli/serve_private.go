@@ -28,6 +28,10 @@ const localTenant = "local"
 
 // servePrivate serves the process that started this one, which can already do
 // all that this one can. No stored key opens it, and no flag moves it off loopback.
+//
+// It prints one api.Private on stdout, and accepts only that key. When its stdin closes, it destroys its sandboxes
+// and exits. The caller is the operator, so the defaults are those of `sable run`: not strict, no quotas, no idle
+// limit and no lifetime. A request's limits and allow_hosts set values instead of narrowing them.
 func servePrivate(cmd *cobra.Command) error {
 	if cmd.Flags().NFlag() > 1 {
 		return errors.New("--private takes no other flag; pass sandbox options in each request")

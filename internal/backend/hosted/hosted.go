@@ -1,6 +1,22 @@
 // Package hosted is what the back ends share that rent a sandbox from a vendor.
 // It keeps that sandbox's lifetime, sends the guest there, and holds the stream
 // to it. Package guest/setup/hosted is the other side.
+//
+// A remote sandbox is created with a lifetime of 3 minutes, which is started again every 30 seconds. Where the account
+// caps a sandbox's age, it is lost at that cap. Daytona's JWT logins are not supported. Failures are handled so:
+//
+//   - 502, 503, 504 or no answer; 429 with Retry-After: tries 3 more times. It waits as long as it is told, up to 30 s,
+//     and Should-Retry overrules the status either way.
+//   - A request to create is refused with 429, or no connection is made: the same.
+//   - It gets 503, or another error with Should-Retry: true: looks for the sandbox by its name, and asks again only if
+//     there is none. Daytona allows a name once, and E2B is sent it as an Idempotency-Key.
+//   - It gets 408, 409, 422 or another 5xx, or its answer is lost: never asks again. It looks for the sandbox for 3 s,
+//     and uses it or says when it would end.
+//   - A bad key, a quota or a lasting outage: fails with the vendor's own words and the remedy: ErrUnavailable, and
+//     exit status 125. No message holds the key.
+//   - The connection to a running sandbox breaks: connects again, and no byte is lost or repeated. After 45 s the
+//     sandbox is lost, or sooner if a call's time limit passes meanwhile.
+//   - The sandbox cannot be deleted: fails with its name, and leaves it to its lifetime.
 package hosted
 
 import (

@@ -11,6 +11,33 @@
 // review.Intake, which stores them and applies them as `sable changes apply` does.
 // One that is refused stays pending there, the sandbox keeps its own version,
 // and each later copy-back tries it again.
+//
+// Folders are copied because a bind mount can neither hide a file that appears later nor keep what the code destroys.
+// If a copy is too large or deep to measure, the drop in its file system's free space counts as its growth. In a copy:
+//
+//   - Hidden entries: they are never sent, under any name or hard link, and one that comes to be hidden is removed. If
+//     git tracks it, the copy has the committed content. Other hard links are not found on Windows.
+//   - A file that the host has just made: it may be an editor's copy of a secret, so the call waits up to half a second
+//     to see whether it is renamed.
+//   - Held and private changes: the code keeps its own version, whatever the host does to that file, and the call
+//     succeeds. After sable changes discard, the copy has the host's again.
+//   - Git: commits arrive under git's own locks when the call returns. If both sides moved a branch, the code's commit
+//     gets a branch beside it, and the change is flagged conflict. Objects that the code removes come back.
+//   - A folder that the code removes: it stays on the host if something in it is hidden or new.
+//
+// A copy-back first stores the sandbox's changes in SABLE_HOME, and then applies them as sable changes apply does: it
+// writes all new content before it replaces or deletes anything. Where the disk has no room for a copy of a file that
+// was moved, or that is stored on the same disk, it takes that file itself, except on Windows.
+//
+// Code can turn one file into another in any way: gzip leaves none of its lines. So while a file is refused, the
+// copy-back makes new entries, but keeps back every deletion and edit of that call, in all copied folders, unless the
+// old content is on the host under another name. A conflict holds only the deletions, since both versions are on the
+// host. The sandbox keeps its own version of a held file. Later calls are copied back as usual, except for files that
+// are held or that resemble a refused one. If the code removes the refused file, or the disk has room again, the next
+// copy-back finishes the rest.
+//
+// If a job keeps moving files before they can be copied, the copy-back tries for some seconds, and then holds the
+// call's deletions and edits for a later one.
 package filesync
 
 import (

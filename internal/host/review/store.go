@@ -6,7 +6,56 @@
 // All that is in a view or a Set is hostile.
 // Where a back end copies folders, an Intake takes the place of the Draft, and
 // what each call changed is applied at once, by the same code.
-// docs/reference/review.md describes the stored format.
+//
+// # Format
+//
+// Each sandbox with pending changes has a folder in SABLE_HOME/changes. Versions 1 and 2 still open, and an older
+// release refuses a newer format. Paths are strings with Go's escapes, and modes are Go's fs.FileMode.
+//
+//   - set.json: version (3), the sandboxes, the kind of view, the machine's boot id, and the folders, each with its
+//     rules.
+//   - layers/: for the gate and the writable mount numbered N: the changed entries in N/, and in N.log the paths that
+//     they cover, with what the host had there.
+//   - baseline.json, view/: for a copy: the folder's state at the start, and the copy. Either view becomes the next two
+//     when the sandbox ends, or at the first look after a crash.
+//   - changes.json: each change, with its old and new entry.
+//   - blobs/: the code's version of each file, and under review the original of a modified one.
+//   - loans.json: read-only folders that a running apply has made writable, so that the next can restore them.
+//   - running, lock: nothing. A live sandbox keeps the first locked, and a command or a copy-back the second.
+//
+// # Applying
+//
+// Each path is judged again when it is applied, by the rules of the sandbox and the folder as it is then. On Linux a
+// replaced file keeps its access list and user. attributes. When root applies, a replaced file keeps its owner and a
+// new one gets its folder's.
+//
+//   - A file was moved or copied to a place that is refused, unchanged or with at least half of its lines: keeps the
+//     original too, and neither deletes nor replaces it. Name it alone to apply that anyway.
+//   - The host ignores case, and has the name in another spelling: refuses it, unless the code renamed that very entry.
+//   - The host already has the code's version (same): counts it as applied.
+//   - A deleted folder holds something of the host's, such as a hidden file: leaves the folder.
+//   - A link has taken the place of a folder on the way: refuses; it follows no link, even within the workspace.
+//
+// A file that the host only touches after the sandbox has ended, or changes and changes back, is no conflict. While a
+// sandbox under review runs, any write to it is.
+//
+// Each entry is made under a temporary name and renamed, and its content is checked against the SHA-256 that was
+// listed. An apply that is interrupted or killed can be run again. That, or discard, also removes its temporary files.
+//
+// All new content is written, and synced, before anything is replaced or deleted. So a moved file is on the host at
+// every step, and the folder needs room for both versions of what is replaced. If an apply is killed while files swap
+// places, one may be under its temporary name: the next apply finishes that, and discard keeps it as
+// NAME.sable-conflict-XXXXXX and says so.
+//
+// Git's objects arrive first. Naming any of git's own files applies them all, since they fit only together.
+//
+//   - Your index was only refreshed, as by git status: replaces it.
+//   - You have staged something else, and the checked-out commit is to move: moves neither. Unstage it, and apply
+//     again.
+//   - The code only staged files, and you have staged or committed: keeps your index.
+//   - Both sides added to a reflog: keeps the lines of both.
+//   - An object is damaged or refused: leaves all refs and the index pending.
+//   - Your git holds a lock for more than two seconds: leaves that change pending.
 package review
 
 import (

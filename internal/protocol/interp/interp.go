@@ -15,6 +15,58 @@
 //
 // A script always reports the pictures and other rich values that it shows. With SABLE_RESULTS=1 in its environment, display()
 // reports plain values too instead of printing them, and Python adds its last expression and the figures that it left open.
+//
+// The drivers use only the standard library. These are the corners of their behaviour:
+//
+//   - A cell shows up to 20 columns of a DataFrame. A __repr__ that raises is described, and a format whose method
+//     raises is left out.
+//   - A Python that a command starts has no driver. Its fonts, and the line that says that a figure was not shown, come
+//     from a start-up hook on PYTHONPATH, which a command or a Bash script gets if it names python or a .py file. So
+//     there is none under python3 -I or another PYTHONPATH.
+//   - A top-level name can be declared again in a later cell. Until then, assigning to a const or an import throws a
+//     TypeError, except from eval, a with block, or a function that is older than the constant.
+//   - A top-level variable or class named like a global class, such as URL, is renamed to $URL$, so that fetch and
+//     packages keep the real one.
+//   - A JavaScript cell does not wait for a server, for the callbacks of crypto and zlib, or for what is unreferenced.
+//     An interrupt cancels its timers, though one that is due may still fire.
+//   - f<T>(x) alone is valid JavaScript, so it compares. ./a and ./a.js import a.ts. A stack that a cell prints for
+//     itself may have the lines of the compiled code.
+//   - A Bash script that names an interpreter starts as a copy of that shell. After a shell is replaced, earlier jobs
+//     run on, but %1 no longer names one.
+//
+// # Pools
+//
+// sable_preload.py records what the imports read, and sable_prelude.py reads the code. A standby executes a new Python,
+// with nothing preloaded, if:
+//
+//   - the code does something before it imports a preloaded module that the import could notice, such as setting a
+//     variable, changing sys.path, seeding a generator, writing a file or importing a module of its own. Put the
+//     imports first to keep the speed;
+//   - a file beside the code has the name of a module that was loaded, as random.py does;
+//   - a file or variable that the imports read or looked for is now different, or a module has kept the name of another
+//     working directory;
+//   - PATH leads to a Python in a writable mount, such as a workspace's venv;
+//   - a package has been installed or removed, or the date has changed. The zygote is then replaced too.
+//
+// Nothing is preloaded, and the log says why, if a module prints or warns when it is imported, keeps the time, starts a
+// Python thread or a timer, or writes in the working directory.
+//
+// A script in a pooled Python ends without freeing the interpreter's modules, once its threads, its atexit handlers and
+// the exit handlers of C code have finished. If there is an open descriptor or an object with __del__, or the script
+// has loaded an extension from outside the standard library, Python ends in its usual way.
+//
+// sable_twin.py decides whether a zygote may fork. It imports the modules twice and compares all that the two imports
+// keep: Python's objects, the variables of C libraries, and the memory that they have from malloc. A generator that
+// differs between the two was not seeded, and is seeded anew in every fork. What the imports wrote in the home folder
+// or /tmp is copied into each sandbox. There is no fork if:
+//
+//   - anything else differs between the two imports, such as a token, a process id or the state of a generator in C.
+//     Pydantic and PyArrow are such modules, and pandas imports PyArrow where that is installed;
+//   - a module draws from a generator that was not seeded when it is imported, as SymPy does;
+//   - a module leaves a file open, makes shared memory, starts a thread or a process, or writes more than 1 MiB;
+//   - the image's Python has no ctypes, or there are modules to preload and the image has no glibc;
+//   - there are 200 mounts or more;
+//   - Sable is not root and disk is more than half of memory.
 package interp
 
 import (

@@ -1,6 +1,26 @@
 // Package console is the web page that shows the audit log and live sandboxes,
 // with the routes that only it calls. Package httpapi puts both behind its
 // guards. docs/reference/console.md describes the page; the routes may change in any release.
+//
+// The page is plain JavaScript modules in web, with no build step, and loads nothing from elsewhere. sable audit ui
+// starts no browser, because other users could read the key in its arguments. The whole log is verified at the first
+// visit, and again after a rest 50 times as long as that took. A page is read through an index, so only two filters
+// grow with the log: a tenant together with a status, and the first search for unfinished calls.
+//
+// These keep it safe, each against one threat:
+//
+//   - Other users and other sites: Every answer that holds data needs a key, on loopback too, and Host and Origin are
+//     checked. The page cannot be framed.
+//   - A stolen key: It is kept in session storage and sent as a header, and a new tab gets it from an open one. There
+//     is no cookie, which other ports of the host would get. A revoked key signs the page out.
+//   - Other tenants: Their ids answer as those that do not exist. Tenants share one chain, so a tenant learns its
+//     verdict, and from the numbers of its own records how many others there are.
+//   - Text from a sandbox: It is only ever a text node. Control characters and direction overrides are spelled out, and
+//     file names in commands are quoted.
+//   - HTML and SVG: HTML is cut down to text, tables, styles and embedded pictures, in a frame with an empty sandbox
+//     attribute, so an interactive chart shows only as its source. SVG is drawn to pixels.
+//   - A mistake in the page: The content security policy allows only the page's own scripts, data: pictures and
+//     requests to its own server. With Trusted Types, only the code that fills those frames can parse markup.
 package console
 
 import (

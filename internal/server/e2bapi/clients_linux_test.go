@@ -87,7 +87,7 @@ tenants: {sync: {templates: [default, open]}, async: {templates: [default, open]
 	drive(t, "python", s, "sync", byURL(s), python)
 	drive(t, "async python", s, "async", byURL(s), asyncPython)
 	drive(t, "javascript", s, "js", byURL(s), javaScript)
-	_, example, _ := strings.Cut(string(must(os.ReadFile("../../../docs/reference/e2b.md"))), "```python\n")
+	_, example, _ := strings.Cut(string(must(os.ReadFile("../../../docs/guides/migrate.md"))), "```python\n")
 	example, _, _ = strings.Cut(example, "```")
 	drive(t, "the manual", s, "manual", byURL(s), []string{python[0], "-B", "-c", example + "assert not sandbox.is_running(); print('done')"})
 }

@@ -2,6 +2,18 @@
 //
 // E2B has three servers: the control plane, and in each sandbox a daemon (envd)
 // and a code interpreter. Here the host serves all three, so none runs in the sandbox.
+//
+// The server always tells the SDK a domain, so a missing variable sends no sandbox's traffic to E2B's own service.
+// allow_internet_access opens nothing because older SDKs send it unasked. The SDKs run /bin/bash -l, and an
+// /etc/profile may replace PATH, so the home folder starts with a .profile that puts it back. A command that this API
+// started is forgotten 30 seconds after its end. The traffic token can manage contexts too, since the SDKs send no
+// other for that, but cannot run code.
+//
+//   - Tokens: stand for the key that created the sandbox or connected to it. They count against its tenant, and end
+//     with its revocation, as do signed URLs and port names.
+//   - Metrics: a sample at each request, and every 5 seconds while the sandbox is in use; the last 720 are kept.
+//     mem_cache is 0.
+//   - Retries: a create with the Idempotency-Key of a live sandbox returns that one.
 package e2bapi
 
 import (

@@ -1,6 +1,39 @@
 // Package service shares one machine's sandboxes among tenants. It holds all
 // that the server's front ends have in common: templates, ownership, quotas,
 // lifetimes and recovery. It knows nothing of routes or keys.
+//
+// # Memory
+//
+// The real memory is the machine's, or the lowest limit of any cgroup around the server. The ceiling is what the server
+// and its neighbours leave of that, less a sixteenth (at most 1 GiB), and follows them as they grow, down to an eighth
+// of the real memory. Shares are equal among the tenants that have sandboxes or pools, and larger for one whose
+// max_memory is above the default. A pool that gave way starts again no sooner than 30 seconds later.
+//
+// If such a tenant grows faster than the server can act, the kernel slows it (v2) or kills its largest process (v1). If
+// one within its share does, processes wait for the server; on v1 a system call can fail with ENOMEM in that moment.
+//
+// # The disk
+//
+// While the disk is nearly full, the tenant that has lately written the most is refused once it has written more than
+// half of what is left, and so is any other that writes that much from then on. Its writes are its audit records and
+// any scratch space on that disk.
+//
+// # Turns
+//
+// In the queue a tenant's requests keep their order, and the tenant that holds the fewest sandboxes goes first. While
+// another tenant is active, each starts only as many calls at once as there are processors; a call gives up its turn
+// after 100 ms.
+//
+// # Open files
+//
+// The hard limit is divided so, with the figure for a limit of 1,024 and what happens beyond it:
+//
+//   - Connections that have shown no key or port token, on both listeners: an eighth, up to 4,096; 128; the oldest is
+//     closed, once it has had 250 ms.
+//   - Tenants' connections: three eighths; half of that for one tenant, and a quarter for the visitors to its ports;
+//     384; 192; 96; an idle one is closed, or else 429.
+//   - Sandboxes, at 6 each, plus max_connections if they have a network: three eighths; half of that for one tenant;
+//     384; 192; 429, except for a tenant's first.
 package service
 
 import (

@@ -2,9 +2,11 @@
 package doctest_test
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,7 +40,7 @@ func write(t *testing.T, file, text string) {
 // pages returns the text of each page, by its path in the repository.
 func pages() map[string]string {
 	all := map[string]string{}
-	for _, pattern := range []string{"*.md", "docs/*/*.md", "rigs/*.md", "sdk/python/*.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "docs/*/*.md", "rigs/*.md", "sdk/python/*.md"} {
 		for _, file := range must(filepath.Glob(filepath.Join(root, pattern))) {
 			all[must(filepath.Rel(root, file))] = string(must(os.ReadFile(file)))
 		}
@@ -58,27 +60,82 @@ func blocks(page, language string) (found []string) {
 	return found
 }
 
+var heading, notInAnchor = regexp.MustCompile(`(?m)^#+ (.*)$`), regexp.MustCompile(`[^\w -]`)
+
+// resolves reports whether the repository has that path, and the page there has the anchor, if there is one.
+func resolves(all map[string]string, path, anchor string) bool {
+	if _, err := os.Stat(filepath.Join(root, path)); err != nil || anchor == "" {
+		return err == nil
+	}
+	return slices.ContainsFunc(heading.FindAllStringSubmatch(fenced.ReplaceAllString(all[path], ""), -1), func(title []string) bool {
+		return anchor == strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-")
+	})
+}
+
 func TestLinks(t *testing.T) {
-	link, heading, dropped := regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)$`), regexp.MustCompile(`[^\w -]`)
-	all := pages()
+	link := regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`)
+	all, indexed := pages(), map[string]bool{}
 	for name, page := range all {
 		for _, match := range link.FindAllStringSubmatch(fenced.ReplaceAllString(page, ""), -1) {
 			target := name
 			if match[1] != "" {
 				target = filepath.Join(filepath.Dir(name), match[1])
 			}
-			_, err := os.Stat(filepath.Join(root, target))
-			found := match[2] == ""
-			for _, title := range heading.FindAllStringSubmatch(all[target], -1) {
-				found = found || match[2] == strings.ReplaceAll(dropped.ReplaceAllString(strings.ToLower(title[1]), ""), " ", "-")
-			}
-			if err != nil || !found {
+			if !resolves(all, target, match[2]) {
 				t.Errorf("%s: the link %s leads nowhere", name, match[0])
 			}
+			indexed[target] = indexed[target] || name == "README.md" || name == "docs/README.md"
 		}
-		if strings.HasPrefix(name, "docs/") && !strings.Contains(all["README.md"], "("+name) {
-			t.Errorf("the README does not lead to %s", name)
+	}
+	for name := range all {
+		if strings.HasPrefix(name, "docs/") && !indexed[name] {
+			t.Errorf("neither README.md nor docs/README.md leads to %s", name)
 		}
+	}
+}
+
+// Messages, comments and scripts name pages too.
+func TestEachPageThatTheTreeNamesExists(t *testing.T) {
+	named := regexp.MustCompile(`(://\S*)?\b(docs/[\w/-]+\.(?:md|png|svg))(?:#([\w-]+))?`)
+	all, count := pages(), 0
+	err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && slices.Contains([]string{".git", ".venv", "bin", "dist", "node_modules"}, entry.Name()):
+			return fs.SkipDir
+		case !entry.Type().IsRegular():
+			return nil
+		}
+		text, err := os.ReadFile(path)
+		for line := range strings.Lines(string(text)) {
+			if !strings.Contains(line, "docs/") {
+				continue
+			}
+			for _, match := range named.FindAllStringSubmatch(line, -1) {
+				count++
+				if match[1] == "" && !resolves(all, match[2], match[3]) {
+					t.Errorf("%s names %s, which does not exist", strings.TrimPrefix(path, root+"/"), match[0])
+				}
+			}
+		}
+		return err
+	})
+	if err != nil || count == 0 {
+		t.Errorf("found %d names of pages: %v", count, err)
+	}
+}
+
+func TestTheManualStaysShort(t *testing.T) {
+	const bound = 197 << 10
+	size := 0
+	for name, page := range pages() {
+		if (name == "README.md" || strings.HasPrefix(name, "docs/")) && !strings.HasPrefix(page, testenv.GeneratedMark) {
+			size += len(page)
+		}
+	}
+	if size == 0 || size > bound {
+		t.Errorf("the hand-written manual has %d bytes, and may have %d; move details into a flag's help or a comment", size, bound)
 	}
 }
 

@@ -33,7 +33,7 @@ func TestAWrappedAgent(t *testing.T) {
 	line := strings.NewReplacer(
 		"api.anthropic.com", host, " claude ", " /agent/claude ",
 		"--npm @anthropic-ai/claude-code", "--backend native -v "+filepath.Dir(program)+":/agent --add-host example.com:127.0.0.1 -e ANTHROPIC_BASE_URL=https://"+host,
-	).Replace(documented(t, "docs/reference/agents.md", "(?m)^(sable exec .* claude -p .*)$"))
+	).Replace(documented(t, "docs/guides/wrap.md", "(?m)^(sable exec .* claude -p .*)$"))
 
 	converse(t, func(m *model) { u.finished(m, u.run(line)) }, m,
 		step{call: call{"Bash", object{"command": "env > made && echo written"}}, text: "written"})
