@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -69,7 +68,7 @@ func TestTheManualShowsEveryKey(t *testing.T) {
 		}
 		page += testenv.Row(code(option.Key), code(flag), code(option.Keyword(), option.Plural), code(option.Request), value, strings.TrimSpace(help))
 		first, _, _ := strings.Cut(option.Key, ".")
-		others = slices.DeleteFunc(others, func(key string) bool { return key == cmp.Or(first, "kubernetes") })
+		others = slices.DeleteFunc(others, func(key string) bool { return key == first || key == "kubernetes" })
 	}
 	page += "\n### Pools\n\nThese keys of a template set up its [pool](pools.md), which `run`, `exec` and `mcp` ignore.\n" + keyTable[Template](t, others) +
 		"\n### Kubernetes\n\nThese keys go under a template's `kubernetes`. In Go they are the fields of `kubernetes.Options`.\n" +

@@ -1,11 +1,9 @@
 // Package auditlog stores the audit log: a chain of signed records in SQLite
 // that many processes append to at once. docs/reference/audit.md describes the format.
 //
-// Its folder holds audit.db with its -wal and -shm files, the signing key in key, and reserve, which holds back room
-// for a prune on a full disk. Each owner keeps a file in audit-owners, beside it, locked while it lives. The schema's
-// version is SQLite's user_version: a later Sable migrates an older log in one transaction, and an older one refuses a
-// later. A writer waits up to 30 s for another's lock. Commits are not synced one by one, but a checkpoint syncs what
-// it covers. Verifying also checks the schema and the indexes, which could hide a record from a list.
+// docs/internals/formats.md lists its files. A writer waits up to 30 s for another's lock. Commits are not synced one
+// by one, but a checkpoint syncs what it covers. Verifying also checks the schema and the indexes, which could hide a
+// record from a list.
 package auditlog
 
 import (

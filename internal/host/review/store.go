@@ -7,21 +7,7 @@
 // Where a back end copies folders, an Intake takes the place of the Draft, and
 // what each call changed is applied at once, by the same code.
 //
-// # Format
-//
-// Each sandbox with pending changes has a folder in SABLE_HOME/changes. Versions 1 and 2 still open, and an older
-// release refuses a newer format. Paths are strings with Go's escapes, and modes are Go's fs.FileMode.
-//
-//   - set.json: version (3), the sandboxes, the kind of view, the machine's boot id, and the folders, each with its
-//     rules.
-//   - layers/: for the gate and the writable mount numbered N: the changed entries in N/, and in N.log the paths that
-//     they cover, with what the host had there.
-//   - baseline.json, view/: for a copy: the folder's state at the start, and the copy. Either view becomes the next two
-//     when the sandbox ends, or at the first look after a crash.
-//   - changes.json: each change, with its old and new entry.
-//   - blobs/: the code's version of each file, and under review the original of a modified one.
-//   - loans.json: read-only folders that a running apply has made writable, so that the next can restore them.
-//   - running, lock: nothing. A live sandbox keeps the first locked, and a command or a copy-back the second.
+// docs/internals/formats.md describes the stored format.
 //
 // # Applying
 //

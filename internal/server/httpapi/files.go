@@ -58,7 +58,7 @@ type moveQuery struct {
 }
 
 func (s *Server) addFileRoutes() {
-	act(s, answering(httpx.BytesType, s.operation("GET "+sandboxPath+"/files", "download", "Download a file. With with_mode, the header Sable-Mode has the permissions in octal, unless the path is a link.")), download)
+	act(s, answering(httpx.BytesType, s.operation("GET "+sandboxPath+"/files", "download", "Download a file")), download)
 
 	upload := s.operation(routeUpload, "upload", "Create or replace a file. Parents are made. The old file stays whole if the upload fails.")
 	upload.RequestBody = &huma.RequestBody{Content: map[string]*huma.MediaType{httpx.BytesType: {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}}}

@@ -131,7 +131,7 @@ func codeTable(t *testing.T) string {
 }
 
 func metricTable() string {
-	table, parts := testenv.Head("Metric", "Labels", "Meaning"), regexp.MustCompile(`fqName: "(\w+)", help: "(.*)",.* variableLabels: {(.*?)}`)
+	table, parts := testenv.Head("Metric", "Labels", "Meaning"), regexp.MustCompile(`fqName: "(\w+)", help: "(.*?)",.* variableLabels: {(.*?)}`)
 	for field, value := range reflect.ValueOf(metrics.New()).Elem().Fields() {
 		if field.IsExported() {
 			described := make(chan *prometheus.Desc, 1)

@@ -4,13 +4,7 @@
 // in its sandbox's, named by the time at which it began. That holds a log, and the contents that the step destroyed.
 // Each line reaches the log before the change that it describes, so a step survives a kill at any point.
 //
-// The store is SABLE_HOME/undo, with a folder for each sandbox and each undo. Later releases read this version, and an
-// older one refuses a newer. A step holds:
-//
-//   - log: lines of JSON. The first has version (1), the sandbox, the calls and the folders. A found line has an entry
-//     before its first change, and a left line after its last. end closes the step.
-//   - 1, 2, ...: the content of the file with that number, if the step destroyed it. Otherwise it starts the file that
-//     was left with that number.
+// docs/internals/formats.md describes the log.
 //
 // A deleted file is linked into the journal if that is on its file system, an overwritten one is copied, and a moved or
 // extended one costs nothing. An undo compares a file by its SHA-256 if Sable has read it, and otherwise by its size
