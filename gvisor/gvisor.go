@@ -6,21 +6,16 @@
 // space. A runsc inside a writable mount is refused. These options are always set, since their defaults differ between
 // releases:
 //
-//   - --directfs=false, if runsc flags lists it: With directfs, the default since May 2023, the code could rename and
+//   - --directfs=false, if runsc has that flag. With directfs, the default since May 2023, the code could rename and
 //     delete mount points, and so uncover what they hide.
-//   - --overlay2=none, --file-access-mounts=shared: Writes reach a host folder at once, and the code sees the host's
-//     changes.
-//   - --host-uds=none, --host-fifo=none, --network=none: Nothing of the host's can be dialled.
+//   - --overlay2=none, --file-access-mounts=shared, so that each side sees the other's writes at once.
+//   - --host-uds=none, --host-fifo=none, --network=none, so that nothing of the host's can be dialled.
 //
-// Before any code runs, each sandbox tries to delete a mount point of its own, and is refused if that works. Releases
-// before these dates have faults that Sable works around:
+// Before any code runs, each sandbox tries to delete a mount point of its own, and is refused if that works.
 //
-//   - December 2025: The code can open the guest's descriptors through /proc; The stream is a socket, which cannot be
-//     opened so. The code can reach only its own output and Sable's drivers in /sable.
-//   - March 2023: ls and stat from coreutils 9 fail with Invalid argument; On amd64, it adds /sable/lib/statx.so to
-//     LD_PRELOAD.
-//   - March 2023: Terminals ignore Ctrl-C, hang on an empty write and have no /dev/tty; It sends SIGINT itself, and
-//     skips such writes.
+// Before December 2025, gVisor let the code open the guest's descriptors through /proc, so the stream is a socket, which
+// cannot be opened that way. Before March 2023, its terminals ignored Ctrl-C, hung on an empty write and had no /dev/tty,
+// so Sable sends SIGINT itself and skips such writes.
 package gvisor
 
 import (

@@ -40,8 +40,7 @@
 // with nothing preloaded, if:
 //
 //   - the code does something before it imports a preloaded module that the import could notice, such as setting a
-//     variable, changing sys.path, seeding a generator, writing a file or importing a module of its own. Put the
-//     imports first to keep the speed;
+//     variable, changing sys.path, seeding a generator, writing a file or importing a module of its own;
 //   - a file beside the code has the name of a module that was loaded, as random.py does;
 //   - a file or variable that the imports read or looked for is now different, or a module has kept the name of another
 //     working directory;

@@ -9,8 +9,8 @@
 // of the real memory. Shares are equal among the tenants that have sandboxes or pools, and larger for one whose
 // max_memory is above the default. A pool that gave way starts again no sooner than 30 seconds later.
 //
-// If such a tenant grows faster than the server can act, the kernel slows it (v2) or kills its largest process (v1). If
-// one within its share does, processes wait for the server; on v1 a system call can fail with ENOMEM in that moment.
+// If a tenant that is over its share grows faster than the server can act, the kernel slows it (cgroup v2) or kills its
+// largest process (v1). If one within its share does, processes wait for the server.
 //
 // # The disk
 //
@@ -26,14 +26,14 @@
 //
 // # Open files
 //
-// The hard limit is divided so, with the figure for a limit of 1,024 and what happens beyond it:
+// The hard limit on open files is divided, so that no client can use them up:
 //
-//   - Connections that have shown no key or port token, on both listeners: an eighth, up to 4,096; 128; the oldest is
-//     closed, once it has had 250 ms.
-//   - Tenants' connections: three eighths; half of that for one tenant, and a quarter for the visitors to its ports;
-//     384; 192; 96; an idle one is closed, or else 429.
-//   - Sandboxes, at 6 each, plus max_connections if they have a network: three eighths; half of that for one tenant;
-//     384; 192; 429, except for a tenant's first.
+//   - Connections that have shown no key or port token get an eighth, up to 4,096. Beyond that the oldest is closed,
+//     once it has had 250 ms.
+//   - Tenants' connections get three eighths. One tenant may have half of those, and the visitors to its ports a quarter.
+//     Beyond that an idle one is closed, or the request gets 429.
+//   - Sandboxes get three eighths, and one tenant's half of that. Each counts as 6, plus max_connections if it has a
+//     network. Beyond that the request gets 429, except for a tenant's first sandbox.
 package service
 
 import (
