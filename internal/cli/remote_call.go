@@ -26,7 +26,7 @@ import (
 )
 
 // callFlags are those that mean something for one call in a sandbox that exists already.
-var callFlags = []string{"sandbox", "code", "lang", "json", "collect", "workdir", "env", "timeout", "cpu-time", "interactive", "tty"}
+var callFlags = []string{"sandbox", "code", "lang", "interpreter", "json", "collect", "workdir", "env", "timeout", "cpu-time", "interactive", "tty"}
 
 // remoteCall is a call in the sandbox that --sandbox names.
 type remoteCall struct {
@@ -72,16 +72,17 @@ func (o *oneShot) runRemote(cmd *cobra.Command, code sable.Code, stdin io.Reader
 			return nil, err
 		}
 		piped := watchInput(stdin)
+		code.Language = cmp.Or(code.Language, sable.Language(interp.LanguageOf(code.File)))
 		result, err := call.sandbox.Run(ctx, api.Cell{
 			Source: api.Source{
-				Code: source, Language: cmp.Or(code.Language, sable.Language(interp.LanguageOf(code.File))),
+				Code: source, Language: code.Language,
 				Args: code.Args, Workdir: o.dir, Collect: o.collect,
 			},
-			Env: o.options.Spec.Env, Limits: o.options.Limits.Body().CallLimits,
+			Interpreter: code.Interpreter, Env: o.options.Spec.Env, Limits: o.options.Limits.Body().CallLimits,
 		}, call.output)
 		call.finish()
 		if err == nil && call.output != nil {
-			err = showCell(result, call.output)
+			err = showCell(result, code.Language, call.output)
 		}
 		if len(piped) > 0 {
 			say("`run --sandbox` passes no stdin to the code; use `sable exec --sandbox`, or copy the data in with `sable cp`")
@@ -124,7 +125,7 @@ func watchInput(stdin io.Reader) <-chan struct{} {
 }
 
 // showCell prints what a cell only reports: the values that it showed, its exception, and a loss of state.
-func showCell(result *sable.Result, output *client.Output) error {
+func showCell(result *sable.Result, language sable.Language, output *client.Output) error {
 	for _, shown := range result.Results {
 		var text string
 		if json.Unmarshal(shown.Data["text/plain"], &text) == nil {
@@ -136,7 +137,11 @@ func showCell(result *sable.Result, output *client.Output) error {
 	if result.Error != nil && !strings.Contains(result.Stderr, result.Error.Traceback) {
 		fmt.Fprintln(output.Stderr, termsafe.Text(strings.TrimRight(result.Error.Traceback, "\n")))
 	}
-	if result.StateLost && !result.SandboxLost && len(result.LimitsHit) == 0 {
+	switch {
+	case !result.StateLost || result.SandboxLost || len(result.LimitsHit) > 0:
+	case language == sable.Bash:
+		say("the shell was replaced, so this cell's cd and variables are gone")
+	default:
 		say("the interpreter ended, so its variables are gone")
 	}
 	return nil

@@ -47,8 +47,8 @@ func TestTheServersClients(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, string){
 		"as local runs": remoteAsLocal, "cells": remoteCells, "pipes": remotePipes, "hang up": remoteHangUp,
 		"terminal": remoteTerminal, "copies": remoteCopies, "refusals": remoteRefusals, "list": remoteList, "earlier output": remoteEarlier,
-		"escaped terminal": remoteEscapedTerminal,
-		"a copy is whole":  remoteCopyIsWhole, "a copy goes on": remoteCopyGoesOn, "a copy follows no link": remoteCopyFollowsNoLink,
+		"escaped terminal": remoteEscapedTerminal, "a lasting shell": remoteShell,
+		"a copy is whole": remoteCopyIsWhole, "a copy goes on": remoteCopyGoesOn, "a copy follows no link": remoteCopyFollowsNoLink,
 		"a copy keeps mode 000": remoteCopyKeepsModeZero,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -257,4 +257,18 @@ func remoteRefusals(t *testing.T, id string) {
 	refused("key", "ls")
 	t.Setenv("SABLE_URL", "")
 	refused("SABLE_URL", "ls")
+}
+
+func remoteShell(t *testing.T, id string) {
+	shell := []string{"run", "--sandbox", id, "--lang", "bash", "--interpreter", "main", "-c"}
+	succeeds(t, "", append(shell, "cd /tmp; A=1")...)
+	if got := runCLI("", append(shell, "cd /; exit 3")...); got.status != 3 || !strings.Contains(got.stderr, "the shell was replaced") {
+		t.Errorf("got %+v", got)
+	}
+	if got := succeeds(t, "", append(shell, "echo $PWD $A")...); got != "/tmp 1\n" {
+		t.Errorf("got %q", got)
+	}
+	if got := runCLI("", "run", "--interpreter", "main", "-c", "1"); got.status != 125 || !strings.Contains(got.stderr, "give --sandbox") {
+		t.Errorf("got %+v", got)
+	}
 }

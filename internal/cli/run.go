@@ -28,7 +28,10 @@ func newRun() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if cmd.Flags().Changed("sandbox") {
+			remote := cmd.Flags().Changed("sandbox")
+			if code.Interpreter != "" && (!remote || len(code.Args) > 0) {
+				return errors.New("--interpreter is for a cell; give --sandbox and no arguments, or leave it out")
+			} else if remote {
 				return shot.runRemote(cmd, code, stdin)
 			}
 			code.Rich, shot.script = shot.json, &code
@@ -40,6 +43,7 @@ func newRun() *cobra.Command {
 	}
 	cmd.Flags().StringVarP(&code.Source, "code", "c", "", "the `code` to run")
 	cmd.Flags().StringVar((*string)(&code.Language), "lang", "", "the `language`: python, javascript, typescript or bash (default by FILE's extension, else python)")
+	cmd.Flags().StringVar(&code.Interpreter, "interpreter", "", "with --sandbox, the `name` of one of the language's interpreters; a named Bash is a shell that lasts")
 	shot.register(cmd)
 	return cmd
 }
