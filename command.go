@@ -144,7 +144,7 @@ func (p *Process) Stop(ctx context.Context) error {
 func (p *Process) signal(ctx context.Context, request *protocol.Request) error {
 	s := p.call.sandbox
 	enter := s.enter
-	if request.Signal == "SIGKILL" {
+	if request.Signal == "SIGKILL" || request.Op == protocol.OpStop {
 		enter = s.enterEvenIfPaused
 	}
 	if err := enter(); err != nil {

@@ -72,7 +72,8 @@ func (o *openSandbox) takeUnread(j *job) *unread {
 // startJob runs code in a copy of the shell. Its input stays open, since watchers such as esbuild's end with theirs.
 func (o *openSandbox) startJob(ctx context.Context, code sable.Code) (*Output, error) {
 	// Models often end a server's line with & as well. It is part of the job all the same.
-	code.Source = "trap '(($?)) || wait' EXIT; " + code.Source
+	// A bare wait would never end after exec > >(tee log).
+	code.Source = "trap '(($?)) || for job in $(jobs -p); do wait $job; done' EXIT; " + code.Source
 	j := &job{}
 	o.takeUnread(j)
 	code.Stdout, code.Stderr, code.SkipEarlier = jobStream{j, false}, jobStream{j, true}, true

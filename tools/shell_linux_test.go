@@ -70,6 +70,12 @@ func TestAJobIsReadWaitedForAndStopped(t *testing.T) {
 	says(t, check("job", "7"), true, "use one of 2")
 	says(t, check("job", "2", "stop", "true"), false, "Job 2 was stopped")
 	says(t, a.shell("kill $pid"), true, "No such process")
+
+	out := a.call("run_command", "command", "exec > >(cat); true &", "background", "true")
+	if out.Result == nil {
+		out = check("job", "3", "wait", "60")
+	}
+	says(t, out, false, "Job 3 has ended")
 }
 
 func TestAStoppedCommandCleansUp(t *testing.T) {

@@ -92,9 +92,11 @@ func (g *guest) inheritShell(call *protocol.Call) error {
 	return nil
 }
 
-// stopShell ends a shell and its commands. They get time to clean up, unless they are using what they may not.
+// stopShell ends a shell and its commands. They get time to clean up, unless a limit or a pause forbids them to run.
 func (g *guest) stopShell(p *process, reason protocol.Reason, spare []procInfo) {
-	if reason == protocol.ReasonTimeout || reason == protocol.ReasonCancel {
+	g.freezer.mu.RLock()
+	defer g.freezer.mu.RUnlock()
+	if g.freezer.thawed == nil && (reason == protocol.ReasonTimeout || reason == protocol.ReasonCancel) {
 		g.procs.endShell(p, spare)
 	} else {
 		g.procs.killTree(p, spare)
