@@ -231,11 +231,7 @@ func (ps *procs) killTree(p *process, spare []procInfo) {
 		if ps.sealed && len(ps.byTag) == 1 && len(spare) == 0 && len(tagged(all, p.tag)) == len(all) {
 			_ = unix.Kill(-1, unix.SIGKILL) // nothing else is running, and this cannot be outrun
 		}
-		// A shell that outlived its child would run its next command. Stopping them all first is no
-		// cure: when a process ends beside a stopped one, gVisor hangs up on their whole group.
-		for _, victim := range parentsFirst(victims) {
-			_ = unix.Kill(victim.pid, unix.SIGKILL)
-		}
+		signalEach(victims, unix.SIGKILL)
 		ps.mu.Unlock()
 		if len(victims) == 0 && (settled || len(all) == 0) {
 			return
@@ -250,11 +246,10 @@ func (ps *procs) endShell(p *process, spare []procInfo) {
 	const grace = time.Second
 	ps.mu.Lock()
 	victims := victimsAmong(ps.list(), p, spare)
-	signalEach(victims, unix.SIGSTOP)
 	if !p.hasExited() {
 		_ = unix.Kill(p.pid, unix.SIGKILL)
 	}
-	signalEach(victims, unix.SIGTERM, unix.SIGCONT)
+	signalEach(victims, unix.SIGTERM)
 	ps.mu.Unlock()
 	for start := time.Now(); time.Since(start) < grace && len(victimsAmong(ps.list(), p, spare)) > 0; {
 		time.Sleep(5 * time.Millisecond)
@@ -267,12 +262,11 @@ func victimsAmong(all []procInfo, p *process, spare []procInfo) []procInfo {
 	return slices.DeleteFunc(tagged(all, p.tag), func(info procInfo) bool { return info.zombie || spared[info.pid] })
 }
 
-// signalEach sends a signal to all of the processes before it sends the next to any.
-func signalEach(all []procInfo, signals ...unix.Signal) {
-	for _, signal := range signals {
-		for _, info := range all {
-			_ = unix.Kill(info.pid, signal)
-		}
+// signalEach signals parents first, as a shell that outlived its child would run its next command. Stopping them
+// all is no cure: when a process ends beside a stopped one, gVisor hangs up on their whole group.
+func signalEach(all []procInfo, signal unix.Signal) {
+	for _, info := range parentsFirst(all) {
+		_ = unix.Kill(info.pid, signal)
 	}
 }
 

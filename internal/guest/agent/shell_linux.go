@@ -92,11 +92,9 @@ func (g *guest) inheritShell(call *protocol.Call) error {
 	return nil
 }
 
-// stopShell ends a shell and its commands. They get time to clean up, unless a limit or a pause forbids them to run.
+// stopShell ends a shell and its commands. They get time to clean up, unless they have used up CPU time or disk.
 func (g *guest) stopShell(p *process, reason protocol.Reason, spare []procInfo) {
-	g.freezer.mu.RLock()
-	defer g.freezer.mu.RUnlock()
-	if g.freezer.thawed == nil && (reason == protocol.ReasonTimeout || reason == protocol.ReasonCancel) {
+	if reason == protocol.ReasonTimeout || reason == protocol.ReasonCancel {
 		g.procs.endShell(p, spare)
 	} else {
 		g.procs.killTree(p, spare)
