@@ -1,6 +1,23 @@
 // Package egress is the host's side of a sandbox's network. It judges each
 // stream that the guest's relay opens, reports the decision, and carries what
 // is allowed. Everything that it reads from a stream is hostile.
+//
+// A secret's value is masked in a header, a body or a WebSocket message, in these forms:
+//
+//   - Escaped, in any mix and three deep: backslash escapes (JSON, C, Python, JavaScript), URL encoding, HTML entities,
+//     quoted-printable.
+//   - Encoded, and then perhaps escaped or wrapped: base64 in both alphabets and at any offset, as in Basic
+//     credentials; base32; hex.
+//   - From 12 bytes on: also in another case, in UTF-16, across a line end, as spaced hex, and as a list of byte
+//     values.
+//   - Compressed: Sable asks for no compression, and undoes gzip, deflate, br and zstd. A reply in any other, or a
+//     range of a compressed one, gets status 502.
+//
+// Replies still stream: only bytes that could begin the value wait for the next. Up to three digits of an encoded value
+// can go on first, where a chunk ends just after them and a space or a line end.
+//
+// Only the whole value is masked, since masking parts would let the code find the rest by trial. What is decompressed
+// to be masked counts as traffic. Decisions are slowed after a burst, which bounds the growth of the audit log.
 package egress
 
 import (

@@ -18,6 +18,11 @@
 // An image of format 1 has no configuration, its layers (layers/DIFFID) have no
 // attributes or frame, and all of its root can be read. It is used as it is, and
 // shares nothing with an image of format 2.
+//
+// A download that is cut, or stands still for 30 seconds, goes on from where it stopped, and is checked against its
+// digest as a whole. A 408, 429 or 5xx is retried, and so is an answer that has not begun in two minutes, until eight
+// tries in a row or three minutes bring no new byte. A push is retried likewise, a layer at a time, and moves the tag
+// last.
 package image
 
 import (
