@@ -33,7 +33,7 @@ func serve(t *testing.T) (*standin.Server, string) {
 const urlVariable = "SABLE_TEST_DAYTONA_URL"
 
 func conform(t *testing.T, snapshot string, only ...string) {
-	target := conformance.Target{Image: snapshot, Only: only}
+	target := conformance.Target{Image: snapshot, Only: only, Variant: true}
 	if os.Getenv(urlVariable) == "" {
 		service, url := serve(t)
 		t.Setenv(urlVariable, url)

@@ -12,7 +12,8 @@ import (
 
 func conform(t *testing.T, options Options, only ...string) {
 	conformance.Run(t, conformance.Target{
-		Backend: New(options), Image: testImage(t), Only: only, Slow: options.Host != "", Leftovers: func(id string) []string { return leftovers(t, id) },
+		Backend: New(options), Image: testImage(t), Only: only, Variant: options.Runtime != "", Slow: options.Host != "",
+		Leftovers: func(id string) []string { return leftovers(t, id) },
 	})
 }
 

@@ -92,7 +92,7 @@ func (s *service) find(name string) (found []listed) {
 const urlVariable, keyVariable = "SABLE_TEST_E2B_URL", "SABLE_TEST_E2B_KEY"
 
 func TestConformance(t *testing.T) {
-	var target conformance.Target
+	target := conformance.Target{Variant: true}
 	owner := os.Getenv(urlVariable) != ""
 	if !owner {
 		s := serve(t, "")

@@ -38,6 +38,8 @@ type Target struct {
 	// subject/name. It is for a variant of a back end that another test runs whole.
 	// SABLE_TEST_WHOLE=1 lifts it.
 	Only []string
+	// Variant leaves out the subjects inside, for a target whose guest and kernel another one tests in full.
+	Variant bool
 	// Slow has a container's cases move as little data as those under stronger isolation.
 	Slow bool
 	// Reference has `make test` run all but the heavy cases. For other targets it runs only mainPath.
@@ -46,6 +48,9 @@ type Target struct {
 
 // mainPath is the few cases that show that a back end works at all.
 var mainPath = []string{"scripts/one_shot", "files/list_and_remove", "containment/host_files", "containment/system_calls"}
+
+// inside is the subjects that do not depend on how the guest was started, nor on what carries its stream.
+var inside = []string{"cells", "shells", "earlier", "libraries", "clients", "git", "pools"}
 
 // heavy is the subjects and cases that move much data, load large programs or wait.
 var heavy = []string{
@@ -106,18 +111,18 @@ var groups = map[string]group{
 // Run runs every case against the target.
 func Run(t *testing.T, target Target) {
 	backends, _ := backend.Candidates(target.Backend)
-	for _, wanted := range slices.Concat(target.Only, mainPath, heavy, alone) {
+	for _, wanted := range slices.Concat(target.Only, mainPath, inside, heavy, alone) {
 		if subject, name, single := strings.Cut(wanted, "/"); groups[subject] == nil || single && groups[subject][name] == nil {
 			t.Fatalf("the suite has no %s", wanted)
 		}
 	}
 	if whole() {
-		target.Only = nil
+		target.Only, target.Variant = nil, false
 	}
 	spares := newSpares(t)
 	for subject, cases := range groups {
 		for name, run := range cases {
-			if target.Only != nil && !listed(target.Only, subject, name) {
+			if target.Only != nil && !listed(target.Only, subject, name) || target.Variant && listed(inside, subject, name) {
 				continue
 			}
 			t.Run(subject+"/"+name, func(t *testing.T) {
