@@ -2,8 +2,10 @@ package httpapi
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"path"
 	"reflect"
@@ -144,7 +146,14 @@ func metricTable() string {
 }
 
 func TestTheManualShowsEveryRoute(t *testing.T) {
-	served := get[document](serve(t, "templates: {default: {pool: 0}}").tenant("acme"), "GET /openapi.json", "")
+	// The routes alone make the document, so this starts no sandbox and never skips.
+	s := &Server{mux: http.NewServeMux()}
+	s.api = newAPI(s.mux)
+	s.addRoutes()
+	var served document
+	if err := json.Unmarshal(must(json.Marshal(s.api.OpenAPI())), &served); err != nil {
+		t.Fatal(err)
+	}
 	var page strings.Builder
 	page.WriteString("# Routes\n\nThis is `GET /openapi.json` as a page. [The HTTP API](api.md) explains keys, streams and ports, and the routes that are not in that document.\n")
 	for _, at := range slices.Sorted(maps.Keys(served.Paths)) {
