@@ -8,7 +8,7 @@ import (
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 12
+const Version = 13
 
 // Op names an operation.
 type Op string

@@ -2,6 +2,11 @@ package launcher
 
 import (
 	"context"
+	"maps"
+	"os"
+	"path"
+	"slices"
+	"strings"
 
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/statedir"
@@ -18,9 +23,7 @@ func (in *Instance) describeImage(ctx context.Context, config *setup.Config) (er
 		config.Image, err = in.HostImage(ctx)
 		return err
 	}
-	config.Image, err = in.storedImage(ctx)
-	config.Image = append(config.Image, setup.EtcFiles()...)
-	return err
+	return in.describeStoredImage(ctx, config)
 }
 
 // HostCache returns the place in SABLE_HOME for the host image's /etc.
@@ -135,12 +138,57 @@ func storedID(ref string) string {
 	return held.ID()
 }
 
-func (in *Instance) storedImage(ctx context.Context) ([]setup.Entry, error) {
-	_, entries, err := in.HoldImage(ctx)
+func (in *Instance) describeStoredImage(ctx context.Context, config *setup.Config) error {
+	held, entries, err := in.HoldImage(ctx)
+	if err != nil {
+		return err
+	}
+	config.Image = append(entries, setup.EtcFiles()...)
+	if !in.User.Own { // the guest has all the rights of the store's owner
+		return nil
+	}
 	for _, entry := range entries {
-		if err == nil && entry.Source != nil && in.User.Own {
-			_, err = in.detach(entry.Source, false)
+		if entry.Source == nil {
+			continue
+		}
+		if _, err := in.detach(entry.Source, false); err != nil {
+			return err
 		}
 	}
-	return entries, err
+	config.Listings, err = in.Listings(ctx, held)
+	return err
+}
+
+// Listings lists each folder of an image that can only be entered, and is on the way to one of
+// the plan's mounts or links. To add a name to a folder, the guest must know the others.
+func (in *Instance) Listings(ctx context.Context, held *image.Ref) (listings []setup.Listing, err error) {
+	places := slices.Collect(maps.Keys(in.Plan.Installed.Links))
+	for _, m := range slices.Concat(in.Plan.Mounts, in.Plan.Installed.Mounts) {
+		places = append(places, m.Guest, m.Alias)
+	}
+	names := map[string][]protocol.Text{}
+	for _, place := range places {
+		dir := "/"
+		for name := range strings.SplitSeq(path.Dir(path.Join("/", place))[1:], "/") {
+			dir = path.Join(dir, name)
+			if info, err := os.Lstat(held.Root + dir); err != nil || !info.IsDir() { // a link would lead out of the root
+				break
+			} else if info.Mode().Perm() == 0o111 {
+				names[dir] = []protocol.Text{}
+			}
+		}
+	}
+	if len(names) == 0 {
+		return nil, nil
+	}
+	files, err := held.Files(ctx)
+	for _, f := range files {
+		if dir := path.Dir(f.Path); names[dir] != nil {
+			names[dir] = append(names[dir], protocol.Text(path.Base(f.Path)))
+		}
+	}
+	for dir, inside := range names {
+		listings = append(listings, setup.Listing{Path: protocol.Text(dir), Names: inside})
+	}
+	return listings, err
 }

@@ -128,6 +128,9 @@ func (l *layout) imageDisk(ctx context.Context) (path string, entries []setup.En
 	}
 	held, entries, err := l.in.HoldImage(ctx)
 	if err == nil {
+		l.isolation.Listings, err = l.in.Listings(ctx, held)
+	}
+	if err == nil {
 		path, err = disk.OfImage(ctx, held, l.in.Plan.Progress)
 	}
 	return path, append(entries, setup.EtcFiles()...), err

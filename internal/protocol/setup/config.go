@@ -22,6 +22,8 @@ type Config struct {
 	Size    *limitview.Size `json:",omitempty"` // what the code is shown of its machine
 	Cgroup  *Cgroup         `json:",omitempty"`
 	Routes  []netip.Prefix  `json:",omitempty"`
+	// Listings has the image's folders on the way to a mount point that the guest can enter but not list.
+	Listings []Listing `json:",omitempty"`
 	// Nested says that a fork server started the guest, and has laid the image down.
 	Nested bool  `json:",omitempty"`
 	Fork   *Fork `json:",omitempty"`
@@ -42,6 +44,12 @@ type Entry struct {
 	Writable bool          `json:",omitempty"`
 	Masks    []Mask        `json:",omitempty"`
 	Same     protocol.Text `json:",omitempty"`
+}
+
+// Listing is the names in a folder.
+type Listing struct {
+	Path  protocol.Text
+	Names []protocol.Text
 }
 
 // Mask covers an entry of a mount, as mounts.Mask describes.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -114,7 +115,7 @@ func (t *tree) create(at string, make func(dir int, name string) error) error {
 	}
 	defer unix.Close(parent)
 	if err = make(parent, path.Base(at)); errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) && permissionsOf(parent) == 0 {
-		if parent, err = t.shadow(parent); err == nil {
+		if parent, err = t.shadow(parent, path.Dir(at)); err == nil {
 			err = make(parent, path.Base(at))
 		}
 	}
@@ -126,7 +127,7 @@ func (t *tree) create(at string, make func(dir int, name string) error) error {
 
 // shadow covers a read-only folder with one that holds the same entries and has room for more.
 // It shows no more than that folder did: nothing of a closed one, and no list of one that can only be entered.
-func (t *tree) shadow(dir int) (int, error) {
+func (t *tree) shadow(dir int, at string) (int, error) {
 	mode := "755"
 	switch permissionsOf(dir) {
 	case 0:
@@ -134,21 +135,33 @@ func (t *tree) shadow(dir int) (int, error) {
 	case 0o111:
 		mode = "111"
 	}
-	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0, err
-	}
-	old := os.NewFile(uintptr(fd), "")
-	defer old.Close()
-	names, err := old.Readdirnames(-1)
+	names, err := t.namesIn(dir, at)
 	if err != nil {
 		return 0, err
 	}
 	shadow, err := t.coverWithEmpty(dir, mode)
 	for ; err == nil && len(names) > 0; names = names[1:] {
-		err = copyEntry(fd, shadow, names[0])
+		err = copyEntry(dir, shadow, names[0])
 	}
 	return shadow, err
+}
+
+// namesIn lists the folder at a path, on which dir is open. Where it may not, the host has done so.
+func (t *tree) namesIn(dir int, at string) (names []string, err error) {
+	fd, err := unix.Openat(dir, ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err == nil {
+		folder := os.NewFile(uintptr(fd), "")
+		defer folder.Close()
+		return folder.Readdirnames(-1)
+	}
+	i := slices.IndexFunc(t.listings, func(l setup.Listing) bool { return string(l.Path) == at })
+	if i < 0 || !errors.Is(err, unix.EACCES) {
+		return nil, err
+	}
+	for _, name := range t.listings[i].Names {
+		names = append(names, string(name))
+	}
+	return names, nil
 }
 
 func (t *tree) coverWithEmpty(dir int, mode string) (int, error) {

@@ -49,6 +49,19 @@ func NewFS(kind string, attributes int, options ...string) (fd int, err error) {
 	return fd, nil
 }
 
+// freeze makes the file system of a mount read-only, and with it each copy that has been made of that mount.
+func freeze(mount int) error {
+	fs, err := unix.Fspick(mount, "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fs)
+	if err := unix.FsconfigSetFlag(fs, "ro"); err != nil {
+		return err
+	}
+	return unix.FsconfigReconfigure(fs)
+}
+
 // clone returns a detached copy of what dir and name lead to. A link is copied itself.
 func clone(dir int, name string) (int, error) {
 	return unix.OpenTree(dir, name, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)

@@ -35,6 +35,7 @@ const cpuInfo = "/sys/devices/system/cpu"
 type tree struct {
 	detached      map[*setup.Source]int
 	fixed         []setup.Entry
+	listings      []setup.Listing
 	nested        bool // in a fork server's tree, which has the links and is read-only
 	proc, scratch int
 	coveredDir    int // a folder that a mount covers
@@ -76,6 +77,7 @@ func newProc() (int, error) { return NewFS("proc", setup.MountWritable|unix.MOUN
 
 // hold detaches the scratch space and every source. It returns an empty root.
 func (t *tree) hold(config *setup.Config) (root int, err error) {
+	t.listings = config.Listings
 	if s := config.Scratch; s.Source != nil {
 		t.scratch, err = openSource(s.Source, setup.MountWritable)
 	} else {
@@ -213,7 +215,7 @@ func (t *tree) seal() error {
 	attributes := &unix.MountAttr{Attr_set: setup.MountReadOnly}
 	err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, attributes)
 	for _, fd := range t.shadows {
-		err = errors.Join(err, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, attributes))
+		err = errors.Join(err, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, attributes), freeze(fd))
 		unix.Close(fd)
 	}
 	unix.Close(t.coveredDir)
