@@ -49,7 +49,7 @@ while True:
         if b'Upgrade: echo' in request:
             c.sendall(b'HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n'); c.sendall(c.recv(9))
         else:
-            c.sendall(b'HTTP/1.0 200 OK\r\nSet-Cookie: a=b\r\n\r\n' + request)"`)
+            c.sendall(b'HTTP/1.0 200 OK\r\nSet-Cookie: a=b\r\nCDN-Cache-Control: max-age=60\r\nX-Accel-Expires: 60\r\n\r\n' + request)"`)
 	next()
 	has(b.t, next(), "stdout")
 }
@@ -176,6 +176,7 @@ tenants:
 			same(t, string(must(io.ReadAll(socket))), "!")
 			shared := b.with("E2b-Sandbox-Port", "8123").open("GET /", nil).Header // on the API's origin
 			same(t, shared.Get("Set-Cookie")+shared.Get("Content-Security-Policy"), "sandbox")
+			same(t, shared.Get("Cache-Control")+shared.Get("Vary")+shared.Get("CDN-Cache-Control")+shared.Get("X-Accel-Expires"), "no-store*")
 			c.stranger("Host", "8123-"+b.SandboxID+".localhost").expect(403, "not public", "GET /", "")
 			c.stranger("Host", "8123-"+b.SandboxID+"."+private.Domain).expect(403, "not public", "GET /", "")
 			public := c.create(`{"network":{"allowPublicTraffic":true}}`)

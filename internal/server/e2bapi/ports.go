@@ -1,6 +1,7 @@
 package e2bapi
 
 import (
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"strconv"
@@ -39,7 +40,7 @@ func visit(x *exchange) error {
 		if !x.target.byName { // this is the API's own origin
 			r.Header.Del("Set-Cookie")
 			r.Header.Set("Content-Security-Policy", "sandbox")
-			r.Header.Set("Cache-Control", "no-store")
+			forbidCaching(r.Header)
 		}
 		clear(x.w.Header()) // the API's headers are not the page's
 		return confine(r)
@@ -51,6 +52,16 @@ func visit(x *exchange) error {
 	}
 	proxy.ServeHTTP(x.w, x.r.WithContext(ctx))
 	return err
+}
+
+// forbidCaching keeps a cache before the server from giving an answer to others, for whom its address may be one of
+// the console's scripts. Such caches obey headers of their own before Cache-Control.
+func forbidCaching(header http.Header) {
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		return strings.HasSuffix(name, "-Cache-Control") || name == "Surrogate-Control" || name == "Edge-Control" || name == "X-Accel-Expires"
+	})
+	header.Set("Cache-Control", "no-store")
+	header.Set("Vary", "*")
 }
 
 // Visits reports whether the route leads to a port of the sandbox's own, which anyone with its URL may ask for.
