@@ -119,7 +119,7 @@ func (d *desk) behindAProxy(t *testing.T) {
 	s := serve(t, "templates: {default: {limits: {timeout: 10m}}}", "--no-audit", "--tls-cert", write("CERTIFICATE", pair.Certificate[0]), "--tls-key", write("PRIVATE KEY", must(x509.MarshalPKCS8PrivateKey(pair.PrivateKey))))
 	roots := x509.NewCertPool()
 	roots.AddCert(front.Certificate())
-	for prefix, passHost := range map[string]bool{"/sable": true, "/careless": false} {
+	for prefix, passHost := range map[string]bool{"/sable": true, "/other": true, "/careless": false} {
 		routes.Handle(prefix+"/", http.StripPrefix(prefix, &httputil.ReverseProxy{
 			Transport:    &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true},
 			ErrorHandler: func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) },
@@ -163,6 +163,13 @@ func (d *desk) behindAProxy(t *testing.T) {
 			t.Errorf("the page asked for %s", asked)
 		}
 	}
+	// The console beneath another path may be another server's, so it gets the key neither from this tab nor from an open one.
+	second := d.open(t, "about:blank")
+	second.must("Security.setIgnoreCertificateErrors", object{"ignore": true}, nil)
+	second.must("Page.navigate", object{"url": front.URL + "/sable/"}, nil)
+	second.sees("#bar", "Sign out")
+	p.must("Page.navigate", object{"url": front.URL + "/other/"}, nil)
+	p.until("[location.pathname, document.activeElement.id]", "/other/,key")
 	p.must("Page.navigate", object{"url": front.URL + "/careless/"}, nil)
 	p.sees("main", "must pass on Host")
 }

@@ -1,7 +1,8 @@
 // The key is kept in the tab's session storage, and never in a cookie: cookies ignore ports, so one would
 // also go to every other server on this host. A new tab asks the open ones, which only this origin can do.
 
-const keyName = "sable-key";
+/** A reverse proxy may put the consoles of several servers beneath one origin. None is to be sent another's key. */
+const keyName = "sable-key " + location.pathname;
 /** How long a new tab waits for the others before it asks the user, in milliseconds. */
 const patience = 150;
 
