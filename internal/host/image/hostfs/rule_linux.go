@@ -102,7 +102,8 @@ func (s *scan) folder(dir string) {
 		switch {
 		case info.IsDir() && info.Mode()&0o005 == 0o005:
 			seen, shown := stampOf(s.root+name), len(s.items)
-			if s.folder(name); len(s.items) > shown {
+			s.folder(name)
+			if len(s.items) > shown {
 				s.ofShipped[s.root+name] = seen
 			}
 		case info.Mode().IsRegular() && formatOf(name) != nil:
