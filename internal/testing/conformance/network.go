@@ -63,7 +63,7 @@ var networkCases = group{
 		b := c.open(spec)
 		// Elsewhere the network may be shared, so that a packet could leave, or nothing sees a dial.
 		at := b.Isolation()
-		c.declared(at.Level != sable.LevelHosted && (at.Level != sable.LevelUserKernel || at.Backend == "gvisor"), "a network of its own whose dials are seen")
+		c.declared(at.Level != sable.LevelHosted && !b.podInterface() && (at.Level != sable.LevelUserKernel || at.Backend == "gvisor"), "a network of its own whose dials are seen")
 		const dial = `
 import socket, sys
 own = socket.create_server(('127.0.0.1', 0))
