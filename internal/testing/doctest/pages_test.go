@@ -102,7 +102,7 @@ func TestEachPageThatTheTreeNamesExists(t *testing.T) {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && slices.Contains([]string{".git", ".venv", "bin", "dist", "node_modules"}, entry.Name()):
+		case entry.IsDir() && (slices.Contains([]string{".git", ".venv", "bin", "dist", "node_modules"}, entry.Name()) || strings.Contains(entry.Name(), "_cache")):
 			return fs.SkipDir
 		case !entry.Type().IsRegular():
 			return nil

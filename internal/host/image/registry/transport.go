@@ -38,8 +38,9 @@ func (t guardedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	var connected atomic.Bool
 	ctx, cancel := context.WithCancelCause(req.Context())
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	peer := req.URL.Host // the timer must not read req, which is replaced below
 	giveUpAfter := func(limit time.Duration) *time.Timer {
-		return time.AfterFunc(limit, func() { cancel(fmt.Errorf("%s sent nothing for %s", req.URL.Host, limit)) })
+		return time.AfterFunc(limit, func() { cancel(fmt.Errorf("%s sent nothing for %s", peer, limit)) })
 	}
 	timer := giveUpAfter(t.answerTime)
 	req = req.WithContext(ctx)
