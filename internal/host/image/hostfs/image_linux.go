@@ -111,7 +111,7 @@ func (c Cache) indexPath() string { return c.path("index.json") }
 // maker tells whose index can be trusted. Nothing is synced to disk, so the copy is checked again after each boot.
 func maker() string {
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // a sandbox needs /proc anyway
-	return fmt.Sprint(version.Stamp, string(boot), protocol.EtcFiles(protocol.UID, protocol.UID))
+	return fmt.Sprint(version.Stamp, string(boot), withheld, protocol.EtcFiles(protocol.UID, protocol.UID))
 }
 
 // current returns nil unless the index still holds.

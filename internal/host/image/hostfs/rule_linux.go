@@ -38,6 +38,8 @@ var withheld = []string{
 	"*.p12", "*.pfx", "*.jks", "*.keystore", "*.keytab", "*htpasswd*", "*secret*", "*credential*", "*token",
 	// A login shell would replace the sandbox's PATH by these.
 	"profile", "profile.d", "bash.bashrc", "bashrc", "zsh*", "zprofile",
+	// With its usual "multi on", localhost is ::1 first, and a client that tries one address misses a server on 127.0.0.1.
+	"host.conf",
 }
 
 // shippedBeside are the endings under which package managers keep their version of a file that was edited.
