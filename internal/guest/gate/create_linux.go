@@ -97,8 +97,8 @@ func (f *folder) createIn(live bool, e *entry, build func(dir int, name string) 
 			return err
 		}
 		e.stat, err = statAt(dir, name)
-		if e.shown = e.ino; !live {
-			e.shown |= 1 << 62
+		if e.shown = e.number(); !live {
+			e.shown = e.ino | 1<<62
 		}
 		return err
 	})

@@ -83,10 +83,21 @@ func (f *folder) hostChild(dir *entry, name string) (entry, error) {
 
 var contentSeed = maphash.MakeSeed()
 
+// number is the inode number that the code sees. The host soon gives a replaced file's number to its next version,
+// and gVisor would take the two for one and keep using the one that is gone. So a file's birth goes into the upper
+// half. Git's index has only the lower one.
+func (st *stat) number() uint64 {
+	if !st.isFile() {
+		return st.ino
+	}
+	const scramble = 0x9e3779b97f4a7c15
+	return st.ino ^ uint64(st.born)*scramble>>34<<32
+}
+
 // judge returns what the code sees of the host's entry.
 func (f *folder) judge(dir *entry, name string, st *stat) (entry, error) {
 	kind := kindOf(st.mode)
-	e := entry{Place: dir.Child(name, kind), stat: *st, merged: st.isDir(), shown: st.ino}
+	e := entry{Place: dir.Child(name, kind), stat: *st, merged: st.isDir(), shown: st.number()}
 	if st.dev != dir.dev {
 		e.shown ^= st.dev << 40
 	}

@@ -48,3 +48,16 @@ func TestTheKernelCannotHoldMoreNodesThanTheBound(t *testing.T) {
 		t.Errorf("once all is forgotten, %d nodes take %d bytes, not %d", len(f.nodes), g.nodeBytes, empty)
 	}
 }
+
+func TestAFileThatInheritsAnInodeGetsAnotherNumber(t *testing.T) {
+	const ino, born = 1234, 1_800_000_000_000_000_000
+	seen := map[uint64]bool{}
+	for tick := range int64(1000) {
+		st := stat{key: key{ino: ino, born: born + tick*1_000_000}, mode: 0o100644}
+		number := st.number()
+		if seen[number] || uint32(number) != ino || number>>62 != 0 {
+			t.Fatalf("born at tick %d, it has the number %#x", tick, number)
+		}
+		seen[number] = true
+	}
+}
