@@ -416,6 +416,7 @@ func TestOneTenantCannotUseUpTheDescriptors(t *testing.T) {
 	hold(t, c.url, 1060, "GET /v1/sandboxes"+head+"\r\n")
 	waitFor(t, "its idle connections to make way for its own new one", func() bool { status, _ := c.hog.ask("GET /v1/sandboxes", ""); return status == http.StatusOK })
 	hold(t, c.url, 300, "POST /v1/run"+head+"Content-Length: 100\r\n\r\n")
+	c.client.CloseIdleConnections() // the one that is left is the hog's, which the server may be closing
 	c.modest.wants("POST /v1/run", `{"code": "print(2 + 2)"}`, http.StatusOK, `"stdout":"4\n"`)
 }
 

@@ -111,8 +111,12 @@ const cases = {
     const first = await box.pty.create(options);
     await first.disconnect();
     const terminal = await box.pty.connect(first.pid, options);
+    // As it prompts, readline sets the size that it has just read, which could undo a resize.
+    const line = 'touch begun; until [ -e sized ]; do sleep .01; done; echo $X $(stty size); exit\n';
+    await box.pty.sendInput(terminal.pid, Buffer.from(line));
+    await box.commands.run('until [ -e begun ]; do sleep .01; done');
     await box.pty.resize(terminal.pid, { cols: 111, rows: 30 });
-    await box.pty.sendInput(terminal.pid, Buffer.from('echo $X $(stty size); exit\n'));
+    await box.files.write('sized', '');
     await terminal.wait();
     assert.match(seen, /marked 30 111\r\n/);
     const other = await box.pty.create(options);

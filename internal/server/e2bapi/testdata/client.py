@@ -177,8 +177,12 @@ async def case_terminal():
         first = await do(box.pty.create(e2b.PtySize(rows=24, cols=80), envs={"X": "marked"}, **callback))
         await do(first.disconnect())
         terminal = await do(box.pty.connect(first.pid, **callback))
+        # As it prompts, readline sets the size that it has just read, which could undo a resize.
+        line = b"touch begun; until [ -e sized ]; do sleep .01; done; echo $X $(stty size); exit\n"
+        await do(box.pty.send_stdin(terminal.pid, line))
+        await do(box.commands.run("until [ -e begun ]; do sleep .01; done"))
         await do(box.pty.resize(terminal.pid, e2b.PtySize(rows=30, cols=111)))
-        await do(box.pty.send_stdin(terminal.pid, b"echo $X $(stty size); exit\n"))
+        await do(box.files.write("sized", ""))
         await (terminal.wait() if ASYNC else do(terminal.wait(on_pty=seen.append)))
         assert b"marked 30 111\r\n" in b"".join(seen), seen
         other = await do(box.pty.create(e2b.PtySize(rows=24, cols=80), **callback))
