@@ -161,7 +161,7 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err != nil && ctx.Err() != nil { // nobody will read this output
+	if ctx.Err() != nil { // nobody will read this output, even if the call ended before the cancel reached it
 		if loss != "" {
 			s.pendingNote = "An earlier call was cancelled. " + loss
 		}
