@@ -161,6 +161,10 @@ func checkCapabilities(name string, can backend.Capabilities, plan *backend.Plan
 		return errdefs.Unsupportedf("the %s back end cannot use the host image; name another with {Image}, or choose another {Backend}", name)
 	case !host && !can.OCIImages:
 		return errdefs.Unsupportedf("the %s back end has only the host image; leave {Image} out, or choose another {Backend}", name)
+	case plan.WritableRoot && !can.WritableRoot:
+		return errdefs.Unsupportedf("the %s back end has no writable root, and no user but %s; leave out {WritableRoot} and {User}, or choose another {Backend}", name, protocol.User)
+	case plan.Step != nil && !can.Builds:
+		return errdefs.Unsupportedf("the %s back end cannot build images; choose another {Backend}", name)
 	case !host && plan.Python != nil:
 		return errdefs.Unsupportedf("{Python} needs the host image, and the image is %s; leave one of them out, or choose another {Backend}", plan.Image)
 	}

@@ -36,6 +36,8 @@ type Options struct {
 	Env map[string]string
 	// Dir is the working directory, by default /workspace.
 	Dir string
+	// User runs the call in place of Spec.User, and is spelled as that is. Each user has interpreters of their own.
+	User string
 	// Timeout and CPUTime replace the sandbox's limits if they are not zero. Timeout may be [Unlimited].
 	Timeout, CPUTime time.Duration
 	// Collect holds globs. The changed files that match carry their Content, up
@@ -112,12 +114,17 @@ func (s *Sandbox) begin(ctx context.Context, request *protocol.Call, info *CallI
 	if err := options.check(); err != nil {
 		return nil, err
 	}
+	user, err := s.otherUser(options.User)
+	if err != nil {
+		return nil, err
+	}
+	request.User, info.User = user, user
 	info.Dir, info.EnvNames = options.Dir, slices.Compact(slices.Sorted(slices.Values(append(names(options.Env), info.EnvNames...))))
 	info.Timeout, info.CPUTime = cmp.Or(options.Timeout, info.Timeout), cmp.Or(options.CPUTime, s.spec.Limits.CPUTime)
 	if info.Timeout == Unlimited {
 		info.Timeout = 0
 	}
-	request.Env, request.Dir = s.packageLayers.environ(env, s.env, options.Env), protocol.Text(s.workDir(options.Dir))
+	request.Env, request.Dir = s.packageLayers.environ(env, s.envOf(user), options.Env), protocol.Text(s.workDir(options.Dir))
 	request.Timeout, request.CPUTime = info.Timeout, info.CPUTime
 	request.Stdin, request.SkipEarlier = request.Stdin || options.Stdin != nil, options.SkipEarlier
 	if err := checkArguments(request); err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/headtail"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/guestclient"
 	"github.com/sable/sable/internal/protocol/interp"
 )
 
@@ -194,7 +195,7 @@ func (s *Sandbox) RunCell(ctx context.Context, code Code) (*Result, error) {
 	if code.File != "" || code.Args != nil || code.Stdin != nil {
 		return nil, errdefs.Invalidf("a cell has no File, Args or Stdin; use RunScript for those")
 	}
-	name := interpreterName(code.Language, code.Interpreter)
+	name := s.interpreterName(code.Language, code.Interpreter, code.User)
 	release, err := s.takeTurn(ctx, name, code.MaxWait)
 	if err != nil {
 		return nil, err
@@ -241,7 +242,7 @@ func (s *Sandbox) StopInterpreter(ctx context.Context, language Language, name s
 	if err := code.check(); err != nil {
 		return err
 	}
-	key := interpreterName(code.Language, name)
+	key := s.interpreterName(code.Language, name, guestclient.UserOf(ctx))
 	release, err := s.takeTurn(ctx, key, 0)
 	if err != nil {
 		return err
@@ -251,7 +252,10 @@ func (s *Sandbox) StopInterpreter(ctx context.Context, language Language, name s
 	return s.guest.Ask(context.WithoutCancel(ctx), &protocol.Request{Op: protocol.OpRetire, Interpreter: key}, nil)
 }
 
-func interpreterName(language Language, name string) string { return string(language) + "/" + name }
+func (s *Sandbox) interpreterName(language Language, name, user string) string {
+	user, _ = s.otherUser(user) // the call refuses one that is wrong
+	return user + " " + string(language) + "/" + name
+}
 
 // takeTurn waits until the interpreter has no cell. In a paused sandbox, that might be never.
 func (s *Sandbox) takeTurn(ctx context.Context, name string, maxWait time.Duration) (release func(), err error) {

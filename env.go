@@ -33,7 +33,7 @@ func checkEnv(env map[string]string) error {
 
 // setEnv gives the code its variables. The caller's own override those of the network.
 func (s *Sandbox) setEnv() {
-	s.env = baseEnv(&s.spec, &s.plan, &s.info)
+	s.env = baseEnv(&s.spec, &s.plan, &s.info, &s.account)
 	if s.spec.Project != "" {
 		s.setProjectEnv(s.env)
 		maps.Copy(s.env, s.spec.Env)
@@ -54,8 +54,7 @@ func (s *Sandbox) setEnv() {
 }
 
 // baseEnv is Sable's defaults, then the image's variables, then the caller's.
-func baseEnv(spec *Spec, plan *backend.Plan, info *backend.Info) map[string]string {
-	local := info.Home + "/.local"
+func baseEnv(spec *Spec, plan *backend.Plan, info *backend.Info, account *protocol.Account) map[string]string {
 	env := map[string]string{
 		"LANG":                          "C.UTF-8",
 		"PYTHONUNBUFFERED":              "1",
@@ -63,18 +62,21 @@ func baseEnv(spec *Spec, plan *backend.Plan, info *backend.Info) map[string]stri
 		"MPLBACKEND":                    "Agg",
 		"PIP_BREAK_SYSTEM_PACKAGES":     "1", // the system is read-only, so pip installs in the home folder
 		"PIP_DISABLE_PIP_VERSION_CHECK": "1",
-		"NPM_CONFIG_PREFIX":             local,
 		"NPM_CONFIG_UPDATE_NOTIFIER":    "false",
 	}
 	for _, name := range threadVariables {
 		env[name] = strconv.Itoa(threads(plan.CPUs))
 	}
+	maps.Copy(env, account.Env())
 	for _, variable := range info.Env {
 		if key, value, ok := strings.Cut(variable, "="); ok {
 			env[key] = value
 		}
 	}
-	env["HOME"], env["USER"], env["SABLE_WORKSPACE"] = info.Home, protocol.User, info.Workspace
+	if !spec.WritableRoot { // the image's own user cannot be had
+		env["HOME"], env["USER"] = info.Home, protocol.User
+	}
+	env["SABLE_WORKSPACE"] = info.Workspace
 	setSearchPaths(env, spec, plan, info)
 	maps.Copy(env, spec.Env)
 	return env

@@ -15,6 +15,7 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/headtail"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/guestclient"
 )
 
 // File calls are carried out inside the sandbox, with the code's privileges. A
@@ -153,6 +154,10 @@ func (s *Sandbox) transfer(ctx context.Context, t Transfer, move func(seen io.Wr
 	if err := checkPath(t.Path); err != nil {
 		return err
 	}
+	var err error
+	if t.User, err = s.otherUser(guestclient.UserOf(ctx)); err != nil {
+		return err
+	}
 	if err := s.enter(); err != nil {
 		return err
 	}
@@ -161,7 +166,7 @@ func (s *Sandbox) transfer(ctx context.Context, t Transfer, move func(seen io.Wr
 		return s.withFolders(ctx, t.Op != "read", func() error { return move(io.Discard) })
 	}
 	seen := &digest{hash: sha256.New()}
-	err := s.withFolders(ctx, t.Op != "read", func() error { return move(seen) })
+	err = s.withFolders(ctx, t.Op != "read", func() error { return move(seen) })
 	t.Path, t.Size = absolute(t.Path), seen.size
 	if (t.Op == "read" || t.Op == "write") && err == nil {
 		t.SHA256 = hex.EncodeToString(seen.hash.Sum(nil))

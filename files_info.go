@@ -112,6 +112,9 @@ func (s *Sandbox) inspect(ctx context.Context, op protocol.Op, path string, dept
 	if err := checkPath(path); err != nil {
 		return nil, err
 	}
+	if _, err := s.otherUser(guestclient.UserOf(ctx)); err != nil {
+		return nil, err
+	}
 	if err := s.Err(); err != nil {
 		return nil, err
 	}

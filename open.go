@@ -86,7 +86,7 @@ func boot(ctx context.Context, backend Backend, spec Spec, plan backend.Plan, ex
 	if extras.output != nil {
 		s.info.Copies = append(slices.Clip(s.info.Copies), *extras.output)
 	}
-	s.setEnv()
+	s.account = protocol.Account{Name: protocol.User, UID: protocol.UID, GID: protocol.UID, Home: protocol.Text(s.info.Home)}
 	s.guest, err = guestclient.New(s.instance.Stream(), func(cause error) error {
 		s.lose(cause)
 		return s.cause
@@ -106,6 +106,7 @@ func (s *Sandbox) prepare(ctx context.Context) error {
 	if err := s.hello(ctx); err != nil {
 		return err
 	}
+	s.setEnv()
 	go s.guest.KeepAlive() // the copying may take longer than the guest waits for a silent host
 	if err := s.copyPackageLayers(ctx); err != nil {
 		return err
@@ -124,7 +125,8 @@ func (s *Sandbox) hello(ctx context.Context) error {
 	config := &protocol.Config{
 		Version: protocol.Version, Heartbeat: guestclient.Heartbeat, BackendConfig: s.info.BackendConfig, Relay: s.egress.relayConfig(),
 		Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles, Git: s.gitFiles(),
-		Path: protocol.Text(imagePath(&s.info)), OwnRun: s.can.Paths && s.info.BackendConfig.Runtime == protocol.Runtime && !s.plan.Mounted(protocol.Run),
+		Path: protocol.Text(imagePath(&s.info)), Root: s.rootConfig(),
+		OwnRun: s.can.Paths && !s.spec.WritableRoot && s.info.BackendConfig.Runtime == protocol.Runtime && !s.plan.Mounted(protocol.Run),
 	}
 	config.SetGroupID = !slices.ContainsFunc(s.plan.Mounts, s.writtenDirectly)
 	for _, root := range s.trackedRoots() {
@@ -141,6 +143,9 @@ func (s *Sandbox) hello(ctx context.Context) error {
 	}
 	if hello.Version != protocol.Version || hello.Release != version.Stamp {
 		return protocol.ErrVersion
+	}
+	if config.Root != nil {
+		s.account = hello.Account
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func setSearchPaths(env map[string]string, spec *Spec, plan *backend.Plan, info 
 	if needsWrappers(spec, plan, info) {
 		prepend(env, "PATH", info.BackendConfig.Runtime+"/"+protocol.WrapperFolder, ":")
 	}
-	prepend(env, "PATH", info.Home+"/.local/bin", ":")
+	prepend(env, "PATH", env["HOME"]+"/.local/bin", ":")
 	if needsPythonHook(spec, plan, info) {
 		env[pythonHooks] = info.BackendConfig.Runtime + "/lib"
 	}

@@ -48,7 +48,7 @@ func (s *Sandbox) unaliased(file string) string {
 // workRoot is the default working directory, as the code knows it.
 func (s *Sandbox) workRoot() string {
 	if s.spec.Project == "" {
-		return s.info.Workspace
+		return cmp.Or(s.imageWorkDir(), s.info.Workspace)
 	}
 	return cmp.Or(s.shownAlias(), s.info.Workspace)
 }
@@ -66,6 +66,9 @@ func (s *Sandbox) workDir(dir string) string {
 
 // scriptPath is toGuest for a script that runs in place, which must find itself beneath the working directory.
 func (s *Sandbox) scriptPath(file string) string {
+	if s.spec.Project == "" {
+		return s.toGuest(file)
+	}
 	return rebase(s.toGuest(file), s.info.Workspace, s.workRoot())
 }
 

@@ -32,12 +32,15 @@ func (spec *Spec) plan() (plan backend.Plan, err error) {
 	if err := checkEnv(spec.Env); err != nil {
 		return plan, err
 	}
+	if err := checkUser(spec.User, spec.WritableRoot); err != nil {
+		return plan, err
+	}
 	if !spec.NoHide {
 		spec.Hide = slices.Concat(policy.DefaultHide(), spec.Hide)
 	}
 	l := spec.Limits
 	plan = backend.Plan{ID: newID(), Tenant: spec.Tenant, Image: spec.Image, Memory: l.Memory, Disk: l.Disk, CPUs: l.CPUs, Pids: l.Pids, OpenFiles: l.OpenFiles}
-	plan.Progress, plan.NoUndo = spec.Progress, spec.NoUndo
+	plan.Progress, plan.NoUndo, plan.WritableRoot = spec.Progress, spec.NoUndo, spec.WritableRoot
 	if plan.Progress == nil {
 		plan.Progress = io.Discard
 	}

@@ -15,6 +15,9 @@ type Policy struct {
 	Strict    bool      `json:"strict"`
 	Review    string    `json:"review,omitempty"` // "overlay" or "copy", if the workspace is under review
 
+	WritableRoot bool   `json:"writable_root,omitempty"`
+	User         string `json:"user,omitempty"` // with a writable root
+
 	WorkspaceAlias string         `json:"workspace_alias,omitempty"` // the workspace's second path in the sandbox
 	Toolchains     []string       `json:"toolchains,omitempty"`      // the host's installations and programs that are shown read-only
 	Project        *ProjectPolicy `json:"project,omitempty"`
@@ -34,6 +37,9 @@ func (s *Sandbox) Policy() *Policy {
 	}
 	if len(p.Mounts) > 0 || s.plan.Python != nil { // the default list is long, and is in every sandbox's record
 		p.Hide = append(p.Hide, s.spec.Hide...)
+	}
+	if s.spec.WritableRoot {
+		p.WritableRoot, p.User = true, s.User()
 	}
 	p.Review = s.draft.Kind()
 	s.packageLayers.describe(p)

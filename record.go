@@ -79,6 +79,7 @@ type CallInfo struct {
 	Interpreter string        `json:"interpreter,omitempty"`
 	Argv        []string      `json:"argv,omitempty"` // a command, or a script's arguments
 	Dir         string        `json:"dir,omitempty"`
+	User        string        `json:"user,omitempty"` // unless it is the policy's
 	EnvNames    []string      `json:"env_names,omitempty"`
 	Terminal    bool          `json:"terminal,omitempty"`
 	Timeout     time.Duration `json:"timeout_ns,omitempty"`
@@ -89,7 +90,8 @@ type CallInfo struct {
 type Transfer struct {
 	Op     string `json:"op"` // "read", "write", "remove", "mkdir", "link", "move" or "dial"
 	Path   string `json:"path,omitempty"`
-	To     string `json:"to,omitempty"` // of a move or a link
+	To     string `json:"to,omitempty"`   // of a move or a link
+	User   string `json:"user,omitempty"` // unless it is the policy's
 	Port   int    `json:"port,omitempty"`
 	Size   int64  `json:"size,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`

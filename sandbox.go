@@ -26,6 +26,7 @@ type Sandbox struct {
 	spec          Spec
 	plan          backend.Plan
 	env           map[string]string
+	account       protocol.Account // of the user who runs the calls that name nobody
 	preload       []string
 	guest         *guestclient.Client
 	egress        *sandboxEgress

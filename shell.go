@@ -30,7 +30,7 @@ func (s *Sandbox) startShellCell(ctx context.Context, code *Code, name string, i
 
 // shellCopy has a script start as a copy of the shell that it names.
 func (s *Sandbox) shellCopy(code *Code, defaults map[string]string) *protocol.Shell {
-	return &protocol.Shell{Name: interpreterName(Bash, code.Interpreter), Prelude: interp.ShellCopy(s.cellSettings(code.Options, nil), defaults)}
+	return &protocol.Shell{Name: s.interpreterName(Bash, code.Interpreter, code.User), Prelude: interp.ShellCopy(s.cellSettings(code.Options, nil), defaults)}
 }
 
 // attachScript sends source with the request, and returns its path in the sandbox.

@@ -25,6 +25,12 @@ type Spec struct {
 	// Python is an interpreter of the host's (a venv, conda, uv or pyenv),
 	// exposed read-only. It needs the host image.
 	Python string
+	// WritableRoot makes the whole root a private copy-on-write layer, within Limits.Disk. The code
+	// may then use sudo, a call may name its user, and the image's USER and WORKDIR are the defaults.
+	WritableRoot bool
+	// User runs the calls that name nobody. It is USER[:GROUP], by name or number. Any but "user" needs WritableRoot.
+	User string
+
 	Limits Limits
 	// Env is added to the code's environment. Nothing is inherited from the host.
 	Env     map[string]string

@@ -26,5 +26,8 @@ type driver struct{ backend.WrongSystem }
 func (driver) Name() string { return "native" }
 
 func (driver) Capabilities() backend.Capabilities {
-	return backend.Capabilities{Level: string(sable.LevelContainer), HostImage: true, OCIImages: true, Paths: true, Network: true, Gate: backend.CanGate()}
+	return backend.Capabilities{
+		Level: string(sable.LevelContainer), HostImage: true, OCIImages: true, Paths: true, Network: true, Gate: backend.CanGate(),
+		WritableRoot: true, Builds: true,
+	}
 }

@@ -29,7 +29,11 @@ func build(ctx context.Context, in *launcher.Instance) error {
 		return err
 	}
 	in.PassCounters()
-	if err := in.Launch(ctx, "native", in.Namespaces(protocol.UID, setup.Capabilities)); err != nil {
+	attributes := in.Namespaces(protocol.UID, setup.Capabilities)
+	if in.Plan.WritableRoot {
+		attributes = in.RootNamespaces()
+	}
+	if err := in.Launch(ctx, "native", attributes); err != nil {
 		return err
 	}
 	config.Cgroup = in.HoldLimits(join, true)

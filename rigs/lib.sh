@@ -80,6 +80,26 @@ cached() {
 	echo "$dir"
 }
 
+debian_release() { sed -n 's/^VERSION_CODENAME=//p' /etc/os-release; }
+
+# bootstrap DIR OPTION... makes DIR/root.tar with mmdebstrap, from this machine's Debian sources.
+bootstrap() {
+	local dir=$1 sources
+	shift
+	need mmdebstrap
+	apt_update
+	# shellcheck disable=SC2016 # apt expands these
+	sources=$(apt-get indextargets --format 'deb $(REPO_URI) $(RELEASE) $(COMPONENT)' 'Identifier: Packages' 'Origin: Debian' | sort -u)
+	[[ $sources ]] || die "apt has no Debian source; run this on Debian 12"
+	apt-config dump | grep -i '^Acquire::\(http\|Check-\)' >"$dir/apt.conf" || true
+	# The namespace keeps mmdebstrap's mounts from outliving a killed build.
+	# shellcheck disable=SC2016 # mmdebstrap expands the hook
+	TMPDIR=$dir unshare --mount mmdebstrap --mode=root --verbose --aptopt="$dir/apt.conf" --dpkgopt=force-unsafe-io "$@" \
+		--customize-hook='rm -f "$1"/etc/apt/apt.conf.d/99mmdebstrap "$1"/etc/resolv.conf "$1"/etc/hostname' \
+		"$(debian_release)" "$dir/root.tar" - <<<"$sources"
+	rm "$dir/apt.conf"
+}
+
 # Signals become exits, so that the EXIT trap of each rig runs.
 trap 'exit 129' HUP
 trap 'exit 130' INT

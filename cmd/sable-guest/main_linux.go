@@ -131,7 +131,7 @@ func serveNative(descriptors string) error {
 	if err := errors.Join(conn.Answer(nil, err), err); err != nil {
 		return err
 	}
-	options.Runtime = inside.Runtime
+	options.Runtime, options.Root, options.Upper = inside.Runtime, config.Overlay != nil, inside.Upper
 	if options.Cgroup != nil {
 		options.Cgroup.Into = inside.Cgroup
 	}

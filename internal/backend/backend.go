@@ -50,6 +50,10 @@ type Capabilities struct {
 	Network bool
 	// Gate says that Start takes a Plan with a Gate, and then gives an Info with one or fails.
 	Gate bool
+	// WritableRoot says that Start takes a Plan with one, and starts the guest as root.
+	WritableRoot bool
+	// Builds says that it takes a Plan with a Step. Its guest answers protocol.OpCommit, unless its Instance is a Committer.
+	Builds bool
 	// DefaultImage, if not empty, takes the place of the package's.
 	DefaultImage string
 }
@@ -67,6 +71,10 @@ type Plan struct {
 	OpenFiles int
 	Mounts    []mounts.Mount // parents before children
 	Python    *mounts.Python // nil for the image's own
+	// WritableRoot asks for a root that is a private copy-on-write layer within Disk, and for protocol.RootIDs users.
+	WritableRoot bool
+	// Step, if not nil, says what lies beneath that root. Image is then only a label.
+	Step *Step
 	// Installed is shown read-only, and includes Python's mounts and links. It is empty unless Image is HostImage.
 	Installed mounts.Installed
 	// Environment is what the workspace needs of the host's software. Back ends have no use for it.
@@ -78,6 +86,11 @@ type Plan struct {
 	// Routes are the addresses that the code may dial. A back end that can passes
 	// them to netproxy.AddRoutes; elsewhere only the relay's proxy reaches them.
 	Routes []netip.Prefix
+}
+
+// Step is the state of an image that is being built.
+type Step struct {
+	Layers []string // in the image store, the lowest first; the builder keeps them there
 }
 
 // ScratchInMemory reports whether the scratch space fits in memory.
@@ -113,11 +126,19 @@ type Instance interface {
 	Destroy() error
 }
 
+// Committer is an Instance whose writable layer is out of its guest's sight.
+type Committer interface {
+	// Commit writes that layer as an OCI layer. All the code has ended.
+	Commit(ctx context.Context, w io.Writer) error
+}
+
 // Info describes a running sandbox.
 type Info struct {
 	Level   string
 	Env     []string // the image's, as KEY=VALUE
 	ImageID string   // changes when the image's name comes to mean other files; empty if that is not known
+	// User and WorkDir are the image's, or empty. Only a sandbox with a writable root needs them.
+	User, WorkDir string
 	// ImageReplaced, if not nil, reports whether the image's name no longer means the sandbox's files.
 	ImageReplaced func(context.Context) bool
 	Weakened      []Weakness

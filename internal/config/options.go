@@ -74,6 +74,10 @@ func (o *Options) Table() []Option {
 			Help: "the weakest `level` that will do: process, container, user-kernel, vm or hosted (default container)"},
 		{Name: "image", Key: "image", Value: one(&spec.Image, KindText, asIs),
 			Help: "an OCI `image`, a hosted back end's template, or host for this system's /usr (default host, where the back end can)"},
+		{Name: "writable-root", Key: "writable_root", Value: onOff(&spec.WritableRoot),
+			Help: "make the whole root a private copy-on-write layer within --disk, with sudo, and the image's USER and WORKDIR"},
+		{Name: "user", Short: "u", Key: "user", Value: one(&spec.User, KindText, asIs),
+			Help: "run the code as `USER[:GROUP]`, by name or number; any but user implies --writable-root"},
 		{Name: "python", Key: "python", Value: one(&spec.Python, KindProgram, o.program),
 			Help: "`path` of a venv, conda, uv or pyenv interpreter to use, read-only; not a pyenv shim"},
 
@@ -211,6 +215,9 @@ func (o *Options) Over(t *Template) *Options {
 		default:
 			option.field.Set(own[i].field)
 		}
+	}
+	if o.Given("user") && !o.Given("writable-root") && !sable.IsUsualUser(o.Spec.User) {
+		merged.Spec.WritableRoot = true
 	}
 	// Both name the one folder, so a flag replaces either.
 	if o.Given("project") && !o.Given("workspace") {

@@ -8,6 +8,7 @@ type Call struct {
 	Argv     []Text
 	Env      []Text
 	Dir      Text
+	User     string `json:",omitempty"` // in place of Root.User
 	Stdin    bool
 	Terminal *Size   `json:",omitempty"`
 	Library  string  `json:",omitempty"` // the language whose drivers Runtime/lib must have

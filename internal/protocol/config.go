@@ -33,6 +33,8 @@ type Config struct {
 	// OwnRun says that Run is the sandbox's scratch space, in which the guest makes the usual folders.
 	OwnRun bool `json:",omitempty"`
 
+	// Root is not nil if the root is writable.
+	Root *Root `json:",omitempty"`
 	BackendConfig
 }
 
@@ -70,6 +72,8 @@ type BackendConfig struct {
 	Neighbours []int `json:",omitempty"`
 	// SharedLoopback says that the network namespace is not the sandbox's own, so the relay's usual ports may be taken.
 	SharedLoopback bool `json:",omitempty"`
+	// OneID says that a writable root has no user but root, who then stands in for all.
+	OneID bool `json:",omitempty"`
 }
 
 // Counters are the paths of cgroup files, v1 or v2. Any may be empty.
@@ -83,6 +87,8 @@ type Counters struct {
 type Hello struct {
 	Version int
 	Release string // version.Stamp, since a release may change the drivers or a guard and not the protocol
+	// Account is Root.User's.
+	Account Account `json:",omitzero"`
 }
 
 // Unwalked returns the folders that the guest does not enter when it looks for changes or measures its scratch space.

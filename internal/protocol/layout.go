@@ -36,6 +36,9 @@ const (
 	GuestCPUs   = 1
 )
 
+// NetworkFiles are those of EtcFiles that a writable root has too. No image that is built keeps a change to them.
+var NetworkFiles = []string{"hostname", "hosts", "resolv.conf"}
+
 // EtcFiles returns the made-up files of a sandbox's /etc, by name.
 func EtcFiles(uid, gid int) map[string]string {
 	return map[string]string{

@@ -8,7 +8,7 @@ import (
 )
 
 // Version changes with every change to the protocol. Host and guest must match.
-const Version = 13
+const Version = 14
 
 // Op names an operation.
 type Op string
@@ -28,6 +28,7 @@ const (
 	OpDialled  Op = "dialled"  // the code has dialled Address, as the host has seen; OK, once any denial is recorded
 	OpRules    Op = "rules"    // the network's rules have changed, and Relay is the new Config.Relay; OK
 	OpFinish   Op = "finish"   // kills all code; Entries* OK(Listed)
+	OpCommit   Op = "commit"   // kills all code, and sends what has changed in a writable root as an OCI layer: Data* EOF
 
 	// Calls.
 	OpCall     Op = "call"     // Entries* Started(Started) (Stdout|Stderr|Report)* Exit Entries* OK(Listed); the host sends Data* EOF
@@ -72,6 +73,7 @@ type Request struct {
 	Wrappers *Wrappers   `json:",omitempty"`
 	Entries  []Entry     `json:",omitempty"`
 
+	User        string            `json:",omitempty"` // of a file call, in place of Root.User
 	To          Text              `json:",omitempty"` // of a move
 	Depth       int               `json:",omitempty"` // of a walk or a watch; 1 is the folder's own entries
 	Attributes  map[string]string `json:",omitempty"` // of a write; see Detail

@@ -111,7 +111,8 @@ func (in *Instance) placeForCopy(n int, dir bool) (source *setup.Source, err err
 	} else {
 		err = os.WriteFile(place, nil, 0o600)
 	}
-	if err := errors.Join(err, os.Chown(place, in.User.UID, in.User.GID)); err != nil {
+	uid, gid := in.User.Code()
+	if err := errors.Join(err, os.Chown(place, uid, gid)); err != nil {
 		return nil, errdefs.Unavailablef("cannot make room for a copy of a host folder: %w; free some, or set SABLE_HOME to another folder", err)
 	}
 	source = &setup.Source{Path: protocol.Text(place)}

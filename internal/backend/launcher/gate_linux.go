@@ -89,7 +89,8 @@ func (g *gate) passFolder(dir string) (int, error) {
 
 func (in *Instance) describeGate(g *gate, served []mounts.Mount, taken []string) (*gatemsg.Setup, error) {
 	plan, options := in.Plan, in.Plan.Gate
-	config := &gatemsg.Setup{Version: protocol.Version, UID: in.User.UID, GID: in.User.GID, Root: in.User.Own, Disk: plan.Disk, UndoSize: options.UndoSize}
+	config := &gatemsg.Setup{Version: protocol.Version, Root: in.User.Own, Disk: plan.Disk, UndoSize: options.UndoSize}
+	config.UID, config.GID = in.User.Code()
 	config.Journal = journal.Header{Sandbox: plan.ID, Tenant: plan.Tenant}
 	for _, m := range served {
 		folder, err := g.describeFolder(&m, taken)

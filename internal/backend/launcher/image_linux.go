@@ -19,6 +19,9 @@ import (
 )
 
 func (in *Instance) describeImage(ctx context.Context, config *setup.Config) (err error) {
+	if in.Plan.WritableRoot {
+		return in.describeOverlay(ctx, config)
+	}
 	if in.Plan.Image == backend.HostImage {
 		config.Image, err = in.HostImage(ctx)
 		return err

@@ -82,7 +82,7 @@ func newInstance(plan *backend.Plan, level string) *Instance {
 // build destroys the instance if it fails.
 func (in *Instance) build(ctx context.Context, steps func(context.Context, *Instance) error) (err error) {
 	if in.Guest, err = guestbin.Local(); err == nil {
-		in.User, err = hostuser.Acquire()
+		in.User, err = hostuser.Acquire(in.Plan.WritableRoot)
 	}
 	if err == nil {
 		err = steps(ctx, in)

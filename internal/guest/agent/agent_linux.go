@@ -3,6 +3,7 @@
 //
 // The guest has the same uid as the code, so file calls have only the code's
 // privileges; harden and the code's seccomp filter keep the code away from it.
+// With a writable root it is root, and takes on a user's ids for each file call.
 package agent
 
 import (
@@ -17,6 +18,7 @@ import (
 
 	"github.com/sable/sable/internal/base/version"
 	"github.com/sable/sable/internal/guest/netproxy"
+	"github.com/sable/sable/internal/guest/overlay"
 	"github.com/sable/sable/internal/guest/seccomp"
 	"github.com/sable/sable/internal/protocol"
 )
@@ -36,6 +38,10 @@ type Options struct {
 	// AsUser says that the guest is root, with no capability but CAP_SETFCAP. Each
 	// command then gets a user namespace in which that id is protocol.UID.
 	AsUser bool
+	// Root says that the guest is root, with setup.RootGuestCapabilities. Only then can Config have a Root.
+	Root bool
+	// Upper, if not nil, is the root's writable layer, which the host may ask for.
+	Upper *overlay.Upper
 	// Threads, if not 0, is the guest's share of a limit on processes that binds
 	// the code too. The guest takes all of it before the code can.
 	Threads int
@@ -69,6 +75,7 @@ type guest struct {
 	// Set by hello, and fixed once ready is.
 	ready        atomic.Bool
 	config       protocol.Config
+	account      *protocol.Account // the default user's; nil unless the root is writable
 	starter      *starter
 	runtime      *runtimeDir
 	tracker      *tracker
@@ -132,6 +139,9 @@ func (g *guest) hello(config *protocol.Config) (protocol.Hello, error) {
 	if config == nil || config.Version != protocol.Version {
 		return protocol.Hello{}, protocol.ErrVersion
 	}
+	if g.options.Root != (config.Root != nil) {
+		return protocol.Hello{}, protocol.ErrProtocol
+	}
 	g.config = *config
 	var err error
 	if g.starter, err = newStarter(g); err != nil {
@@ -142,6 +152,9 @@ func (g *guest) hello(config *protocol.Config) (protocol.Hello, error) {
 	}
 	g.runtime.hasDrivers = g.options.HasDrivers
 	if err = g.runtime.edit(func() error { return g.runtime.write(protocol.GitFolder, config.Git) }); err != nil {
+		return protocol.Hello{}, err
+	}
+	if err = g.prepareRoot(); err != nil {
 		return protocol.Hello{}, err
 	}
 	if err = g.addUsual(); err != nil {
@@ -167,7 +180,11 @@ func (g *guest) hello(config *protocol.Config) (protocol.Hello, error) {
 		// again and reports it.
 		go func() { _ = g.runtime.prepare(&protocol.Call{Library: "python"}) }()
 	}
-	return protocol.Hello{Version: protocol.Version, Release: version.Stamp}, nil
+	hello := protocol.Hello{Version: protocol.Version, Release: version.Stamp}
+	if g.account != nil {
+		hello.Account = *g.account
+	}
+	return hello, nil
 }
 
 // awaitSilence returns when the host has stopped sending heartbeats. It counts

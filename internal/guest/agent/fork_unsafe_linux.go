@@ -5,6 +5,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // child is everything that a new process does between fork and exec.
@@ -24,6 +26,7 @@ type child struct {
 	cgroup     *Cgroup
 	privileged bool
 	idMaps     []procWrite // if any, it gets a user namespace
+	ids        *ids        // nil unless the guest is root
 	filter     *unix.SockFprog
 	errors     int // a pipe for a childError
 
@@ -59,6 +62,7 @@ type childError struct {
 const (
 	stepCgroup = iota
 	stepUser
+	stepIDs
 	stepCapabilities
 	stepSession
 	stepFiles
@@ -69,7 +73,7 @@ const (
 )
 
 var stepNames = [...]string{
-	"joining its cgroup", "making its user namespace", "dropping capabilities", "starting its session", "setting up its descriptors",
+	"joining its cgroup", "making its user namespace", "changing its user", "dropping capabilities", "starting its session", "setting up its descriptors",
 	"entering its working directory", "setting its limits", "installing its seccomp filter", "executing it",
 }
 
@@ -124,7 +128,11 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 		}
 	}
 	if c.privileged {
-		c.caps[0].Effective, c.caps[0].Permitted = 1<<unix.CAP_SYS_ADMIN, 1<<unix.CAP_SYS_ADMIN
+		c.caps[0].Effective = 1 << unix.CAP_SYS_ADMIN
+		if c.ids != nil {
+			c.caps[0].Effective |= setup.RootCapabilities
+		}
+		c.caps[0].Permitted = c.caps[0].Effective
 		_ = raw(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&c.header)), uintptr(unsafe.Pointer(&c.caps)), 0, 0)
 		if errno = raw(unix.SYS_UNSHARE, unix.CLONE_NEWCGROUP, 0, 0, 0); errno != 0 {
 			return stepCgroup, errno
@@ -152,6 +160,21 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 		}
 	}
 	c.caps[0].Effective, c.caps[0].Permitted = 0, 0
+	if ids := c.ids; ids != nil {
+		if !ids.fixed {
+			errno = raw(unix.SYS_SETGROUPS, uintptr(len(ids.groups)), uintptr(unsafe.Pointer(unsafe.SliceData(ids.groups))), 0, 0)
+			if errno == 0 {
+				errno = raw(unix.SYS_SETRESGID, ids.gid, ids.gid, ids.gid, 0)
+			}
+			if errno == 0 {
+				errno = raw(unix.SYS_SETRESUID, ids.uid, ids.uid, ids.uid, 0)
+			}
+			if errno != 0 {
+				return stepIDs, errno
+			}
+		}
+		c.caps[0].Effective, c.caps[0].Permitted = ids.capabilities, ids.capabilities
+	}
 	if errno = raw(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&c.header)), uintptr(unsafe.Pointer(&c.caps)), 0, 0); errno != 0 {
 		return stepCapabilities, errno
 	}

@@ -29,8 +29,13 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		defer g.fileSlots.release()
 		conn = g.fileSlots.conn(stream)
 	}
+	restore, err := g.actAs(&request)
+	if err != nil {
+		_ = conn.Answer(nil, err)
+		return
+	}
+	defer restore()
 	var answer any
-	var err error
 	switch path := string(request.Path); request.Op {
 	case protocol.OpHello:
 		if answer, err = g.hello(request.Config); err == nil {
@@ -111,6 +116,10 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		answer = g.copies.changes(conn)
 	case protocol.OpFetch:
 		err = fetch(conn, request.Entries)
+	case protocol.OpCommit:
+		if err = g.commit(conn); err == nil {
+			return
+		}
 	case protocol.OpFinish:
 		g.procs.killAll()
 		g.earlier.finish()

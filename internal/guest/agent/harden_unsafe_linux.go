@@ -49,6 +49,9 @@ func harden(options *Options) error {
 		options.Rules = append(seccomp.Sandbox(), options.Rules...)
 		return seccomp.Install(nil)
 	}
+	if options.Root {
+		return seccomp.Install(seccomp.WritableRoot())
+	}
 	return seccomp.Install(seccomp.Sandbox())
 }
 

@@ -110,7 +110,7 @@ func (g *guest) takeStandby(call *protocol.Call) *process {
 
 func (s *standby) suits(call *protocol.Call) bool {
 	env := slices.DeleteFunc(slices.Clone(call.Env), func(v protocol.Text) bool { return canSetLate(v) && !slices.Contains(s.env, v) })
-	isSame := call.Driver && call.Argv[0] == s.program && (call.Dir == s.dir || call.Dir == protocol.Home) && slices.Equal(env, s.env)
+	isSame := call.Driver && call.User == "" && call.Argv[0] == s.program && (call.Dir == s.dir || call.Dir == protocol.Home) && slices.Equal(env, s.env)
 	return isSame && (!s.forked || findsReadOnlyProgram(call))
 }
 

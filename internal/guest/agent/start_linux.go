@@ -55,6 +55,9 @@ func newStarter(g *guest) (*starter, error) {
 	if !g.config.SetGroupID {
 		rules = append(rules, seccomp.NoSetGroupID()...)
 	}
+	if !g.config.SetGroupID && g.options.Root {
+		rules = append(rules, seccomp.NoSetUserID()...)
+	}
 	if g.config.GatePids {
 		rules = append(rules, seccomp.FixLimit(unix.RLIMIT_NPROC)...)
 	}
@@ -134,6 +137,16 @@ func (s *starter) start(call *protocol.Call) (*process, error) {
 	if s.g.options.AsUser {
 		c.idMaps = idMaps()
 	}
+	account, err := s.g.accountOf(call.User)
+	if err != nil {
+		return nil, err
+	}
+	if account != nil {
+		c.ids = s.g.idsOf(account)
+	}
+	if call.User != "" {
+		call.Env = withAccount(call.Env, account)
+	}
 	if s.preload != "" {
 		call.Env = preload(call.Env, s.preload)
 	}
@@ -147,6 +160,9 @@ func (s *starter) start(call *protocol.Call) (*process, error) {
 
 	var failures *os.File
 	c.files, err = p.makeDescriptors(call)
+	if err == nil && c.ids != nil {
+		c.ids.share(c.files, c.terminal)
+	}
 	if err == nil {
 		failures, c.errors, err = pipeFrom()
 	}

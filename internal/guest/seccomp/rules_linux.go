@@ -25,7 +25,10 @@ var (
 )
 
 // Sandbox binds the guest and the code alike.
-func Sandbox() []Rule {
+func Sandbox() []Rule { return append(WritableRoot(), NoSetUserID()...) }
+
+// WritableRoot is Sandbox less NoSetUserID, since packages hold set-id files. Those give nothing under no_new_privs.
+func WritableRoot() []Rule {
 	family := func(low, high uint32) []Rule {
 		return Answer(unix.EAFNOSUPPORT, []Cond{Between(0, low, high)}, unix.SYS_SOCKET, unix.SYS_SOCKETPAIR)
 	}
@@ -51,13 +54,21 @@ func Sandbox() []Rule {
 		// Typing into a terminal (CVE-2017-5226).
 		DenyWhen([]Cond{Is(1, unix.TIOCSTI)}, unix.SYS_IOCTL),
 		DenyWhen([]Cond{Is(1, unix.TIOCLINUX)}, unix.SYS_IOCTL),
-		// Set-id files, which would outlive the sandbox in a host folder. NoSetGroupID has
-		// the rest. A filter cannot read the mode that openat2 takes.
+		// A filter cannot read the mode that openat2 takes.
+		Answer(unix.ENOSYS, nil, unix.SYS_OPENAT2),
+
+		archRules(),
+	)
+}
+
+// NoSetUserID denies set-id files, which would outlive the sandbox in a host folder. NoSetGroupID has the rest.
+func NoSetUserID() []Rule {
+	return slices.Concat(
 		denyChmod(unix.S_ISUID),
 		DenyWhen([]Cond{AnyBit(2, setID)}, unix.SYS_MKNODAT),
 		DenyWhen([]Cond{AnyBit(2, creates), AnyBit(3, setID)}, unix.SYS_OPENAT),
-		Answer(unix.ENOSYS, nil, unix.SYS_OPENAT2),
-		archRules(),
+		DenyWhen([]Cond{AnyBit(1, setID)}, oldCreate...),
+		DenyWhen([]Cond{AnyBit(1, creates), AnyBit(2, setID)}, OldOpen...),
 	)
 }
 

@@ -1,10 +1,6 @@
 package seccomp
 
-import (
-	"slices"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 const auditArch = unix.AUDIT_ARCH_X86_64
 
@@ -14,10 +10,9 @@ var OldOpen = []uint32{unix.SYS_OPEN}
 // oldChmod lists the calls that take a path and then a mode.
 var oldChmod = []uint32{unix.SYS_CHMOD}
 
+// oldCreate lists the calls that make a file, and take its path and then its mode.
+var oldCreate = []uint32{unix.SYS_CREAT, unix.SYS_MKNOD}
+
 func archRules() []Rule {
-	return slices.Concat(
-		Deny(unix.SYS_IOPL, unix.SYS_IOPERM, unix.SYS_USELIB, unix.SYS_USTAT, unix.SYS_SYSFS, unix.SYS__SYSCTL),
-		DenyWhen([]Cond{AnyBit(1, setID)}, unix.SYS_CREAT, unix.SYS_MKNOD),
-		DenyWhen([]Cond{AnyBit(1, creates), AnyBit(2, setID)}, unix.SYS_OPEN),
-	)
+	return Deny(unix.SYS_IOPL, unix.SYS_IOPERM, unix.SYS_USELIB, unix.SYS_USTAT, unix.SYS_SYSFS, unix.SYS__SYSCTL)
 }

@@ -10,4 +10,7 @@ var OldOpen []uint32
 // oldChmod lists the calls that take a path and then a mode.
 var oldChmod []uint32
 
+// oldCreate lists the calls that make a file, and take its path and then its mode.
+var oldCreate []uint32
+
 func archRules() []Rule { return nil }

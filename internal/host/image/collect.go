@@ -12,7 +12,7 @@ import (
 
 // collect frees what killed writers left, and the parts that no name or
 // ref needs. It does nothing while a write is under way.
-func (s *Store) collect() error { return s.collectIn("roots", "layers", "configs", "tmp") }
+func (s *Store) collect() error { return s.collectIn("roots", "lowers", "layers", "configs", "tmp") }
 
 // collectIn needs roots first among kinds, since those that stay keep their layers, and
 // tmp last, since the others are discarded into it.
@@ -30,12 +30,21 @@ func (s *Store) collectIn(kinds ...string) error {
 		return err
 	}
 	needed := map[string]bool{}
+	var stacks [][]string
 	for _, rec := range records {
+		stacks = append(stacks, rec.Layers)
 		needed[s.path("roots", rec.rootID())] = true
 		needed[s.path("configs", rec.ConfigID)] = true
 		for _, folder := range rec.layerFolders() {
 			needed[s.path("layers", folder)] = true
 		}
+	}
+	lowers, locks := s.neededLowers(stacks)
+	for _, lock := range locks {
+		defer lock.Close()
+	}
+	for _, id := range lowers {
+		needed[s.path("lowers", id)] = true
 	}
 	var errs []error
 	for _, kind := range kinds {

@@ -1,9 +1,11 @@
 package image
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"runtime"
 	"strings"
 
@@ -46,6 +48,26 @@ func parseConfig(data []byte, layers int) (record, error) {
 	platform := v1.Platform{OS: config.OS, Architecture: config.Architecture, Variant: config.Variant}
 	rec.Platform = termsafe.Line(platform.String(), 60)
 	return rec, checkPlatform(rec.Platform)
+}
+
+func (s *Store) configOf(rec record) ([]byte, error) {
+	if rec.Format == 1 {
+		return nil, errFormat1
+	}
+	config, err := os.ReadFile(s.path("configs", rec.ConfigID))
+	if err != nil || hashOf(string(config)) != rec.ConfigID {
+		return nil, errdefs.Unavailablef("its stored configuration is damaged; pull or import it again")
+	}
+	return config, nil
+}
+
+// Config returns the image's whole configuration.
+func (r *Ref) Config() (*v1.ConfigFile, error) {
+	data, err := r.store.configOf(r.rec)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use %s: %w", r.Name, err)
+	}
+	return v1.ParseConfigFile(bytes.NewReader(data))
 }
 
 // rootConfig makes up the configuration of a root tarball, which is its one layer.

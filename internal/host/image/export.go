@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"os"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -38,8 +37,8 @@ func (s *Store) Read(ctx context.Context, n Name, use func(Parts) error) error {
 			return errFormat1
 		}
 		parts := Parts{Scratch: s.path("tmp"), Layers: make([]Layer, len(rec.Layers))}
-		if parts.Config, err = os.ReadFile(s.path("configs", rec.ConfigID)); err != nil || hashOf(string(parts.Config)) != rec.ConfigID {
-			return errdefs.Unavailablef("its stored configuration is damaged; pull or import it again")
+		if parts.Config, err = s.configOf(rec); err != nil {
+			return err
 		}
 		for i, id := range rec.Layers {
 			if parts.Layers[i], err = s.layer(id); err != nil {

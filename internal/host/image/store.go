@@ -10,6 +10,8 @@
 //	roots/HASH/lock   shared by every ref to that root
 //	roots/HASH/layers the layers that stay for as long as that root does
 //	roots/HASH/...    what others make of that root, such as a VM's disk
+//	lowers/HASH/fs/   a layer beneath a writable root, as the kernel's overlay takes it, with true owners
+//	lowers/HASH/...   its lock, its stack of layers, the folders beneath it, and its set-id files as an archive
 //	tmp/              work in progress, and what a killed writer left
 //
 // Everything is made in tmp and renamed into place, layers before their root

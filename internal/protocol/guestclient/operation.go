@@ -27,6 +27,7 @@ func (c *Client) Open(ctx context.Context, request *protocol.Request) (*Operatio
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	request.User = UserOf(ctx)
 	op := &Operation{client: c, ctx: ctx}
 	stream, err := c.session.OpenStream()
 	if err != nil {

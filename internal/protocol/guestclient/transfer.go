@@ -12,7 +12,12 @@ import (
 
 // Download copies a file to w. An error from w ends it, and is returned as it is.
 func (c *Client) Download(ctx context.Context, path string, w io.Writer) error {
-	op, err := c.Open(ctx, &protocol.Request{Op: protocol.OpRead, Path: protocol.Text(path)})
+	return c.Receive(ctx, &protocol.Request{Op: protocol.OpRead, Path: protocol.Text(path)}, w)
+}
+
+// Receive is Download for any request that is answered with data.
+func (c *Client) Receive(ctx context.Context, request *protocol.Request, w io.Writer) error {
+	op, err := c.Open(ctx, request)
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ type Config struct {
 	Image   []Entry // laid down first
 	Mounts  []Entry // laid over the image and the scratch space, parents first
 	Scratch Scratch
+	Overlay *Overlay        `json:",omitempty"` // nil unless the root is writable
 	Size    *limitview.Size `json:",omitempty"` // what the code is shown of its machine
 	Cgroup  *Cgroup         `json:",omitempty"`
 	Routes  []netip.Prefix  `json:",omitempty"`

@@ -13,6 +13,7 @@ import (
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // The ids for root's sandboxes. They lie above the ranges of subordinate ids
@@ -20,21 +21,25 @@ import (
 const (
 	firstID = 0x7000_0000
 	ids     = 0x0100_0000
+	// After those come the ranges for writable roots.
+	ranges = 0x0e00_0000 / protocol.RootIDs
 )
 
 // User is a sandbox's identity on the host.
 type User struct {
 	UID, GID int
+	// IDs is how many it has, from those on. With more than one, the first is the sandbox's root.
+	IDs int
 	// Own is true if the ids are this sandbox's alone, and false if they are this process's.
 	Own bool
 
 	lock *os.File
 }
 
-// Acquire returns this process's user or, for root, one that no other live sandbox has.
-func Acquire() (*User, error) {
+// Acquire returns this process's user or, for root, one that no other live sandbox has. With many, root's has a range of ids.
+func Acquire(many bool) (*User, error) {
 	if !RealRoot() {
-		return &User{UID: os.Geteuid(), GID: os.Getegid()}, nil
+		return &User{UID: os.Geteuid(), GID: os.Getegid(), IDs: 1}, nil
 	}
 	err := os.MkdirAll(statedir.RootRuntime, 0o700)
 	var lock *os.File
@@ -43,17 +48,31 @@ func Acquire() (*User, error) {
 	}
 	// Each id is a byte of the file, whose lock ends with its holder. The choice
 	// is random, so that an id is not soon used again.
-	for err == nil {
-		n := rand.IntN(ids)
+	for tries := 0; err == nil; tries++ {
+		n, count := rand.IntN(ids), 1
+		if many {
+			n, count = ids+rand.IntN(ranges)*protocol.RootIDs, protocol.RootIDs
+		}
 		err = unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK, Start: int64(n), Len: 1})
 		if err == nil {
-			return &User{UID: firstID + n, GID: firstID + n, Own: true, lock: lock}, nil
-		} else if errors.Is(err, unix.EAGAIN) {
+			return &User{UID: firstID + n, GID: firstID + n, IDs: count, Own: true, lock: lock}, nil
+		} else if errors.Is(err, unix.EAGAIN) && tries < 10*ranges {
 			err = nil
 		}
 	}
 	lock.Close()
+	if errors.Is(err, unix.EAGAIN) {
+		return nil, errdefs.Unavailablef("this machine has user ids for only %d sandboxes with a writable root; end some first", ranges)
+	}
 	return nil, errdefs.Unavailablef("cannot reserve a user id for the sandbox: %v; make %s writable, or run as an ordinary user", err, statedir.RootRuntime)
+}
+
+// Code returns the host's ids of protocol.User.
+func (u *User) Code() (uid, gid int) {
+	if u.IDs > 1 {
+		return u.UID + protocol.UID, u.GID + protocol.UID
+	}
+	return u.UID, u.GID
 }
 
 // RealRoot is false for the root of a user namespace that stands for an ordinary user.
@@ -78,7 +97,7 @@ func (u *User) Release() {
 }
 
 // Borrow returns the same user, whose Release does nothing.
-func (u *User) Borrow() *User { return &User{UID: u.UID, GID: u.GID, Own: u.Own} }
+func (u *User) Borrow() *User { return &User{UID: u.UID, GID: u.GID, IDs: u.IDs, Own: u.Own} }
 
 // Others maps every other id that Acquire may give to itself, for a namespace in which sandboxes nest.
 func (u *User) Others() []syscall.SysProcIDMap {

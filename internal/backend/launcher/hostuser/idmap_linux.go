@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -17,12 +16,8 @@ import (
 // MapMount makes the files of m's owner look like the user's own in a detached
 // mount of m, and what the user creates there belong to that owner. Nothing is chowned.
 func (u *User) MapMount(guest *guestbin.Program, mount int, m *mounts.Mount) error {
-	namespace, err := u.namespace(guest, m.ID.UID, m.ID.GID)
-	if err == nil {
-		defer namespace.Close()
-		err = unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,
-			&unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace.Fd())})
-	}
+	uid, gid := u.Code()
+	err := mapIDs(guest, mount, mapping(m.ID.UID, uid), mapping(m.ID.GID, gid))
 	if err != nil && m.Writable {
 		return errdefs.Unsupportedf("cannot mount %q writable for root, because its file system has no idmapped mounts (%v); "+
 			"run Sable as the folder's owner, or use a folder on ext4, xfs or btrfs", m.Host, err)
@@ -30,25 +25,24 @@ func (u *User) MapMount(guest *guestbin.Program, mount int, m *mounts.Mount) err
 	return nil // unmapped, a read-only mount still shows what anyone may read
 }
 
-// namespace returns a user namespace that maps an owner to the user.
-func (u *User) namespace(guest *guestbin.Program, uid, gid int) (*os.File, error) {
+// mapIDs has a detached mount show each ContainerID on its file system as the HostID beside it.
+func mapIDs(guest *guestbin.Program, mount int, uids, gids []syscall.SysProcIDMap) error {
 	holder := guest.Command("hold")
-	holder.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  unix.CLONE_NEWUSER,
-		UidMappings: mapping(uid, u.UID),
-		GidMappings: mapping(gid, u.GID),
-	}
+	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: uids, GidMappings: gids}
 	if _, err := holder.StdinPipe(); err != nil {
-		return nil, err
+		return err
 	}
 	if err := holder.Start(); err != nil {
-		return nil, fmt.Errorf("making a user namespace: %w", err)
+		return fmt.Errorf("making a user namespace: %w", err)
 	}
-	defer func() {
-		_ = holder.Process.Kill()
-		_ = holder.Wait() // it reports the kill
-	}()
-	return os.Open("/proc/" + strconv.Itoa(holder.Process.Pid) + "/ns/user")
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Process.Pid))
+	_ = holder.Process.Kill()
+	_ = holder.Wait() // it reports the kill
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace.Fd())})
 }
 
 // mapping maps one id to the user's, and leaves the other ordinary ids as they

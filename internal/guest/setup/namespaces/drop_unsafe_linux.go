@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // dropPrivileges leaves every thread with no effective capability. CAP_SYS_ADMIN
@@ -17,12 +19,25 @@ func dropPrivileges() error {
 	return errors.Join(emptyBoundingSet(), keepCapabilities(unix.CapUserData{Permitted: 1 << unix.CAP_SYS_ADMIN}))
 }
 
-func emptyBoundingSet() error {
+// KeepRoot is for a guest that stays root, beside code that may be root too. The code can gain no capability but
+// setup.RootCapabilities. The guest has more, which keeps the code from tracing it or changing its priority.
+func KeepRoot() error {
+	return errors.Join(limitBoundingSet(setup.RootCapabilities), keepCapabilities(unix.CapUserData{
+		Effective: setup.RootGuestCapabilities, Permitted: setup.RootGuestCapabilities | 1<<unix.CAP_SYS_ADMIN,
+	}))
+}
+
+func emptyBoundingSet() error { return limitBoundingSet(0) }
+
+func limitBoundingSet(kept uint64) error {
 	for capability := uintptr(0); ; capability++ {
+		if kept&(1<<capability) != 0 {
+			continue
+		}
 		if err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0); errors.Is(err, unix.EINVAL) && capability > 0 {
 			return nil // past the last one
 		} else if err != nil {
-			return fmt.Errorf("emptying the bounding set: %w", err)
+			return fmt.Errorf("limiting the bounding set: %w", err)
 		}
 	}
 }

@@ -94,6 +94,7 @@ func (t *tree) point(at string, dir bool) (int, error) {
 		}); err != nil {
 			return 0, err
 		}
+		t.stubs = append(t.stubs, at)
 		fd, err = find(unix.AT_FDCWD, at)
 	}
 	switch {

@@ -9,19 +9,25 @@ import (
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/guest/netproxy"
+	"github.com/sable/sable/internal/guest/overlay"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // Inside is what the guest keeps from the set-up.
 type Inside struct {
-	Runtime *os.Root // a writable view of protocol.Runtime
-	Cgroup  int      // a read-only view of Cgroup.Dir, or 0
+	Runtime *os.Root       // a writable view of protocol.Runtime
+	Cgroup  int            // a read-only view of Cgroup.Dir, or 0
+	Upper   *overlay.Upper // nil unless the root is writable
 }
 
 // Enter builds the sandbox around this process. It must run on the main thread.
 func Enter(config *setup.Config) (inside Inside, err error) {
-	if err := begin(config, protocol.UID); err != nil {
+	uid, drop := protocol.UID, dropPrivileges
+	if config.Overlay != nil {
+		uid, drop = 0, KeepRoot
+	}
+	if err := begin(config, uid); err != nil {
 		return inside, err
 	}
 	if config.Cgroup != nil && config.Cgroup.Dir != "" {
@@ -29,8 +35,8 @@ func Enter(config *setup.Config) (inside Inside, err error) {
 			return inside, err
 		}
 	}
-	runtime, err := build(config)
-	if err != nil {
+	var runtime int
+	if runtime, inside.Upper, err = build(config); err != nil {
 		return inside, err
 	}
 	if inside.Runtime, err = os.OpenRoot("/proc/self/fd/" + strconv.Itoa(runtime)); err != nil {
@@ -39,7 +45,7 @@ func Enter(config *setup.Config) (inside Inside, err error) {
 	if err := errors.Join(unix.Sethostname([]byte(protocol.Hostname)), RaiseLoopback(), netproxy.AddRoutes(config.Routes)); err != nil {
 		return inside, errdefs.Unavailablef("setting up the sandbox's loopback: %w", err)
 	}
-	return inside, dropPrivileges()
+	return inside, drop()
 }
 
 func begin(config *setup.Config, uid int) error {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/guest/overlay"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
 )
@@ -42,6 +43,9 @@ type tree struct {
 	// emptyFile and emptyDir cover what is hidden.
 	emptyFile, emptyDir int
 	shadows             []int // folders to make read-only once all is in place
+
+	upper *overlay.Upper // nil unless the root is writable
+	stubs []string       // the mount points that have been made
 }
 
 // newTree takes hold of all that is needed from the host, and leaves the host's
@@ -75,7 +79,7 @@ func newTree(config *setup.Config) (t *tree, err error) {
 // newProc must be called while a whole procfs is in sight, or the kernel refuses.
 func newProc() (int, error) { return NewFS("proc", setup.MountWritable|unix.MOUNT_ATTR_NOEXEC) }
 
-// hold detaches the scratch space and every source. It returns an empty root.
+// hold detaches the scratch space and every source. It returns the root, which is empty unless it is writable.
 func (t *tree) hold(config *setup.Config) (root int, err error) {
 	t.listings = config.Listings
 	if s := config.Scratch; s.Source != nil {
@@ -93,6 +97,13 @@ func (t *tree) hold(config *setup.Config) (root int, err error) {
 			}
 		}
 	}
+	if config.Overlay != nil {
+		return t.newOverlay(config.Overlay)
+	}
+	return newRootFS()
+}
+
+func newRootFS() (int, error) {
 	return NewFS("tmpfs", setup.MountWritable, "mode", "755", "size", strconv.Itoa(protocol.RuntimeSize))
 }
 
@@ -110,16 +121,18 @@ func pivot(root int) error {
 	return unix.Chdir("/")
 }
 
-// build returns a detached, writable mount of protocol.Runtime.
-func build(config *setup.Config) (runtime int, err error) {
+// build returns a detached, writable mount of protocol.Runtime and, if the root is writable, its top layer.
+func build(config *setup.Config) (runtime int, upper *overlay.Upper, err error) {
 	if config.Nested {
-		return buildNested(config, sysctls)
+		runtime, err = buildNested(config, sysctls)
+		return runtime, nil, err
 	}
 	t, err := newSystem(config, sysctls)
 	if err != nil {
-		return 0, err
+		return 0, nil, err
 	}
-	return t.finish(config)
+	runtime, err = t.finish(config)
+	return runtime, t.upper, err
 }
 
 // newSystem is newTree and then laySystem.
@@ -160,6 +173,12 @@ func (t *tree) laySystem(config *setup.Config, sysctls []sysctl) error {
 // makeMaskSources makes the empty file and folder that are mounted over hidden entries. It puts them in dir, which a later
 // mount covers.
 func (t *tree) makeMaskSources(dir string) (err error) {
+	if t.upper != nil { // they must not lie in the writable layer
+		if err := t.layOwnFileSystems(); err != nil {
+			return err
+		}
+		dir = protocol.SharedMemory
+	}
 	if t.coveredDir, err = t.point(dir, true); err != nil {
 		return err
 	}
@@ -193,6 +212,9 @@ func (t *tree) finish(config *setup.Config) (runtime int, err error) {
 }
 
 func (t *tree) layScratch() error {
+	if t.upper != nil {
+		return t.attach(t.scratch, protocol.SharedMemory)
+	}
 	if err := t.attach(t.scratch, "/tmp"); err != nil {
 		return err
 	}
@@ -213,7 +235,12 @@ func (t *tree) layScratch() error {
 
 func (t *tree) seal() error {
 	attributes := &unix.MountAttr{Attr_set: setup.MountReadOnly}
-	err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, attributes)
+	var err error
+	if t.upper != nil {
+		t.upper.Stubs, err = t.stubs, sealOwnFileSystems()
+	} else {
+		err = unix.MountSetattr(unix.AT_FDCWD, "/", 0, attributes)
+	}
 	for _, fd := range t.shadows {
 		err = errors.Join(err, unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, attributes), freeze(fd))
 		unix.Close(fd)

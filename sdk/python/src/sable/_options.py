@@ -60,6 +60,8 @@ class _OperatorOptions(TypedDict, total=False):
     unsafe_emulation: bool | None
     isolation: str | None
     image: str | None
+    writable_root: bool | None
+    user: str | None
     python: HostPath | None
     pip: Many | None
     requirements: HostPath | Sequence[HostPath] | None

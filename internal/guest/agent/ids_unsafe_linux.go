@@ -1,0 +1,117 @@
+package agent
+
+import (
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
+)
+
+// ids are an account as system calls take it.
+type ids struct {
+	uid, gid     uintptr
+	groups       []uint32
+	capabilities uint32
+	fixed        bool // the sandbox has only root's
+}
+
+func (g *guest) idsOf(account *protocol.Account) *ids {
+	if g.config.OneID {
+		return &ids{capabilities: setup.RootCapabilities, fixed: true}
+	}
+	all := &ids{uid: uintptr(account.UID), gid: uintptr(account.GID), groups: []uint32{uint32(account.GID)}}
+	for _, group := range account.Groups {
+		if group != account.GID {
+			all.groups = append(all.groups, uint32(group))
+		}
+	}
+	if account.UID == 0 {
+		all.capabilities = setup.RootCapabilities
+	}
+	return all
+}
+
+// share lets a new process, and whoever it becomes, open its own descriptors again, as by /dev/stderr.
+func (ids *ids) share(files []int, terminal bool) {
+	for _, fd := range files {
+		var st unix.Stat_t
+		if terminal {
+			_ = unix.Fchown(fd, int(ids.uid), -1) // the descriptor works even so
+		} else if unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFIFO {
+			_ = unix.Fchmod(fd, 0o666)
+		}
+	}
+}
+
+// actAs gives this goroutine the rights with which a request is to be carried out, until restore.
+func (g *guest) actAs(request *protocol.Request) (restore func(), err error) {
+	if g.account == nil {
+		return func() {}, nil
+	}
+	switch request.Op {
+	case protocol.OpRead, protocol.OpWrite, protocol.OpList, protocol.OpRemove, protocol.OpStat, protocol.OpWalk,
+		protocol.OpMkdir, protocol.OpMove, protocol.OpWatch:
+		account, err := g.accountOf(request.User)
+		if err != nil {
+			return nil, err
+		}
+		return g.idsOf(account).assume()
+	case protocol.OpPush: // the copies are their owner's, whatever root has made among them
+		owner := &protocol.Account{}
+		owner.UID, owner.GID = g.account.WorkspaceOwner()
+		ids := g.idsOf(owner)
+		ids.capabilities = setup.RootCapabilities
+		return ids.assume()
+	}
+	return func() {}, nil
+}
+
+// assume changes the effective ids of this goroutine's thread. If that fails, the thread ends with the goroutine.
+func (ids *ids) assume() (restore func(), err error) {
+	runtime.LockOSThread()
+	if err := ids.setEffective(); err != nil {
+		return nil, fmt.Errorf("changing to the user %d: %w", ids.uid, err)
+	}
+	return func() {
+		if guestIDs(ids.fixed).setEffective() == nil {
+			runtime.UnlockOSThread()
+		}
+	}, nil
+}
+
+func guestIDs(fixed bool) *ids { return &ids{capabilities: setup.RootGuestCapabilities, fixed: fixed} }
+
+// setEffective leaves the real and saved ids as root's, so that the thread keeps its permitted capabilities.
+func (ids *ids) setEffective() error {
+	const same = ^uintptr(0)
+	if err := setEffectiveCapabilities(setup.RootGuestCapabilities); err != nil {
+		return err
+	}
+	if !ids.fixed {
+		_, _, errno := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(ids.groups)), uintptr(unsafe.Pointer(unsafe.SliceData(ids.groups))), 0)
+		if errno == 0 {
+			errno = raw(unix.SYS_SETRESGID, same, ids.gid, same, 0)
+		}
+		if errno == 0 {
+			errno = raw(unix.SYS_SETRESUID, same, ids.uid, same, 0)
+		}
+		if errno != 0 {
+			return errno
+		}
+	}
+	return setEffectiveCapabilities(ids.capabilities)
+}
+
+func setEffectiveCapabilities(effective uint32) error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return err
+	}
+	sets[0].Effective = effective & sets[0].Permitted
+	return unix.Capset(&header, &sets[0])
+}

@@ -1,0 +1,98 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sable/sable/internal/protocol"
+)
+
+// prepareRoot gives a writable root what every sandbox has and the image may lack, and finds the default user.
+func (g *guest) prepareRoot() (err error) {
+	root := g.config.Root
+	if root == nil {
+		return nil
+	}
+	if !root.Exact {
+		if err := addUser(); err != nil {
+			return fmt.Errorf("adding the sandbox's user to the image: %w", err)
+		}
+	}
+	if g.account, err = lookUpAccount(root.User); err != nil {
+		return err
+	}
+	uid, gid := g.account.WorkspaceOwner()
+	if root.Exact {
+		return g.ensureFolder(string(root.Dir), 0o755, g.account.UID, g.account.GID)
+	}
+	return errors.Join(
+		g.ensureFolder("/tmp", fs.ModeSticky|0o777, 0, 0), g.ensureFolder("/var/tmp", fs.ModeSticky|0o777, 0, 0),
+		g.ensureFolder("/root", 0o700, 0, 0), g.ensureFolder(protocol.Run, 0o755, 0, 0),
+		g.ensureFolder(protocol.Home, 0o755, protocol.UID, protocol.UID),
+		g.ensureFolder(protocol.Workspace, 0o755, uid, gid), g.ensureFolder(string(root.Dir), 0o755, uid, gid))
+}
+
+// addUser appends protocol.User to the image's accounts, unless it is among them.
+func addUser() error {
+	made := protocol.EtcFiles(protocol.UID, protocol.UID)
+	for file, lines := range map[string]string{passwdFile: made["passwd"], groupFile: made["group"]} {
+		known, missing := records(file), ""
+		for line := range strings.Lines(lines) {
+			name, _, _ := strings.Cut(line, ":")
+			if (name == protocol.User || known == nil) && !slices.ContainsFunc(known, func(fields []string) bool { return fields[0] == name }) {
+				missing += strings.Replace(line, ":x:", ":*:", 1) // it has no line in the shadow file
+			}
+		}
+		if missing == "" {
+			continue
+		}
+		if err := appendLines(file, missing); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func appendLines(file, lines string) error {
+	f, err := os.OpenFile(file, os.O_RDWR|os.O_APPEND|os.O_CREATE|unix.O_NONBLOCK, 0o644)
+	if err != nil {
+		return err
+	}
+	if info, err := f.Stat(); err == nil && info.Size() > 0 {
+		last := []byte{'\n'}
+		if _, _ = f.ReadAt(last, info.Size()-1); last[0] != '\n' {
+			lines = "\n" + lines
+		}
+	}
+	_, err = f.WriteString(lines)
+	return errors.Join(err, f.Close())
+}
+
+// ensureFolder makes a folder unless something is there. Its missing parents are root's.
+func (g *guest) ensureFolder(dir string, mode fs.FileMode, uid, gid int) error {
+	if _, err := os.Lstat(dir); err == nil {
+		return nil
+	}
+	if g.config.OneID {
+		uid, gid = 0, 0
+	}
+	return fileError("make the folder", dir, errors.Join(os.MkdirAll(dir, 0o755), os.Chown(dir, uid, gid), os.Chmod(dir, mode)))
+}
+
+// commit sends the root's writable layer.
+func (g *guest) commit(conn *protocol.Conn) error {
+	if g.options.Upper == nil {
+		return protocol.ErrProtocol
+	}
+	g.procs.killAll()
+	if err := g.options.Upper.Pack(conn); err != nil {
+		return err
+	}
+	return conn.Send(protocol.KindEOF, nil)
+}

@@ -1,0 +1,86 @@
+package image
+
+import (
+	"archive/tar"
+	"bufio"
+	"cmp"
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/sable/sable/internal/protocol"
+)
+
+// The host never has an image's set-id file, nor one with capabilities. They wait in an archive, which each sandbox
+// unpacks in its own memory.
+const (
+	setIDFile = "setid.tar"
+	// maxSetID bounds that archive. Past it the largest files go without their bits, which give nothing in a sandbox.
+	maxSetID = 16 << 20
+)
+
+func (n *node) givesPrivileges() bool {
+	return n.kind == kindFile && (n.attrs.Mode&0o6000 != 0 ||
+		slices.ContainsFunc(n.attrs.Xattrs, func(x xattr) bool { return string(x.Name) == protocol.FileCapabilities }))
+}
+
+// setIDPaths returns the paths of the files that fit the archive, and of the folders on the way to them.
+func setIDPaths(root *node) map[string]bool {
+	type file struct {
+		path string
+		size int64
+	}
+	var files []file
+	root.walk("/", func(name string, n *node) bool {
+		if n.givesPrivileges() {
+			files = append(files, file{name, n.size})
+		}
+		return true
+	})
+	slices.SortStableFunc(files, func(a, b file) int { return cmp.Compare(a.size, b.size) })
+	const page = 4096 // what an entry costs at least
+	paths, room := map[string]bool{}, int64(maxSetID)
+	for _, f := range files {
+		if room -= f.size; room < 0 {
+			break
+		}
+		for name := f.path; name != "/" && !paths[name]; name = path.Dir(name) {
+			paths[name], room = true, room-page
+		}
+	}
+	return paths
+}
+
+func writeSetID(file string, root *node) error {
+	f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewWriter(f)
+	archive, paths, linked := tar.NewWriter(buffered), setIDPaths(root), map[*attributes]string{}
+	root.walk("/", func(name string, n *node) bool {
+		if !paths[name] {
+			return true
+		}
+		owned := n.attrs.owned(name)
+		h := &tar.Header{Name: name[1:], Mode: n.attrs.Mode, Uid: owned.UID, Gid: owned.GID, ModTime: time.Unix(n.time, 0), PAXRecords: map[string]string{}}
+		for name, value := range owned.Xattrs {
+			h.PAXRecords["SCHILY.xattr."+name] = string(value)
+		}
+		switch first := linked[n.attrs]; {
+		case n.kind == kindDir:
+			h.Typeflag = tar.TypeDir
+		case first != "":
+			h.Typeflag, h.Linkname = tar.TypeLink, first
+		default:
+			h.Typeflag, h.Size, linked[n.attrs] = tar.TypeReg, n.size, h.Name
+		}
+		if err = archive.WriteHeader(h); err == nil && h.Size > 0 {
+			err = copyFile(archive, n.target)
+		}
+		return err == nil
+	})
+	return errors.Join(err, archive.Close(), buffered.Flush(), f.Close())
+}

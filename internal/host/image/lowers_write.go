@@ -1,0 +1,148 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/sable/sable/internal/protocol"
+)
+
+// clone returns a copy that no later layer changes.
+func (n *node) clone() *node {
+	c := *n
+	c.attrs = new(*n.attrs)
+	if n.kind == kindDir {
+		c.children = make(map[string]*node, len(n.children))
+		for name, child := range n.children {
+			c.children[name] = child.clone()
+		}
+	}
+	return &c
+}
+
+// sameAs compares all but what a folder holds.
+func (n *node) sameAs(other *node) bool {
+	return n.kind == other.kind && n.target == other.target && n.time == other.time && reflect.DeepEqual(n.attrs, other.attrs)
+}
+
+// isMade reports whether a writable root has the entry. It has no devices, and no name that stands for a deletion.
+func isMade(name string, n *node) bool {
+	return n != nil && n.kind != kindChar && n.kind != kindBlock && !strings.HasPrefix(name, whiteoutPrefix)
+}
+
+// differs reports whether anything at or beneath n is not as in old, which may be nil.
+func (n *node) differs(old *node) bool {
+	if old == nil || !n.sameAs(old) || len(n.children) != len(old.children) {
+		return true
+	}
+	for name, child := range n.children {
+		if child.differs(old.children[name]) {
+			return true
+		}
+	}
+	return false
+}
+
+// difference writes one lower folder. Like node.write, it follows no link.
+type difference struct {
+	root   string
+	owned  []Owned
+	copies map[*attributes]string // the place of each file that is no link to its layer's
+}
+
+// writeDifference makes root a layer that turns before into after.
+func writeDifference(ctx context.Context, root string, before, after *node, owners Owners) error {
+	d := &difference{root: root, copies: map[*attributes]string{}}
+	if err := d.write(ctx, "", before, after); err != nil {
+		return err
+	}
+	return owners.Apply(ctx, root, d.owned)
+}
+
+func (d *difference) write(ctx context.Context, name string, old, n *node) (err error) {
+	if err := checkLength(name); err != nil {
+		return err
+	}
+	path, owned := d.root+name, n.attrs.owned(name)
+	delete(owned.Xattrs, protocol.FileCapabilities)
+	mode, isPlain := fs.FileMode(n.attrs.Mode&0o777), owned.UID == 0 && owned.GID == 0 && len(owned.Xattrs) == 0
+	switch {
+	case n.kind == kindFile && isPlain && mode == n.stored:
+		return os.Link(n.target, path)
+	case d.copies[n.attrs] != "":
+		return os.Link(d.copies[n.attrs], path)
+	case n.kind == kindFile:
+		d.copies[n.attrs], err = path, copyContent(n.target, path)
+	case n.kind == kindSymlink:
+		err = os.Symlink(n.target, path)
+	case n.kind == kindFIFO:
+		err = makeFIFO(path)
+	default:
+		mode, err = mode|folderBits(n.attrs.Mode), d.fill(ctx, name, old, n)
+	}
+	if !isPlain {
+		d.owned = append(d.owned, owned)
+	}
+	if err == nil && n.kind != kindSymlink {
+		err = errors.Join(os.Chmod(path, mode), os.Chtimes(path, time.Time{}, time.Unix(n.time, 0)))
+	}
+	return errors.Join(err, ctx.Err())
+}
+
+// folderBits are those that give nothing on a folder.
+func folderBits(mode int64) (bits fs.FileMode) {
+	for bit, flag := range map[int64]fs.FileMode{0o1000: fs.ModeSticky, 0o2000: fs.ModeSetgid, 0o4000: fs.ModeSetuid} {
+		if mode&bit != 0 {
+			bits |= flag
+		}
+	}
+	return bits
+}
+
+// fill makes a folder. The kernel merges it with a folder beneath, but with nothing else.
+func (d *difference) fill(ctx context.Context, name string, old, n *node) error {
+	if err := os.Mkdir(d.root+name, 0o700); err != nil {
+		return err
+	}
+	var before map[string]*node
+	if old != nil {
+		before = old.children
+	}
+	for base, gone := range before {
+		if isMade(base, gone) && !isMade(base, n.children[base]) {
+			if err := makeWhiteout(d.root + name + "/" + base); err != nil {
+				return err
+			}
+		}
+	}
+	for base, child := range n.children {
+		if isMade(base, child) && child.differs(before[base]) {
+			if err := d.write(ctx, name+"/"+base, before[base], child); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// owned returns the owner and the extended attributes that a writable root shows.
+func (a *attributes) owned(path string) Owned {
+	inRange := func(id int) int {
+		if id < 0 || id >= protocol.RootIDs {
+			return protocol.Nobody
+		}
+		return id
+	}
+	o := Owned{Path: path, UID: inRange(a.UID), GID: inRange(a.GID), Xattrs: map[string][]byte{}}
+	for _, x := range a.Xattrs {
+		if protocol.IsImageAttribute(string(x.Name)) {
+			o.Xattrs[string(x.Name)] = x.Value
+		}
+	}
+	return o
+}

@@ -1,0 +1,14 @@
+package setup
+
+import "github.com/sable/sable/internal/protocol"
+
+// Overlay makes the root a private copy-on-write layer, in the scratch space, over an image's layers.
+type Overlay struct {
+	// Source is a folder that holds the layers. It is nil for the host image, which has none.
+	Source *Source `json:",omitempty"`
+	// Lowers are the layers' folders in Source, the topmost first.
+	Lowers []protocol.Text `json:",omitempty"`
+	// SetID, if not empty, is a tar archive in Source that is laid over them. It holds the image's set-id
+	// files and those with capabilities, so that the host has none of either.
+	SetID protocol.Text `json:",omitempty"`
+}
