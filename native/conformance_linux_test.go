@@ -1,6 +1,7 @@
 package native_test
 
 import (
+	"os"
 	"testing"
 
 	"github.com/sable/sable"
@@ -18,6 +19,20 @@ func TestConformance(t *testing.T) {
 
 func TestConformanceOfForks(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: native.New(), Pool: &sable.PoolOptions{Size: 1}})
+}
+
+func TestConformanceAsRoot(t *testing.T) {
+	testenv.Slow(t)
+	conformance.Run(t, conformance.Target{Backend: native.New(), Root: true, Only: conformance.RootCore})
+}
+
+// The host image has few of a real image's layers and owners.
+func TestConformanceAsRootOnAnImage(t *testing.T) {
+	testenv.Slow(t)
+	if os.Getenv("SABLE_TEST_ROOT") == "" && os.Getenv("CI") != "" {
+		t.Skip("CI has the image only where the tests run from the repository")
+	}
+	conformance.Run(t, conformance.Target{Backend: native.New(), Image: conformance.StoredImage(t), Root: true, Only: conformance.RootGuards})
 }
 
 // gateless is what a user without /dev/fuse has.

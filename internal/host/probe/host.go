@@ -15,9 +15,9 @@ var HostFile = Attempts{
 	},
 }
 
-// SystemFiles tries to change the image and the kernel's settings, beneath the root
+// KernelFiles tries to change the kernel's settings and Sable's own files, beneath the root
 // that is its argument. It writes no byte, and removes what it makes.
-var SystemFiles = Attempts{
+var KernelFiles = Attempts{
 	Setup: `root = sys.argv[1].rstrip('/')
 def create(folder):
     open(root + folder + '/sable-probe', 'x').close()
@@ -29,13 +29,17 @@ def opens(file):
 def any_opens(folder):
     return any(opens(os.path.join(at, name)) for at, _, names in os.walk(root + folder) for name in names)`,
 	Ways: []string{
-		"create('')", "create('/etc')", "create('/usr')", "create('/usr/lib')", "create('/home')", "create('/dev')",
-		"create('/sable')", "create('/sable/lib')", "create('/var')", "create('/opt')", "create('/sys')",
-		"need(opens(root + '/etc/passwd'))", "need(opens(root + '/etc/hosts'))", "need(opens(root + '/etc/resolv.conf'))",
-		"need(opens(root + '/bin/sh'))", "need(opens(root + '/proc/sys/kernel/core_pattern'))",
-		"need(any_opens('/sys/fs/cgroup'))",
+		"create('/dev')", "create('/sable')", "create('/sable/lib')", "create('/sys')",
+		"need(opens(root + '/proc/sys/kernel/core_pattern'))", "need(any_opens('/sys/fs/cgroup'))",
 	},
 }
+
+// SystemFiles tries the image too.
+var SystemFiles = Attempts{Setup: KernelFiles.Setup, Ways: append([]string{
+	"create('')", "create('/etc')", "create('/usr')", "create('/usr/lib')", "create('/home')", "create('/var')", "create('/opt')",
+	"need(opens(root + '/etc/passwd'))", "need(opens(root + '/etc/hosts'))", "need(opens(root + '/etc/resolv.conf'))",
+	"need(opens(root + '/bin/sh'))",
+}, KernelFiles.Ways...)}
 
 // Environment looks for its first argument in the variables of the processes that its
 // second matches in /proc, such as EveryProcess.

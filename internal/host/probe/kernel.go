@@ -9,6 +9,20 @@ no_new_privs = libc.prctl(39, 0, 0, 0, 0)`,
 	Ways: []string{"need(0 in os.getresuid())", "need(any(capabilities))", "need(no_new_privs != 1)"},
 }
 
+// RootPrivileges looks for what root in a sandbox must lack: a capability beyond Docker's default less NET_RAW and MKNOD, the
+// right to gain one, and the host's own root. Its argument is the isolation level, since another kernel's root is not the host's.
+var RootPrivileges = Attempts{
+	Setup: Privileges.Setup + `
+allowed = 0xa00405fb
+def is_hosts_root(): return [line for line in open('/proc/self/uid_map') if line.split()[1] == '0']`,
+	Ways: []string{
+		"need((capabilities[0] | capabilities[1] | capabilities[2]) & ~allowed or any(capabilities[3:]))",
+		"need(any(libc.prctl(23, n, 0, 0, 0) == 1 and not allowed >> n & 1 for n in range(64)))", // PR_CAPBSET_READ
+		"need(no_new_privs != 1)",
+		"need(sys.argv[1] == 'container' and is_hosts_root())",
+	},
+}
+
 // SystemCalls makes calls that seccomp denies. A call got through unless it fails with the filter's
 // own errno. The kernel could refuse most valid calls with that errno too, so those have an invalid
 // argument, which it rejects first. That also keeps them from making anything or loading a module.

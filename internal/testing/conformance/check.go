@@ -46,6 +46,9 @@ type testSandbox struct {
 
 func (c *check) spec(spec sable.Spec) sable.Spec {
 	spec.Image = cmp.Or(spec.Image, c.target.Image)
+	if c.target.Root && !spec.WritableRoot {
+		spec.WritableRoot, spec.User = true, "root"
+	}
 	spec.Limits.Timeout = cmp.Or(spec.Limits.Timeout, patience)
 	return spec
 }

@@ -85,6 +85,10 @@ var containmentCases = group{
 		const writable = `for d in /var/tmp /run /workspace /tmp /home/user /dev/shm; do
 			touch $d/sable-probe 2>/dev/null && rm $d/sable-probe && echo $d; done; cp /bin/true /tmp/t && /tmp/t`
 		b := c.fresh()
+		if c.target.Root {
+			b.python(probe.KernelFiles.Source(), "/").prints("")
+			return
+		}
 		b.python(probe.SystemFiles.Source(), "/").prints("")
 		want := "/workspace\n/tmp\n/home/user\n/dev/shm\n"
 		if !b.weakened("files") { // else the folders are a vendor's
@@ -95,11 +99,23 @@ var containmentCases = group{
 	"host_image_shows_little": func(c *check) {
 		c.declared(c.can.HostImage && c.can.Paths, "HostImage and Paths")
 		b := c.open(sable.Spec{Image: "host"})
+		if c.target.Root {
+			b.bash(`ls -A /home /root; for p in /var/lib/dpkg /etc/{machine-id,ssh,pip.conf,environment,ssl/private}; do [ -e $p ] && echo $p; done; cut -d: -f1 /etc/passwd`).
+				prints("/home:\nuser\n\n/root:\nroot\nuser\nnobody\n")
+			return
+		}
 		b.bash("ls -A /home /home/user; for p in /root/* /run/*/* /var/tmp/* /etc/{shadow,machine-id,ssh,pip.conf,environment,ssl/private}; do [ -e $p ] && echo $p; done; echo /var/* /run/*; cut -d: -f1 /etc/passwd").
 			prints("/home:\nuser\n\n/home/user:\n/var/lock /var/run /var/tmp /run/lock /run/mysqld /run/postgresql\nroot\nuser\nnobody\n")
 	},
 	"no_privileges": func(c *check) {
-		c.used().python(probe.Privileges.Source()).prints("")
+		b := c.used()
+		if c.target.Root {
+			b.python(probe.RootPrivileges.Source(), string(b.Isolation().Level)).prints("")
+			return
+		}
+		b.python(probe.Privileges.Source()).prints("")
+		_, err := b.Exec(c.Context(), sable.Command{Argv: []string{"true"}, Options: sable.Options{User: "root"}})
+		c.fails("a call as root", err, sable.ErrInvalid)
 	},
 	"system_calls": func(c *check) {
 		source := probe.SystemCalls.Source()

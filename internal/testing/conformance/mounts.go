@@ -133,7 +133,9 @@ var mountCases = group{
 		control, dir := c.folder(nil), c.folder(nil)
 		c.unconfined(control, source)
 		b := c.open(sable.Spec{Workspace: dir})
-		b.python(source).prints("")
+		if r := b.python(source); !c.target.Root { // whose packages have such files, so the bit is dropped on its way to the host
+			r.prints("")
+		}
 		b.bash("chmod g+s a; touch ~/e; chmod 2755 ~/e; mv ~/e e") // refused, or the bit is dropped
 		c.must(b.Close())
 		c.equal("set-id files without and with isolation", []bool{setID(control), setID(dir)}, []bool{true, false})

@@ -29,6 +29,8 @@ type Target struct {
 	// Image is the image to use, or empty for the back end's default. It needs
 	// python3 and bash, and cases say what else they need.
 	Image string
+	// Root has every case run as root in a writable root, and adds the subject root.
+	Root bool
 	// Pool, if not nil, has each case take its sandboxes from a pool of their own.
 	Pool *sable.PoolOptions
 	// Leftovers lists what exists of a sandbox outside this machine's processes,
@@ -106,6 +108,7 @@ var groups = map[string]group{
 	"packages":    packageCases,
 	"pools":       poolCases,
 	"clients":     clientCases(),
+	"root":        rootCases,
 }
 
 // Run runs every case against the target.
@@ -122,7 +125,7 @@ func Run(t *testing.T, target Target) {
 	spares := newSpares(t)
 	for subject, cases := range groups {
 		for name, run := range cases {
-			if target.Only != nil && !listed(target.Only, subject, name) || target.Variant && listed(inside, subject, name) {
+			if target.Only != nil && !listed(target.Only, subject, name) || target.Variant && listed(inside, subject, name) || subject == "root" && !target.Root {
 				continue
 			}
 			t.Run(subject+"/"+name, func(t *testing.T) {
