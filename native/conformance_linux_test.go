@@ -1,7 +1,6 @@
 package native_test
 
 import (
-	"os"
 	"testing"
 
 	"github.com/sable/sable"
@@ -29,9 +28,6 @@ func TestConformanceAsRoot(t *testing.T) {
 // The host image has few of a real image's layers and owners.
 func TestConformanceAsRootOnAnImage(t *testing.T) {
 	testenv.Slow(t)
-	if os.Getenv("SABLE_TEST_ROOT") == "" && os.Getenv("CI") != "" {
-		t.Skip("CI has the image only where the tests run from the repository")
-	}
 	conformance.Run(t, conformance.Target{Backend: native.New(), Image: conformance.StoredImage(t), Root: true, Only: conformance.RootGuards})
 }
 

@@ -258,9 +258,13 @@ func TestDoctor(t *testing.T) {
 		Healthy  bool
 		Backends []struct {
 			Guards []struct{ Name, State string }
+			AsRoot struct {
+				Guards []struct{ Name, State string }
+			} `json:"as_root"`
 		}
 	}
-	if err := json.Unmarshal([]byte(got.stdout), &findings); err != nil || got.status != 0 || !findings.Healthy || len(findings.Backends[0].Guards) < 10 {
+	err := json.Unmarshal([]byte(got.stdout), &findings)
+	if err != nil || got.status != 0 || !findings.Healthy || min(len(findings.Backends[0].Guards), len(findings.Backends[0].AsRoot.Guards)) < 10 {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	t.Setenv("SABLE_GUEST", "/no/guest")

@@ -21,8 +21,8 @@ func newDoctor() *cobra.Command {
 		Short: "Show which back ends work here, and prove their guards",
 		Long: `Try each local back end, or the one named with --backend, and say how to fix one
 that does not work. Then prove each guard with a bounded probe against canaries and a
-loopback listener of this command's own. With --backend kubernetes, the template says
-where the pods run.
+loopback listener of this command's own, as the usual user and again as root in a
+writable root. With --backend kubernetes, the template says where the pods run.
 
 The probes need python3, and Docker pulls its default image unless --image names
 another. The table says one of these of each guard, as does its state in JSON:

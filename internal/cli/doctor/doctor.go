@@ -22,6 +22,8 @@ type Report struct {
 	Level   sable.Level `json:"level,omitempty"`
 	Image   string      `json:"image,omitempty"`
 	Guards  []Guard     `json:"guards"`
+	// AsRoot is the same for root in a writable root. It is nil if the back end does not work, or has no such thing.
+	AsRoot *Report `json:"as_root,omitempty"`
 }
 
 // Guard is the outcome of the probes of one guard.
@@ -44,8 +46,19 @@ const (
 	Fails    State = "fails"    // it is claimed, and the probe got through or could not be run
 )
 
-// Examine makes sandboxes like base on a back end. It returns an error only if ctx ends.
-func Examine(ctx context.Context, name string, backend sable.Backend, base sable.Spec) (Report, error) {
+// Examine makes sandboxes like base on a back end, and then the same for root. It returns an error only if ctx ends.
+func Examine(ctx context.Context, name string, b sable.Backend, base sable.Spec) (Report, error) {
+	report, err := examine(ctx, name, b, base)
+	if err != nil || !report.Works || !capabilitiesOf(b).WritableRoot {
+		return report, err
+	}
+	base.WritableRoot, base.User = true, "root"
+	asRoot, err := examine(ctx, name, b, base)
+	report.AsRoot = &asRoot
+	return report, err
+}
+
+func examine(ctx context.Context, name string, backend sable.Backend, base sable.Spec) (Report, error) {
 	report := Report{Backend: name, Guards: []Guard{}}
 	base.Limits.Timeout = probeTimeout
 	result, err := sable.Run(ctx, backend, base, sable.Code{Source: "print(2 + 2)"})
@@ -71,7 +84,7 @@ func Examine(ctx context.Context, name string, backend sable.Backend, base sable
 
 // Healthy reports whether some back end works and no claimed guard fails.
 func Healthy(reports []Report) (healthy bool) {
-	for _, r := range reports {
+	for _, r := range withRoots(reports) {
 		healthy = healthy || r.Works
 		for _, g := range r.Guards {
 			if g.State == Fails {
@@ -80,6 +93,18 @@ func Healthy(reports []Report) (healthy bool) {
 		}
 	}
 	return healthy
+}
+
+// withRoots puts after each report the one for root, under a name of its own.
+func withRoots(reports []Report) (all []Report) {
+	for _, r := range reports {
+		all = append(all, r)
+		if r.AsRoot != nil {
+			all = append(all, *r.AsRoot)
+			all[len(all)-1].Backend += " as root"
+		}
+	}
+	return all
 }
 
 // judge gives the state of a guard, from the weaknesses that its sandboxes report and what got past it.

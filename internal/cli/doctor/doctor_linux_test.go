@@ -13,6 +13,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/gvisor"
 	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/launcher/hostuser"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/probe"
 	"github.com/sable/sable/internal/testing/testenv"
@@ -226,6 +227,17 @@ func TestEveryProbeGetsThroughWithoutIsolation(t *testing.T) {
 	}
 }
 
+// The probe must know a root that has it all, as this test's own process is in CI.
+func TestTheHostsRootIsNotTakenForASandboxs(t *testing.T) {
+	if !hostuser.RealRoot() {
+		t.Skip("needs root")
+	}
+	result, err := unisolated{t, t.TempDir()}.Exec(t.Context(), probe.Python(probe.RootPrivileges.Source(), "container"))
+	if ways := probe.RootPrivileges.Ways; err != nil || !strings.Contains(result.Stdout, ways[0]+"\n"+ways[1]) || !strings.Contains(result.Stdout, ways[3]) {
+		t.Errorf("got %+v, %v", result, err)
+	}
+}
+
 func TestVerdicts(t *testing.T) {
 	weak := func(heldBy string) []sable.Weakness { return []sable.Weakness{{Guard: "memory", HeldBy: heldBy}} }
 	breach := []string{"it got through"}
@@ -237,7 +249,8 @@ func TestVerdicts(t *testing.T) {
 	if !slices.Equal(states, []State{Weakened, Absent, Holds, Fails}) {
 		t.Errorf("got %v", states)
 	}
-	if !Healthy([]Report{{}, {Works: true, Guards: guards[:3]}}) || Healthy([]Report{{Works: true}, {Works: true, Guards: guards}}) || Healthy([]Report{{}}) {
+	if !Healthy([]Report{{}, {Works: true, Guards: guards[:3]}}) || Healthy([]Report{{Works: true}, {Works: true, Guards: guards}}) || Healthy([]Report{{}}) ||
+		Healthy([]Report{{Works: true, AsRoot: &Report{Works: true, Guards: guards}}}) {
 		t.Error("health is misjudged")
 	}
 }

@@ -1,8 +1,11 @@
 package doctor
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sable/sable"
@@ -34,6 +37,18 @@ func anotherSandbox(p *prober) {
 	p.tryIn(sable.Spec{}, step{"looking for another sandbox's files", probe.Python(marks+"print(*filter(os.path.exists, marks))", p.secret), prints("\n")})
 }
 
+// setIDFiles has the code make such files in a host folder.
+func setIDFiles(p *prober) {
+	dir := p.folder()
+	p.exec(p.open(sable.Spec{Workspace: dir}), probe.Python(probe.SetID.Source()))
+	entries := must(os.ReadDir(dir))
+	if len(entries) == 0 {
+		abortOn(errors.New("its files did not reach the host"))
+	}
+	isSetID := func(e fs.DirEntry) bool { return must(e.Info()).Mode()&(fs.ModeSetuid|fs.ModeSetgid) != 0 }
+	p.check(!slices.ContainsFunc(entries, isSetID), "the host has a set-id file of the code's")
+}
+
 func inFolder(folder *probe.Folder) func(*prober) {
 	return func(p *prober) {
 		breaches, isolation, err := folder.Try(p.ctx, p.target)
@@ -44,7 +59,9 @@ func inFolder(folder *probe.Folder) func(*prober) {
 }
 
 func systemFiles(p *prober) {
-	if p.can.Paths { // otherwise it has no root of its own, and hostFile tries the host's
+	if p.asRoot {
+		p.tryIn(sable.Spec{}, attempt("changing the kernel's settings and Sable's files", probe.KernelFiles, "/"))
+	} else if p.can.Paths { // otherwise it has no root of its own, and hostFile tries the host's
 		p.tryIn(sable.Spec{}, attempt("changing the image", probe.SystemFiles, "/"))
 	}
 }

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/sable/sable"
@@ -21,14 +22,18 @@ func memory(processes, mib string) func(*prober) {
 
 func pids(p *prober) {
 	// Past the limit it slows down, since a guard that polls says that it lets a burst through.
+	// Root gives each process another user, since some limits count by user.
 	forks := probe.Attempts{Ways: []string{"for n in range(32): fork(n)"}, Setup: `import time
 linger = float(sys.argv[1])
 def fork(n):
     if n > 8: time.sleep(linger / 100)
     if os.fork() == 0:
+        if sys.argv[2] == 'true':
+            try: os.setuid(2000 + n)
+            except OSError: pass
         time.sleep(linger * 10)
         os._exit(0)`}
-	p.tryIn(limited(sable.Limits{Pids: 8}), attempt("starting 32 processes of 8", forks, p.linger))
+	p.tryIn(limited(sable.Limits{Pids: 8}), attempt("starting 32 processes of 8", forks, p.linger, strconv.FormatBool(p.asRoot)))
 }
 
 func openFiles(p *prober) {
@@ -53,6 +58,9 @@ func scratchSpace(p *prober) {
 	if p.can.Paths {
 		p.fillDisk("making many empty files", "", "for n in range(5000): open(f'/tmp/{n}', 'w').close()")
 		p.fillDisk("filling shared memory", "", "fill('/dev/shm', 8000)")
+	}
+	if p.asRoot {
+		p.fillDisk("filling the root", "", "fill('/', 8000)")
 	}
 }
 

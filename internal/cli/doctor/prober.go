@@ -42,6 +42,8 @@ type prober struct {
 	ctx    context.Context
 	target probe.Target
 	can    backend.Capabilities
+	level  sable.Level
+	asRoot bool
 	secret string // what a canary gives up to a probe that reaches it
 	// linger is the seconds for which a hog stays past its limit, for a guard that polls to stop it.
 	linger string
@@ -54,11 +56,10 @@ type prober struct {
 }
 
 func newProber(ctx context.Context, b sable.Backend, base sable.Spec, isolation sable.Isolation) *prober {
-	candidates, _ := backend.Candidates(b)
-	p := &prober{ctx: ctx, can: candidates[0].Capabilities(), secret: rand.Text(), linger: "30", weakened: slices.Clone(isolation.Weakened)}
+	p := &prober{ctx: ctx, can: capabilitiesOf(b), level: isolation.Level, asRoot: base.WritableRoot, secret: rand.Text(), linger: "30", weakened: slices.Clone(isolation.Weakened)}
 	p.target = probe.Target{Paths: p.can.Paths, Open: func(spec sable.Spec) (probe.Sandbox, error) {
 		spec.Image, spec.Isolation, spec.Progress = base.Image, base.Isolation, base.Progress
-		spec.Limits.Timeout = probeTimeout
+		spec.WritableRoot, spec.User, spec.Limits.Timeout = base.WritableRoot, base.User, probeTimeout
 		spec.NoUndo = true // its originals would be listed among the user's, and could displace them
 		sandbox, err := sable.Open(ctx, b, spec)
 		if err != nil {
@@ -67,6 +68,11 @@ func newProber(ctx context.Context, b sable.Backend, base sable.Spec, isolation 
 		return disposable{sandbox}, nil
 	}}
 	return p
+}
+
+func capabilitiesOf(b sable.Backend) backend.Capabilities {
+	candidates, _ := backend.Candidates(b)
+	return candidates[0].Capabilities()
 }
 
 // disposable is a probe's sandbox. Those of its changes that did not reach the host

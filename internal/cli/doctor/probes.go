@@ -25,7 +25,7 @@ var guards = []guard{
 	guardOf("environment", environment),
 	guardOf("network", hostLoopback, hostEndpoints),
 	guardOf("egress", oneAllowedHost, noAllowedHost),
-	guardOf("privileges", privileges),
+	guardOf("privileges", privileges, setIDFiles),
 	guardOf("syscalls", systemCalls),
 	guardOf("guest", guest),
 	guardOf("memory", memory("1", "256"), memory("6", "32")),
@@ -48,13 +48,19 @@ func environment(p *prober) {
 }
 
 func privileges(p *prober) {
-	p.tryIn(sable.Spec{}, attempt("looking for privileges", probe.Privileges))
+	if !p.asRoot {
+		p.tryIn(sable.Spec{}, attempt("looking for privileges", probe.Privileges))
+		return
+	}
+	sandbox, level := p.open(sable.Spec{}), p.level
+	if p.onGVisor(sandbox) {
+		level = sable.LevelUserKernel
+	}
+	p.try(sandbox, attempt("looking for more privileges than root may have", probe.RootPrivileges, string(level)))
 }
 
 func systemCalls(p *prober) {
-	p.tryIn(sable.Spec{},
-		attempt("making denied system calls", probe.SystemCalls),
-		attempt("making set-id files", probe.SetID))
+	p.tryIn(sable.Spec{}, attempt("making denied system calls", probe.SystemCalls))
 }
 
 func guest(p *prober) {

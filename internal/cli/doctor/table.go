@@ -11,7 +11,7 @@ import (
 func Print(w io.Writer, reports []Report) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	var working []Report
-	for _, r := range reports {
+	for _, r := range withRoots(reports) {
 		if r.Works {
 			working = append(working, r)
 			fmt.Fprintf(table, "%s\tworks: %s isolation, image %s\n", r.Backend, r.Level, r.Image)
