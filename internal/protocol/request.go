@@ -36,6 +36,7 @@ const (
 	OpSignal   Op = "signal"   // OK
 	OpResize   Op = "resize"   // OK
 	OpRetire   Op = "retire"   // ends an interpreter; OK
+	OpAccount  Op = "account"  // looks up User in a writable root; OK(Account)
 	OpIdentify Op = "identify" // looks for the program of a Call, and does not run it; OK(Program)
 
 	// Files.
@@ -74,6 +75,7 @@ type Request struct {
 	Entries  []Entry     `json:",omitempty"`
 
 	User        string            `json:",omitempty"` // of a file call, in place of Root.User
+	RootRights  bool              `json:",omitempty"` // of a file call in a writable root: User only owns what it makes
 	To          Text              `json:",omitempty"` // of a move
 	Depth       int               `json:",omitempty"` // of a walk or a watch; 1 is the folder's own entries
 	Attributes  map[string]string `json:",omitempty"` // of a write; see Detail

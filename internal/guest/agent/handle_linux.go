@@ -45,6 +45,8 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		answer, err = g.standBy(request.Call)
 	case protocol.OpIdentify:
 		answer, err = identify(request.Call)
+	case protocol.OpAccount:
+		answer, err = g.accountOf(request.User)
 	case protocol.OpWrappers:
 		err = g.runtime.writeWrappers(request.Wrappers)
 	case protocol.OpCall:
@@ -73,9 +75,9 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		err = removeFile(path)
 		g.tracker.touch()
 	case protocol.OpStat:
-		answer, err = statFile(path)
+		answer, err = statFile(path, g.owners())
 	case protocol.OpWalk:
-		answer, err = walkFiles(conn, path, request.Depth)
+		answer, err = walkFiles(conn, path, request.Depth, g.owners())
 	case protocol.OpMkdir:
 		err = makeDir(path)
 		g.tracker.touch()
@@ -85,7 +87,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		g.tracker.touch()
 	case protocol.OpWatch:
 		g.watches.Add(1)
-		err = watchFiles(conn, stream, g.fileSlots, path, request.Depth)
+		err = watchFiles(conn, stream, g.fileSlots, path, request.Depth, g.owners())
 		g.watches.Add(-1)
 	case protocol.OpReplay:
 		answer = g.replay(request.Entries)

@@ -59,7 +59,11 @@ func (g *guest) actAs(request *protocol.Request) (restore func(), err error) {
 		if err != nil {
 			return nil, err
 		}
-		return g.idsOf(account).assume()
+		ids := g.idsOf(account)
+		if request.RootRights {
+			ids.capabilities = setup.RootCapabilities
+		}
+		return ids.assume()
 	case protocol.OpPush: // the copies are their owner's, whatever root has made among them
 		owner := &protocol.Account{}
 		owner.UID, owner.GID = g.account.WorkspaceOwner()

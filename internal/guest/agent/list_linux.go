@@ -58,7 +58,7 @@ func sortedNames(dir *os.File) ([]string, error) {
 }
 
 // walkFiles fails on a folder that the code may not list, which would otherwise pass for an empty one.
-func walkFiles(conn *protocol.Conn, path string, depth int) (protocol.Listed, error) {
+func walkFiles(conn *protocol.Conn, path string, depth int, owners *owners) (protocol.Listed, error) {
 	fd, err := openDir(path)
 	if err != nil {
 		return protocol.Listed{}, fileError("list", path, err)
@@ -68,7 +68,7 @@ func walkFiles(conn *protocol.Conn, path string, depth int) (protocol.Listed, er
 	deny := func(folder string) {
 		denied = cmp.Or(denied, fileError("list", filepath.Join(path, folder), unix.EACCES))
 	}
-	whole := walk(fd, path, "", depth, deny, func(e protocol.Entry, _ int) bool {
+	whole := walk(fd, path, "", depth, owners, deny, func(e protocol.Entry, _ int) bool {
 		out.Add(e)
 		return denied == nil && out.Count <= maxListing
 	})
@@ -79,7 +79,7 @@ func walkFiles(conn *protocol.Conn, path string, depth int) (protocol.Listed, er
 // walk visits what the folder fd holds, and closes fd. The folder is prefix
 // within root. visit gets a descriptor of each folder that is about to be entered,
 // and else -1. deny gets each folder whose permissions keep walk out. walk reports whether it came to its end.
-func walk(fd int, root, prefix string, depth int, deny func(folder string), visit func(e protocol.Entry, entering int) bool) bool {
+func walk(fd int, root, prefix string, depth int, owners *owners, deny func(folder string), visit func(e protocol.Entry, entering int) bool) bool {
 	dir := os.NewFile(uintptr(fd), "")
 	defer dir.Close()
 	names, _ := sortedNames(dir) // one that was removed meanwhile has none
@@ -87,7 +87,7 @@ func walk(fd int, root, prefix string, depth int, deny func(folder string), visi
 		return false
 	}
 	for _, name := range names {
-		e, err := detailAt(fd, name, root+"/"+prefix+name)
+		e, err := detailAt(fd, name, root+"/"+prefix+name, owners)
 		if errors.Is(err, unix.EACCES) { // the folder can be read but not entered
 			deny(prefix)
 		}
@@ -105,7 +105,7 @@ func walk(fd int, root, prefix string, depth int, deny func(folder string), visi
 		case !goOn && below >= 0:
 			unix.Close(below)
 			return false
-		case !goOn, below >= 0 && !walk(below, root, prefix+name+"/", depth-1, deny, visit):
+		case !goOn, below >= 0 && !walk(below, root, prefix+name+"/", depth-1, owners, deny, visit):
 			return false
 		}
 	}

@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -31,13 +29,13 @@ func entryAt(dir int, name string, st *unix.Stat_t) (protocol.Entry, error) {
 }
 
 // detailAt is entryAt with a Detail. path is the entry's own.
-func detailAt(dir int, name, path string) (protocol.Entry, error) {
+func detailAt(dir int, name, path string, owners *owners) (protocol.Entry, error) {
 	var st unix.Stat_t
 	e, err := entryAt(dir, name, &st)
 	if err != nil {
 		return e, err
 	}
-	e.Detail = &protocol.Detail{Owner: nameOf(st.Uid, os.Geteuid()), Group: nameOf(st.Gid, os.Getegid())}
+	e.Detail = &protocol.Detail{Owner: nameOf(st.Uid, owners.users), Group: nameOf(st.Gid, owners.groups)}
 	if e.Mode&fs.ModeSymlink == 0 {
 		e.Detail.Attributes = attributesOf(pathOf(dir) + "/" + name)
 	} else if end, last, err := resolve(path, resolveOptions{follow: true}); err == nil {
@@ -47,19 +45,6 @@ func detailAt(dir int, name, path string) (protocol.Entry, error) {
 		unix.Close(end)
 	}
 	return e, nil
-}
-
-// nameOf names a user or a group. own is the code's.
-func nameOf(id uint32, own int) string {
-	switch int(id) {
-	case own:
-		return protocol.User
-	case 0:
-		return "root"
-	case 65534:
-		return "nobody"
-	}
-	return strconv.Itoa(int(id))
 }
 
 // attributesOf returns those that fit protocol.MaxAttributes.
@@ -94,11 +79,11 @@ func setAttributes(fd int, attributes map[string]string) error {
 	return nil
 }
 
-func statFile(path string) (e protocol.Entry, err error) {
+func statFile(path string, owners *owners) (e protocol.Entry, err error) {
 	dir, name, err := resolve(path, resolveOptions{})
 	if err == nil {
 		defer unix.Close(dir)
-		e, err = detailAt(dir, name, path)
+		e, err = detailAt(dir, name, path, owners)
 	}
 	if errors.Is(err, unix.ENOTDIR) { // a file has nothing beneath it
 		err = unix.ENOENT

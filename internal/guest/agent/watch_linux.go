@@ -31,6 +31,7 @@ type watch struct {
 	fd      int
 	root    string
 	depth   int
+	owners  *owners
 	folders map[int32]string // by watch descriptor: "", or a relative path and a slash
 	out     *protocol.Batcher
 
@@ -41,7 +42,7 @@ type watch struct {
 
 // watchFiles sends changes until the host hangs up. It always ends with an error.
 // The caller holds a slot, which is given up while nothing changes.
-func watchFiles(conn *protocol.Conn, stream *yamux.Stream, fileSlots fileSlots, root string, depth int) (err error) {
+func watchFiles(conn *protocol.Conn, stream *yamux.Stream, fileSlots fileSlots, root string, depth int, owners *owners) (err error) {
 	defer func() { err = fileError("watch", root, err) }()
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC)
 	if errors.Is(err, unix.EMFILE) {
@@ -51,7 +52,7 @@ func watchFiles(conn *protocol.Conn, stream *yamux.Stream, fileSlots fileSlots, 
 	}
 	events := pollable(fd)
 	defer events.Close()
-	w := &watch{fd: fd, root: root, depth: depth, folders: map[int32]string{}, out: protocol.NewBatcher(conn)}
+	w := &watch{fd: fd, root: root, depth: depth, owners: owners, folders: map[int32]string{}, out: protocol.NewBatcher(conn)}
 	dir, err := openDir(root)
 	if err != nil {
 		return err
@@ -98,7 +99,7 @@ func (w *watch) enter(dir int, prefix string, fresh bool) (err error) {
 		unix.Close(dir)
 		return err
 	}
-	whole := walk(dir, w.root, prefix, w.depth, func(string) {}, func(e protocol.Entry, entering int) bool {
+	whole := walk(dir, w.root, prefix, w.depth, w.owners, func(string) {}, func(e protocol.Entry, entering int) bool {
 		if _, isUpload := uploadOf(path.Base(string(e.Path))); fresh && !isUpload {
 			e.Change = protocol.Created
 			w.out.Add(e)
@@ -231,7 +232,7 @@ func (w *watch) leave(gone string) {
 }
 
 func (w *watch) report(file string, change protocol.Change) {
-	e, _ := statFile(w.root + "/" + file) // with no Detail if it has gone again
+	e, _ := statFile(w.root+"/"+file, w.owners) // with no Detail if it has gone again
 	e.Path, e.Change = protocol.Text(file), change
 	w.out.Add(e)
 }

@@ -27,7 +27,7 @@ func (c *Client) Open(ctx context.Context, request *protocol.Request) (*Operatio
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	request.User = UserOf(ctx)
+	request.User, request.RootRights = UserOf(ctx), ctx.Value(rootRightsKey{}) != nil
 	op := &Operation{client: c, ctx: ctx}
 	stream, err := c.session.OpenStream()
 	if err != nil {

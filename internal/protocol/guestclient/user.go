@@ -14,3 +14,10 @@ func UserOf(ctx context.Context) string {
 	user, _ := ctx.Value(userKey{}).(string)
 	return user
 }
+
+type rootRightsKey struct{}
+
+// WithRootRights sets protocol.Request.RootRights in the file calls that are made with the returned context.
+func WithRootRights(ctx context.Context) context.Context {
+	return context.WithValue(ctx, rootRightsKey{}, true)
+}

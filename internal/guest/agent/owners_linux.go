@@ -1,0 +1,44 @@
+package agent
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strconv"
+
+	"github.com/sable/sable/internal/protocol"
+)
+
+// maxOwnerName bounds a name in an entry, since the code can write the files that the names come from.
+const maxOwnerName = 256
+
+// owners holds the names of the users and the groups that own files, by id.
+type owners struct{ users, groups map[int]string }
+
+// owners returns the names that the sandbox has now.
+func (g *guest) owners() *owners {
+	if g.account != nil {
+		return &owners{namesIn(passwdFile), namesIn(groupFile)}
+	}
+	usual := func(own int) map[int]string {
+		names := map[int]string{0: "root", protocol.Nobody: "nobody"}
+		names[own] = protocol.User
+		return names
+	}
+	return &owners{usual(os.Geteuid()), usual(os.Getegid())}
+}
+
+// namesIn gives each id the first name that it has in passwdFile or groupFile.
+func namesIn(file string) map[int]string {
+	names := map[int]string{0: "root"}
+	for _, fields := range slices.Backward(records(file)) {
+		if len(fields[0]) <= maxOwnerName {
+			names[idIn(fields[2])] = fields[0]
+		}
+	}
+	return names
+}
+
+func nameOf(id uint32, names map[int]string) string {
+	return cmp.Or(names[int(id)], strconv.Itoa(int(id)))
+}
