@@ -35,6 +35,18 @@ func storedImage() (string, error) {
 	return image, nil
 }
 
+// sharedImage is storedImage, copied into Sable's own store under the same name.
+func (b *bench) sharedImage() (string, error) {
+	image, err := storedImage()
+	if err != nil {
+		return "", err
+	}
+	if out, err := exec.Command("sh", "-c", `docker save "$1" | "$0" image import - "$1"`, b.sable, image).CombinedOutput(); err != nil {
+		return "", fmt.Errorf("importing %s: %w: %s", image, err, out)
+	}
+	return image, nil
+}
+
 // dockerRun runs the snippet under the limits that Sable has by default.
 func dockerRun(image, runtime string) func() error {
 	return process(answer, "docker", "run", "--runtime", runtime, "--rm", "--interactive", "--network=none", "--read-only", "--user=60900:60900", "--cap-drop=ALL",

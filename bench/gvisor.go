@@ -2,25 +2,17 @@
 
 package main
 
-import (
-	"fmt"
-	"os"
-	"os/exec"
-)
-
 func init() { benchmarks["gvisor"] = gvisorStart }
 
 // gvisorStart times the whole `sable run` process on gVisor, against Docker with
 // the same runtime, image and limits.
 func gvisorStart(b *bench) error {
-	image := os.Getenv("SABLE_TEST_IMAGE")
-	if err := need("runsc", "docker", b.python); err != nil {
+	if err := need("runsc", b.python); err != nil {
 		return err
-	} else if image == "" {
-		return fmt.Errorf("%w: it needs a Docker daemon with runsc, so use `rigs/docker make bench`", errMissing)
 	}
-	if out, err := exec.Command("sh", "-c", `docker save "$1" | "$0" image import - "$1"`, b.sable, image).CombinedOutput(); err != nil {
-		return fmt.Errorf("importing %s: %w: %s", image, err, out)
+	image, err := b.sharedImage()
+	if err != nil {
+		return err
 	}
 	times, err := medians(30,
 		process(answer, "docker", "run", "--rm", "--runtime", "runsc", "--network", "none", "--read-only", "--user", "1000",
