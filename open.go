@@ -111,10 +111,13 @@ func (s *Sandbox) prepare(ctx context.Context) error {
 	if err := s.copyPackageLayers(ctx); err != nil {
 		return err
 	}
-	if err := s.writeWrappers(ctx); err != nil {
+	if err := s.prepareProject(ctx); err != nil {
 		return err
 	}
-	if err := s.prepareProject(ctx); err != nil {
+	if err := s.copyImageFolders(ctx); err != nil {
+		return err
+	}
+	if err := s.writeWrappers(ctx); err != nil {
 		return err
 	}
 	return s.copyIn(ctx)

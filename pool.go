@@ -142,7 +142,7 @@ func (p *Pool) first(ctx context.Context) (*Sandbox, error) {
 	}
 	p.isolation = sandbox.isolation
 	var unforked error
-	if forker, ok := sandbox.backend.(backend.Forker); ok && p.mayFork() && !plan.WritableRoot && !sandbox.packageLayers.untrusted(p.options.Preload) {
+	if forker, ok := sandbox.backend.(backend.Forker); ok && p.mayFork() && !plan.WritableRoot && !sandbox.mayLoadCopies && !sandbox.packageLayers.untrusted(p.options.Preload) {
 		err := p.zygotes.begin(ctx, forker, sandbox, p.options.Preload)
 		p.hasPython = err == nil
 		if p.hasPython {

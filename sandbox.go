@@ -37,6 +37,7 @@ type Sandbox struct {
 	settings      *project.Settings // see projectSettings
 
 	homeTracked    bool // set once the guest tracks it, which for a pool's sandbox is after the start
+	mayLoadCopies  bool // Python may load some of the image's files that were copied in, which a zygote lacks
 	randomHashSeed bool // Python chooses its own; see withHashSeed
 
 	lastCall atomic.Uint64

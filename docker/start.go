@@ -69,6 +69,7 @@ func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 	if err != nil {
 		return nil, errors.Join(cmp.Or(ctx.Err(), err), in.Destroy())
 	}
+	in.info.ImageFolders = in.imageFolders
 	return in, nil
 }
 

@@ -126,7 +126,7 @@ func (d *podConfig) containers(codeImage, guestImage string) (first corev1.Conta
 
 	code := container(sandboxContainer, codeImage, d.uid, d.codeMounts, resources(codeCPUs, min(d.cpuRequest, codeCPUs), d.memory, d.memRequest), podmsg.Guest, podmsg.Mode, podmsg.Sandbox)
 	code.TerminationMessagePath = terminationLog
-	return first, []corev1.Container{code, container(streamContainer, cmp.Or(guestImage, codeImage), d.uid+1, []corev1.VolumeMount{sharedMount},
+	return first, []corev1.Container{code, container(streamContainer, codeImage, d.uid+1, []corev1.VolumeMount{sharedMount},
 		resources(streamCPUs, minCPU, helperMemory, helperRequest), podmsg.Guest, podmsg.Mode, podmsg.Hold)}
 }
 

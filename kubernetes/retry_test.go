@@ -218,7 +218,7 @@ func TestImagesAreSentByTheirFullNames(t *testing.T) {
 				Spec struct{ InitContainers, Containers []struct{ Image string } }
 			}
 			_ = json.Unmarshal(s.pod, &sent)
-			same(t, "the images", fmt.Sprint(sent.Spec), "{[{docker.io/me/sable:2}] [{"+want+"} {docker.io/me/sable:2}]}")
+			same(t, "the images", fmt.Sprint(sent.Spec), "{[{docker.io/me/sable:2}] [{"+want+"} {"+want+"}]}")
 		})
 	}
 }

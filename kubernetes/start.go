@@ -72,6 +72,7 @@ func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 		return nil, errors.Join(err, in.discard(), b.listeners.release(in.listener))
 	}
 	in.describe(plan, d, &report)
+	in.info.ImageFolders = in.imageFolders
 	return in, nil
 }
 

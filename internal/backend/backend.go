@@ -5,6 +5,7 @@
 package backend
 
 import (
+	"archive/tar"
 	"context"
 	"io"
 	"maps"
@@ -139,6 +140,8 @@ type Info struct {
 	ImageID string   // changes when the image's name comes to mean other files; empty if that is not known
 	// User and WorkDir are the image's, or empty. Only a sandbox with a writable root needs them.
 	User, WorkDir string
+	// ImageFolders, if not nil, gives add what the image has in some of protocol.FilledFolders, as image.Ref.Folders does.
+	ImageFolders func(ctx context.Context, folders []string, add func(*tar.Header, io.Reader) error) error
 	// ImageReplaced, if not nil, reports whether the image's name no longer means the sandbox's files.
 	ImageReplaced func(context.Context) bool
 	Weakened      []Weakness

@@ -26,6 +26,9 @@ const SharedMemory = "/dev/shm"
 // ScratchModes are the code's writable folders, with their modes.
 var ScratchModes = map[string]int64{Workspace: 0o755, Home: 0o755, "/tmp": 0o1777, "/var/tmp": 0o1777, Run: 0o755, SharedMemory: 0o1777}
 
+// FilledFolders are the scratch folders that start with a copy of what the image has there.
+var FilledFolders = []string{Workspace, Home, "/tmp"}
+
 // Run is the scratch folder for sockets and process ids. /var/run is a link to it.
 const Run = "/run"
 

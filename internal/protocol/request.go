@@ -17,6 +17,7 @@ type Op string
 const (
 	// The sandbox as a whole. Hello comes first, and Track and Standby before any call.
 	OpHello    Op = "hello"    // OK(Hello)
+	OpFill     Op = "fill"     // before any code: the host sends an archive for FilledFolders as Data* EOF; OK
 	OpTrack    Op = "track"    // adds a folder to Config.Tracked; OK
 	OpStandby  Op = "standby"  // starts the Python that the first call may use; OK(Standby)
 	OpWrappers Op = "wrappers" // OK

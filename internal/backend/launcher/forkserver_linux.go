@@ -115,7 +115,7 @@ func (s *forkServer) startSandbox(ctx context.Context, plan *backend.Plan, build
 	}
 	in := newInstance(plan, s.Details.Level)
 	in.forkServer, in.Details.Env, in.Details.ImageID = s, s.Details.Env, s.Details.ImageID
-	in.Details.ImageReplaced = s.Details.ImageReplaced
+	in.Details.ImageReplaced, in.Details.ImageFolders = s.Details.ImageReplaced, s.Details.ImageFolders
 	if err := in.build(ctx, build); err != nil {
 		return nil, err
 	}

@@ -121,7 +121,7 @@ func (in *Instance) HoldImage(ctx context.Context) (held *image.Ref, entries []s
 		return nil, nil, err
 	}
 	in.undo, in.Details.Env = append(in.undo, held.Release), held.Env
-	in.Details.ImageID = held.ID()
+	in.Details.ImageID, in.Details.ImageFolders = held.ID(), held.Folders()
 	in.Details.ImageReplaced = func(context.Context) bool { return storedID(in.Plan.Image) != in.Details.ImageID }
 	entries, err = setup.ImageAt(held.Root)
 	return held, entries, err

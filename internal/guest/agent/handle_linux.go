@@ -41,6 +41,8 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		if answer, err = g.hello(request.Config); err == nil {
 			go func() { ended <- g.awaitSilence() }()
 		}
+	case protocol.OpFill:
+		err = g.fill(conn)
 	case protocol.OpStandby:
 		answer, err = g.standBy(request.Call)
 	case protocol.OpIdentify:

@@ -9,6 +9,7 @@
 //	roots/HASH/fs/    a root as the code sees it, whose files are hard links into layers
 //	roots/HASH/lock   shared by every ref to that root
 //	roots/HASH/layers the layers that stay for as long as that root does
+//	roots/HASH/scratch what the image has in the folders that scratch space covers, if anything
 //	roots/HASH/...    what others make of that root, such as a VM's disk
 //	lowers/HASH/fs/   a layer beneath a writable root, as the kernel's overlay takes it, with true owners
 //	lowers/HASH/...   its lock, its stack of layers, the folders beneath it, and its set-id files as an archive

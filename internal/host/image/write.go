@@ -98,7 +98,10 @@ func (s *Store) commit(ctx context.Context, d draft) (Image, error) {
 	}
 	rec.User, rec.Note = t.chooseUser(d.isRootTarball)
 	err = s.ensure(ctx, "roots", rec.rootID(), func(dir string) error {
-		return t.view(rec.User).writeRoot(ctx, dir, rec.layerFolders())
+		if err := t.view(rec.User).writeRoot(ctx, dir, rec.layerFolders()); err != nil {
+			return err
+		}
+		return t.writeScratchList(dir, rec.User)
 	})
 	if err != nil {
 		return Image{}, err

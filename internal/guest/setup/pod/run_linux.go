@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +22,8 @@ func Run(role, argument string) error {
 		return sandbox()
 	case podmsg.Hold:
 		return hold()
+	case podmsg.Folders:
+		return packFolders(argument, os.Stdout)
 	case podmsg.Forward:
 		return forward()
 	case podmsg.Nested:

@@ -15,6 +15,7 @@ const (
 	Prepare = "prepare" // the init container; its next argument is a Layout
 	Sandbox = "sandbox" // the code's container
 	Hold    = "hold"    // the second container, which lasts as long as a Forward in it
+	Folders = "folders" // in the second container: writes an archive of each folder in its argument, which has colons between them
 	// Forward passes the stream on. Its input comes in chunks, each after its length
 	// in four bytes, since the API cannot end an input alone. An empty chunk does.
 	Forward = "forward"
