@@ -11,6 +11,8 @@
 //   - --overlay2=none, --file-access-mounts=shared, so that each side sees the other's writes at once.
 //   - --host-uds=none, --host-fifo=none, --network=none, so that nothing of the host's can be dialled.
 //
+// A writable root is the host's overlay too, and --file-access=shared keeps the names of a hard link in step.
+//
 // Before any code runs, each sandbox tries to delete a mount point of its own, and is refused if that works.
 //
 // Before December 2025, gVisor let the code open the guest's descriptors through /proc, so the stream is a socket, which
@@ -36,5 +38,6 @@ func (driver) Name() string { return "gvisor" }
 func (driver) Capabilities() backend.Capabilities {
 	return backend.Capabilities{
 		Level: string(sable.LevelUserKernel), HostImage: true, OCIImages: true, Paths: true, Network: true, Gate: backend.CanGate(),
+		WritableRoot: true, Builds: true,
 	}
 }

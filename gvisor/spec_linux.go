@@ -17,6 +17,12 @@ import (
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
+// rootCapabilities are setup.RootGuestCapabilities, and the one for mounts, which the guest gives up before any code runs.
+var rootCapabilities = []string{
+	"CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_SETPCAP", "CAP_NET_BIND_SERVICE",
+	"CAP_SYS_CHROOT", "CAP_AUDIT_WRITE", "CAP_SETFCAP", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE", "CAP_SYS_ADMIN",
+}
+
 // runtimeSpec returns the config.json with which runsc starts the guest.
 func runtimeSpec(plan *backend.Plan, copies []mounts.Mount) ([]byte, error) {
 	var files unix.Rlimit
@@ -33,7 +39,18 @@ func runtimeSpec(plan *backend.Plan, copies []mounts.Mount) ([]byte, error) {
 		return m
 	}
 	all := []specs.Mount{bind(protocol.Runtime, false), bind(setup.GuestRuntime, true)}
-	for _, path := range plan.ScratchDirs() {
+	// The one id that runsc's namespace has is 0, and gVisor gives new files its
+	// caller's. So the guest is root there, and shows the code that id as protocol.UID.
+	args, scratch := []string{setup.GuestProgram, "gvisor"}, plan.ScratchDirs()
+	capabilities := []string{"CAP_CHOWN", "CAP_DAC_READ_SEARCH", "CAP_SETFCAP"}
+	if plan.WritableRoot {
+		args, capabilities = append(args, setup.GVisorRoot), rootCapabilities
+		scratch = slices.DeleteFunc(scratch, func(dir string) bool { return dir != protocol.SharedMemory })
+		dev := bind("/dev", false)
+		dev.Destination = setup.GuestDev
+		all = append(all, dev)
+	}
+	for _, path := range scratch {
 		all = append(all, bind(path, true))
 	}
 	all = append(all, specs.Mount{Type: "proc", Source: "proc", Destination: setup.GuestProc})
@@ -56,13 +73,10 @@ func runtimeSpec(plan *backend.Plan, copies []mounts.Mount) ([]byte, error) {
 			}
 		}
 	}
-	// The one id that runsc's namespace has is 0, and gVisor gives new files its
-	// caller's. So the guest is root there, and shows the code that id as protocol.UID.
-	capabilities := []string{"CAP_CHOWN", "CAP_DAC_READ_SEARCH", "CAP_SETFCAP"}
 	return json.Marshal(&specs.Spec{
-		Version: "1.0.2", Hostname: protocol.Hostname, Root: &specs.Root{Path: setup.RunscRoot, Readonly: true}, Mounts: all,
+		Version: "1.0.2", Hostname: protocol.Hostname, Root: &specs.Root{Path: setup.RunscRoot, Readonly: !plan.WritableRoot}, Mounts: all,
 		Process: &specs.Process{
-			Args: []string{setup.GuestProgram, "gvisor"}, Env: []string{"GOMAXPROCS=2", "HOME=/"}, Cwd: "/", NoNewPrivileges: true,
+			Args: args, Env: []string{"GOMAXPROCS=2", "HOME=/"}, Cwd: "/", NoNewPrivileges: true,
 			Capabilities: &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
 			Rlimits: []specs.POSIXRlimit{
 				{Type: "RLIMIT_NOFILE", Soft: files.Max, Hard: files.Max},

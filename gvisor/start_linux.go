@@ -37,12 +37,18 @@ func (driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, 
 	if err := launcher.CheckOutOfReach(path, plan); err != nil {
 		return nil, err
 	}
-	return launcher.Start(ctx, plan, string(sable.LevelUserKernel), func(ctx context.Context, in *launcher.Instance) error {
-		return build(ctx, in, path)
+	in := &instance{}
+	_, err = launcher.Start(ctx, plan, string(sable.LevelUserKernel), func(ctx context.Context, launched *launcher.Instance) error {
+		in.Instance = launched
+		return in.build(ctx, path)
 	})
+	if err != nil {
+		return nil, err
+	}
+	return in, nil
 }
 
-func build(ctx context.Context, in *launcher.Instance, path string) error {
+func (in *instance) build(ctx context.Context, path string) error {
 	program, err := os.Open(path)
 	if err != nil {
 		return errdefs.Unavailablef("cannot open runsc: %w; give it mode 755", err)
@@ -54,7 +60,14 @@ func build(ctx context.Context, in *launcher.Instance, path string) error {
 	}
 	defer ours.Close()
 	config.Trace = in.Pass(theirs)
-	config.Args = slices.Concat([]string{"runsc"}, flags, []string{"run", "--bundle=" + setup.Bundle, in.Plan.ID})
+	attributes, access := in.Namespaces(0, nil), "--file-access=exclusive"
+	if in.Plan.WritableRoot {
+		attributes, access = in.RootNamespaces(), "--file-access=shared"
+		if config.Commits, err = in.passCommits(); err != nil {
+			return err
+		}
+	}
+	config.Args = slices.Concat([]string{"runsc"}, flags, []string{access, "run", "--bundle=" + setup.Bundle, in.Plan.ID})
 	if err := in.DescribeFiles(ctx, &config.Config); err != nil {
 		return err
 	}
@@ -66,10 +79,10 @@ func build(ctx context.Context, in *launcher.Instance, path string) error {
 	if _, err := in.Limit(ceiling, nil); err != nil {
 		return err
 	}
-	if err := in.Launch(ctx, "runsc", in.Namespaces(0, nil)); err != nil {
+	if err := in.Launch(ctx, "runsc", attributes); err != nil {
 		return err
 	}
-	holdLimits(in)
+	holdLimits(in.Instance)
 	config.CPUCounter = in.Group.Counters.CPU
 	if !in.Group.CPU {
 		if config.Cores, err = cgroup.PickCores(int(math.Ceil(in.Plan.CPUs))); err != nil {

@@ -22,7 +22,7 @@ func superviseRunsc(descriptors string) error {
 	return config.Run(stream.Socket())
 }
 
-func serveGVisor() error {
+func serveGVisor(writableRoot bool) error {
 	stream, err := agent.TakeStream()
 	if err != nil {
 		return err
@@ -30,9 +30,12 @@ func serveGVisor() error {
 	counters := &agent.Cgroup{}
 	counters.OpenCounters(protocol.Counters{CPU: setup.GuestCPU}) // while it may
 	agent.KeepMeminfo(setup.GuestProc + "/meminfo")
-	runtime, err := namespaces.EnterGVisor()
+	runtime, err := namespaces.EnterGVisor(writableRoot)
 	if err := errors.Join(protocol.NewConn(stream, protocol.MaxHostFrame).Answer(nil, err), err); err != nil {
 		return err
 	}
-	return agent.Serve(stream, agent.Options{Runtime: runtime, HasDrivers: true, Cgroup: counters, AsUser: true})
+	return agent.Serve(stream, agent.Options{
+		Runtime: runtime, HasDrivers: true, Cgroup: counters, AsUser: !writableRoot, Root: writableRoot,
+		EndOfStep: func() error { return namespaces.ListFIFOs(runtime) },
+	})
 }

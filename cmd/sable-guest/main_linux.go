@@ -56,8 +56,8 @@ func run(args []string) error {
 		return becomeZygote(args[1])
 	case "runsc": // on the host's kernel, around gVisor
 		return superviseRunsc(args[1])
-	case "gvisor": // on gVisor's kernel
-		return serveGVisor()
+	case "gvisor": // on gVisor's kernel; the next argument says whether the root is writable
+		return serveGVisor(args[1] == setup.GVisorRoot)
 	case "monitor": // on the host, around a VM's monitor
 		return superviseMonitor(args[1])
 	case "vm": // as a VM's init; the next argument is the transport

@@ -90,8 +90,8 @@ func (v *instance) handshake(connect Connect, l *layout) error {
 	} else if hello.Version != protocol.Version {
 		return protocol.ErrVersion
 	}
-	plan := v.Plan
-	config := &vmmsg.Config{Now: time.Now(), Memory: plan.Memory, CPUs: plan.CPUs, Pids: plan.Pids, OpenFiles: plan.OpenFiles, Disks: l.disks, Copies: l.copies}
+	config := &l.init
+	config.Now = time.Now()
 	_, _ = rand.Read(config.Seed[:]) // it cannot fail
 	if err := conn.Ask(config, &l.isolation.Cgroup); err != nil {
 		return err

@@ -34,20 +34,24 @@ const minFileLimit = 256 << 20
 // calls.
 type layout struct {
 	in      *launcher.Instance
+	plan    *backend.Plan // as it was asked for, which in.Plan is not
 	machine *Machine
 	dir     string // on the host; it goes with the cleanup record
 
 	files     []setup.Entry
-	disks     []vmmsg.Disk
-	copies    []bool
+	init      vmmsg.Config
 	isolation setup.Config
 
 	maxFileSize uint64 // that of the largest writable disk, and at least minFileLimit
 }
 
 func (l *layout) lay(ctx context.Context, k *kernel.Kernel) error {
-	l.isolation = setup.Config{Version: protocol.Version, Size: l.in.Plan.Size(), Routes: l.in.Plan.Routes}
-	for _, step := range []func(context.Context) error{l.image, l.installed, l.scratch, l.mounts} {
+	l.isolation = setup.Config{Version: protocol.Version, Size: l.plan.Size(), Routes: l.plan.Routes}
+	image := l.image
+	if l.plan.WritableRoot {
+		image = l.overlay
+	}
+	for _, step := range []func(context.Context) error{image, l.installed, l.scratch, l.mounts} {
 		if err := step(ctx); err != nil {
 			return err
 		}
@@ -81,7 +85,7 @@ func (l *layout) create(name string, writable bool, fill func(*os.File) error) e
 }
 
 func (l *layout) addDisk(label string, writable bool) {
-	l.disks = append(l.disks, vmmsg.Disk{Label: label, Writable: writable})
+	l.init.Disks = append(l.init.Disks, vmmsg.Disk{Label: label, Writable: writable})
 	l.machine.Disks = append(l.machine.Disks, Disk{File: label, Writable: writable})
 }
 
@@ -92,7 +96,8 @@ func (l *layout) cachedDisk(label, path string) {
 
 func (l *layout) emptyDisk(ctx context.Context, label string, size, inodes int64) error {
 	l.addDisk(label, true)
-	err := l.create(label, true, func(f *os.File) error { return scratch.Format(ctx, f, label, size, inodes, protocol.UID, protocol.UID) })
+	owner, _ := l.init.IDs()
+	err := l.create(label, true, func(f *os.File) error { return scratch.Format(ctx, f, label, size, inodes, owner, owner) })
 	if err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
@@ -123,7 +128,7 @@ func (l *layout) image(ctx context.Context) error {
 }
 
 func (l *layout) imageDisk(ctx context.Context) (path string, entries []setup.Entry, err error) {
-	if l.in.Plan.Image == backend.HostImage {
+	if l.plan.Image == backend.HostImage {
 		return l.hostDisk(ctx)
 	}
 	held, entries, err := l.in.HoldImage(ctx)
@@ -131,7 +136,7 @@ func (l *layout) imageDisk(ctx context.Context) (path string, entries []setup.En
 		l.isolation.Listings, err = l.in.Listings(ctx, held)
 	}
 	if err == nil {
-		path, err = disk.OfImage(ctx, held, l.in.Plan.Progress)
+		path, err = disk.OfImage(ctx, held, l.plan.Progress)
 	}
 	return path, append(entries, setup.EtcFiles()...), err
 }
@@ -147,12 +152,12 @@ func (l *layout) hostDisk(ctx context.Context) (string, []setup.Entry, error) {
 		return "", nil, err
 	}
 	entries := held.Entries()
-	path, err := disk.OfHost(ctx, entries, l.in.Plan.Progress)
+	path, err := disk.OfHost(ctx, entries, l.plan.Progress)
 	return path, launcher.HostEntries(entries), err
 }
 
 func (l *layout) installed(ctx context.Context) error {
-	plan := l.in.Plan
+	plan := l.plan
 	l.isolation.Mounts = append(l.isolation.Mounts, launcher.InstalledLinks(plan)...)
 	if len(plan.Installed.Mounts) == 0 {
 		return nil
@@ -167,11 +172,14 @@ func (l *layout) installed(ctx context.Context) error {
 	return err
 }
 
+// scratchInMemory is false for a writable root, whose layer needs attributes that tmpfs lacks before Linux 6.6.
+func scratchInMemory(plan *backend.Plan) bool { return plan.ScratchInMemory() && !plan.WritableRoot }
+
 func (l *layout) scratch(ctx context.Context) error {
-	plan := l.in.Plan
+	plan := l.plan
 	l.isolation.Scratch = setup.Scratch{Size: plan.Disk, Inodes: plan.Inodes()}
 	l.in.Details.BackendConfig.Scratch = []string{"/dev/shm"}
-	if plan.ScratchInMemory() {
+	if scratchInMemory(plan) {
 		return nil
 	}
 	l.isolation.Scratch.Source = onDisk(vmmsg.ScratchDisk, "")
@@ -180,13 +188,13 @@ func (l *layout) scratch(ctx context.Context) error {
 
 func (l *layout) mounts(ctx context.Context) error {
 	const block = 4096
-	plan := l.in.Plan
+	plan := l.plan
 	if len(plan.Mounts) == 0 {
 		return nil
 	}
 	var size, entries int64
 	for i, m := range plan.Mounts {
-		l.copies = append(l.copies, m.Dir)
+		l.init.Copies = append(l.init.Copies, m.Dir)
 		for _, guest := range plan.Places(m.Guest) {
 			l.isolation.Mounts = append(l.isolation.Mounts, setup.Entry{Path: protocol.Text(guest), Source: &setup.Source{Path: protocol.Text(vmmsg.CopyPath(i))}, Writable: true})
 		}

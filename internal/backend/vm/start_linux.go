@@ -22,6 +22,7 @@ import (
 	"github.com/sable/sable/internal/host/image/hostfs"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
+	"github.com/sable/sable/internal/protocol/setup/vmmsg"
 )
 
 const (
@@ -47,7 +48,11 @@ func Start(ctx context.Context, plan *backend.Plan, monitor *Monitor, programErr
 	if err != nil {
 		return nil, err
 	}
-	k, err := kernel.Prepare(ctx, path, monitor.Drivers)
+	drivers := monitor.Drivers
+	if plan.WritableRoot {
+		drivers = append(slices.Clone(drivers), "overlay")
+	}
+	k, err := kernel.Prepare(ctx, path, drivers)
 	if err != nil {
 		return nil, err
 	}
@@ -64,18 +69,21 @@ func Start(ctx context.Context, plan *backend.Plan, monitor *Monitor, programErr
 }
 
 func (v *instance) start(ctx context.Context, plan *backend.Plan) error {
-	_, err := launcher.Start(ctx, plan, level, v.build)
+	onHost := *plan
+	onHost.WritableRoot = false // the monitor needs only one id
+	_, err := launcher.Start(ctx, &onHost, level, func(ctx context.Context, in *launcher.Instance) error { return v.build(ctx, in, plan) })
 	if err != nil {
 		v.release()
 	}
 	return err
 }
 
-func (v *instance) build(ctx context.Context, in *launcher.Instance) (err error) {
-	v.Instance, v.machine = in, machineFor(in.Plan)
+func (v *instance) build(ctx context.Context, in *launcher.Instance, plan *backend.Plan) (err error) {
+	l := &layout{in: in, plan: plan, machine: &v.machine, maxFileSize: minFileLimit}
+	l.init = vmmsg.Config{Memory: plan.Memory, CPUs: plan.CPUs, Pids: plan.Pids, OpenFiles: plan.OpenFiles, WritableRoot: plan.WritableRoot}
+	v.Instance, v.machine = in, machineFor(plan)
 	v.machine.in = in
 	v.machine.CommandLine = strings.Join(slices.Concat(kernelArgs, v.monitor.KernelArgs, []string{"--", "vm", v.monitor.Transport}), " ")
-	l := &layout{in: in, machine: &v.machine, maxFileSize: minFileLimit}
 	if l.dir, err = scratch.Folder(in.Cleanup, in.Plan.ID, in.User.UID, in.User.GID); err != nil {
 		return err
 	}
@@ -104,7 +112,7 @@ func (v *instance) build(ctx context.Context, in *launcher.Instance) (err error)
 // machineFor leaves the guest and its kernel room beside the code, within what the host has.
 func machineFor(plan *backend.Plan) Machine {
 	memory := plan.Memory + plan.Memory/32 + protocol.GuestMemory
-	if plan.ScratchInMemory() { // files that the host uploads are charged to the guest
+	if scratchInMemory(plan) { // files that the host uploads are charged to the guest
 		memory += plan.Disk
 	}
 	if host := new(unix.Sysinfo_t); unix.Sysinfo(host) == nil {

@@ -15,6 +15,9 @@
 // sable-guest and a few modules. A kernel packed with xz needs /usr/bin/xz. Disks are kept in vm/disks and unpacked
 // kernels in vm/kernels, under SABLE_HOME. The disk for copied folders is a sparse file with room for twice what they
 // first hold, for 16 times the disk limit (at most 64 GiB more than it), and for 1 GiB.
+//
+// A writable root is the VM's own overlay, of one or two read-only disks beneath the scratch disk. Its users exist only
+// in the VM, so the host needs no more ids for them.
 package vm
 
 import (
@@ -26,7 +29,7 @@ const level = "vm"
 
 // Capabilities are those of every monitor.
 func Capabilities() backend.Capabilities {
-	return backend.Capabilities{Level: level, HostImage: true, OCIImages: true, Paths: true, Network: true}
+	return backend.Capabilities{Level: level, HostImage: true, OCIImages: true, Paths: true, Network: true, WritableRoot: true, Builds: true}
 }
 
 // RemoveHostDisks removes the cached disks of the host image and of Python environments. Running VMs keep theirs.

@@ -42,6 +42,8 @@ type Options struct {
 	Root bool
 	// Upper, if not nil, is the root's writable layer, which the host may ask for.
 	Upper *overlay.Upper
+	// EndOfStep, if not nil, is called when a step of a build has no code left, before the host takes its layer from outside.
+	EndOfStep func() error
 	// Threads, if not 0, is the guest's share of a limit on processes that binds
 	// the code too. The guest takes all of it before the code can.
 	Threads int

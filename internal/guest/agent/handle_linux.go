@@ -128,6 +128,9 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		g.procs.killAll()
 		g.earlier.finish()
 		answer = g.tracker.finish(conn)
+		if root := g.config.Root; root != nil && root.Exact && g.options.EndOfStep != nil {
+			err = g.options.EndOfStep()
+		}
 	default:
 		err = fmt.Errorf("%w: unknown operation %q", protocol.ErrProtocol, request.Op)
 	}

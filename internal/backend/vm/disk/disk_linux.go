@@ -29,6 +29,7 @@ type recipe struct {
 	trees       []tree
 	watched     bool       // any change to the trees makes the disk stale
 	listed      *image.Ref // unless nil, it lists the files, and the trees are not scanned
+	faithful    bool       // those are as a writable root has them
 }
 
 // OfImage returns the path of a stored image's disk, which goes when the image does.

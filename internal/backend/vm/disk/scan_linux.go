@@ -15,6 +15,7 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/safefs"
+	"github.com/sable/sable/internal/protocol/setup/vmmsg"
 )
 
 // tree is a file or folder of the host's, and its place on a disk.
@@ -48,17 +49,23 @@ func (s *scanner) close() {
 }
 
 func (s *scanner) scan() (*ext4.Node, error) {
-	if s.recipe.listed != nil {
-		return s.image(s.recipe.listed)
+	if held := s.recipe.listed; s.recipe.faithful {
+		layers, err := held.Layers()
+		if err != nil {
+			return nil, err
+		}
+		return s.layers(held.Store(), layers, 0)
+	} else if held != nil {
+		return s.image(held)
 	}
-	top := &ext4.Node{Mode: fs.ModeDir | 0o755}
+	top := owned(fs.ModeDir | 0o755)
 	for _, t := range s.recipe.trees {
 		node, err := s.top(&t)
 		switch {
 		case err != nil:
 			return nil, err
 		case node == nil: // its mount still needs a source
-			node = &ext4.Node{}
+			node = owned(0)
 		case t.Path == "/":
 			return node, nil
 		}
@@ -67,13 +74,18 @@ func (s *scanner) scan() (*ext4.Node, error) {
 	return top, nil
 }
 
+// owned returns a node of the root that a writable root has. To any other sandbox it is nobody's.
+func owned(mode fs.FileMode) *ext4.Node {
+	return &ext4.Node{Mode: mode, UID: vmmsg.RootID, GID: vmmsg.RootID}
+}
+
 // place puts node beneath dir, unless a tree that holds it is there already.
 func place(dir *ext4.Node, names []string, node *ext4.Node) {
 	i := slices.IndexFunc(dir.Children, func(c ext4.Child) bool { return c.Name == names[0] })
 	if i < 0 {
 		child := ext4.Child{Name: names[0], Node: node}
 		if len(names) > 1 {
-			child.Node = &ext4.Node{Mode: fs.ModeDir | 0o755}
+			child.Node = owned(fs.ModeDir | 0o755)
 		}
 		i, dir.Children = len(dir.Children), append(dir.Children, child)
 	}
@@ -113,7 +125,8 @@ func (s *scanner) node(t *tree, root, dir *os.Root, rel string, info fs.FileInfo
 		s.stamps.add(path.Join(root.Name(), rel), info)
 	}
 	mode, hidden := info.Mode(), slices.Contains(t.Hidden, rel)
-	n = &ext4.Node{Mode: 0o644, ModTime: info.ModTime()}
+	n = owned(0o644)
+	n.ModTime = info.ModTime()
 	switch {
 	case mode.IsDir():
 		n.Mode = fs.ModeDir | 0o755

@@ -25,8 +25,8 @@ const footerSize = sha256.Size + 8
 func newStamps(r *recipe) *stamps {
 	s := &stamps{digest: sha256.New()}
 	if r.watched {
-		// The words make stale a disk that has stamps of its folders alone, as earlier releases wrote.
-		fmt.Fprintf(s.digest, "every entry of %#v", r.trees)
+		// The words make stale a disk of an earlier release, which has other owners, or stamps of its folders alone.
+		fmt.Fprintf(s.digest, "every entry, with an owner, of %#v", r.trees)
 	}
 	return s
 }

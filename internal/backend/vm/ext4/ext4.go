@@ -19,11 +19,13 @@ import (
 // ErrChanged is for a file that is no longer what its Node says.
 var ErrChanged = errors.New("changed while it was copied")
 
-// Node is a folder, a regular file or a symbolic link. Root owns them all. A
-// file that is in several folders is a hard link.
+// Node is a folder, a regular file, a symbolic link, a FIFO, or the character device
+// with the number 0. A file that is in several folders is a hard link.
 type Node struct {
 	Mode     fs.FileMode
 	ModTime  time.Time
+	UID, GID uint32
+	Xattrs   map[string][]byte        // as getxattr returns them
 	Children []Child                  // of a folder
 	Target   string                   // of a link
 	Size     int64                    // of a file
@@ -31,6 +33,7 @@ type Node struct {
 
 	inode, links uint32
 	content      []byte // of a folder or a long link
+	xattrs       []byte // a block, which follows all its others
 	first        int64  // block, counted from the end of the metadata
 }
 
@@ -52,8 +55,8 @@ func Write(ctx context.Context, f *os.File, root *Node, label string) (int64, er
 		if n.blocks() > leafExtents*extentBlocks {
 			return 0, errors.New("a file is larger than 42 GiB")
 		}
-		n.first = v.data
-		v.data += n.blocks() + n.leaves()
+		n.first, n.xattrs = v.data, xattrBlock(n.Xattrs)
+		v.data += n.allBlocks()
 	}
 	v.measure()
 	if v.total > math.MaxUint32 {
@@ -117,7 +120,12 @@ func (n *Node) leaves() int64 {
 	return 0
 }
 
+func (n *Node) allBlocks() int64 { return n.blocks() + n.leaves() + int64(len(n.xattrs))/blockSize }
+
 func (n *Node) write(f *os.File, first int64) error {
+	if _, err := f.WriteAt(n.xattrs, (first+n.allBlocks()-1)*blockSize); err != nil {
+		return err
+	}
 	if n.leaves() > 0 {
 		if _, err := f.WriteAt(extents(first, n.blocks(), leafExtents), (first+n.blocks())*blockSize); err != nil {
 			return err

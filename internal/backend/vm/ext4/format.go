@@ -22,6 +22,9 @@ const (
 	labelSize      = 16
 )
 
+// SpecialBits are the flags of a mode as chmod takes them.
+var SpecialBits = map[fs.FileMode]uint16{fs.ModeSetuid: 0o4000, fs.ModeSetgid: 0o2000, fs.ModeSticky: 0o1000}
+
 var le = binary.LittleEndian
 
 type volume struct {
@@ -90,6 +93,7 @@ func mark(bitmap []byte, used, end int64) (free uint16) {
 func (v *volume) superblock(s []byte) {
 	const (
 		sparseSuper2               = 0x200 // with no backups named, there are none
+		hasXattrs                  = 0x8
 		fileTypes, extents, flexBG = 0x2, 0x40, 0x200
 		sparseSuper, largeFiles    = 0x1, 0x2
 		manyFolders, readOnly      = 0x20, 0x1000
@@ -102,7 +106,7 @@ func (v *volume) superblock(s []byte) {
 		0x38: 0xEF53 | 1<<16, // the magic number, and a clean state
 		0x3C: 1, 0x4C: 1,     // go on after errors; the revision
 		0x54: firstInode, 0x58: inodeSize,
-		0x5C: sparseSuper2, 0x60: fileTypes | extents | flexBG, 0x64: sparseSuper | largeFiles | manyFolders | readOnly,
+		0x5C: sparseSuper2 | hasXattrs, 0x60: fileTypes | extents | flexBG, 0x64: sparseSuper | largeFiles | manyFolders | readOnly,
 	} {
 		le.PutUint32(s[offset:], uint32(value))
 	}
@@ -117,6 +121,10 @@ func (n *Node) kind() (mode uint16, entry byte) {
 		return 0x4000, 2
 	case n.Mode&fs.ModeSymlink != 0:
 		return 0xA000, 7
+	case n.Mode&fs.ModeNamedPipe != 0:
+		return 0x1000, 5
+	case n.Mode&fs.ModeCharDevice != 0:
+		return 0x2000, 3
 	}
 	return 0x8000, 1
 }
@@ -124,7 +132,18 @@ func (n *Node) kind() (mode uint16, entry byte) {
 func (n *Node) describe(inode []byte, first int64) {
 	const hasExtents, extraSize = 0x80000, 32
 	kind, _ := n.kind()
+	for flag, bit := range SpecialBits {
+		if n.Mode&flag != 0 {
+			kind |= bit
+		}
+	}
 	le.PutUint16(inode[0x00:], kind|uint16(n.Mode.Perm()))
+	le.PutUint16(inode[0x02:], uint16(n.UID))
+	le.PutUint16(inode[0x18:], uint16(n.GID))
+	le.PutUint32(inode[0x78:], n.UID>>16|n.GID&^0xFFFF)
+	if n.xattrs != nil {
+		le.PutUint32(inode[0x68:], uint32(first+n.allBlocks()-1))
+	}
 	size := max(n.size(), int64(len(n.Target)))
 	le.PutUint32(inode[0x04:], uint32(size))
 	le.PutUint32(inode[0x6C:], uint32(size>>32))
@@ -132,7 +151,7 @@ func (n *Node) describe(inode []byte, first int64) {
 	if n.Mode.IsDir() && n.links > maxLinks {
 		le.PutUint16(inode[0x1A:], 1) // too many to count
 	}
-	le.PutUint32(inode[0x1C:], uint32((n.blocks()+n.leaves())*(blockSize/512)))
+	le.PutUint32(inode[0x1C:], uint32(n.allBlocks()*(blockSize/512)))
 	le.PutUint16(inode[0x80:], extraSize)
 	seconds := max(n.ModTime.Unix(), 0)
 	for i := range 3 { // of access, change and modification
@@ -140,7 +159,7 @@ func (n *Node) describe(inode []byte, first int64) {
 		le.PutUint32(inode[0x84+4*i:], uint32(n.ModTime.Nanosecond())<<2|uint32((seconds-int64(int32(seconds)))>>32)&3)
 	}
 	room := inode[0x28 : 0x28+inlineSize]
-	if n.Target != "" && n.content == nil {
+	if !n.Mode.IsRegular() && n.content == nil { // a short link, or no content at all
 		copy(room, n.Target)
 		return
 	}

@@ -34,11 +34,13 @@ func (r *Runsc) withoutDirectFS() ([]string, error) {
 	if err := r.listing.Wait(); err != nil {
 		return nil, fmt.Errorf("asking runsc for its flags: %w: %s", err, &r.listed)
 	}
-	if !bytes.Contains(r.listed.Bytes(), []byte("-directfs")) {
+	if !r.hasDirectFS() {
 		return r.Args, nil
 	}
 	return slices.Insert(slices.Clone(r.Args), 1, "--directfs=false"), nil
 }
+
+func (r *Runsc) hasDirectFS() bool { return bytes.Contains(r.listed.Bytes(), []byte("-directfs")) }
 
 // layCanary makes canaryMount, in the way that a hidden file is covered.
 func (t *tree) layCanary() error {

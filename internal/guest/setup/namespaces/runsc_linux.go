@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/guest/overlay"
 	"github.com/sable/sable/internal/guest/seccomp"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
@@ -22,8 +23,9 @@ import (
 type Runsc struct {
 	setup.Runsc
 
-	listing *exec.Cmd    // `runsc flags`, which Stage starts and Run waits for
-	listed  bytes.Buffer // its output
+	listing *exec.Cmd      // `runsc flags`, which Stage starts and Run waits for
+	listed  bytes.Buffer   // its output
+	upper   *overlay.Upper // nil unless the root is writable
 }
 
 // Stage lays out Bundle. The rest of the host stays in runsc's sight, since it
@@ -31,6 +33,9 @@ type Runsc struct {
 func (r *Runsc) Stage() error {
 	if err := begin(&r.Config, 0); err != nil {
 		return err
+	}
+	if r.Commits != 0 {
+		unix.CloseOnExec(r.Commits)
 	}
 	t := &tree{detached: map[*setup.Source]int{}}
 	root, err := t.hold(&r.Config)
@@ -71,6 +76,11 @@ func (r *Runsc) Stage() error {
 	return within(setup.RunscRoot, func() error {
 		if err := t.makeMaskSources("/proc"); err != nil {
 			return err
+		}
+		if r.upper = t.upper; r.upper != nil {
+			if err := t.layBeneathGVisor(); err != nil {
+				return step("preparing the writable root", err)
+			}
 		}
 		if err := t.lay(append(append(r.Image, setup.Entry{Path: "/sys/.keep"}), drivers()...)); err != nil {
 			return err
@@ -121,7 +131,7 @@ func (t *tree) layGuest(program io.Reader, views map[string]int) error {
 		return err
 	}
 	_, err = io.Copy(copied, program)
-	err = errors.Join(err, os.Mkdir(setup.GuestProc, 0o555))
+	err = errors.Join(err, os.Mkdir(setup.GuestProc, 0o555), os.Mkdir(setup.GuestDev, 0o555))
 	for at, view := range views {
 		err = errors.Join(err, t.attach(view, at))
 	}
@@ -147,6 +157,12 @@ func (r *Runsc) Run(stream *os.File) error {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = stream, stream, os.Stderr
 	if err := avoidRCUWaits(cmd); err != nil {
 		return fmt.Errorf("starting runsc: %w", err)
+	}
+	if !r.hasDirectFS() {
+		makeLinksForGofer()
+	}
+	if r.upper != nil {
+		go r.serveCommits()
 	}
 	watched := []unix.PollFd{{Fd: int32(stream.Fd()), Events: unix.POLLRDHUP}}
 	if err := cmd.Start(); err != nil {
@@ -187,13 +203,16 @@ func avoidRCUWaits(runsc *exec.Cmd) error {
 
 // EnterGVisor is the guest's first step on gVisor's kernel. It returns the
 // writable view of protocol.Runtime, and gives up the right to find it again.
-func EnterGVisor() (*os.Root, error) {
+func EnterGVisor(writableRoot bool) (*os.Root, error) {
 	if err := checkMountPointsStay(); err != nil {
 		return nil, err
 	}
 	runtime, err := os.OpenRoot(setup.GuestRuntime)
 	if err != nil {
 		return nil, err
+	}
+	if writableRoot {
+		return runtime, closeToRoot()
 	}
 	if err := closeDev("/dev"); err != nil {
 		return nil, step("making /dev read-only", err)

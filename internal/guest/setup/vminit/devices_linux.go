@@ -10,7 +10,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup/vmmsg"
 )
 
@@ -111,6 +110,7 @@ func mountDisks(config *vmmsg.Config) error {
 			return fmt.Errorf("cannot mount the %s disk: %w; for CONFIG_EXT4_FS, %s", disk.Label, err, driverRemedy)
 		}
 	}
+	_, user := config.IDs()
 	for i, isDir := range config.Copies {
 		var err error
 		if isDir {
@@ -118,7 +118,7 @@ func mountDisks(config *vmmsg.Config) error {
 		} else {
 			err = os.WriteFile(vmmsg.CopyPath(i), nil, 0o600)
 		}
-		if err := errors.Join(err, os.Chown(vmmsg.CopyPath(i), protocol.UID, protocol.UID)); err != nil {
+		if err := errors.Join(err, os.Chown(vmmsg.CopyPath(i), user, user)); err != nil {
 			return err
 		}
 	}

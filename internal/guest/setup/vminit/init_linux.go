@@ -61,7 +61,7 @@ func serve(transport string) error {
 	if err := conn.Answer(code, nil); err != nil {
 		return err
 	}
-	return runGuest(stream)
+	return runGuest(stream, config.WritableRoot)
 }
 
 // mountSystem also mounts the initial RAM disk over itself, since no pivot_root can leave it.
@@ -94,6 +94,9 @@ func prepare(config *vmmsg.Config) (*setup.Cgroup, error) {
 	}
 	if err := tune(config); err != nil {
 		return nil, err
+	}
+	if known, _ := os.ReadFile("/proc/filesystems"); config.WritableRoot && !strings.Contains(string(known), "\toverlay\n") {
+		return nil, errors.New("the VM's kernel cannot mount a writable root; for CONFIG_OVERLAY_FS, " + driverRemedy)
 	}
 	if err := mountDisks(config); err != nil {
 		return nil, err
@@ -155,11 +158,12 @@ func limit(config *vmmsg.Config) (*setup.Cgroup, error) {
 	}
 	counters := protocol.Counters{OOM: code + "/memory.events", Pids: code + "/pids.events", CPU: code + "/cpu.stat", Peak: code + "/memory.peak"}
 	counters.Memory = code + "/memory.stat"
+	guest, _ := config.IDs()
 	// Starting a process in a cgroup takes write access there and where the two branches meet.
-	return &setup.Cgroup{Dir: code, Counters: counters}, errors.Join(os.Chown(cgroups+"/cgroup.procs", protocol.UID, -1), os.Chown(code+"/cgroup.procs", protocol.UID, -1))
+	return &setup.Cgroup{Dir: code, Counters: counters}, errors.Join(os.Chown(cgroups+"/cgroup.procs", guest, -1), os.Chown(code+"/cgroup.procs", guest, -1))
 }
 
-func runGuest(stream *os.File) error {
+func runGuest(stream *os.File, writableRoot bool) error {
 	dir, err := unix.Open(cgroups+"/guest", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
@@ -167,6 +171,9 @@ func runGuest(stream *os.File) error {
 	guest := &exec.Cmd{
 		Path: "/init", Args: []string{"sable-guest", "native", "0"}, Env: []string{"GOMAXPROCS=2"},
 		Stdin: stream, Stdout: stream, Stderr: os.Stderr, SysProcAttr: setup.Attributes(protocol.UID, protocol.UID, protocol.UID, true, setup.Capabilities),
+	}
+	if writableRoot {
+		guest.SysProcAttr = setup.RootAttributes(vmmsg.RootID, vmmsg.RootID, protocol.RootIDs, true)
 	}
 	guest.SysProcAttr.UseCgroupFD, guest.SysProcAttr.CgroupFD = true, dir
 	if err := guest.Start(); err != nil {
