@@ -23,6 +23,13 @@ func TestConformance(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: gvisor.New()})
 }
 
+func TestConformanceAsRoot(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Program(t, "runsc")
+	only := append([]string{"limits/memory", "limits/pids", "mounts/read_only_and_writable", "mounts/hidden_files"}, conformance.RootCore...)
+	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: conformance.StoredImage(t), Root: true, Only: only})
+}
+
 func TestConformanceOfAPool(t *testing.T) {
 	testenv.Program(t, "runsc")
 	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Pool: &sable.PoolOptions{Size: 1}, Only: []string{"scripts/one_shot", "scripts/output_and_an_error"}})

@@ -109,11 +109,16 @@ func (in *instance) build(ctx context.Context, path string) error {
 func holdLimits(in *launcher.Instance) {
 	guestConfig := &in.Details.BackendConfig
 	guestConfig.WatchMemory, guestConfig.LimitPids, guestConfig.WatchPids = true, true, true
+	guestConfig.GatePids = in.Plan.WritableRoot
 	guestConfig.ScratchInMemory = in.Plan.ScratchInMemory()
 	if in.Group.Memory {
 		in.Details.Weaken("memory", "watchdog", "memory is polled, beneath a higher limit of the kernel's at which the whole sandbox is lost", true)
 	} else {
 		in.Details.Weaken("memory", "watchdog", in.Group.Why+", so memory is polled and gVisor's own use is not counted", false)
 	}
-	in.Details.Weaken("pids", "rlimit", "gVisor holds the limit but keeps no count, so a refused fork may go unreported", true)
+	if guestConfig.GatePids {
+		in.Details.Weaken("pids", "watchdog", "gVisor holds the limit for each user, and their sum is polled, so a burst of forks by several can pass it", true)
+	} else {
+		in.Details.Weaken("pids", "rlimit", "gVisor holds the limit but keeps no count, so a refused fork may go unreported", true)
+	}
 }

@@ -154,7 +154,7 @@ func (s *starter) start(call *protocol.Call) (*process, error) {
 		return nil, cannotExec(call, err)
 	}
 	p := &process{exited: make(chan struct{})}
-	if c.rlimits, err = s.limits(p); err != nil {
+	if c.rlimits, err = s.limits(p, c.ids); err != nil {
 		return nil, cannotExec(call, err)
 	}
 
@@ -191,14 +191,19 @@ func (s *starter) start(call *protocol.Call) (*process, error) {
 }
 
 // limits returns p's rlimits, apart from its tag.
-func (s *starter) limits(p *process) ([]rlimit, error) {
+func (s *starter) limits(p *process, ids *ids) ([]rlimit, error) {
 	rlimits := slices.Clone(s.rlimits)
 	if s.g.config.GatePids {
 		most, err := s.g.watchdog.gate.admit()
-		return append(rlimits, fixed(unix.RLIMIT_NPROC, most)), err
+		if err != nil || !s.g.config.LimitPids {
+			return append(rlimits, fixed(unix.RLIMIT_NPROC, most)), err
+		}
 	}
 	if !s.g.config.LimitPids {
 		return rlimits, nil
+	}
+	if ids != nil && ids.uid != 0 && OnGVisor() { // it goes on counting this process as root's
+		return append(rlimits, fixed(unix.RLIMIT_NPROC, uint64(s.g.config.Pids-1))), nil
 	}
 	// The kernel counts the guest's threads too, since they have the same uid.
 	var most unix.Rlimit

@@ -70,7 +70,7 @@ func (p *Zygote) close() {
 // sable_zygote.py is the other side.
 func (s *starter) adopt(zygote *Zygote, call *protocol.Call) (*process, error) {
 	p := &process{exited: make(chan struct{})}
-	rlimits, err := s.limits(p)
+	rlimits, err := s.limits(p, nil)
 	if err == nil {
 		s.g.procs.expect(p)
 		err = s.request(zygote, p, call, append(rlimits, fixed(uintptr(tagResource()), p.tag)))
