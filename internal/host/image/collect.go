@@ -50,6 +50,9 @@ func (s *Store) collectIn(kinds ...string) error {
 	for _, kind := range kinds {
 		entries, err := os.ReadDir(s.path(kind))
 		errs = append(errs, err)
+		if kind == "lowers" {
+			s.sortTopFirst(entries)
+		}
 		for _, e := range entries {
 			if needed[s.path(kind, e.Name())] {
 				continue

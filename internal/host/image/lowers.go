@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sable/sable/internal/base/errdefs"
@@ -56,19 +57,33 @@ func (r *Ref) Layers() ([]string, error) {
 // Store returns the store that the image is in.
 func (r *Ref) Store() *Store { return r.store }
 
-func lowerID(layers []string, owners Owners) string {
-	return hashOf(owners.Name() + " " + strings.Join(layers, " "))
+// packerFile is in the layer of a root tarball whose packer the code stands in for, and has that uid. See chooseUser.
+const packerFile = "packer"
+
+// packerOf returns the uid whose files in the lowest of layers count as the code's.
+func (s *Store) packerOf(layers []string) int {
+	if len(layers) > 0 {
+		text, _ := os.ReadFile(s.path("layers", layerFolder(layers[0]), packerFile)) // few have one
+		if uid, err := strconv.Atoi(string(text)); err == nil {
+			return uid
+		}
+	}
+	return codeID
+}
+
+func (s *Store) lowerID(layers []string, owners Owners) string {
+	return hashOf(owners.Name() + " " + strconv.Itoa(s.packerOf(layers)) + " " + strings.Join(layers, " "))
 }
 
 // Lowers returns the folders for a stack of stored layers. On the first use it makes one folder, with what
 // differs from the longest start of the stack that has folders already. Most files there are hard links.
 func (s *Store) Lowers(ctx context.Context, layers []string, owners Owners) (*Lowers, error) {
-	held, err := s.holdLowers(ctx, lowerID(layers, owners))
+	held, err := s.holdLowers(ctx, s.lowerID(layers, owners))
 	if !errors.Is(err, fs.ErrNotExist) {
 		return held, err
 	}
 	err = s.withoutCollector(ctx, func() error {
-		id := lowerID(layers, owners)
+		id := s.lowerID(layers, owners)
 		err := s.ensure(ctx, "lowers", id, func(dir string) error { return s.writeLower(ctx, dir, layers, owners) })
 		if err == nil {
 			held, err = s.holdLowers(ctx, id)
@@ -105,7 +120,7 @@ func (s *Store) writeLower(ctx context.Context, dir string, layers []string, own
 	var beneath []string
 	shared := len(layers) - 1
 	for ; shared > 0; shared-- {
-		if stack, err := s.stackOf(lowerID(layers[:shared], owners)); err == nil && len(stack) < maxLowers {
+		if stack, err := s.stackOf(s.lowerID(layers[:shared], owners)); err == nil && len(stack) < maxLowers {
 			beneath = stack
 			break
 		}
@@ -119,6 +134,9 @@ func (s *Store) writeLower(ctx context.Context, dir string, layers []string, own
 	if err := s.applyAll(ctx, t, layers[shared:]); err != nil {
 		return err
 	}
+	if err := t.checkLengths(); err != nil {
+		return err
+	}
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -127,13 +145,19 @@ func (s *Store) writeLower(ctx context.Context, dir string, layers []string, own
 			return err
 		}
 	}
-	return errors.Join(writeDifference(ctx, filepath.Join(dir, "fs"), before, t.root, owners), writeSetID(filepath.Join(dir, setIDFile), t.root))
+	if err := writeSetID(filepath.Join(dir, setIDFile), t.root); err != nil {
+		return err
+	}
+	return writeDifference(ctx, filepath.Join(dir, "fs"), before, t.root, owners)
 }
 
 func (s *Store) applyAll(ctx context.Context, t *tree, layers []string) error {
 	for _, id := range layers {
 		if err := t.applyStored(ctx, s.path("layers", layerFolder(id))); err != nil {
 			return err
+		}
+		if t.layer == 1 {
+			t.handOver(s.packerOf(layers))
 		}
 	}
 	return nil
@@ -156,4 +180,14 @@ func (s *Store) neededLowers(stacks [][]string) (needed []string, locks []*os.Fi
 		needed = append(needed, stack...)
 	}
 	return needed, locks
+}
+
+// sortTopFirst puts each lower folder before those beneath it, so that a collector that is killed leaves every stack whole.
+func (s *Store) sortTopFirst(lowers []fs.DirEntry) {
+	heights := map[string]int{}
+	for _, e := range lowers {
+		stack, _ := s.stackOf(e.Name())
+		heights[e.Name()] = len(stack)
+	}
+	slices.SortStableFunc(lowers, func(a, b fs.DirEntry) int { return heights[b.Name()] - heights[a.Name()] })
 }

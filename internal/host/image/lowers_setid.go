@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sable/sable/internal/protocol"
@@ -33,8 +34,12 @@ func setIDPaths(root *node) map[string]bool {
 		size int64
 	}
 	var files []file
+	costs := map[string]int64{} // of extended attributes
 	root.walk("/", func(name string, n *node) bool {
-		if n.givesPrivileges() {
+		for _, x := range n.attrs.Xattrs {
+			costs[name] += int64(len(x.Name) + len(x.Value))
+		}
+		if n.givesPrivileges() && !strings.Contains(name, "/"+whiteoutPrefix) {
 			files = append(files, file{name, n.size})
 		}
 		return true
@@ -43,11 +48,15 @@ func setIDPaths(root *node) map[string]bool {
 	const page = 4096 // what an entry costs at least
 	paths, room := map[string]bool{}, int64(maxSetID)
 	for _, f := range files {
+		var added []string
+		for name := f.path; name != "/" && !paths[name]; name = path.Dir(name) {
+			added, room = append(added, name), room-page-costs[name]
+		}
 		if room -= f.size; room < 0 {
 			break
 		}
-		for name := f.path; name != "/" && !paths[name]; name = path.Dir(name) {
-			paths[name], room = true, room-page
+		for _, name := range added {
+			paths[name] = true
 		}
 	}
 	return paths

@@ -35,42 +35,67 @@ func isMade(name string, n *node) bool {
 	return n != nil && n.kind != kindChar && n.kind != kindBlock && !strings.HasPrefix(name, whiteoutPrefix)
 }
 
-// differs reports whether anything at or beneath n is not as in old, which may be nil.
-func (n *node) differs(old *node) bool {
-	if old == nil || !n.sameAs(old) || len(n.children) != len(old.children) {
-		return true
-	}
-	for name, child := range n.children {
-		if child.differs(old.children[name]) {
-			return true
-		}
-	}
-	return false
-}
-
 // difference writes one lower folder. Like node.write, it follows no link.
 type difference struct {
-	root   string
-	owned  []Owned
-	copies map[*attributes]string // the place of each file that is no link to its layer's
+	root    string
+	owned   []Owned
+	changed map[*node]bool         // what the folder must have
+	folders []madeFolder           // each after what it holds
+	copies  map[*attributes]string // the place of each file that is no link to its layer's
+}
+
+// madeFolder waits for its mode, which may shut out the store's owner while a file in it is still to be linked.
+type madeFolder struct {
+	path string
+	mode fs.FileMode
+	time int64
 }
 
 // writeDifference makes root a layer that turns before into after.
 func writeDifference(ctx context.Context, root string, before, after *node, owners Owners) error {
-	d := &difference{root: root, copies: map[*attributes]string{}}
+	d := &difference{root: root, changed: map[*node]bool{}, copies: map[*attributes]string{}}
+	// A file that has gained a name is written again under all its names, so that it stays one file.
+	files := map[*attributes]bool{}
+	d.mark(before, after, files)
+	d.mark(before, after, files)
 	if err := d.write(ctx, "", before, after); err != nil {
 		return err
+	}
+	for _, f := range d.folders {
+		if err := setModeAndTime(f.path, f.mode, f.time); err != nil {
+			return err
+		}
 	}
 	return owners.Apply(ctx, root, d.owned)
 }
 
-func (d *difference) write(ctx context.Context, name string, old, n *node) (err error) {
-	if err := checkLength(name); err != nil {
-		return err
+// mark notes each node at or beneath n that is not as in old, which may be nil, or that is among files. It adds those to files.
+func (d *difference) mark(old, n *node, files map[*attributes]bool) bool {
+	changed := old == nil || files[n.attrs] || !n.sameAs(old) || len(n.children) != len(old.children)
+	for name, child := range n.children {
+		var was *node
+		if old != nil {
+			was = old.children[name]
+		}
+		changed = d.mark(was, child, files) || changed
 	}
+	if changed {
+		d.changed[n], files[n.attrs] = true, true
+	}
+	return changed
+}
+
+func setModeAndTime(path string, mode fs.FileMode, modified int64) error {
+	return errors.Join(os.Chmod(path, mode), os.Chtimes(path, time.Time{}, time.Unix(modified, 0)))
+}
+
+func (d *difference) write(ctx context.Context, name string, old, n *node) (err error) {
 	path, owned := d.root+name, n.attrs.owned(name)
 	delete(owned.Xattrs, protocol.FileCapabilities)
 	mode, isPlain := fs.FileMode(n.attrs.Mode&0o777), owned.UID == 0 && owned.GID == 0 && len(owned.Xattrs) == 0
+	if n.attrs.Mode&0o1000 != 0 {
+		mode |= fs.ModeSticky
+	}
 	switch {
 	case n.kind == kindFile && isPlain && mode == n.stored:
 		return os.Link(n.target, path)
@@ -83,20 +108,21 @@ func (d *difference) write(ctx context.Context, name string, old, n *node) (err 
 	case n.kind == kindFIFO:
 		err = makeFIFO(path)
 	default:
-		mode, err = mode|folderBits(n.attrs.Mode), d.fill(ctx, name, old, n)
+		err = d.fill(ctx, name, old, n)
+		d.folders = append(d.folders, madeFolder{path, mode | folderBits(n.attrs.Mode), n.time})
 	}
 	if !isPlain {
 		d.owned = append(d.owned, owned)
 	}
-	if err == nil && n.kind != kindSymlink {
-		err = errors.Join(os.Chmod(path, mode), os.Chtimes(path, time.Time{}, time.Unix(n.time, 0)))
+	if err == nil && n.kind != kindSymlink && n.kind != kindDir {
+		err = setModeAndTime(path, mode, n.time)
 	}
 	return errors.Join(err, ctx.Err())
 }
 
 // folderBits are those that give nothing on a folder.
 func folderBits(mode int64) (bits fs.FileMode) {
-	for bit, flag := range map[int64]fs.FileMode{0o1000: fs.ModeSticky, 0o2000: fs.ModeSetgid, 0o4000: fs.ModeSetuid} {
+	for bit, flag := range map[int64]fs.FileMode{0o2000: fs.ModeSetgid, 0o4000: fs.ModeSetuid} {
 		if mode&bit != 0 {
 			bits |= flag
 		}
@@ -121,7 +147,7 @@ func (d *difference) fill(ctx context.Context, name string, old, n *node) error 
 		}
 	}
 	for base, child := range n.children {
-		if isMade(base, child) && child.differs(before[base]) {
+		if isMade(base, child) && d.changed[child] {
 			if err := d.write(ctx, name+"/"+base, before[base], child); err != nil {
 				return err
 			}

@@ -71,12 +71,16 @@ func (s *Store) treeOf(ctx context.Context, rec record) (*tree, error) {
 			return nil, err
 		}
 	}
-	var err error
+	return t, t.checkLengths()
+}
+
+// checkLengths is needed since links can lead deeper than any entry's own path.
+func (t *tree) checkLengths() (err error) {
 	t.root.walk("/", func(name string, _ *node) bool {
-		err = checkLength(name) // links can lead deeper than any entry's own path
+		err = checkLength(name)
 		return err == nil
 	})
-	return t, err
+	return err
 }
 
 var (

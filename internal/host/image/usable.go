@@ -63,3 +63,16 @@ func (n *node) hasProgram(allows func(*attributes) bool) bool {
 	}
 	return n.kind == kindFile
 }
+
+// handOver gives the code what the packer owns.
+func (t *tree) handOver(packer int) {
+	if packer == codeID {
+		return
+	}
+	t.root.walk("/", func(name string, n *node) bool {
+		if n.attrs.UID == packer {
+			n.attrs.UID, n.attrs.GID = codeID, codeID
+		}
+		return len(name) <= maxPath // or it is refused later
+	})
+}

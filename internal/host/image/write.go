@@ -97,6 +97,11 @@ func (s *Store) commit(ctx context.Context, d draft) (Image, error) {
 		return Image{}, err
 	}
 	rec.User, rec.Note = t.chooseUser(d.isRootTarball)
+	if rec.User != codeID {
+		if err := s.replaceFile(s.path("layers", layerFolder(rec.Layers[0]), packerFile), []byte(strconv.Itoa(rec.User))); err != nil {
+			return Image{}, err
+		}
+	}
 	err = s.ensure(ctx, "roots", rec.rootID(), func(dir string) error {
 		if err := t.view(rec.User).writeRoot(ctx, dir, rec.layerFolders()); err != nil {
 			return err
