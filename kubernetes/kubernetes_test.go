@@ -32,6 +32,7 @@ func TestThePod(t *testing.T) {
 		`11400 {"kubernetes.io/hostname":"localhost"} {"key":"sandboxes","operator":"Exists"} [{"name":"login"}] `+
 			`{"limits":{"cpu":"500m","memory":"335544320"},"requests":{"cpu":"10m","memory":"16777216"}}`)
 	same(t, "who and where", shell(t, sandbox, "whoami; hostname; echo $FROM_IMAGE; env | grep KUBERNETES; ls -d /*/secrets /*/*/secrets 2>/dev/null"), "user\nsable\nyes\n")
+	same(t, "the image's files", shell(t, sandbox, "echo more >>~/note; cat ~/note /key /tmp/key 2>/dev/null; ls /tmp"), "note\nmore\nkey\n")
 	same(t, "the network's guard", heldBy(sandbox, "network"), "policy")
 	same(t, "the node's file with no cap", shell(t, sandbox, "for f in /dev/termination-log "+terminationLog+"; do (chmod 700 ${f%/*}; echo x >$f) 2>/dev/null && echo $f; done"), "")
 	for _, container := range []string{sandboxContainer, streamContainer} {
