@@ -27,14 +27,11 @@ var entryKinds = map[kind]uint32{kindFIFO: 0o010000, kindChar: 0o020000, kindDir
 // Changes lists the one layer of the kernel's overlay that turns the first shared of layers into
 // all of them. It starts with "/", and has each folder before what that holds.
 func (s *Store) Changes(ctx context.Context, layers []string, shared int) (entries []Entry, err error) {
-	t := newTree(s.limits)
-	if err := s.applyAll(ctx, t, layers[:shared]); err != nil {
+	before, after, err := s.treesOf(ctx, layers, shared)
+	if err != nil {
 		return nil, err
 	}
-	before := t.root.clone()
-	if err := s.applyAll(ctx, t, layers[shared:]); err != nil {
-		return nil, err
-	}
+	changed := changesOf(before, after)
 	linked := map[*attributes]string{}
 	var add func(at string, old, n *node)
 	add = func(at string, old, n *node) {
@@ -53,12 +50,12 @@ func (s *Store) Changes(ctx context.Context, layers []string, shared int) (entri
 			}
 		}
 		for _, name := range slices.Sorted(maps.Keys(n.children)) {
-			if child := n.children[name]; isMade(name, child) && child.differs(was[name]) {
+			if child := n.children[name]; isMade(name, child) && changed[child] {
 				add(path.Join(at, name), was[name], child)
 			}
 		}
 	}
-	add("/", before, t.root)
+	add("/", before, after)
 	return entries, nil
 }
 

@@ -125,16 +125,8 @@ func (s *Store) writeLower(ctx context.Context, dir string, layers []string, own
 			break
 		}
 	}
-	shared = max(shared, 0)
-	t := newTree(s.limits)
-	if err := s.applyAll(ctx, t, layers[:shared]); err != nil {
-		return err
-	}
-	before := t.root.clone()
-	if err := s.applyAll(ctx, t, layers[shared:]); err != nil {
-		return err
-	}
-	if err := t.checkLengths(); err != nil {
+	before, after, err := s.treesOf(ctx, layers, max(shared, 0))
+	if err != nil {
 		return err
 	}
 	if err := os.Mkdir(dir, 0o700); err != nil {
@@ -145,10 +137,23 @@ func (s *Store) writeLower(ctx context.Context, dir string, layers []string, own
 			return err
 		}
 	}
-	if err := writeSetID(filepath.Join(dir, setIDFile), t.root); err != nil {
+	if err := writeSetID(filepath.Join(dir, setIDFile), after); err != nil {
 		return err
 	}
-	return writeDifference(ctx, filepath.Join(dir, "fs"), before, t.root, owners)
+	return writeDifference(ctx, filepath.Join(dir, "fs"), before, after, owners)
+}
+
+// treesOf returns the roots of the first shared of layers, and of all of them.
+func (s *Store) treesOf(ctx context.Context, layers []string, shared int) (before, after *node, err error) {
+	t := newTree(s.limits)
+	if err := s.applyAll(ctx, t, layers[:shared]); err != nil {
+		return nil, nil, err
+	}
+	before = t.root.clone()
+	if err := s.applyAll(ctx, t, layers[shared:]); err != nil {
+		return nil, nil, err
+	}
+	return before, t.root, t.checkLengths()
 }
 
 func (s *Store) applyAll(ctx context.Context, t *tree, layers []string) error {

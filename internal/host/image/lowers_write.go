@@ -35,6 +35,29 @@ func isMade(name string, n *node) bool {
 	return n != nil && n.kind != kindChar && n.kind != kindBlock && !strings.HasPrefix(name, whiteoutPrefix)
 }
 
+// changesOf returns the nodes of after that a layer over before must have, and the folders on the way to them.
+func changesOf(before, after *node) map[*node]bool {
+	changed, files := map[*node]bool{}, map[*attributes]bool{}
+	var mark func(old, n *node) bool
+	mark = func(old, n *node) bool {
+		differs := old == nil || files[n.attrs] || !n.sameAs(old) || len(n.children) != len(old.children)
+		for name, child := range n.children {
+			var was *node
+			if old != nil {
+				was = old.children[name]
+			}
+			differs = mark(was, child) || differs
+		}
+		if differs {
+			changed[n], files[n.attrs] = true, true
+		}
+		return differs
+	}
+	mark(before, after)
+	mark(before, after) // a file that has gained a name comes again under all its names, so that it stays one file
+	return changed
+}
+
 // difference writes one lower folder. Like node.write, it follows no link.
 type difference struct {
 	root    string
@@ -53,11 +76,7 @@ type madeFolder struct {
 
 // writeDifference makes root a layer that turns before into after.
 func writeDifference(ctx context.Context, root string, before, after *node, owners Owners) error {
-	d := &difference{root: root, changed: map[*node]bool{}, copies: map[*attributes]string{}}
-	// A file that has gained a name is written again under all its names, so that it stays one file.
-	files := map[*attributes]bool{}
-	d.mark(before, after, files)
-	d.mark(before, after, files)
+	d := &difference{root: root, changed: changesOf(before, after), copies: map[*attributes]string{}}
 	if err := d.write(ctx, "", before, after); err != nil {
 		return err
 	}
@@ -67,22 +86,6 @@ func writeDifference(ctx context.Context, root string, before, after *node, owne
 		}
 	}
 	return owners.Apply(ctx, root, d.owned)
-}
-
-// mark notes each node at or beneath n that is not as in old, which may be nil, or that is among files. It adds those to files.
-func (d *difference) mark(old, n *node, files map[*attributes]bool) bool {
-	changed := old == nil || files[n.attrs] || !n.sameAs(old) || len(n.children) != len(old.children)
-	for name, child := range n.children {
-		var was *node
-		if old != nil {
-			was = old.children[name]
-		}
-		changed = d.mark(was, child, files) || changed
-	}
-	if changed {
-		d.changed[n], files[n.attrs] = true, true
-	}
-	return changed
 }
 
 func setModeAndTime(path string, mode fs.FileMode, modified int64) error {
