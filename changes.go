@@ -24,6 +24,9 @@ const maxCollected = 16 << 20
 
 // trackedRoots are the paths whose changes are reported.
 func (s *Sandbox) trackedRoots() []string {
+	if s.plan.Step != nil { // its layer has all its changes
+		return nil
+	}
 	roots := []string{protocol.Workspace}
 	for _, m := range s.plan.Mounts {
 		if m.Guest == protocol.Workspace && !m.Writable && !s.copied(&m) {

@@ -39,6 +39,10 @@ func (s *Sandbox) setEnv() {
 		maps.Copy(s.env, s.spec.Env)
 	}
 	s.setGitEnv()
+	s.setNetworkEnv()
+}
+
+func (s *Sandbox) setNetworkEnv() {
 	if !s.can.Network {
 		return
 	}

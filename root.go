@@ -68,6 +68,9 @@ func (s *Sandbox) rootConfig() *protocol.Root {
 
 // imageWorkDir returns the image's WORKDIR if that counts, or else "".
 func (s *Sandbox) imageWorkDir() string {
+	if s.plan.Step != nil {
+		return s.plan.Step.Dir
+	}
 	if !s.spec.WritableRoot || s.info.WorkDir == "" {
 		return ""
 	}

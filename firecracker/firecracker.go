@@ -8,6 +8,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/backend/vm"
+	"github.com/sable/sable/internal/host/image/buildstore"
 )
 
 // Options configure the back end. The zero value uses a kernel in /boot.
@@ -26,6 +27,7 @@ func New(options Options) sable.Backend {
 
 type driver struct {
 	backend.WrongSystem
+	buildstore.Default
 	options Options
 }
 

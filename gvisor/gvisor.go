@@ -23,6 +23,7 @@ package gvisor
 import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/host/image/buildstore"
 )
 
 // New returns the back end. Off Linux, or without runsc, it makes no sandbox,
@@ -31,7 +32,10 @@ func New() sable.Backend {
 	return backend.Only(driver{WrongSystem: "the gvisor back end needs Linux; use {Backend} docker"})
 }
 
-type driver struct{ backend.WrongSystem }
+type driver struct {
+	backend.WrongSystem
+	buildstore.Default
+}
 
 func (driver) Name() string { return "gvisor" }
 

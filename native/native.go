@@ -14,6 +14,7 @@ package native
 import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/host/image/buildstore"
 )
 
 // New returns the back end. Off Linux it makes no sandbox, and [sable.Auto] passes it over.
@@ -21,7 +22,10 @@ func New() sable.Backend {
 	return backend.Only(driver{WrongSystem: "the native back end needs Linux; use {Backend} docker"})
 }
 
-type driver struct{ backend.WrongSystem }
+type driver struct {
+	backend.WrongSystem
+	buildstore.Default
+}
 
 func (driver) Name() string { return "native" }
 

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sable/sable/internal/host/build"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/project"
 	"github.com/sable/sable/internal/protocol"
@@ -38,6 +39,12 @@ type Backend interface {
 	// left behind. errdefs.ErrUnavailable and errdefs.ErrUnsupported let `auto`
 	// try another back end. ctx bounds the start, not the sandbox.
 	Start(ctx context.Context, plan *Plan) (Instance, error)
+}
+
+// Builder is a Backend whose images are those of the image store. With Capabilities.Builds, it builds them.
+type Builder interface {
+	// OpenStore starts a build of the tenant's. progress is told of pulls.
+	OpenStore(ctx context.Context, tenant string, progress io.Writer) (build.Store, error)
 }
 
 // Capabilities is what a back end can do. Package sable refuses the rest.
@@ -92,6 +99,7 @@ type Plan struct {
 // Step is the state of an image that is being built.
 type Step struct {
 	Layers []string // in the image store, the lowest first; the builder keeps them there
+	Dir    string   // the working directory
 }
 
 // ScratchInMemory reports whether the scratch space fits in memory.

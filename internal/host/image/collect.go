@@ -39,6 +39,9 @@ func (s *Store) collectIn(kinds ...string) error {
 			needed[s.path("layers", folder)] = true
 		}
 	}
+	for _, id := range s.neededBySteps() {
+		needed[s.path("layers", layerFolder(id))] = true
+	}
 	lowers, locks := s.neededLowers(stacks)
 	for _, lock := range locks {
 		defer lock.Close()

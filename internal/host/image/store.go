@@ -13,6 +13,7 @@
 //	roots/HASH/...    what others make of that root, such as a VM's disk
 //	lowers/HASH/fs/   a layer beneath a writable root, as the kernel's overlay takes it, with true owners
 //	lowers/HASH/...   its lock, its stack of layers, the folders beneath it, and its set-id files as an archive
+//	steps/HASH        the layers of a build's cached step, or of a cache mount
 //	tmp/              work in progress, and what a killed writer left
 //
 // Everything is made in tmp and renamed into place, layers before their root

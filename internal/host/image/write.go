@@ -42,7 +42,7 @@ func (s *Store) create() error {
 	if err := s.checkVersion(); err != nil {
 		return err
 	}
-	for _, dir := range []string{"names", "configs", "layers", "roots", "lowers", "tmp"} {
+	for _, dir := range []string{"names", "configs", "layers", "roots", "lowers", "steps", "tmp"} {
 		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
 			return errdefs.Unavailablef("cannot create the image store: %w; set SABLE_HOME to a folder that you can write", err)
 		}

@@ -1,0 +1,126 @@
+package image
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"io"
+	"os"
+
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/lockfile"
+	"github.com/sable/sable/internal/host/build"
+)
+
+// Work is the store as one build has it: all of a build.Store but Base. It keeps the collector out until Close.
+type Work struct {
+	store *Store
+	lock  *os.File
+	// wrote says that there may be something to collect.
+	wrote bool
+	// stacked holds the last few trees, since each step's is the one before with another layer.
+	stacked []stacked
+}
+
+// Begin starts a build.
+func (s *Store) Begin(ctx context.Context) (*Work, error) {
+	if err := s.create(); err != nil {
+		return nil, err
+	}
+	lock, err := lockfile.Share(ctx, s.path("lock"))
+	if err != nil {
+		return nil, err
+	}
+	return &Work{store: s, lock: lock}, nil
+}
+
+// Close frees what the build has stored and neither named nor remembered.
+func (w *Work) Close() {
+	_ = w.lock.Close()
+	if w.wrote {
+		_ = w.store.collect() // the next write tries again
+	}
+}
+
+// Parts returns a stored image's configuration, and the IDs of its layers.
+func (r *Ref) Parts() (config []byte, layers []string, err error) {
+	if config, err = r.store.configOf(r.rec); err != nil {
+		return nil, nil, errdefs.Invalidf("cannot build on %s: %w", r.Name, err)
+	}
+	return config, r.rec.Layers, nil
+}
+
+// AddLayer stores a hostile tar archive, which may be compressed, and returns its ID.
+func (w *Work) AddLayer(ctx context.Context, archive io.Reader) (string, error) {
+	s := w.store
+	w.wrote = true
+	dir := s.path("tmp", rand.Text())
+	defer os.RemoveAll(dir)
+	id, err := unpack(ctx, archive, dir, &budget{limits: s.limits}, false)
+	if err != nil {
+		return "", err
+	}
+	return id, s.ensure(ctx, "layers", layerFolder(id), func(work string) error { return os.Rename(dir, work) })
+}
+
+// Decompress undoes the compression of a file that the user has chosen, if it has any.
+func (w *Work) Decompress(r io.Reader) (io.ReadCloser, error) { return decompress(r, true) }
+
+// TempFile returns an empty file, which the collector removes.
+func (w *Work) TempFile() (*os.File, error) { return os.CreateTemp(w.store.path("tmp"), "") }
+
+// Lock waits until no other build holds key.
+func (w *Work) Lock(ctx context.Context, key string) (release func(), err error) {
+	lock, err := lockfile.Lock(ctx, w.store.path("tmp", "steps-"+key+".lock"))
+	return func() { _ = lock.Close() }, err
+}
+
+// CheckName refuses what cannot name a built image.
+func (w *Work) CheckName(ref string) error {
+	n, err := ParseName(ref)
+	if _, ok := n.Ref.(name.Digest); ok {
+		return errdefs.Invalidf("only a registry can vouch for the digest in %s; build it as NAME[:TAG]", n.Short)
+	}
+	return err
+}
+
+// Name stores the image that config describes, whose layers the store has, in place of any of that name.
+func (w *Work) Name(ctx context.Context, ref string, config []byte) (build.Image, error) {
+	n, err := ParseName(ref)
+	if err != nil {
+		return build.Image{}, err
+	}
+	id := hashOf(string(config))
+	rec, err := w.store.lookUp(n.Short)
+	if err != nil || rec.Digest != "sha256:"+id || !w.store.hasRoot(rec) {
+		w.wrote = true
+		if rec.Image, err = w.commit(ctx, n, config); err != nil {
+			return build.Image{}, n.Failure("store", err)
+		}
+	}
+	return build.Image{Digest: rec.Digest, Size: rec.Size, Note: rec.Note}, nil
+}
+
+func (s *Store) hasRoot(rec record) bool {
+	_, err := os.Stat(s.rootLock(rec.rootID()))
+	return err == nil && rec.Format == format
+}
+
+func (w *Work) commit(ctx context.Context, n Name, config []byte) (Image, error) {
+	var counted struct {
+		RootFS struct {
+			DiffIDs []string `json:"diff_ids"`
+		}
+	}
+	if err := json.Unmarshal(config, &counted); err != nil {
+		return Image{}, err
+	}
+	rec, err := parseConfig(config, len(counted.RootFS.DiffIDs))
+	if err != nil {
+		return Image{}, err
+	}
+	rec.Name, rec.Digest = n.Short, "sha256:"+hashOf(string(config))
+	return w.store.commit(ctx, draft{record: rec, config: config})
+}
