@@ -37,6 +37,7 @@ func (in *Instance) describeOverlay(ctx context.Context, config *setup.Config) (
 	}
 	in.AfterDestroy(lowers.Release)
 	config.Overlay = &setup.Overlay{Source: &setup.Source{Path: protocol.Text(lowers.Dir)}, Lowers: protocol.Texts(lowers.Folders), SetID: protocol.Text(lowers.SetID)}
+	config.Overlay.Compare = in.Details.WorkDir != ""
 	if !in.User.Own {
 		return nil
 	}

@@ -21,7 +21,7 @@ func (l *layout) overlay(ctx context.Context) error {
 	if err := add(ctx); err != nil {
 		return err
 	}
-	l.isolation.Overlay = &setup.Overlay{Source: &setup.Source{Path: vmmsg.Disks}}
+	l.isolation.Overlay = &setup.Overlay{Source: &setup.Source{Path: vmmsg.Disks}, Compare: l.in.Details.WorkDir != ""}
 	for _, d := range slices.Backward(l.init.Disks) {
 		l.isolation.Overlay.Lowers = append(l.isolation.Overlay.Lowers, protocol.Text(d.Label))
 	}

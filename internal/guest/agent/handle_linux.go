@@ -94,7 +94,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 	case protocol.OpReplay:
 		answer = g.replay(request.Entries)
 	case protocol.OpTrack:
-		err = g.tracker.add(path)
+		err = g.track(path)
 	case protocol.OpPause:
 		err = g.freezer.freeze(g.procs)
 	case protocol.OpResume:

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/guest/fsdiff"
 	"github.com/sable/sable/internal/protocol"
@@ -36,14 +38,30 @@ func newTracker(config *protocol.Config, procs *procs) (*tracker, error) {
 	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: shared, quiet: true}, err
 }
 
-// add tracks one more folder.
-func (t *tracker) add(path string) (err error) {
+// track adds a folder to those whose changes are reported.
+func (g *guest) track(path string) error {
+	var root, folder unix.Stat_t
+	inRoot := g.account != nil && unix.Stat("/", &root) == nil && unix.Stat(path, &folder) == nil && root.Dev == folder.Dev
+	return g.tracker.add(path, func(set *fsdiff.Set) (*fsdiff.Set, error) {
+		switch upper := g.options.Upper; {
+		case !inRoot || slices.Contains(g.config.Tracked, protocol.Text(path)):
+			return set.With(path)
+		case upper != nil && upper.Image != 0:
+			return set.WithLayered(path, upper.Dir, upper.Image)
+		case path == string(g.config.Root.Dir):
+			return set.WithLimited(path)
+		}
+		return set.With(path)
+	})
+}
+
+func (t *tracker) add(path string, with func(*fsdiff.Set) (*fsdiff.Set, error)) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.last != nil {
 		return errdefs.Invalidf("cannot begin to track %s after a call; ask before the first", path)
 	}
-	set, err := t.set.With(path)
+	set, err := with(t.set)
 	if err == nil {
 		t.set = set
 	}

@@ -33,6 +33,9 @@ type root struct {
 	// parent is the folder of a root that is a file, and else -1. Where the file is no
 	// mount point, the code can put another in its place, as `sed -i` does.
 	parent int
+
+	layer   *layer // nil unless fd is a root's writable layer
+	limited bool   // see WithLimited
 }
 
 // reopen opens the file that has the root's name now, or returns -1.
@@ -104,6 +107,7 @@ func (s *Set) Measure() *Tree { return (&pass{set: s, measure: true}).run(nil, 0
 
 // Tree is the state of a Set at one time. It does not change.
 type Tree struct {
+	set   *Set
 	roots []node
 	sizes []int64
 	// Partial is set if some folder was too deep, too full or unreadable.
@@ -137,6 +141,7 @@ type node struct {
 	mode         uint32
 	isRacy       bool // so new that an equal stamp does not prove equal content
 	partial      bool // the children are unknown
+	opaque       bool // in a writable layer, a folder that hides the image's
 }
 
 func (n *node) stamp(st *unix.Stat_t) {
@@ -164,7 +169,11 @@ func (n *node) differs(o *node) bool {
 // deleted after.
 func Diff(before, after *Tree, emit func(protocol.Entry)) {
 	for i := range after.roots {
-		diff("", &before.roots[i], &after.roots[i], emit)
+		if l := after.set.roots[i].layer; l != nil {
+			l.diffRoot(&before.roots[i], &after.roots[i], emit)
+		} else {
+			diff("", &before.roots[i], &after.roots[i], emit)
+		}
 	}
 }
 

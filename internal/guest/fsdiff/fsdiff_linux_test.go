@@ -37,26 +37,37 @@ func TestADiffTurnsOneTreeIntoTheNext(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	if changes := follow(t, set, root, random, 600); changes < 200 {
+		t.Errorf("only %d changes were tried", changes)
+	}
+}
+
+func edit(root string, random *rand.Rand) {
 	path := func() string {
 		return filepath.Join(root, []string{"a", "b", "\xff\n", "a/a", "a/b", "b/a", "a/a/a"}[random.IntN(7)])
 	}
-	known, tree, changes := survey(root), set.Scan(nil, 1<<20), 0
-	for round := range 600 {
+	switch random.IntN(7) { // an edit that the tree does not allow is skipped
+	case 0, 1:
+		_ = os.WriteFile(path(), []byte{byte(random.IntN(2))}, 0o644)
+	case 2:
+		_ = os.Mkdir(path(), 0o755)
+	case 3:
+		_ = os.RemoveAll(path())
+	case 4:
+		_ = os.Rename(path(), path())
+	case 5:
+		_ = os.Symlink("missing/"+fmt.Sprint(random.IntN(2)), path())
+	case 6:
+		_ = os.Chmod(path(), 0o700+fs.FileMode(random.IntN(2)))
+	}
+}
+
+// follow edits root at random, and checks that the diffs tell all that has changed and nothing else.
+func follow(t *testing.T, set *Set, root string, random *rand.Rand, rounds int) (changes int) {
+	known, tree := survey(root), set.Scan(nil, 1<<20)
+	for round := range rounds {
 		for range random.IntN(5) {
-			switch random.IntN(7) { // an edit that the tree does not allow is skipped
-			case 0, 1:
-				_ = os.WriteFile(path(), []byte{byte(random.IntN(2))}, 0o644)
-			case 2:
-				_ = os.Mkdir(path(), 0o755)
-			case 3:
-				_ = os.RemoveAll(path())
-			case 4:
-				_ = os.Rename(path(), path())
-			case 5:
-				_ = os.Symlink("missing/"+fmt.Sprint(random.IntN(2)), path())
-			case 6:
-				_ = os.Chmod(path(), 0o700+fs.FileMode(random.IntN(2)))
-			}
+			edit(root, random)
 		}
 		next := set.Scan(tree, 1<<20)
 		Diff(tree, next, func(e protocol.Entry) {
@@ -76,9 +87,7 @@ func TestADiffTurnsOneTreeIntoTheNext(t *testing.T) {
 			t.Fatalf("round %d: the diffs give %q, and the tree is %q", round, known, survey(root))
 		}
 	}
-	if changes < 200 {
-		t.Errorf("only %d changes were tried", changes)
-	}
+	return changes
 }
 
 func TestAFileRootThatIsReplacedHasChanged(t *testing.T) {

@@ -41,6 +41,7 @@ type pass struct {
 	spare chan *walker
 
 	budget, nodes, nameBytes atomic.Int64
+	imageNodes               atomic.Int64
 	sizes                    []atomic.Int64
 	partial, mustWait        atomic.Bool
 }
@@ -62,7 +63,7 @@ func (p *pass) run(prev *Tree, budget int64) *Tree {
 	w.now, w.sizes, w.spare = time.Unix(now.Unix()), make([]atomic.Int64, len(w.set.roots)), make(chan *walker, 1)
 	w.spare <- &walker{pass: p}
 	w.budget.Store(budget)
-	tree := &Tree{roots: make([]node, len(w.set.roots)), sizes: make([]int64, len(w.set.roots))}
+	tree := &Tree{set: w.set, roots: make([]node, len(w.set.roots)), sizes: make([]int64, len(w.set.roots))}
 	for i, root := range w.set.roots {
 		var st unix.Stat_t
 		var old *node
@@ -79,6 +80,9 @@ func (p *pass) run(prev *Tree, budget int64) *Tree {
 			continue
 		}
 		n.name = root.path
+		if root.layer != nil {
+			root.path = "" // the walk starts at the top of the layer
+		}
 		w.visit(place{root: i, fd: root.fd, path: root.path}, n, old, &st)
 		tree.sizes[i] = w.sizes[i].Load()
 	}
@@ -146,7 +150,9 @@ func (w *walker) open(at place, st *unix.Stat_t, need uint32, use func(fd int) b
 
 func (w *walker) list(at place, fd int, n, old *node) bool {
 	var fs unix.Statfs_t
-	if at.name != "" && (w.set.isRoot(at.path) || slices.Contains(w.set.skip, at.path) || unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0) {
+	r := &w.set.roots[at.root]
+	n.opaque = r.layer != nil && isOpaque(fd)
+	if at.name != "" && (at.path != r.path && w.set.isRoot(at.path) || slices.Contains(w.set.skip, at.path) || unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0) {
 		return true // walked on its own, or beyond the code's reach
 	}
 	if _, err := unix.Seek(fd, 0, io.SeekStart); err != nil {
@@ -163,9 +169,12 @@ func (w *walker) list(at place, fd int, n, old *node) bool {
 		}
 		var count int
 		_, count, names = unix.ParseDirent(w.buf[:size], -1, names)
-		if w.nodes.Add(int64(count)) > maxNodes || w.nameBytes.Add(int64(size)) > maxNameBytes {
+		if w.nodes.Add(int64(count)) > maxNodes || w.nameBytes.Add(int64(size)) > maxNameBytes || r.limited && w.imageNodes.Add(int64(count)) > maxImageNodes {
 			return false
 		}
+	}
+	if r.layer != nil {
+		names = slices.DeleteFunc(names, func(name string) bool { return !r.layer.leadsTo(at.path + "/" + name) })
 	}
 	if !w.measure {
 		slices.Sort(names)

@@ -35,6 +35,8 @@ const (
 type Upper struct {
 	// Dir is open on the layer's folder.
 	Dir int
+	// Image, unless it is 0, is open on the root as it was before any change.
+	Image int
 	// Stubs are the paths that were made only to be mounted on. One that is still empty is no change.
 	Stubs []string
 }

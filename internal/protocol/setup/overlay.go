@@ -4,6 +4,8 @@ import "github.com/sable/sable/internal/protocol"
 
 // Overlay makes the root a private copy-on-write layer, in the scratch space, over an image's layers.
 type Overlay struct {
+	// Compare keeps the image within the guest's reach, so that it can tell what a call has changed in the image's folders.
+	Compare bool `json:",omitempty"`
 	// Source is a folder that holds the layers. It is nil for the host image, which has none.
 	Source *Source `json:",omitempty"`
 	// Lowers are the layers' folders in Source, the topmost first.

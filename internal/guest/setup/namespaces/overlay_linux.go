@@ -68,10 +68,27 @@ func (t *tree) stack(o *setup.Overlay, layers int) (root int, err error) {
 	if t.upper.Dir, err = unix.Open("scratch/upper", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0); err != nil {
 		return 0, err
 	}
+	if o.Compare && len(lowers) > 1 {
+		if t.upper.Image, err = openImage(lowers); err != nil {
+			return 0, step("opening the image beneath the writable root", err)
+		}
+	}
 	if t.scratch, err = clone(unix.AT_FDCWD, "scratch/shm"); err != nil {
 		return 0, err
 	}
 	return clone(unix.AT_FDCWD, "root")
+}
+
+// openImage returns a read-only view of the layers, which no path leads to once stage is gone.
+func openImage(lowers []string) (int, error) {
+	err := unix.Mkdir("image", 0o755)
+	if err == nil {
+		err = unix.Mount("overlay", "image", "overlay", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "lowerdir="+strings.Join(lowers, ":")+",userxattr")
+	}
+	if err != nil {
+		return 0, err
+	}
+	return unix.Open("image", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 }
 
 // layInit fills the layer that lies over the image's.
