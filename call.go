@@ -34,7 +34,7 @@ type Options struct {
 	Stdout, Stderr io.Writer
 	// Env is laid over the sandbox's.
 	Env map[string]string
-	// Dir is the working directory, by default /workspace.
+	// Dir is the working directory, by default [Sandbox.WorkDir].
 	Dir string
 	// User runs the call in place of Spec.User, and is spelled as that is. Each user has interpreters of their own.
 	User string
@@ -118,13 +118,17 @@ func (s *Sandbox) begin(ctx context.Context, request *protocol.Call, info *CallI
 	if err != nil {
 		return nil, err
 	}
-	request.User, info.User = user, user
+	usersEnv, err := s.envOf(ctx, user)
+	if err != nil {
+		return nil, err
+	}
+	request.User, info.User = user, s.recordedUser(user)
 	info.Dir, info.EnvNames = options.Dir, slices.Compact(slices.Sorted(slices.Values(append(names(options.Env), info.EnvNames...))))
 	info.Timeout, info.CPUTime = cmp.Or(options.Timeout, info.Timeout), cmp.Or(options.CPUTime, s.spec.Limits.CPUTime)
 	if info.Timeout == Unlimited {
 		info.Timeout = 0
 	}
-	request.Env, request.Dir = s.packageLayers.environ(env, s.envOf(user), options.Env), protocol.Text(s.workDir(options.Dir))
+	request.Env, request.Dir = s.packageLayers.environ(env, usersEnv, options.Env), protocol.Text(s.workDir(options.Dir))
 	request.Timeout, request.CPUTime = info.Timeout, info.CPUTime
 	request.Stdin, request.SkipEarlier = request.Stdin || options.Stdin != nil, options.SkipEarlier
 	if err := checkArguments(request); err != nil {

@@ -35,19 +35,27 @@ func (s *Sandbox) trackedRoots() []string {
 			roots = append(roots, m.Guest)
 		}
 	}
-	if s.homeTracked {
-		roots = append(roots, protocol.Home)
-	}
-	return roots
+	return append(roots, s.lateRoots...)
 }
 
-// trackHome honours Spec.TrackHome. It must come before any call.
-func (s *Sandbox) trackHome(ctx context.Context) error {
-	s.homeTracked = s.spec.TrackHome
-	if !s.homeTracked {
-		return nil
+// trackMore has the guest track the home folder, for Spec.TrackHome, and the image's WORKDIR. It must come before any call.
+func (s *Sandbox) trackMore(ctx context.Context) error {
+	var more []string
+	if s.spec.TrackHome {
+		more = append(more, protocol.Home)
 	}
-	return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpTrack, Path: protocol.Text(s.toGuest(protocol.Home))}, nil)
+	dir := s.imageWorkDir()
+	m, _ := s.mountOf(dir)
+	if dir != "" && m == nil && s.plan.Step == nil && s.rootOf(dir) == "" && (!s.spec.TrackHome || !slashpath.Within(dir, protocol.Home)) {
+		more = append(more, dir)
+	}
+	for _, root := range more {
+		if err := s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpTrack, Path: protocol.Text(s.toGuest(root))}, nil); err != nil {
+			return err
+		}
+	}
+	s.lateRoots = more
+	return nil
 }
 
 // rootOf returns the innermost tracked path that holds file.
@@ -109,13 +117,17 @@ func (c *call) wanted(change *FileChange) bool {
 	if len(c.options.Collect) == 0 || change.Change == string(protocol.Deleted) || change.Link != "" {
 		return false
 	}
-	rel := strings.TrimPrefix(change.Path, c.sandbox.rootOf(change.Path)+"/")
+	root := c.sandbox.rootOf(change.Path)
+	if dir := c.sandbox.imageWorkDir(); dir != "" && slashpath.Within(change.Path, dir) && slashpath.Within(dir, root) {
+		root = dir
+	}
+	rel := strings.TrimPrefix(change.Path, strings.TrimSuffix(root, "/")+"/")
 	return slices.ContainsFunc(c.options.Collect, func(glob string) bool { return mounts.Match(glob, change.Path, rel) })
 }
 
 // collect fetches the content of the wanted files that fit.
 func (c *call) collect(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), guestclient.Timeout)
+	ctx, cancel := context.WithTimeout(WithUser(context.WithoutCancel(ctx), c.request.User), guestclient.Timeout)
 	defer cancel()
 	room := maxCollected
 	c.files.trim()

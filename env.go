@@ -1,6 +1,7 @@
 package sable
 
 import (
+	"context"
 	"maps"
 	"math"
 	"slices"
@@ -64,7 +65,7 @@ func baseEnv(spec *Spec, plan *backend.Plan, info *backend.Info, account *protoc
 		"PYTHONUNBUFFERED":              "1",
 		"PYTHONDONTWRITEBYTECODE":       "1",
 		"MPLBACKEND":                    "Agg",
-		"PIP_BREAK_SYSTEM_PACKAGES":     "1", // the system is read-only, so pip installs in the home folder
+		"PIP_BREAK_SYSTEM_PACKAGES":     "1", // the system is thrown away, and pip installs in the home folder unless it may write there
 		"PIP_DISABLE_PIP_VERSION_CHECK": "1",
 		"NPM_CONFIG_UPDATE_NOTIFIER":    "false",
 	}
@@ -73,17 +74,64 @@ func baseEnv(spec *Spec, plan *backend.Plan, info *backend.Info, account *protoc
 	}
 	maps.Copy(env, account.Env())
 	for _, variable := range info.Env {
-		if key, value, ok := strings.Cut(variable, "="); ok {
+		if key, value, ok := strings.Cut(variable, "="); ok && (!namesUser(key) || plan.Step != nil || spec.WritableRoot && isImageUser(info, account.Name, account.UID)) {
 			env[key] = value
 		}
 	}
-	if !spec.WritableRoot { // the image's own user cannot be had
-		env["HOME"], env["USER"] = info.Home, protocol.User
+	if spec.WritableRoot {
+		env["PIP_ROOT_USER_ACTION"] = "ignore"
+	} else {
+		delete(env, "LOGNAME")
 	}
 	env["SABLE_WORKSPACE"] = info.Workspace
 	setSearchPaths(env, spec, plan, info)
 	maps.Copy(env, spec.Env)
 	return env
+}
+
+// namesUser reports whether an image's value of a variable is true only of the image's own user.
+func namesUser(variable string) bool {
+	return variable == "HOME" || variable == "USER" || variable == "LOGNAME"
+}
+
+// isImageUser reports whether the image was made to run as that user. uid is -1 if it is not known.
+func isImageUser(info *backend.Info, name string, uid int) bool {
+	own, _, _ := strings.Cut(info.User, ":")
+	if own == "" || isRoot(own) {
+		return uid == 0 || isRoot(name)
+	}
+	return own == name || own == strconv.Itoa(uid)
+}
+
+// envOf returns the variables of a call that is run by user, as otherUser returns it. The guest adds any of protocol.AccountVariables that they lack.
+func (s *Sandbox) envOf(ctx context.Context, user string) (map[string]string, error) {
+	if user == "" {
+		return s.env, nil
+	}
+	home, err := s.Home(ctx, user)
+	if err != nil {
+		return nil, err
+	}
+	name, _, _ := strings.Cut(user, ":")
+	env := maps.Clone(s.env)
+	for _, key := range protocol.AccountVariables {
+		delete(env, key)
+	}
+	env["HOME"] = home
+	for _, variable := range s.info.Env {
+		key, value, _ := strings.Cut(variable, "=")
+		if slices.Contains(protocol.AccountVariables, key) && (!namesUser(key) || isImageUser(&s.info, name, -1)) {
+			env[key] = value
+		}
+	}
+	env["PATH"] = strings.Replace(env["PATH"], ownPrograms(s.env), ownPrograms(env), 1)
+	maps.Copy(env, s.spec.Env)
+	return env, nil
+}
+
+// ownPrograms is the folder of what the code installs for its user alone.
+func ownPrograms(env map[string]string) string {
+	return strings.TrimSuffix(env["HOME"], "/") + "/.local/bin"
 }
 
 func names(env map[string]string) []string {

@@ -19,7 +19,7 @@ import (
 )
 
 // File calls are carried out inside the sandbox, with the code's privileges. A
-// relative path is in /workspace.
+// relative path is in [Sandbox.WorkDir].
 
 // maxReadFile bounds what ReadFile holds in memory.
 const maxReadFile = 256 << 20
@@ -144,7 +144,7 @@ func (s *Sandbox) Move(ctx context.Context, from, to string) error {
 	if err := checkPath(to); err != nil {
 		return err
 	}
-	return s.transfer(ctx, Transfer{Op: "move", Path: from, To: absolute(to)}, func(io.Writer) error {
+	return s.transfer(ctx, Transfer{Op: "move", Path: from, To: s.absolute(to)}, func(io.Writer) error {
 		return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpMove, Path: protocol.Text(s.toGuest(from)), To: protocol.Text(s.toGuest(to))}, nil)
 	})
 }
@@ -167,7 +167,7 @@ func (s *Sandbox) transfer(ctx context.Context, t Transfer, move func(seen io.Wr
 	}
 	seen := &digest{hash: sha256.New()}
 	err = s.withFolders(ctx, t.Op != "read", func() error { return move(seen) })
-	t.Path, t.Size = absolute(t.Path), seen.size
+	t.Path, t.Size, t.User = s.absolute(t.Path), seen.size, s.recordedUser(t.User)
 	if (t.Op == "read" || t.Op == "write") && err == nil {
 		t.SHA256 = hex.EncodeToString(seen.hash.Sum(nil))
 	}

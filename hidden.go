@@ -22,7 +22,7 @@ func (s *Sandbox) hides(file string) bool {
 
 // explainHidden adds to the error of a file call.
 func (s *Sandbox) explainHidden(file string, err error) error {
-	if !errors.Is(err, fs.ErrNotExist) || !s.hides(absolute(file)) {
+	if !errors.Is(err, fs.ErrNotExist) || !s.hides(s.absolute(file)) {
 		return err
 	}
 	return errdefs.Classf(fs.ErrNotExist, "%w, and %s; %s", err, hiddenCause, hiddenRemedy)

@@ -32,7 +32,7 @@ func Open(ctx context.Context, b Backend, spec Spec) (*Sandbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := s.trackHome(ctx); err != nil {
+	if err := s.trackMore(ctx); err != nil {
 		return nil, errors.Join(err, s.discard())
 	}
 	if err := s.activate(ctx, s.Policy()); err != nil {

@@ -63,7 +63,7 @@ func setSearchPaths(env map[string]string, spec *Spec, plan *backend.Plan, info 
 	if needsWrappers(spec, plan, info) {
 		prepend(env, "PATH", info.BackendConfig.Runtime+"/"+protocol.WrapperFolder, ":")
 	}
-	prepend(env, "PATH", env["HOME"]+"/.local/bin", ":")
+	prepend(env, "PATH", ownPrograms(env), ":")
 	if needsPythonHook(spec, plan, info) {
 		env[pythonHooks] = info.BackendConfig.Runtime + "/lib"
 	}
@@ -79,7 +79,7 @@ func (all packageLayers) environ(envs ...map[string]string) []protocol.Text {
 	for _, each := range envs {
 		maps.Copy(env, each)
 	}
-	own := env["HOME"] + "/.local/bin"
+	own := ownPrograms(env)
 	for _, l := range all {
 		search, hadOwn := strings.CutPrefix(env["PATH"], own+":")
 		env["PATH"] = search

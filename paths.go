@@ -15,17 +15,24 @@ import (
 // Callers always speak of /workspace and /home/user. On a back end with no file
 // system of its own, the code knows those folders by other paths.
 
-// absolute takes a relative path to be in the workspace. It keeps "..", whose
+// absolute takes a relative path to be in the working directory. It keeps "..", whose
 // meaning depends on links that only the guest may follow.
-func absolute(file string) string {
+func (s *Sandbox) absolute(file string) string {
 	if path.IsAbs(file) {
 		return file
 	}
-	return strings.TrimSuffix(protocol.Workspace+"/"+file, "/")
+	return beneath(s.WorkDir(), file)
+}
+
+func beneath(dir, rel string) string {
+	if rel == "" || rel == "." {
+		return dir
+	}
+	return strings.TrimSuffix(dir, "/") + "/" + strings.TrimSuffix(rel, "/")
 }
 
 func (s *Sandbox) toGuest(file string) string {
-	return rebase(s.unaliased(absolute(file)), protocol.Workspace, s.info.Workspace, protocol.Home, s.info.Home)
+	return rebase(s.unaliased(s.absolute(file)), protocol.Workspace, s.info.Workspace, protocol.Home, s.info.Home)
 }
 
 func (s *Sandbox) fromGuest(file string) string {
@@ -57,7 +64,7 @@ func (s *Sandbox) workRoot() string {
 func (s *Sandbox) workDir(dir string) string {
 	switch alias := s.shownAlias(); {
 	case !path.IsAbs(dir):
-		return strings.TrimSuffix(s.workRoot()+"/"+dir, "/")
+		return beneath(s.workRoot(), dir)
 	case alias != "" && slashpath.Within(dir, alias):
 		return dir
 	}

@@ -32,7 +32,7 @@ func (spec *Spec) plan() (plan backend.Plan, err error) {
 	if err := checkEnv(spec.Env); err != nil {
 		return plan, err
 	}
-	if err := checkUser(spec.User, spec.WritableRoot); err != nil {
+	if err := CheckUser(spec.User, spec.WritableRoot); err != nil {
 		return plan, err
 	}
 	if !spec.NoHide {

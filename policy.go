@@ -16,7 +16,8 @@ type Policy struct {
 	Review    string    `json:"review,omitempty"` // "overlay" or "copy", if the workspace is under review
 
 	WritableRoot bool   `json:"writable_root,omitempty"`
-	User         string `json:"user,omitempty"` // with a writable root
+	User         string `json:"user,omitempty"`    // with a writable root
+	WorkDir      string `json:"workdir,omitempty"` // the image's WORKDIR, if calls start there
 
 	WorkspaceAlias string         `json:"workspace_alias,omitempty"` // the workspace's second path in the sandbox
 	Toolchains     []string       `json:"toolchains,omitempty"`      // the host's installations and programs that are shown read-only
@@ -39,7 +40,7 @@ func (s *Sandbox) Policy() *Policy {
 		p.Hide = append(p.Hide, s.spec.Hide...)
 	}
 	if s.spec.WritableRoot {
-		p.WritableRoot, p.User = true, s.User()
+		p.WritableRoot, p.User, p.WorkDir = true, s.User(), s.imageWorkDir()
 	}
 	p.Review = s.draft.Kind()
 	s.packageLayers.describe(p)

@@ -349,6 +349,6 @@ func sameIsolation(a, b Spec) bool {
 
 // sameZygote reports whether a Python that was started for one spec can be forked for the other.
 func sameZygote(a, b Spec) bool {
-	return a.Tenant == b.Tenant && a.Image == b.Image && a.Isolation == b.Isolation &&
+	return a.Tenant == b.Tenant && a.Image == b.Image && a.Isolation == b.Isolation && a.WritableRoot == b.WritableRoot &&
 		maps.Equal(a.Env, b.Env) && threads(a.Limits.CPUs) == threads(b.Limits.CPUs)
 }

@@ -64,7 +64,7 @@ func (s *Sandbox) writableOnPath() string {
 	}
 	for _, m := range s.plan.Mounts {
 		for _, dir := range searched {
-			dir = s.fromGuest(path.Clean(absolute(dir)))
+			dir = s.fromGuest(path.Clean(s.absolute(dir)))
 			if m.Writable && (slashpath.Within(dir, m.Guest) || slashpath.Within(m.Guest, dir)) {
 				return m.Guest
 			}

@@ -3,7 +3,9 @@ package sable
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path"
 	"runtime"
@@ -125,11 +127,12 @@ func (s *Sandbox) environment() *project.Environment {
 
 func (s *Sandbox) projectSettings() *project.Settings {
 	if s.settings == nil {
-		s.settings = project.NewSettings(s.info.Home)
+		home := strings.TrimSuffix(string(s.account.Home), "/")
+		s.settings = project.NewSettings(home, s.info.Home)
 		// Git before 2.32 does not know GIT_CONFIG_SYSTEM.
-		s.settings.Files[s.info.Home+"/.config/git/config"] = "[include]\n\tpath = " + gitrepo.Quote(s.gitFolder()+"/config") + "\n"
+		s.settings.Files[home+"/.config/git/config"] = "[include]\n\tpath = " + gitrepo.Quote(s.gitFolder()+"/config") + "\n"
 		if s.spec.Network.mayReach() {
-			s.settings.AddNetwork(s.info.Home, s.spec.isPersonal())
+			s.settings.AddNetwork(home, s.spec.isPersonal())
 		}
 	}
 	return s.settings
@@ -147,7 +150,9 @@ func (s *Sandbox) venv() string {
 func (s *Sandbox) setProjectEnv(env map[string]string) {
 	found, settings := s.environment(), s.projectSettings()
 	delete(env, "PYTHONDONTWRITEBYTECODE")
-	delete(env, "NPM_CONFIG_PREFIX")
+	if string(s.account.Home) == s.info.Home { // its .npmrc has the prefix
+		delete(env, "NPM_CONFIG_PREFIX")
+	}
 	for _, name := range slices.Concat(threadVariables, []string{"GOMAXPROCS", "CARGO_BUILD_JOBS"}) {
 		if env[name] = strconv.Itoa(threads(s.plan.CPUs)); threads(s.plan.CPUs) >= runtime.NumCPU() {
 			delete(env, name)
@@ -184,13 +189,15 @@ func (s *Sandbox) prepareProject(ctx context.Context) error {
 	}
 	files := s.projectSettings().Files
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if slices.ContainsFunc(s.plannedMounts(), func(m mounts.Mount) bool { return overlaps(m, name) }) {
+		if slices.ContainsFunc(s.plannedMounts(), func(m mounts.Mount) bool { return overlaps(m, name) }) || files[name] == "" && path.Base(name) == ".npmrc" {
 			continue
 		}
 		request := &protocol.Request{Op: protocol.OpWrite, Path: protocol.Text(name)}
 		// What an earlier sandbox has left in the cache must not keep this one from starting.
 		if err := s.guest.Upload(ctx, request, strings.NewReader(files[name])); err != nil && name == s.info.Home+project.CargoConfig {
 			s.settings.Notes = append(s.settings.Notes, "Cargo's mirrors are left out, since the cache has something else in their place; run `sable cache rm`")
+		} else if s.spec.WritableRoot && errors.Is(err, fs.ErrPermission) {
+			return errdefs.Invalidf("{Project} keeps its settings in the home folder, and %s cannot write %s; name another {User}", s.User(), name)
 		} else if err != nil {
 			return fmt.Errorf("writing %s in the sandbox: %w", name, err)
 		}

@@ -79,7 +79,7 @@ type CallInfo struct {
 	Interpreter string        `json:"interpreter,omitempty"`
 	Argv        []string      `json:"argv,omitempty"` // a command, or a script's arguments
 	Dir         string        `json:"dir,omitempty"`
-	User        string        `json:"user,omitempty"` // unless it is the policy's
+	User        string        `json:"user,omitempty"` // with a writable root
 	EnvNames    []string      `json:"env_names,omitempty"`
 	Terminal    bool          `json:"terminal,omitempty"`
 	Timeout     time.Duration `json:"timeout_ns,omitempty"`
@@ -91,7 +91,7 @@ type Transfer struct {
 	Op     string `json:"op"` // "read", "write", "remove", "mkdir", "link", "move" or "dial"
 	Path   string `json:"path,omitempty"`
 	To     string `json:"to,omitempty"`   // of a move or a link
-	User   string `json:"user,omitempty"` // unless it is the policy's
+	User   string `json:"user,omitempty"` // with a writable root
 	Port   int    `json:"port,omitempty"`
 	Size   int64  `json:"size,omitempty"`
 	SHA256 string `json:"sha256,omitempty"`
@@ -104,6 +104,14 @@ func (s *Sandbox) record(ctx context.Context, event *Event) error {
 	}
 	event.Time, event.SandboxID, event.Tenant = time.Now(), s.plan.ID, s.spec.Tenant
 	event.Read, event.List = s.download, s.ReadDir
+	if s.spec.WritableRoot { // the code may have written as anyone
+		event.Read = func(ctx context.Context, path string, w io.Writer) error {
+			return s.download(WithUser(ctx, "root"), path, w)
+		}
+		event.List = func(ctx context.Context, path string) ([]DirEntry, error) {
+			return s.ReadDir(WithUser(ctx, "root"), path)
+		}
+	}
 	// What was cancelled must be recorded too.
 	err := s.spec.Recorder.Record(context.WithoutCancel(ctx), event)
 	if refusal, ok := errors.AsType[errdefs.Refusal](err); ok {

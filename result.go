@@ -61,7 +61,8 @@ const (
 	CausePortNotAllowed Cause = "port_not_allowed" // it seems to have dialled an allowed host on another port
 	CauseNoTypeScript   Cause = "no_typescript"    // neither Node nor a package could compile the TypeScript
 	CauseScriptDeps     Cause = "script_deps"      // the script's inline dependencies were not installed
-	CauseNotRoot        Cause = "not_root"         // it tried what only root can do
+	CauseNotRoot        Cause = "not_root"         // it tried what only root, or an image with a package manager, can do
+	CauseNoPackage      Cause = "no_package"       // apt lacks a package, and has no network to fetch it from
 	CauseHidden         Cause = "hidden"           // a file that it did not find has a hidden name
 	CauseLineEnds       Cause = "line_ends"        // a shell seems to have read a script with CRLF
 )

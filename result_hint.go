@@ -150,7 +150,7 @@ func (s *Sandbox) whyHeld() string {
 // WriteHint is [Result.Hint] for a file call that has written path. It is empty unless that change, unlike
 // the others in its host folder, has not reached the host.
 func (s *Sandbox) WriteHint(path string) string {
-	m, rel := s.mountOf(absolute(path))
+	m, rel := s.mountOf(s.absolute(path))
 	if m == nil || s.draft == nil || s.spec.Review {
 		return ""
 	}

@@ -33,13 +33,18 @@ type symptom struct {
 
 // symptoms has the causes before what they may lead to.
 var symptoms = []symptom{
-	{explain: (*call).needsRoot, sure: true, words: []string{
-		"\nsudo: the \"no new privileges\"", "\ne: unable to acquire the dpkg", "\ne: list directory /var/lib/apt", "\ne: unable to lock directory",
-		"\ndpkg: error: requested operation requires superuser",
+	{explain: (*call).diskSeemsFull, sure: true, words: []string{"\ne: you don't have enough free space"}},
+	{explain: (*call).cannotInstall, sure: true, words: []string{
+		"\ne: unable to acquire the dpkg", "\ne: list directory /var/lib/apt", "\ne: unable to lock directory", "\ne: could not open lock file",
+		"\ndpkg: error: requested operation requires superuser", "\ndpkg: error: unable to access the dpkg database",
+		"\ne: unable to determine a suitable packaging system", "\ne: error reading the cpu table",
 	}},
-	{explain: (*call).needsRoot, words: []string{
-		"\nsudo: ", "\nsu: ", " sudo: command not found", " sudo: not found", "must be superuser", "with superuser privileges", "\nerror: unable to lock database",
-	}},
+	{explain: (*call).cannotInstall, words: []string{"with superuser privileges", "requires superuser privileges", "\nerror: unable to lock database", "\nerror: unable to open log"}},
+	{explain: (*call).lacksSudo, sure: true, words: []string{"\nsudo: the \"no new privileges\""}},
+	{explain: (*call).lacksSudo, words: []string{"\nsudo: ", " sudo: command not found", " sudo: not found"}},
+	{explain: (*call).needsRoot, words: []string{"\nsu: authentication fail", "\nsu: must be", "must be superuser", "only root may", "\nuseradd: permission denied", "\ngroupadd: permission denied"}},
+	{explain: (*call).cannotChown, words: []string{"\nchown: ", "\nchgrp: "}},
+	{explain: (*call).lacksPackage, words: []string{"\ne: unable to locate package", "has no installation candidate"}},
 	{explain: (*call).hasCarriageReturns, sure: true, words: []string{`: $'\r': command not found`}},
 	{explain: (*call).hasCarriageReturns, words: []string{
 		`\r': command not found`, `\r': no such file`, `\r’: no such file`, `\r''`, "^m: bad interpreter", "\r: invalid option", "\r: not found",
@@ -99,7 +104,8 @@ func pathsIn(line string) []string {
 }
 
 func inSystem(file string) bool {
-	return slices.ContainsFunc([]string{"/usr", "/etc", "/opt", "/var/lib", "/var/cache", "/var/log", "/bin", "/lib", "/root"}, func(dir string) bool { return slashpath.Within(file, dir) })
+	system := []string{"/usr", "/etc", "/opt", "/srv", "/var/lib", "/var/cache", "/var/log", "/bin", "/sbin", "/lib", "/root"}
+	return slices.ContainsFunc(system, func(dir string) bool { return slashpath.Within(file, dir) })
 }
 
 // reaches reports whether the code can fetch from a public index, or has been given another in a variable.
@@ -113,29 +119,13 @@ func (c *call) reachesNPM() bool {
 	return c.reaches("registry.npmjs.org", "npm_config_registry", "NPM_CONFIG_REGISTRY")
 }
 
-// getProgram names the ways to a program that the sandbox lacks.
-func (c *call) getProgram() errdefs.Text {
-	ways := errdefs.Text("use the programs that are there")
-	if c.reachesPyPI() {
-		ways += ", or one from `pip install`"
-	}
-	if c.reachesNPM() {
-		ways += ", or one from `npm install -g`"
-	}
-	if !c.sandbox.can.OCIImages {
-		return ways + ", or ask the operator to install it"
-	}
-	return ways + ", or ask the operator for an {Image} that has it"
-}
-
-func (c *call) needsRoot(string) advice {
-	return advice{CauseNotRoot, "The code cannot become root and the system is read-only, so sudo and system packages do not work", c.getProgram()}
-}
-
 func (c *call) lacksCommand(line string) advice {
 	// Only a POSIX shell says just "not found", after the line's number.
 	if before, _, _ := strings.Cut(line, ": not found"); before != line && !strings.Contains(before, "sh: ") {
 		return advice{}
+	}
+	if c.sandbox.spec.WritableRoot && !c.onHostImage() {
+		return advice{"", "A command is not on PATH", "check its name, or install it with the system's package manager" + c.withSudo()}
 	}
 	return advice{"", "A command is not on PATH, and system packages cannot be installed", "check its name, " + c.getProgram()}
 }
@@ -168,6 +158,9 @@ func (c *call) lacksNodeModule(line string) advice {
 }
 
 func (c *call) pythonIsManaged(string) advice {
+	if c.sandbox.spec.WritableRoot {
+		return advice{"", "The system's Python is marked as its package manager's", "use plain `pip install`, or make a venv"}
+	}
 	return advice{"", "The system's Python is read-only", "use plain `pip install`, which writes to ~/.local, or make a venv"}
 }
 
@@ -188,18 +181,14 @@ func (c *call) isReadOnly(line string) advice {
 			return advice{"", "The code tried to change " + termsafe.Line(m.Guest, 200) + ", which is mounted read-only", "work on a copy in /tmp, or ask the operator to mount it writable"}
 		}
 	}
-	if slices.ContainsFunc(pathsIn(line), inSystem) {
-		remedy += ", and install programs beneath ~/.local, whose bin is on PATH"
+	switch {
+	case !slices.ContainsFunc(pathsIn(line), inSystem):
+	case !c.sandbox.spec.WritableRoot:
+		return advice{CauseNotRoot, "The code tried to change a read-only path", remedy + installAtHome + c.orWritableRoot()}
+	case c.onHostImage():
+		return advice{CauseNotRoot, "That part of the host image stays read-only", remedy + ", or ask the operator for an {Image}, such as debian"}
 	}
 	return advice{"", "The code tried to change a read-only path", remedy}
-}
-
-func (c *call) isTheSystems(line string) advice {
-	// The first word may be the program that complains.
-	if words := pathsIn(line); !slices.ContainsFunc(words[1:], inSystem) {
-		return advice{}
-	}
-	return advice{"", "The code was refused a file of the system's, and cannot become root", "write in the working directory or the home folder, and install programs beneath ~/.local, whose bin is on PATH"}
 }
 
 func (c *call) lacksHiddenFile(line string) advice {

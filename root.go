@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"maps"
 	"path"
 	"strings"
 	"unicode"
@@ -21,8 +20,8 @@ func WithUser(ctx context.Context, user string) context.Context {
 	return guestclient.WithUser(ctx, user)
 }
 
-// checkUser refuses what is no user, and any but the usual one unless the root is writable.
-func checkUser(user string, writableRoot bool) error {
+// CheckUser refuses what is no user, and any but the usual one unless the root is writable.
+func CheckUser(user string, writableRoot bool) error {
 	name, group, hasGroup := strings.Cut(user, ":")
 	switch {
 	case user == "":
@@ -44,10 +43,18 @@ func IsUsualUser(user string) bool {
 
 // otherUser returns user, or "" if that is the sandbox's own.
 func (s *Sandbox) otherUser(user string) (string, error) {
-	if err := checkUser(user, s.spec.WritableRoot); err != nil || !s.spec.WritableRoot || user == s.User() {
+	if err := CheckUser(user, s.spec.WritableRoot); err != nil || !s.spec.WritableRoot || user == s.User() {
 		return "", err
 	}
 	return user, nil
+}
+
+// recordedUser is the user that the record of a call has, given what otherUser returns.
+func (s *Sandbox) recordedUser(other string) string {
+	if !s.spec.WritableRoot {
+		return ""
+	}
+	return cmp.Or(other, s.User())
 }
 
 // User returns who runs the calls that name nobody.
@@ -66,29 +73,24 @@ func (s *Sandbox) rootConfig() *protocol.Root {
 	return &protocol.Root{User: s.User(), Dir: protocol.Text(s.workRoot()), Exact: s.plan.Step != nil}
 }
 
-// imageWorkDir returns the image's WORKDIR if that counts, or else "".
+// imageWorkDir returns the image's WORKDIR if that counts, or else "". Whoever names a workspace means to work there.
 func (s *Sandbox) imageWorkDir() string {
 	if s.plan.Step != nil {
 		return s.plan.Step.Dir
 	}
-	if !s.spec.WritableRoot || s.info.WorkDir == "" {
+	dir := path.Join("/", s.info.WorkDir)
+	if !s.spec.WritableRoot || s.info.WorkDir == "" || s.spec.Workspace != "" || dir == protocol.Workspace {
 		return ""
 	}
-	return path.Join("/", s.info.WorkDir)
+	return dir
 }
 
-// envOf returns the variables of a call that is run by user, as otherUser returns it. The guest adds those that name the user.
-func (s *Sandbox) envOf(user string) map[string]string {
-	if user == "" {
-		return s.env
-	}
-	env := maps.Clone(s.env)
-	for _, name := range protocol.AccountVariables {
-		if _, given := s.spec.Env[name]; !given {
-			delete(env, name)
-		}
-	}
-	return env
+// WorkDir returns the folder in which calls start and relative paths lie: /workspace, or with a writable root the image's WORKDIR.
+func (s *Sandbox) WorkDir() string { return cmp.Or(s.imageWorkDir(), protocol.Workspace) }
+
+func isRoot(user string) bool {
+	name, _, _ := strings.Cut(user, ":")
+	return name == "root" || name == "0"
 }
 
 // writeLayer kills all the code, and writes what it has changed in a writable root as an OCI layer. That is as hostile as the code.

@@ -36,9 +36,9 @@ type Sandbox struct {
 	packageLayers packageLayers
 	settings      *project.Settings // see projectSettings
 
-	homeTracked    bool // set once the guest tracks it, which for a pool's sandbox is after the start
-	mayLoadCopies  bool // Python may load some of the image's files that were copied in, which a zygote lacks
-	randomHashSeed bool // Python chooses its own; see withHashSeed
+	lateRoots      []string // see trackMore, which for a pool's sandbox comes after the start
+	mayLoadCopies  bool     // Python may load some of the image's files that were copied in, which a zygote lacks
+	randomHashSeed bool     // Python chooses its own; see withHashSeed
 
 	lastCall atomic.Uint64
 	quiet    atomic.Bool // the last call left no process

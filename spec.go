@@ -26,7 +26,8 @@ type Spec struct {
 	// exposed read-only. It needs the host image.
 	Python string
 	// WritableRoot makes the whole root a private copy-on-write layer, within Limits.Disk. The code
-	// may then use sudo, a call may name its user, and the image's USER and WORKDIR are the defaults.
+	// may then use sudo, a call may name its user, and the image's USER is the default.
+	// So is its WORKDIR, unless there is a Workspace or a Project.
 	WritableRoot bool
 	// User runs the calls that name nobody. It is USER[:GROUP], by name or number. Any but "user" needs WritableRoot.
 	User string

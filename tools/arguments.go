@@ -19,6 +19,7 @@ type parameter struct {
 	name, description string
 	kind              kind // the default is kindString
 	optional          bool
+	ofRoot            bool // it is offered only with a writable root
 }
 
 // kind is a type of JSON Schema.
@@ -40,8 +41,8 @@ func (in input) integer(name string) int64  { return int64(in.number(name)) }
 func (in input) number(name string) float64 { v, _ := in[name].(float64); return v }
 func (in input) boolean(name string) bool   { v, _ := in[name].(bool); return v }
 
-// schema is the JSON Schema of what parse accepts.
-func (t *tool) schema() json.RawMessage {
+// schema is the JSON Schema of what parse accepts, in a sandbox like f's.
+func (t *tool) schema(f *facts) json.RawMessage {
 	type property struct {
 		Type        kind   `json:"type"`
 		Description string `json:"description,omitempty"`
@@ -52,7 +53,7 @@ func (t *tool) schema() json.RawMessage {
 		Required   []string            `json:"required"`
 		Additional bool                `json:"additionalProperties"`
 	}{Type: "object", Properties: map[string]property{}, Required: []string{}}
-	for _, p := range t.parameters {
+	for _, p := range f.parameters(t) {
 		schema.Properties[p.name] = property{cmp.Or(p.kind, kindString), p.description}
 		if !p.optional {
 			schema.Required = append(schema.Required, p.name)
@@ -70,10 +71,10 @@ func (t *tool) parse(arguments json.RawMessage) (input, error) {
 	var required, optional []string
 	for _, p := range t.parameters {
 		example := fmt.Sprintf("%q: %s", p.name, p.kind.example())
-		if p.optional {
-			optional = append(optional, example)
-		} else {
+		if !p.optional {
 			required = append(required, example)
+		} else if !p.ofRoot {
+			optional = append(optional, example)
 		}
 	}
 	remedy := fmt.Sprintf("call %s with {%s}", t.name, strings.Join(required, ", "))

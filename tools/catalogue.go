@@ -21,7 +21,10 @@ type tool struct {
 	handOver func(s *Set, ctx context.Context, sandbox *sable.Sandbox, args input) (*Output, error)
 }
 
-var filePath = parameter{name: "path", description: "Absolute, or relative to /workspace."}
+var (
+	filePath = parameter{name: "path", description: "Absolute, or relative to /workspace."}
+	fileUser = parameter{name: "user", optional: true, ofRoot: true}
+)
 
 // catalogue ends with reset_sandbox, which a bound set leaves out.
 var catalogue = []tool{{
@@ -69,6 +72,7 @@ var catalogue = []tool{{
 		filePath,
 		{name: "offset", description: "The first line, from 1.", kind: kindInteger, optional: true},
 		{name: "limit", description: "How many lines.", kind: kindInteger, optional: true},
+		fileUser,
 	},
 	readOnly: true,
 	describe: func(f *facts) string {
@@ -77,7 +81,7 @@ var catalogue = []tool{{
 	run: readFile,
 }, {
 	name:       "write_file",
-	parameters: []parameter{filePath, {name: "content"}},
+	parameters: []parameter{filePath, {name: "content"}, fileUser},
 	reach:      filesOnly,
 	describe: func(f *facts) string {
 		return sentences("Create or replace a UTF-8 text file in the sandbox. Missing parent folders are made.", f.holding())
@@ -87,7 +91,7 @@ var catalogue = []tool{{
 	name: "edit_file",
 	parameters: []parameter{
 		filePath, {name: "old_text"}, {name: "new_text"},
-		{name: "replace_all", kind: kindBoolean, optional: true},
+		{name: "replace_all", kind: kindBoolean, optional: true}, fileUser,
 	},
 	reach: filesOnly,
 	describe: func(*facts) string {
@@ -96,7 +100,7 @@ var catalogue = []tool{{
 	run: editFile,
 }, {
 	name:       "list_files",
-	parameters: []parameter{{name: "path", description: "The default is /workspace.", optional: true}},
+	parameters: []parameter{{name: "path", description: "The default is /workspace.", optional: true}, fileUser},
 	readOnly:   true,
 	describe: func(*facts) string {
 		return "List one folder of the sandbox, with the size of each file."
@@ -104,7 +108,7 @@ var catalogue = []tool{{
 	run: listFiles,
 }, {
 	name:       "export_file",
-	parameters: []parameter{filePath},
+	parameters: []parameter{filePath, fileUser},
 	reach:      sandboxOnly, // it adds a file outside, and can change none
 	describe: func(*facts) string {
 		return "Give the user a copy of a file in the sandbox, which is otherwise lost with it."

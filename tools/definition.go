@@ -40,7 +40,7 @@ func (s *Set) Definitions(ctx context.Context) ([]Definition, error) {
 	for _, t := range s.tools() {
 		f.tool = t.name
 		definitions = append(definitions, Definition{
-			Name: t.name, Description: t.describe(f), Schema: t.schema(),
+			Name: t.name, Description: t.describe(f), Schema: t.schema(f),
 			ReadOnly: t.readOnly, Destructive: t.destructive(f.policy), OpenWorld: t.openWorld(f.policy),
 		})
 	}

@@ -22,7 +22,7 @@ func crowded(t *testing.T) *facts {
 	}
 	const dir = "/home/alexandra/work/acme/billing-service"
 	f := &facts{found: map[string]string{"Python": "3.13.12", "Node.js": "24.11.1", "Bash": "5.2.37"}, policy: &sable.Policy{
-		Limits: limits, WorkspaceAlias: dir, Toolchains: []string{"/home/alexandra/.cargo"}, Hide: append(policy.DefaultHide(), "*.pem", "config/secrets"),
+		WritableRoot: true, User: "user", Limits: limits, WorkspaceAlias: dir, Toolchains: []string{"/home/alexandra/.cargo"}, Hide: append(policy.DefaultHide(), "*.pem", "config/secrets"),
 		Mounts:   []sable.Mount{{Guest: "/workspace", Writable: true}, {Guest: "/data"}},
 		Project:  &sable.ProjectPolicy{Dir: dir, Venv: dir + "/.venv", Caches: true},
 		Packages: sable.Packages{Pip: []string{"pandas==2.3.1", "scikit-learn"}, NPM: []string{"typescript"}},
@@ -54,7 +54,7 @@ func TestDescriptionsAreShort(t *testing.T) {
 			t.Errorf("that of %s has %d characters", tool.name, len(description))
 		}
 		all += description + "\n"
-		for _, p := range tool.parameters {
+		for _, p := range f.parameters(&tool) {
 			all += p.description + "\n"
 		}
 	}

@@ -33,7 +33,7 @@ func editFile(ctx context.Context, sandbox *openSandbox, args input) (*Output, e
 		return nil, errors.New("old_text and new_text are the same, so nothing was changed")
 	}
 	var found matches
-	err := sandbox.Edit(ctx, expand(args.text("path")), func(content []byte) (edited []byte, err error) {
+	err := sandbox.Edit(ctx, args.text("path"), func(content []byte) (edited []byte, err error) {
 		edited, found, err = e.apply(content)
 		return edited, err
 	})

@@ -33,7 +33,7 @@ func (s *Set) exportFile(ctx context.Context, sandbox *sable.Sandbox, args input
 	if export == nil {
 		export = s.exported.save
 	}
-	link, err := export(ctx, sandbox, expand(args.text("path")))
+	link, err := export(ctx, sandbox, args.text("path"))
 	if errors.Is(err, sable.ErrIsDir) {
 		return nil, fmt.Errorf("%w; pack a folder with tar or zip, and export that", err)
 	} else if err != nil {

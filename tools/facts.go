@@ -133,7 +133,7 @@ func (f *facts) surroundings() string {
 		main = "run_command"
 	}
 	if f.tool == main {
-		return sentences(f.limits(), f.network(), f.files(), f.project())
+		return sentences(f.limits(), f.network(), f.files(), f.root(), f.project())
 	} else if len(f.hosts()) == 0 {
 		return "There is no network. Limits and files are as in " + main + "."
 	}
@@ -206,16 +206,42 @@ func (f *facts) files() string {
 		}
 		mounts = append(mounts, termsafe.Line(m.Guest, 200)+mode)
 	}
-	text := "All tools start in the working directory " + protocol.Workspace + "."
+	text := "All tools start in the working directory " + f.workDir() + "."
 	if alias := termsafe.Line(f.policy.WorkspaceAlias, 200); alias != "" && f.policy.Project != nil {
 		text = "All tools start in the working directory " + alias + ", the user's project, which is also at " + protocol.Workspace + "."
-	} else if alias != "" {
+	} else if alias != "" && f.policy.WorkDir == "" {
 		text += " It is also at " + alias + ", its path on the user's machine."
 	}
 	if len(mounts) > 0 {
 		text += " Mounted from the user's machine: " + list(mounts, 350) + "."
 	}
 	return text
+}
+
+func (f *facts) workDir() string {
+	return termsafe.Line(cmp.Or(f.policy.WorkDir, protocol.Workspace), 200)
+}
+
+// root says what a writable root allows.
+func (f *facts) root() string {
+	switch name, _, _ := strings.Cut(f.policy.User, ":"); {
+	case !f.policy.WritableRoot:
+		return ""
+	case name == "root" || name == "0":
+		return "You are root, and the whole system is writable within the disk limit."
+	}
+	return "You have sudo, file tools take user root, and the whole system is writable within the disk limit."
+}
+
+// parameters returns those of t's that the sandbox has a use for, with its own working directory.
+func (f *facts) parameters(t *tool) (all []parameter) {
+	for _, p := range t.parameters {
+		p.description = strings.Replace(p.description, protocol.Workspace, f.workDir(), 1)
+		if !p.ofRoot || f.policy.WritableRoot {
+			all = append(all, p)
+		}
+	}
+	return all
 }
 
 // hiding says what a model will not find in the user's folders.

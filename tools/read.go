@@ -30,7 +30,7 @@ func readFile(ctx context.Context, sandbox *openSandbox, args input) (*Output, e
 	file, sink := io.Pipe()
 	downloaded := make(chan error, 1)
 	go func() {
-		err := sandbox.Download(ctx, expand(args.text("path")), sink)
+		err := sandbox.Download(ctx, args.text("path"), sink)
 		sink.CloseWithError(err)
 		downloaded <- err
 	}()

@@ -17,8 +17,7 @@ import (
 // against the disk limit: one takes up to an eighth of it, and the oldest go once all take a quarter.
 
 const (
-	savedFolder = protocol.Home + "/.output"
-	maxSaved    = 256 << 20
+	maxSaved = 256 << 20
 	// maxHeld is how much of a stream the host holds. A longer one is written to its file as it comes.
 	maxHeld = 1 << 20
 )
@@ -33,6 +32,13 @@ type savedFiles struct {
 type savedFile struct {
 	path string
 	size int64
+}
+
+func (o *openSandbox) savedFolder() string {
+	if o.writableRoot { // its user need not have a home folder
+		return "/tmp/.output"
+	}
+	return protocol.Home + "/.output"
 }
 
 func (o *openSandbox) savedLimit() int64 { return min(o.limits.Disk/8, maxSaved) }
@@ -108,7 +114,7 @@ func (s *spool) Write(p []byte) (int, error) {
 
 func (s *spool) begin() {
 	rest, upload := io.Pipe()
-	s.file.path = savedFolder + "/" + strings.ToLower(rand.Text()[:8]) + ".txt"
+	s.file.path = s.sandbox.savedFolder() + "/" + strings.ToLower(rand.Text()[:8]) + ".txt"
 	s.upload, s.done = upload, make(chan error, 1)
 	go func(path string) {
 		err := s.sandbox.Upload(s.ctx, path, io.MultiReader(&s.held, rest), 0)

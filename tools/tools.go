@@ -55,11 +55,12 @@ type Set struct {
 // openSandbox is a sandbox, with what the tools keep about it.
 type openSandbox struct {
 	*sable.Sandbox
-	release func() error
-	limits  sable.Limits
-	life    context.Context // for the work that outlasts a call; it ends at the release
-	jobs    jobs
-	saved   savedFiles
+	release      func() error
+	limits       sable.Limits
+	writableRoot bool
+	life         context.Context // for the work that outlasts a call; it ends at the release
+	jobs         jobs
+	saved        savedFiles
 }
 
 // Opener makes a fresh sandbox, and passes ctx on to [sable.Open]: it bounds only
@@ -141,9 +142,16 @@ func (s *Set) Call(ctx context.Context, name string, arguments json.RawMessage) 
 	if err != nil {
 		return nil, err
 	}
-	out, err := t.run(spellArguments(ctx), h, args)
+	user := args.text(fileUser.name)
+	if user != "" && !h.writableRoot {
+		return refusal(ctx, errors.New(`there is no argument "user", so nothing was done; leave it out`)), nil
+	}
+	var out *Output
+	if err = h.expand(ctx, args); err == nil {
+		out, err = t.run(sable.WithUser(spellArguments(ctx), user), h, args)
+	}
 	if out == nil {
-		out = refusal(ctx, err)
+		out = refusal(ctx, h.withRoot(t, user, err))
 	}
 
 	loss := ""
@@ -244,7 +252,8 @@ func (s *Set) acquire(ctx context.Context) (*openSandbox, error) {
 			return nil, err
 		}
 		life, end := context.WithCancel(context.WithoutCancel(ctx))
-		s.current = &openSandbox{Sandbox: sandbox, limits: sandbox.Policy().Limits, life: life, release: func() error {
+		policy := sandbox.Policy()
+		s.current = &openSandbox{Sandbox: sandbox, limits: policy.Limits, writableRoot: policy.WritableRoot, life: life, release: func() error {
 			end()
 			return release()
 		}}

@@ -56,12 +56,14 @@ type File struct {
 
 // Setup describes a new sandbox. It is the body of POST /v1/sandboxes.
 type Setup struct {
-	Template   string            `json:"template,omitempty" doc:"By default 'default', or the tenant's only template"`
-	Limits     Limits            `json:"limits,omitzero" required:"false"`
-	AllowHosts []string          `json:"allow_hosts,omitzero" required:"false" doc:"Rules within the template's; [] means no network"`
-	Env        map[string]string `json:"env,omitempty"`
-	Files      []File            `json:"files,omitempty"`
-	Labels     map[string]string `json:"labels,omitempty" doc:"The caller's own notes"`
+	Template     string            `json:"template,omitempty" doc:"By default 'default', or the tenant's only template"`
+	Limits       Limits            `json:"limits,omitzero" required:"false"`
+	AllowHosts   []string          `json:"allow_hosts,omitzero" required:"false" doc:"Rules within the template's; [] means no network"`
+	Env          map[string]string `json:"env,omitempty"`
+	Files        []File            `json:"files,omitempty"`
+	Labels       map[string]string `json:"labels,omitempty" doc:"The caller's own notes"`
+	User         string            `json:"user,omitempty" maxLength:"256" doc:"USER[:GROUP]; any but 'user' needs a writable root"`
+	WritableRoot *bool             `json:"writable_root,omitempty" doc:"false turns the template's off"`
 	// Options and HostEnv are refused by all but a private server. Options are for config.Options.Decode.
 	Options map[string]json.RawMessage `json:"options,omitempty" hidden:"true"`
 	HostEnv map[string]string          `json:"host_env,omitempty" hidden:"true"`
@@ -121,6 +123,7 @@ type Cell struct {
 	Source
 	Script      bool              `json:"script,omitempty" doc:"Run in a new process, with no state; implied by stdin or args"`
 	Interpreter string            `json:"interpreter,omitempty" maxLength:"64" doc:"Tells apart several interpreters of one language"`
+	User        string            `json:"user,omitempty" maxLength:"256" doc:"In place of the sandbox's; each has interpreters of their own"`
 	Env         map[string]string `json:"env,omitempty"`
 	Files       []File            `json:"files,omitempty"`
 	Limits      CallLimits        `json:"limits,omitzero" required:"false"`
@@ -131,6 +134,7 @@ type Exec struct {
 	Command string   `json:"command,omitempty" doc:"A shell line" example:"ls -l"`
 	Argv    []string `json:"argv,omitempty" doc:"A program and its arguments, which no shell sees"`
 	Input
+	User    string            `json:"user,omitempty" maxLength:"256" doc:"In place of the sandbox's"`
 	Workdir string            `json:"workdir,omitempty"`
 	Collect []string          `json:"collect,omitempty"`
 	Env     map[string]string `json:"env,omitempty"`
@@ -163,6 +167,10 @@ type Sandbox struct {
 	Isolation  sable.Isolation   `json:"isolation"`
 	Labels     map[string]string `json:"labels"`
 	AllowHosts []string          `json:"allow_hosts" doc:"The rules in force, with presets spelled out"`
+
+	WritableRoot bool   `json:"writable_root"`
+	User         string `json:"user" doc:"Who runs the calls that name nobody"`
+	Workdir      string `json:"workdir" doc:"Where calls start, and relative paths lie"`
 }
 
 // Sandboxes is a list, oldest first.
@@ -262,6 +270,9 @@ type Template struct {
 	Image      string   `json:"image,omitempty"`
 	Limits     Limits   `json:"limits"`
 	AllowHosts []string `json:"allow_hosts"`
+
+	WritableRoot bool   `json:"writable_root"`
+	User         string `json:"user,omitempty"`
 }
 
 // Templates is a list, by name.

@@ -44,8 +44,8 @@ JSON for each as it ends: its result, under the job's id.
 
 A job is one line of JSON with an "id", a string or a number, and "code". It may
 have language, args, stdin, stdin_base64, env, files, workdir, collect, labels,
-template, limits and allow_hosts, as in POST /v1/run. The flags are the policy,
-which a job can only narrow.
+template, limits, allow_hosts, user and writable_root, as in POST /v1/run. The
+flags are the policy, which a job can only narrow.
 
 The exit status is 0 if every job has a result, whatever its code did; 1 if some
 lines have none, which stderr lists by number; 125 if Sable could not go on, as

@@ -41,7 +41,7 @@ type callFunc func(context.Context, *sable.Sandbox, sable.Options) (*sable.Resul
 func (o *oneShot) register(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.json, "json", false, "print one result as JSON instead of streaming the output")
 	cmd.Flags().StringArrayVar(&o.collect, "collect", nil, "with --json, include the content of changed files that match this `glob`, up to 16 MiB in all")
-	cmd.Flags().StringVarP(&o.dir, "workdir", "w", "", "the working `folder` in the sandbox (default /workspace, or that of --project)")
+	cmd.Flags().StringVarP(&o.dir, "workdir", "w", "", "the working `folder` in the sandbox (default /workspace, that of --project, or with a writable root the image's)")
 	cmd.Flags().Var(config.Text(&o.sandbox, "id"), "sandbox", "use this sandbox from 'sable create', on the server at SABLE_URL, instead of a fresh one")
 	addSandboxFlags(cmd, &o.options)
 }

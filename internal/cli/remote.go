@@ -68,6 +68,10 @@ can only narrow the template, which alone sets the back end, image and mounts.
 		Args: noArguments,
 		RunE: onServer(func(ctx context.Context, server *client.Client, _ []string) error {
 			setup.Limits, setup.Env = options.Limits.Body(), options.Spec.Env
+			setup.User = options.Spec.User
+			if options.Given("writable-root") {
+				setup.WritableRoot = &options.Spec.WritableRoot
+			}
 			setup.Labels = map[string]string{}
 			for _, label := range labels {
 				key, value, _ := strings.Cut(label, "=")
@@ -88,8 +92,10 @@ can only narrow the template, which alone sets the back end, image and mounts.
 	flags.SortFlags = false
 	flags.Var(config.Text(&setup.Template, "name"), "template", "the server's template (default \"default\", or the key's only one)")
 	addFlags(cmd, &options, func(option config.Option) bool {
-		return strings.HasPrefix(option.Request, "limits.") || option.Request == "env"
+		return strings.HasPrefix(option.Request, "limits.") || named("env", "user", "writable-root")(option)
 	})
+	flags.Lookup("user").Usage = "run the code as `USER[:GROUP]`; any but user needs a template with a writable root"
+	flags.Lookup("writable-root").Usage = "with =false, turn the template's writable root off"
 	flags.StringArrayVar(&setup.AllowHosts, "allow-host", nil, "keep only this `rule` of the template's allow_hosts (default all of them)")
 	flags.StringArrayVarP(&labels, "label", "l", nil, "attach a note, as `KEY=VALUE`")
 	flags.BoolVar(&asJSON, "json", false, "print the sandbox as JSON instead of its id")

@@ -26,7 +26,7 @@ import (
 )
 
 // callFlags are those that mean something for one call in a sandbox that exists already.
-var callFlags = []string{"sandbox", "code", "lang", "interpreter", "json", "collect", "workdir", "env", "timeout", "cpu-time", "interactive", "tty"}
+var callFlags = []string{"sandbox", "code", "lang", "interpreter", "json", "collect", "workdir", "user", "env", "timeout", "cpu-time", "interactive", "tty"}
 
 // remoteCall is a call in the sandbox that --sandbox names.
 type remoteCall struct {
@@ -78,7 +78,7 @@ func (o *oneShot) runRemote(cmd *cobra.Command, code sable.Code, stdin io.Reader
 				Code: source, Language: code.Language,
 				Args: code.Args, Workdir: o.dir, Collect: o.collect,
 			},
-			Interpreter: code.Interpreter, Env: o.options.Spec.Env, Limits: o.options.Limits.Body().CallLimits,
+			Interpreter: code.Interpreter, User: o.options.Spec.User, Env: o.options.Spec.Env, Limits: o.options.Limits.Body().CallLimits,
 		}, call.output)
 		call.finish()
 		if err == nil && call.output != nil {
@@ -153,7 +153,7 @@ func (o *oneShot) execRemote(cmd *cobra.Command, argv []string) error {
 		if slices.ContainsFunc(argv, func(arg string) bool { return !utf8.ValidString(arg) }) {
 			return nil, errors.New("an argument is not UTF-8, which a server needs; pass such bytes on stdin or in a file")
 		}
-		start := api.Start{Exec: api.Exec{Argv: argv, Workdir: o.dir, Collect: o.collect, Env: o.options.Spec.Env, Limits: o.options.Limits.Body().CallLimits}}
+		start := api.Start{Exec: api.Exec{Argv: argv, User: o.options.Spec.User, Workdir: o.dir, Collect: o.collect, Env: o.options.Spec.Env, Limits: o.options.Limits.Body().CallLimits}}
 		defer call.finish()
 		if !o.tty {
 			return call.sandbox.Attach(ctx, start, client.Input{Stdin: os.Stdin}, call.output)

@@ -18,12 +18,13 @@ import (
 func newCp() *cobra.Command {
 	var hide []string
 	var noHide bool
+	var user string
 	cmd := &cobra.Command{
 		Use:   "cp [flags] (SOURCE ID:PATH | ID:PATH TARGET)",
 		Short: "Copy a file or folder into or out of a sandbox on a server",
-		Long: `Copy a file or a folder into or out of a sandbox. A relative PATH is in
-/workspace, and - is stdin or stdout. A target that is a folder, or ends in /,
-gets the source under its own name; FOLDER/. copies only what a folder holds.
+		Long: `Copy a file or a folder into or out of a sandbox. A relative PATH is in its
+working directory, and - is stdin or stdout. A target that is a folder, or ends
+in /, gets the source under its own name; FOLDER/. copies only what one holds.
 Links stay links, permissions are kept, and each file is replaced only once it
 is whole. What a mounted folder would hide, such as .env, is left out and named,
 and .npmrc and .git/config go in without their tokens.
@@ -53,23 +54,26 @@ An entry that cannot be copied is named too, and makes the exit status 125.
 			if !noHide {
 				options.Hide = append(policy.DefaultHide(), hide...)
 			}
+			sandbox := server.Sandbox(from + to)
+			sandbox.User = user
 			switch {
 			case (from == "") == (to == "") || source == "" || target == "":
 				return errors.New("one side must be in a sandbox and the other here; write the first as ID:PATH, and a local name that has a colon as ./NAME")
 			case to != "" && source == "-":
-				return server.Sandbox(to).Upload(ctx, target, os.Stdin, 0)
+				return sandbox.Upload(ctx, target, os.Stdin, 0)
 			case to != "":
-				return server.Sandbox(to).CopyIn(ctx, source, target, options)
+				return sandbox.CopyIn(ctx, source, target, options)
 			case target == "-":
 				stdout, finish := guarded(os.Stdout, os.Stdout)
 				defer finish()
-				return server.Sandbox(from).Download(ctx, source, stdout)
+				return sandbox.Download(ctx, source, stdout)
 			}
-			return server.Sandbox(from).CopyOut(ctx, source, target, options)
+			return sandbox.CopyOut(ctx, source, target, options)
 		}),
 	}
 	cmd.Flags().StringArrayVar(&hide, "hide", nil, "leave out a folder's entries that match this `glob`, as credential files are; !GLOB copies them")
 	cmd.Flags().BoolVar(&noHide, "no-hide", false, "copy credential files and tokens too")
+	cmd.Flags().StringVarP(&user, "user", "u", "", "read or write in the sandbox as `USER[:GROUP]`, if its root is writable")
 	return cmd
 }
 

@@ -79,6 +79,7 @@ func operate(request *config.Request) (*service.SandboxConfig, error) {
 	if err := options.Decode(request.Options); err != nil {
 		return nil, err
 	}
+	options.SetRoot(request)
 	if err := refuseScriptDeps(&options); err != nil && request.Script == nil {
 		return nil, err
 	}

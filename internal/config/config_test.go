@@ -62,6 +62,8 @@ func TestErrorsNameTheLineAndTheRemedy(t *testing.T) {
 		head + "    limits:\n      pids-limit: 3":             {"line 4", "write pids_limit"},
 		head + "    limits: {memory: 1k}":                     {"line 3", "16m or more"},
 		head + "    limits: {timeout: 2m, max_timeout: 1m}":   {"line 3", "raise max_timeout"},
+		head + "    pool: 1\n    user: root":                  {"line 4", "add writable_root: true"},
+		head + "    writable_root: true\n    user: 'a b'":     {"line 4", "USER:GROUP"},
 		head + "    imgae: x":                                 {"line 3", "use one of accept_weakened"},
 		head + "    pool: -1":                                 {"line 3", "0 for none"},
 		head + "    preload: [scikit-learn]":                  {"line 3", "as import takes it"},

@@ -74,9 +74,9 @@ func (o *Options) Table() []Option {
 			Help: "the weakest `level` that will do: process, container, user-kernel, vm or hosted (default container)"},
 		{Name: "image", Key: "image", Value: one(&spec.Image, KindText, asIs),
 			Help: "an OCI `image`, a hosted back end's template, or host for this system's /usr (default host, where the back end can)"},
-		{Name: "writable-root", Key: "writable_root", Value: onOff(&spec.WritableRoot),
+		{Name: "writable-root", Key: "writable_root", Request: "writable_root", Value: onOff(&spec.WritableRoot),
 			Help: "make the whole root a private copy-on-write layer within --disk, with sudo, and the image's USER and WORKDIR"},
-		{Name: "user", Short: "u", Key: "user", Value: one(&spec.User, KindText, asIs),
+		{Name: "user", Short: "u", Key: "user", Request: "user", Value: one(&spec.User, KindText, asIs), check: checkUser,
 			Help: "run the code as `USER[:GROUP]`, by name or number; any but user implies --writable-root"},
 		{Name: "python", Key: "python", Value: one(&spec.Python, KindProgram, o.program),
 			Help: "`path` of a venv, conda, uv or pyenv interpreter to use, read-only; not a pyenv shim"},
@@ -200,6 +200,23 @@ func (option Option) markGiven() {
 	option.owner.given[option.Name] = true
 }
 
+func checkUser(user string) error { return sable.CheckUser(user, true) }
+
+// SetRoot takes the user and the writable root of a request to the private server, as if they were among its options.
+func (o *Options) SetRoot(r *Request) {
+	for _, option := range o.Table() {
+		switch {
+		case option.Name == "user" && r.User != "":
+			o.Spec.User = r.User
+		case option.Name == "writable-root" && r.WritableRoot != nil:
+			o.Spec.WritableRoot = *r.WritableRoot
+		default:
+			continue
+		}
+		option.markGiven()
+	}
+}
+
 // Given reports whether the option of that name was set.
 func (o *Options) Given(name string) bool { return o.given[name] }
 
@@ -218,6 +235,8 @@ func (o *Options) Over(t *Template) *Options {
 	}
 	if o.Given("user") && !o.Given("writable-root") && !sable.IsUsualUser(o.Spec.User) {
 		merged.Spec.WritableRoot = true
+	} else if o.Given("writable-root") && !o.Spec.WritableRoot && !o.Given("user") {
+		merged.Spec.User = ""
 	}
 	// Both name the one folder, so a flag replaces either.
 	if o.Given("project") && !o.Given("workspace") {

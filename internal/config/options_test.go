@@ -110,9 +110,7 @@ func TestEveryOptionMeansTheSameInEachSpellingAndIsInherited(t *testing.T) {
 				value = "{A: 1}"
 			}
 			for _, key := range slices.Backward(strings.Split("templates.default."+option.Key, ".")) {
-				if key == "secrets" {
-					value += ", allow_hosts: [a.test]"
-				}
+				value += map[string]string{"secrets": ", allow_hosts: [a.test]", "user": ", writable_root: true"}[key]
 				value = "{" + key + ": " + value + "}"
 			}
 			c, err := load(t, value)

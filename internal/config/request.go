@@ -10,12 +10,14 @@ import (
 
 // Request is what a caller asks of a template, through any front end.
 type Request struct {
-	Template   string
-	Limits     Limits   // those that it sets
-	AllowHosts []string // nil keeps the template's
-	Env        map[string]string
-	Labels     map[string]string
-	Files      []File
+	Template     string
+	Limits       Limits   // those that it sets
+	AllowHosts   []string // nil keeps the template's
+	Env          map[string]string
+	Labels       map[string]string
+	Files        []File
+	User         string
+	WritableRoot *bool // nil keeps the template's
 	// Script is the code that the sandbox is made for, if that is known.
 	Script *sable.Code
 	// TrackHome is as in sable.Spec.
@@ -34,6 +36,7 @@ type File struct {
 // ParseRequest reads the body of POST /v1/sandboxes.
 func ParseRequest(body *api.Setup) (r *Request, err error) {
 	r = &Request{Template: body.Template, AllowHosts: body.AllowHosts, Env: body.Env, Labels: body.Labels, Options: body.Options, HostEnv: body.HostEnv}
+	r.User, r.WritableRoot = body.User, body.WritableRoot
 	if r.Limits, err = ParseLimits(body.Limits); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/sable/sable"
 	"github.com/sable/sable/internal/host/egress"
 	"github.com/sable/sable/internal/protocol/interp"
 )
@@ -20,8 +21,16 @@ func (c *Config) readTemplate(name string, n node) error {
 	keys["pool"] = parsed(&t.Pool, parsePool)
 	keys["preload"] = texts(&t.Preload, interp.CheckModule)
 	keys["fork"] = boolean(func(fork bool) { t.NoFork = !fork })
+	readUser, user := keys["user"], n
+	keys["user"] = func(n node) error {
+		user = n
+		return readUser(n)
+	}
 	if err := mapping(keys)(n); err != nil {
 		return err
+	}
+	if !t.Spec.WritableRoot && !sable.IsUsualUser(t.Spec.User) {
+		return user.errorf("only a sandbox with a writable root has the user %q; add writable_root: true, or leave user out", t.Spec.User)
 	}
 	network := t.Spec.Network
 	if err := checkNetwork(egress.Config{Allow: network.AllowHosts, Pins: network.AddHosts, Secrets: network.Secrets, MaxConnections: network.MaxConnections}); err != nil {

@@ -37,13 +37,13 @@ func IsImageAttribute(name string) bool {
 }
 
 // AccountVariables are all that Account.Env may set.
-var AccountVariables = []string{"HOME", "USER", "NPM_CONFIG_PREFIX"}
+var AccountVariables = []string{"HOME", "USER", "LOGNAME", "NPM_CONFIG_PREFIX"}
 
 // Env returns the variables that depend on who runs a call. Any user but root installs npm's global packages at home.
 func (a *Account) Env() map[string]string {
 	env := map[string]string{"HOME": string(a.Home)}
 	if a.Name != "" {
-		env["USER"] = a.Name
+		env["USER"], env["LOGNAME"] = a.Name, a.Name
 	}
 	if a.UID != 0 {
 		env["NPM_CONFIG_PREFIX"] = string(a.Home) + "/.local"

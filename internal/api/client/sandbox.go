@@ -38,12 +38,13 @@ func (c *Client) List(ctx context.Context) ([]api.Sandbox, error) {
 type Sandbox struct {
 	Client *Client
 	Path   string // of its routes
+	User   string // makes the file calls, in place of the sandbox's own
 }
 
 // Sandbox names a sandbox, without asking whether it exists.
 func (c *Client) Sandbox(id string) *Sandbox {
 	// Dots are escaped too, or the server would resolve ".." to another route.
-	return &Sandbox{c, sandboxes + "/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")}
+	return &Sandbox{Client: c, Path: sandboxes + "/" + strings.ReplaceAll(url.PathEscape(id), ".", "%2E")}
 }
 
 // Destroy returns once nothing of the sandbox is left.
@@ -108,5 +109,9 @@ func (s *Sandbox) Entries(ctx context.Context, path string) ([]api.Entry, error)
 }
 
 func (s *Sandbox) at(route, path string) string {
-	return s.Path + "/" + route + "?path=" + url.QueryEscape(path)
+	at := s.Path + "/" + route + "?path=" + url.QueryEscape(path)
+	if s.User != "" {
+		at += "&user=" + url.QueryEscape(s.User)
+	}
+	return at
 }

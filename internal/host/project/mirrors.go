@@ -42,7 +42,7 @@ func (s *Settings) addMirrors(home string) {
 		"/.m2/settings.xml":   s.mavenMirrors(userFile(filepath.Join(own, ".m2/settings.xml"))),
 	} {
 		if text != "" {
-			s.Files[home+name] = text
+			s.Files[s.homeOf(name, home)+name] = text
 		}
 	}
 	slices.Sort(s.Notes)
@@ -140,4 +140,12 @@ func (s *Settings) mavenMirrors(text []byte) string {
 	var written strings.Builder
 	_ = xml.NewEncoder(&written).EncodeElement(config, xml.StartElement{Name: xml.Name{Local: "settings"}}) // its types cannot fail
 	return written.String()
+}
+
+// homeOf returns the home folder beneath which a file of settings lies.
+func (s *Settings) homeOf(name, home string) string {
+	if strings.HasPrefix(name, CacheFolder+"/") {
+		return s.cacheHome
+	}
+	return home
 }

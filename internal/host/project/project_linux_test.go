@@ -240,7 +240,7 @@ func TestSettingsCarryIndexesButNoLogin(t *testing.T) {
 	t.Setenv("PIP_INDEX_URL", "https://canary@pip.example/simple?key=canary")
 	t.Setenv("SSL_CERT_FILE", d.home+"/ca.pem")
 	all := func(personal bool) (text string) {
-		s := NewSettings("/h")
+		s := NewSettings("/h", "/h")
 		s.AddNetwork("/h", personal)
 		for _, m := range []map[string]string{s.Env, s.Files} {
 			for name, value := range m {

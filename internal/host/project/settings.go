@@ -20,12 +20,15 @@ type Settings struct {
 	Files map[string]string // by their paths in the sandbox
 	Path  []string          // where they install programs
 	Notes []string          // which of this user's settings are left out
+
+	cacheHome string // the home folder that has the CacheFolder
 }
 
-// NewSettings keeps all that is worth keeping in the CacheFolder of the sandbox's home folder.
-func NewSettings(home string) *Settings {
-	cache := home + CacheFolder
-	return &Settings{
+// NewSettings is for a user with that home folder. It keeps all that is worth keeping in the CacheFolder of cacheHome.
+func NewSettings(home, cacheHome string) *Settings {
+	cache := cacheHome + CacheFolder
+	s := &Settings{
+		cacheHome: cacheHome,
 		Env: map[string]string{
 			"npm_config_cache": cache + "/npm", "YARN_GLOBAL_FOLDER": cache + "/yarn-berry", "pnpm_config_store_dir": cache + "/pnpm-store",
 			"BUN_INSTALL_CACHE_DIR": cache + "/bun", "GOPATH": cache + "/go", "CARGO_HOME": cache + "/cargo",
@@ -40,6 +43,11 @@ func NewSettings(home string) *Settings {
 		},
 		Path: []string{cache + "/go/bin", cache + "/cargo/bin"},
 	}
+	if home != cacheHome {
+		s.Env["XDG_CACHE_HOME"] = cache
+		s.Files[home+"/.npmrc"] = "" // protocol.Account knows where that user's packages go
+	}
+	return s
 }
 
 // trustVariables name a file of certificates for one tool or another.
@@ -53,7 +61,7 @@ func (s *Settings) AddNetwork(home string, personal bool) {
 		trusted = append(trusted, egressmsg.SystemRoots[i])
 	}
 	hasRoots := len(trusted) > 0
-	s.Files[home+CargoConfig] = "" // in place of an earlier sandbox's
+	s.Files[s.cacheHome+CargoConfig] = "" // in place of an earlier sandbox's
 	if personal {
 		pip, npm := packages.UserSettings(packages.Pip), packages.UserSettings(packages.NPM)
 		s.addIndexes(home, pip, npm)

@@ -104,7 +104,7 @@ func newRow(call auditlog.Call) row {
 	if last.Kind == records.KindOpened {
 		var policy sable.Policy
 		_ = json.Unmarshal(last.Body, &policy) // what cannot be decoded is left empty
-		return row{Row: render.Row{Sandbox: last.Sandbox, Tenant: last.Tenant, Time: last.Time}, Isolation: &policy.Isolation}
+		return row{Row: render.Row{Sandbox: last.Sandbox, Tenant: last.Tenant, Time: last.Time, User: policy.User}, Isolation: &policy.Isolation}
 	}
 	r := row{Row: render.NewRow(call)}
 	var end struct {

@@ -51,6 +51,7 @@ func (s *Server) runCell(x *exchange, in *body[api.Cell]) (*sable.Result, error)
 	if err != nil {
 		return nil, err
 	}
+	code.User = cell.User
 	run := x.sandbox.RunScript
 	if !cell.Script && code.Stdin == nil && len(code.Args) == 0 {
 		run, code.Args, code.Interpreter = x.sandbox.RunCell, nil, cell.Interpreter
@@ -76,7 +77,7 @@ func parseExec(in *api.Exec) (command sable.Command, files []config.File, err er
 	if (in.Command == "") == (len(in.Argv) == 0) {
 		return command, nil, errdefs.Invalidf(`give one of "command", a shell line, and "argv", a program with its arguments`)
 	}
-	command.Argv, command.Dir, command.Collect = in.Argv, in.Workdir, in.Collect
+	command.Argv, command.User, command.Dir, command.Collect = in.Argv, in.User, in.Workdir, in.Collect
 	if command.Stdin, err = in.Reader(); err == nil {
 		files, err = parseCall(&command.Options, in.Limits, in.Env, in.Files)
 	}

@@ -131,7 +131,7 @@ func (s *Server) addServerRoutes() {
 		for _, t := range s.Service.Templates(x.caller) {
 			list = append(list, api.Template{
 				Name: t.Template, Backend: cmp.Or(t.BackendName, "auto"), Isolation: string(t.Spec.Isolation), Image: t.Spec.Image,
-				Limits: t.Limits.Body(), AllowHosts: append([]string{}, t.Spec.Network.AllowHosts...),
+				Limits: t.Limits.Body(), AllowHosts: append([]string{}, t.Spec.Network.AllowHosts...), WritableRoot: t.Spec.WritableRoot, User: t.Spec.User,
 			})
 		}
 		return &api.Templates{Templates: list}, nil

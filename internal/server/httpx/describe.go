@@ -12,6 +12,7 @@ func DescribeSandbox(sb *service.Sandbox) api.Sandbox {
 	d := api.Sandbox{
 		ID: sb.ID(), Tenant: sb.Tenant(), Template: sb.Template, State: sb.State(), CreatedAt: sb.Created.UTC(), UsedAt: used.UTC(),
 		Limits: sb.Limits.Body(), Isolation: sb.Isolation(), Labels: sb.Labels, AllowHosts: sb.AllowHosts(),
+		WritableRoot: sb.WritableRoot(), User: sb.User(), Workdir: sb.WorkDir(),
 	}
 	if !expires.IsZero() {
 		d.ExpiresAt = new(expires.UTC())

@@ -7,6 +7,7 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/config"
+	"github.com/sable/sable/internal/protocol/guestclient"
 )
 
 // MaxInterpreters bounds the named interpreters of a sandbox.
@@ -40,7 +41,7 @@ func (sb *Sandbox) prepare(ctx context.Context, options sable.Options, files []c
 	if endTurn, err = sb.service.takeTurn(ctx, sb.tenant); err != nil {
 		return nil, err
 	}
-	if err := sb.writeFiles(ctx, files); err != nil {
+	if err := sb.writeFiles(sable.WithUser(ctx, options.User), files); err != nil {
 		endTurn()
 		return nil, err
 	}
@@ -72,7 +73,7 @@ func (sb *Sandbox) RunCell(ctx context.Context, code sable.Code, files []config.
 	if err := checkEnv(code.CellEnv); err != nil {
 		return nil, err
 	}
-	if err := sb.nameInterpreter(code.Interpreter); err != nil {
+	if err := sb.nameInterpreter(sb.interpreterKey(code.Interpreter, code.User)); err != nil {
 		return nil, err
 	}
 	endTurn, err := sb.prepare(ctx, code.Options, files)
@@ -81,6 +82,14 @@ func (sb *Sandbox) RunCell(ctx context.Context, code sable.Code, files []config.
 	}
 	defer endTurn()
 	return sb.sandbox.RunCell(ctx, code)
+}
+
+// interpreterKey is empty for the interpreters that every sandbox has. Another user's count as named ones.
+func (sb *Sandbox) interpreterKey(name, user string) string {
+	if user == "" || user == sb.User() || sable.CheckUser(user, sb.WritableRoot()) != nil {
+		return name
+	}
+	return name + "\x00" + user
 }
 
 func (sb *Sandbox) nameInterpreter(name string) error {
@@ -103,6 +112,6 @@ func (sb *Sandbox) StopInterpreter(ctx context.Context, language sable.Language,
 	}
 	sb.mu.Lock()
 	defer sb.mu.Unlock()
-	delete(sb.interpreters, name)
+	delete(sb.interpreters, sb.interpreterKey(name, guestclient.UserOf(ctx)))
 	return nil
 }

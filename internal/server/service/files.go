@@ -31,9 +31,9 @@ func fileError(err error) error {
 	case errors.Is(err, fs.ErrNotExist):
 		return errdefs.Classf(ErrNoFile, "%w", err)
 	case errors.Is(err, fs.ErrPermission):
-		return errdefs.Classf(ErrFileDenied, "%w; check its permissions, and use /workspace, /tmp or the home folder", err)
+		return errdefs.Classf(ErrFileDenied, "%w; check its permissions, and use /workspace, /tmp or the home folder, or with {WritableRoot} name another {User}", err)
 	case errors.Is(err, sable.ErrReadOnly):
-		return errdefs.Classf(ErrFileDenied, "%w; use /workspace, /tmp or the home folder", err)
+		return errdefs.Classf(ErrFileDenied, "%w; use /workspace, /tmp or the home folder, or for the system's files a template with {WritableRoot}", err)
 	case errors.Is(err, fs.ErrExist):
 		return errdefs.Classf(ErrConflict, "%w", err)
 	case errors.Is(err, sable.ErrNoSpace):

@@ -161,6 +161,15 @@ func (sb *Sandbox) Tenant() string { return sb.tenant.name }
 // Isolation is the sandbox's.
 func (sb *Sandbox) Isolation() sable.Isolation { return sb.sandbox.Isolation() }
 
+// WritableRoot reports whether the sandbox has one.
+func (sb *Sandbox) WritableRoot() bool { return sb.sandbox.Policy().WritableRoot }
+
+// User runs the calls that name nobody.
+func (sb *Sandbox) User() string { return sb.sandbox.User() }
+
+// WorkDir is where calls start.
+func (sb *Sandbox) WorkDir() string { return sb.sandbox.WorkDir() }
+
 // Err says why the sandbox has ended or is ending, and is nil while it lives. It matches sable.ErrLost.
 func (sb *Sandbox) Err() error {
 	if cause := context.Cause(sb.ctx); cause != nil {

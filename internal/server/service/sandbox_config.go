@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/sable/sable"
@@ -52,6 +53,9 @@ func (cfg SandboxConfig) Narrow(request *config.Request) (_ *SandboxConfig, err 
 	if cfg.Limits, err = cfg.Limits.Narrow(request.Limits); err != nil {
 		return nil, err
 	}
+	if err := narrowRoot(&cfg.Spec, request); err != nil {
+		return nil, err
+	}
 	cfg.Spec.Env = config.MergeEnv(cfg.Spec.Env, request.Env)
 	network := &cfg.Spec.Network
 	if request.AllowHosts == nil {
@@ -71,4 +75,21 @@ func (cfg SandboxConfig) Narrow(request *config.Request) (_ *SandboxConfig, err 
 		network.MaxHosts = most
 	}
 	return &cfg, nil
+}
+
+// narrowRoot lets a request turn a writable root off, and choose among the users that one has. Its code could become any of them.
+func narrowRoot(spec *sable.Spec, request *config.Request) error {
+	if err := sable.CheckUser(request.User, true); err != nil {
+		return err
+	}
+	asked := request.WritableRoot
+	if !spec.WritableRoot && (asked != nil && *asked || !sable.IsUsualUser(request.User)) {
+		return errdefs.Classf(config.ErrExceedsTemplate, "the template has no writable root, and so no user but user; use one that has {WritableRoot}, or ask the operator for it")
+	}
+	if spec.WritableRoot && asked != nil && !*asked {
+		spec.WritableRoot, spec.User = false, request.User
+	} else if spec.WritableRoot {
+		spec.User = cmp.Or(request.User, spec.User)
+	}
+	return nil
 }

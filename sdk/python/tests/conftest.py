@@ -16,8 +16,9 @@ CONFIG = """
 templates:
   default: {strict: false}
   small: {strict: false, limits: {memory: 64m}}
+  machine: {strict: false, writable_root: true}
 tenants:
-  main: {templates: [default, small]}
+  main: {templates: [default, small, machine]}
   single: {templates: [default], max_sandboxes: 1}
 """
 

@@ -9,14 +9,15 @@ import sable
 
 box = sable.Sandbox(memory="256m", allow_host=["pypi.org"])
 assert_type(box.run_code("1", timeout=5, on_stdout=print), sable.Result)
-assert_type(box.files.read("a"), str)
+assert_type(box.files.read("a", user="root"), str)
+assert_type(box.exec("id", user=0), sable.Result)
 assert_type(box.start(["cat"]).poll(), sable.ProcessInfo)
 assert_type(box.files.walk(depth=2), list[sable.Entry])
 assert_type(box.usage(), sable.SandboxUsage)
 with box.files.watch(recursive=True) as changes:
     assert_type(next(changes), sable.Change)
 assert_type(box.call_tool("a", {}).is_error, bool)
-assert_type(sable.run("1", cpus=2), sable.Result)
+assert_type(sable.run("1", cpus=2, writable_root=True), sable.Result)
 
 async def main() -> None:
     async with sable.AsyncSandbox() as box:

@@ -23,7 +23,8 @@ type Row struct {
 	Status   string    `json:"status"`
 	ExitCode *int      `json:"exit_code"`
 	WallMS   *float64  `json:"wall_ms"`
-	Command  string    `json:"command"` // only its start
+	Command  string    `json:"command"`        // only its start
+	User     string    `json:"user,omitempty"` // with a writable root
 }
 
 // Rows calls fn for each call that f selects, newest first, while it returns true.
@@ -53,7 +54,7 @@ func NewRow(c auditlog.Call) Row {
 		if call.Language != "" {
 			row.Command = string(call.Language) + ": " + cmp.Or(call.File, call.Preview)
 		}
-		row.Command = termsafe.Line(row.Command, 200)
+		row.Command, row.User = termsafe.Line(row.Command, 200), termsafe.Line(call.User, 60)
 	}
 	var end records.Result
 	if c.End != nil && json.Unmarshal(c.End.Body, &end) == nil && end.Result != nil {
@@ -71,6 +72,9 @@ func Cells(rows []Row) (table [][]string) {
 		exit, wall := "", ""
 		if row.ExitCode != nil {
 			exit, wall = strconv.Itoa(*row.ExitCode), duration(*row.WallMS)
+		}
+		if row.User != "" {
+			row.Command = "as " + row.User + ": " + row.Command
 		}
 		cells := []string{row.Time.Format(time.DateTime), row.ID, row.Sandbox, row.Tenant, row.Status, exit, wall, row.Command}
 		for i, cell := range cells {

@@ -130,6 +130,10 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 	if len(policy.Mounts) > 0 {
 		p.optional("hidden", policy.Hide...)
 	}
+	if policy.WritableRoot {
+		p.detail("root: writable, with the user %s", policy.User)
+	}
+	p.optional("working directory", policy.WorkDir)
 	p.optional("python", policy.Python)
 	p.optional("toolchains", policy.Toolchains...)
 	p.optional("pip packages", policy.Packages.Pip...)
@@ -155,7 +159,7 @@ func (p *Printer) opened(r *auditlog.Record, policy sable.Policy) {
 	maps.Copy(rest, limits)
 	for _, name := range slices.Sorted(maps.Keys(rest)) {
 		shown := slices.Contains([]string{
-			"isolation", "limits", "mounts", "hide", "python", "env_names", "network", "packages", "layers", "owner",
+			"isolation", "limits", "mounts", "hide", "python", "env_names", "network", "packages", "layers", "owner", "writable_root", "user", "workdir",
 			"memory_bytes", "disk_bytes", "cpus", "pids", "open_files",
 			"timeout_ns", "max_timeout_ns", "cpu_time_ns", "output_bytes", // these are each call's
 		}, name)
@@ -178,6 +182,7 @@ func (p *Printer) call(r *auditlog.Record, c records.Call) {
 	p.optional("argv", quote(c.Argv))
 	p.optional("file", c.File)
 	p.optional("interpreter", c.Interpreter)
+	p.optional("user", c.User)
 	p.optional("directory", c.Dir)
 	p.optional("environment", c.EnvNames...)
 	if c.Timeout > 0 {
@@ -224,6 +229,7 @@ func (p *Printer) transfer(r *auditlog.Record, t records.Transfer) {
 	default:
 		p.heading(r, "%s %s (%s, sha256 %s)", t.Op, path, bytesize.Format(t.Size), t.SHA256)
 	}
+	p.optional("user", t.User)
 	p.optional("failed", t.Error)
 	p.diff("", &records.File{FileChange: sable.FileChange{Path: exact(t.Path, t.PathRaw), SHA256: t.SHA256}, NotKept: t.NotKept})
 }

@@ -173,6 +173,7 @@ function rowOf(row, tenants) {
     row.held && badge(`${row.held} held`, "warn"),
     row.files && badge(count(row.files, "file")),
     row.displays && badge(count(row.displays, "display")),
+    row.user && badge(isolation ? "writable root, as " + row.user : "as " + row.user),
     isolation?.weakened?.length > 0 && badge("weakened", "warn"),
   ];
   return h("tr", {},

@@ -66,6 +66,7 @@ export async function live(root, { query, session, signal }) {
     const row = h("tr", {},
       h("td.wide", {}, h("div.line.wrap", {},
         session.recording ? h("a.mono", { href: link("sandbox", { sandbox: s.id, before: "end" }), "data-step": true }, s.id) : h("code", { tabindex: -1, "data-step": true }, s.id),
+        s.writable_root && badge("writable root, as " + s.user),
         Object.entries(s.labels).slice(0, 4).map(([name, value]) => badge(`${name}: ${value}`)))),
       session.admin && h("td.name", {}, s.tenant),
       h("td.name", {}, s.template, " ", h("span.muted", {}, s.isolation.backend)),

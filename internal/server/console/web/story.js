@@ -137,13 +137,13 @@ export class Story {
 
   /** @param {Entry} r @param {Card} card */
   #call(r, card) {
-    const { language, kind, terminal, argv, file, interpreter, dir, env_names: env, timeout_ns: timeout, cpu_time_ns: cpu } = r.body;
+    const { language, kind, terminal, argv, file, interpreter, user, dir, env_names: env, timeout_ns: timeout, cpu_time_ns: cpu } = r.body;
     [card.terminal, card.begun] = [terminal, true];
     fill(card.title, [language, kind, terminal && "on a terminal"].filter(Boolean).join(" "));
     card.title.title = [timeout && "timeout: " + timeLimit(timeout), cpu && "CPU time " + duration(cpu / 1e6)].filter(Boolean).join(", ");
     if (r.data_base64) this.#put(r, "code", block("code", decoder().decode(bytes(r.data_base64))));
     if (argv) this.#put(r, language ? "arguments" : "command", block("code", quoted(argv)));
-    const notes = [file && "from " + file, interpreter && "interpreter " + interpreter, dir && "in " + dir, env && "with " + env.join(", ")].filter(Boolean);
+    const notes = [file && "from " + file, interpreter && "interpreter " + interpreter, user && "as " + user, dir && "in " + dir, env && "with " + env.join(", ")].filter(Boolean);
     if (notes.length > 0) this.#put(r, "", h("span.muted", {}, notes.join(" · ")));
   }
 
@@ -227,6 +227,7 @@ export class Story {
     const line = () => [
       h("code", { title: t.sha256 && "sha256 " + t.sha256 }, t.op === "dial" ? "port " + t.port : t.path, t.to && " to " + t.to),
       h("span.muted", {}, t.sha256 && size(t.size ?? 0), t.not_kept && ", contents not kept: " + t.not_kept),
+      t.user && h("span.muted", {}, "as " + t.user),
       t.error && [badge("failed", "bad"), t.error],
     ];
     this.#put(r, t.op, this.#diffable(r, t, 0, line)());

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class AsyncFiles(Handle):
-    """A sandbox's files. A relative path is in /workspace."""
+    """A sandbox's files. A relative path is in its working directory. With a writable root, name any `user`."""
 
     write = awaitable(_file_calls.write)
     read = awaitable(_file_calls.read)

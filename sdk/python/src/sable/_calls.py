@@ -180,7 +180,7 @@ def giving(
 
 
 def info(self: BaseSandbox) -> Call[SandboxInfo]:
-    """Returns the limits in force, the isolation and the time of expiry."""
+    """Returns the limits in force, the isolation, the user and the time of expiry."""
     return find(self.id)
 
 

@@ -28,6 +28,11 @@ class SandboxInfo:
     """running or paused."""
     allow_hosts: list[str] = field(default_factory=list)
     """The network's rules, with presets spelled out."""
+    writable_root: bool = False
+    user: str = "user"
+    """Who runs the calls that name nobody."""
+    workdir: str = "/workspace"
+    """Where calls start, and relative paths lie."""
 
 
 @dataclass(frozen=True)

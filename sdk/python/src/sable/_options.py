@@ -33,6 +33,7 @@ class CallOptions(TypedDict, total=False):
     cpu_time: Time | None
     env: Mapping[str, str] | None
     files: Mapping[str, Content] | None
+    user: str | int | None
     workdir: str | None
     collect: Many | None
 
@@ -60,8 +61,6 @@ class _OperatorOptions(TypedDict, total=False):
     unsafe_emulation: bool | None
     isolation: str | None
     image: str | None
-    writable_root: bool | None
-    user: str | None
     python: HostPath | None
     pip: Many | None
     requirements: HostPath | Sequence[HostPath] | None
@@ -109,6 +108,7 @@ _HOST_PATHS = {
 
 class SandboxOptions(ServerOptions, CallOptions, _Limits, _OperatorOptions, total=False):
     template: str | None
+    writable_root: bool | None
     allow_host: Many | None
     allow_hosts: Many | None
     labels: Mapping[str, str] | None
@@ -149,6 +149,8 @@ def setup_body(options: Mapping[str, Any], private: bool) -> dict[str, Any]:
         body["labels"] = dict(_mapping("labels", options["labels"]))
     if "template" in options:
         body["template"] = options["template"]
+    if "writable_root" in options:
+        body["writable_root"] = options["writable_root"]
     if "allow_host" in options or "allow_hosts" in options:
         body["allow_hosts"] = many("allow_host", options) + many("allow_hosts", options)
 
@@ -171,6 +173,8 @@ def _shared_body(options: Mapping[str, Any]) -> dict[str, Any]:
     body: dict[str, Any] = {
         "limits": {name: quantity(name, options[name]) for name in _Limits.__annotations__ if name in options}
     }
+    if "user" in options:
+        body["user"] = str(options["user"])
     if "env" in options:
         body["env"] = dict(_mapping("env", options["env"]))
     if "files" in options:
