@@ -30,6 +30,11 @@ func TestConformance(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t)})
 }
 
+func TestConformanceAsRoot(t *testing.T) {
+	needFirecracker(t)
+	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t), Root: true, Only: conformance.RootCore})
+}
+
 func TestMonitor(t *testing.T) {
 	needFirecracker(t)
 	vmtest.Run(t, vmtest.Target{New: with, Program: "firecracker", Flags: []string{"--backend", "firecracker"}})

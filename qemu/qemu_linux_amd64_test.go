@@ -28,6 +28,10 @@ func TestConformance(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t)})
 }
 
+func TestConformanceAsRoot(t *testing.T) {
+	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t), Root: true, Only: conformance.RootCore})
+}
+
 func TestMonitor(t *testing.T) {
 	target := vmtest.Target{New: with, Program: "qemu-system-x86", Flags: []string{"--backend", "qemu"}}
 	if emulated {

@@ -28,6 +28,9 @@ func (g *guest) prepareRoot() (err error) {
 		return err
 	}
 	uid, gid := g.account.WorkspaceOwner()
+	for _, copied := range g.config.Copied { // the back end could not know whose they were to be
+		_ = os.Lchown(string(copied), uid, gid) // with one id, they are everyone's
+	}
 	if root.Exact {
 		return g.ensureFolder(string(root.Dir), 0o755, g.account.UID, g.account.GID)
 	}

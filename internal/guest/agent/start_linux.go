@@ -159,10 +159,7 @@ func (s *starter) start(call *protocol.Call) (*process, error) {
 	}
 
 	var failures *os.File
-	c.files, err = p.makeDescriptors(call)
-	if err == nil && c.ids != nil {
-		c.ids.share(c.files, c.terminal)
-	}
+	c.files, err = p.makeDescriptorsFor(c.ids, call)
 	if err == nil {
 		failures, c.errors, err = pipeFrom()
 	}
@@ -188,6 +185,22 @@ func (s *starter) start(call *protocol.Call) (*process, error) {
 	}
 	p.offerToOOMKiller()
 	return p, nil
+}
+
+// makeDescriptorsFor makes them so that a process with those ids, which may be nil, can open them again.
+func (p *process) makeDescriptorsFor(ids *ids, call *protocol.Call) ([]int, error) {
+	if ids != nil && OnGVisor() { // there a pipe is for its maker alone, and its mode is fixed
+		restore, err := ids.assume()
+		if err != nil {
+			return nil, err
+		}
+		defer restore()
+	}
+	files, err := p.makeDescriptors(call)
+	if err == nil && ids != nil {
+		ids.share(files, call.Terminal != nil)
+	}
+	return files, err
 }
 
 // limits returns p's rlimits, apart from its tag.

@@ -139,7 +139,8 @@ func (f *folder) fill(n *node, rule policy.Rule, attr *fuse.Attr) {
 	if !g.Root || n.source == inLayer || st.uid == uint32(f.UID) {
 		attr.Uid = uint32(g.UID)
 	}
-	if !g.Root || n.source == inLayer || st.gid == uint32(f.GID) {
+	// The sandbox's root has no rights over a file whose group it lacks.
+	if attr.Uid == uint32(g.UID) || st.gid == uint32(f.GID) {
 		attr.Gid = uint32(g.GID)
 	}
 }

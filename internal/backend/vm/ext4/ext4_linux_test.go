@@ -92,7 +92,7 @@ func TestRandomTreesReadBack(t *testing.T) {
 func TestModesTimesAndHardLinks(t *testing.T) {
 	program := &Node{Mode: fs.ModeSetuid | 0o755, ModTime: time.Unix(1<<32+5, 3)}
 	got := tool(t, "debugfs", "-R", "stat d/b", checked(t, folder(Child{"a", program}, Child{"d", folder(Child{"b", program})})))
-	for _, want := range []string{"Mode:  0755", "Links: 2", "mtime: 0x00000005:0000000d"} {
+	for _, want := range []string{"Mode:  04755", "Links: 2", "mtime: 0x00000005:0000000d"} {
 		if !strings.Contains(got, want) {
 			t.Errorf("%q is not in\n%s", want, got)
 		}
