@@ -24,6 +24,7 @@ func TestTheDiskOfAWritableRootIsFaithful(t *testing.T) {
 	archive := tar.NewWriter(&layer)
 	for _, h := range []tar.Header{
 		{Name: "lost+found/", Typeflag: tar.TypeDir, Mode: 0o700},
+		{Name: "usr/", Typeflag: tar.TypeDir, Mode: 0o755},
 		{Name: "d/", Typeflag: tar.TypeDir, Mode: 0o3775},
 		{Name: "d/closed", Mode: 0o640, Gid: 42, PAXRecords: attributes},
 		{Name: "d/device", Typeflag: tar.TypeChar, Devmajor: 1, Devminor: 3},
