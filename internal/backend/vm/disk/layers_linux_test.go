@@ -55,7 +55,7 @@ func TestTheDiskOfAWritableRootIsFaithful(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	got := shell(t, "/", `$3 -fn $2 | grep '? no' || true
+	got := shell(t, "/", `$3 -fn $2 2>&1 | grep '? no' || true
 		$1 -R 'ls -p /d' $2 2>/dev/null | awk -F/ 'NF > 6 && $6 != ".." {print $6, $3, $4 - 65536, $5 - 65536}'
 		$1 -R 'stat /d/same' $2 2>/dev/null | grep -o 'Links: [0-9]*'; $1 -R 'ea_list /d/closed' $2 2>/dev/null`, debugfs, path, fsck)
 	const want = ". 043775 0 0 closed 100640 0 42 fifo 010600 1000 0 link 120777 5 0 run 104755 0 0 same 104755 0 0 Links: 2 " +
