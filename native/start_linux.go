@@ -23,6 +23,9 @@ func build(ctx context.Context, in *launcher.Instance) error {
 	if err := in.DescribeFiles(ctx, config); err != nil {
 		return err
 	}
+	if in.Plan.WritableRoot {
+		in.MountSudo(config)
+	}
 	code, ceiling := in.Limits()
 	join, err := in.Limit(ceiling, &code)
 	if err != nil {

@@ -3,7 +3,8 @@
 //go:debug containermaxprocs=0
 //go:debug updatemaxprocs=0
 
-// Command sable-guest runs inside a sandbox, and serves the host over its standard input and output. Only sable starts it.
+// Command sable-guest runs inside a sandbox, and serves the host over its standard input and output. Only sable starts it,
+// but for a writable root, in which it is sudo too.
 package main
 
 import (
@@ -11,6 +12,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path"
 	"runtime"
 	"strconv"
 
@@ -21,6 +23,7 @@ import (
 	"github.com/sable/sable/internal/guest/setup/namespaces"
 	"github.com/sable/sable/internal/guest/setup/pod"
 	"github.com/sable/sable/internal/guest/setup/vminit"
+	"github.com/sable/sable/internal/guest/sudo"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
 	"github.com/sable/sable/internal/protocol/setup/hostedmsg"
@@ -32,6 +35,9 @@ import (
 func init() { runtime.LockOSThread() }
 
 func main() {
+	if path.Base(os.Args[0]) == sudo.Name {
+		os.Exit(sudo.Main(os.Args[1:]))
+	}
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "sable-guest:", err)
 		os.Exit(1)

@@ -15,8 +15,9 @@ import (
 
 // Program is the guest for this machine, held open.
 type Program struct {
-	Path string
-	file *os.File
+	Path  string
+	file  *os.File
+	found os.FileInfo // what was at Path
 }
 
 // local is kept for the life of the process, so that an upgrade on disk does
@@ -37,6 +38,7 @@ func Local() (*Program, error) {
 			return nil, err
 		}
 		p := &Program{Path: f.Name(), file: f}
+		p.found, _ = f.Stat() // shield reports a failure
 		if err := p.shield(); err != nil {
 			return nil, errdefs.Unavailablef("cannot copy %s into memory: %v; install it owned by root, with mode 755", p.Path, err)
 		}
@@ -82,6 +84,15 @@ func inFirstNamespace() bool {
 	const initialUserNamespace = 0xEFFFFFFD // the inode that the kernel fixes for it
 	var st unix.Stat_t
 	return unix.Stat("/proc/self/ns/user", &st) == nil && st.Ino == initialUserNamespace
+}
+
+// OnDisk describes the file at Path, or is nil if that is no longer the program.
+func (p *Program) OnDisk() os.FileInfo {
+	now, err := os.Stat(p.Path)
+	if err != nil || !os.SameFile(now, p.found) || !now.ModTime().Equal(p.found.ModTime()) {
+		return nil
+	}
+	return now
 }
 
 // Content reads the program.

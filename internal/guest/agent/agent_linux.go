@@ -162,6 +162,9 @@ func (g *guest) hello(config *protocol.Config) (protocol.Hello, error) {
 	if err = g.addUsual(); err != nil {
 		return protocol.Hello{}, err
 	}
+	if err = errors.Join(g.addSudo(), g.fitToOneID()); err != nil {
+		return protocol.Hello{}, err
+	}
 	if g.starter.preload, err = g.installStatxShim(); err != nil {
 		return protocol.Hello{}, err
 	}

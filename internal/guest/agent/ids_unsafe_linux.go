@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/guest/accounts"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
 )
@@ -23,12 +24,7 @@ func (g *guest) idsOf(account *protocol.Account) *ids {
 	if g.config.OneID {
 		return &ids{capabilities: setup.RootCapabilities, fixed: true}
 	}
-	all := &ids{uid: uintptr(account.UID), gid: uintptr(account.GID), groups: []uint32{uint32(account.GID)}}
-	for _, group := range account.Groups {
-		if group != account.GID {
-			all.groups = append(all.groups, uint32(group))
-		}
-	}
+	all := &ids{uid: uintptr(account.UID), gid: uintptr(account.GID), groups: accounts.AllGroups(account)}
 	if account.UID == 0 {
 		all.capabilities = setup.RootCapabilities
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/sable/sable/internal/guest/accounts"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -18,7 +19,7 @@ type owners struct{ users, groups map[int]string }
 // owners returns the names that the sandbox has now.
 func (g *guest) owners() *owners {
 	if g.account != nil {
-		return &owners{namesIn(passwdFile), namesIn(groupFile)}
+		return &owners{namesIn(accounts.Passwd), namesIn(accounts.Group)}
 	}
 	usual := func(own int) map[int]string {
 		names := map[int]string{0: "root", protocol.Nobody: "nobody"}
@@ -28,12 +29,12 @@ func (g *guest) owners() *owners {
 	return &owners{usual(os.Geteuid()), usual(os.Getegid())}
 }
 
-// namesIn gives each id the first name that it has in passwdFile or groupFile.
+// namesIn gives each id the first name that it has in accounts.Passwd or accounts.Group.
 func namesIn(file string) map[int]string {
 	names := map[int]string{0: "root"}
-	for _, fields := range slices.Backward(records(file)) {
+	for _, fields := range slices.Backward(accountFiles.Records(file)) {
 		if len(fields[0]) <= maxOwnerName {
-			names[idIn(fields[2])] = fields[0]
+			names[accounts.ID(fields[2])] = fields[0]
 		}
 	}
 	return names

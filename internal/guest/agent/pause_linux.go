@@ -64,6 +64,19 @@ func (f *freezer) freeze(ps *procs) error {
 	return nil
 }
 
+// awaitThaw returns when the sandbox is not paused, and keeps it so until release.
+func (f *freezer) awaitThaw() (release func()) {
+	for {
+		f.mu.RLock()
+		thawed := f.thawed
+		if thawed == nil {
+			return f.mu.RUnlock
+		}
+		f.mu.RUnlock()
+		<-thawed
+	}
+}
+
 // keep holds the code still until thawed is closed.
 func (f *freezer) keep(ps *procs, thawed chan struct{}) {
 	for wakings := map[int]int{}; !ps.none(); {

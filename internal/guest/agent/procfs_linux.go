@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"os"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 // procInfo is one process of the code's.
 type procInfo struct {
 	pid, parent int
+	caller      int // of a monitor: the sudo that it is a child of, in all but name
 	tag         uint64
 	threads     int
 	zombie      bool
@@ -64,7 +66,7 @@ func withDescendants(all, roots []procInfo, except int) map[int]bool {
 	for grew := len(roots) > 0; grew; {
 		grew = false
 		for _, info := range all {
-			if !found[info.pid] && found[info.parent] && info.parent != except {
+			if parent := cmp.Or(info.caller, info.parent); !found[info.pid] && found[parent] && parent != except {
 				found[info.pid], grew = true, true
 			}
 		}

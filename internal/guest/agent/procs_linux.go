@@ -29,6 +29,7 @@ type procs struct {
 	self    int
 	sealed  bool          // kill(-1) reaches the code, and only that
 	started chan struct{} // wakes the reaper when it had no children
+	callers sync.Map      // of each monitor's id to that of its sudo
 
 	mu      sync.Mutex // held while forking and reaping, so neither misses the other
 	byPID   map[int]*process
@@ -80,6 +81,27 @@ func (ps *procs) add(p *process, c *child) (err error) {
 		ps.register(p)
 	}
 	return err
+}
+
+var errNotTheCode = errors.New("only the sandbox's own commands may use this")
+
+// addFor forks p into the tree of a process of the code's. It runs on the main thread.
+func (ps *procs) addFor(caller int, p *process, c *child) (err error) {
+	// Under the lock, either a kill of the tree has left no caller, or its next scan finds p.
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	p.tag = tagOf(caller)
+	if info, ok := readStat(caller); !ok || info.zombie || MayReach(caller) != 0 || p.tag < ps.topTag/2 || p.tag > ps.topTag {
+		return errNotTheCode
+	}
+	tag := fixed(uintptr(tagResource()), p.tag)
+	c.rlimits = append(c.rlimits, tag)
+	if p.pid, err = c.start(); err != nil {
+		return err
+	}
+	_ = unix.Prlimit(p.pid, tagResource(), &tag.value, nil) // the child may not have got that far
+	ps.callers.Store(p.pid, caller)
+	return nil
 }
 
 func (ps *procs) tag(p *process) {
@@ -160,6 +182,7 @@ func (ps *procs) collect(pid int) {
 	if got, err := unix.Wait4(pid, &status, unix.WNOHANG, &usage); err != nil || got != pid || status.Stopped() {
 		return
 	}
+	ps.callers.Delete(pid)
 	p := ps.byPID[pid]
 	if p != nil {
 		tree = p
@@ -204,6 +227,9 @@ func (ps *procs) list() []procInfo {
 	}
 	for i := range all {
 		all[i].tag = tagOf(all[i].pid)
+		if caller, ok := ps.callers.Load(all[i].pid); ok {
+			all[i].caller = caller.(int)
+		}
 	}
 	return all
 }

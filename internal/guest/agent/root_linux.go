@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/guest/accounts"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -24,7 +25,7 @@ func (g *guest) prepareRoot() (err error) {
 			return fmt.Errorf("adding the sandbox's user to the image: %w", err)
 		}
 	}
-	if g.account, err = lookUpAccount(root.User); err != nil {
+	if g.account, err = accountFiles.LookUp(root.User); err != nil {
 		return err
 	}
 	uid, gid := g.account.WorkspaceOwner()
@@ -44,8 +45,8 @@ func (g *guest) prepareRoot() (err error) {
 // addUser appends protocol.User to the image's accounts, unless it is among them.
 func addUser() error {
 	made := protocol.EtcFiles(protocol.UID, protocol.UID)
-	for file, lines := range map[string]string{passwdFile: made["passwd"], groupFile: made["group"]} {
-		known, missing := records(file), ""
+	for file, lines := range map[string]string{accounts.Passwd: made["passwd"], accounts.Group: made["group"]} {
+		known, missing := accountFiles.Records(file), ""
 		for line := range strings.Lines(lines) {
 			name, _, _ := strings.Cut(line, ":")
 			if (name == protocol.User || known == nil) && !slices.ContainsFunc(known, func(fields []string) bool { return fields[0] == name }) {

@@ -58,6 +58,9 @@ func newStarter(g *guest) (*starter, error) {
 	if !g.config.SetGroupID && g.options.Root {
 		rules = append(rules, seccomp.NoSetUserID()...)
 	}
+	if g.config.OneID {
+		rules = append(rules, seccomp.OneID()...)
+	}
 	if g.config.GatePids {
 		rules = append(rules, seccomp.FixLimit(unix.RLIMIT_NPROC)...)
 	}
@@ -123,6 +126,18 @@ func cannotExec(call *protocol.Call, err error) error {
 	return &execError{code: 126, message: name + ": " + err.Error()}
 }
 
+// newChild returns a process that is confined as all the code is. account is nil unless the root is writable.
+func (s *starter) newChild(dir int, account *protocol.Account) *child {
+	c := &child{dir: dir, cores: s.cores, cgroup: s.g.options.Cgroup, privileged: s.g.options.Privileged, filter: seccomp.Program(s.rules)}
+	if s.g.options.AsUser {
+		c.idMaps = idMaps()
+	}
+	if account != nil {
+		c.ids = s.g.idsOf(account)
+	}
+	return c
+}
+
 // start returns once the process has been executed.
 func (s *starter) start(call *protocol.Call) (*process, error) {
 	dir, err := openDir(string(call.Dir))
@@ -130,20 +145,12 @@ func (s *starter) start(call *protocol.Call) (*process, error) {
 		return nil, errdefs.Invalidf("the working directory %s cannot be used: %v; create it or name another", call.Dir, err)
 	}
 	defer unix.Close(dir)
-	c := &child{
-		dir: dir, terminal: call.Terminal != nil, cores: s.cores,
-		cgroup: s.g.options.Cgroup, privileged: s.g.options.Privileged, filter: seccomp.Program(s.rules),
-	}
-	if s.g.options.AsUser {
-		c.idMaps = idMaps()
-	}
 	account, err := s.g.accountOf(call.User)
 	if err != nil {
 		return nil, err
 	}
-	if account != nil {
-		c.ids = s.g.idsOf(account)
-	}
+	c := s.newChild(dir, account)
+	c.terminal = call.Terminal != nil
 	if call.User != "" {
 		call.Env = withAccount(call.Env, account)
 	}

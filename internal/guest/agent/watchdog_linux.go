@@ -229,6 +229,15 @@ func (w *watchdog) notePids(c *call, all []procInfo) {
 	c.pidsHit = c.pidsHit || threads >= w.config.Pids && w.config.Pids > 1
 }
 
+// refusedFork notes that the guest has held the calls of a tree to the process limit.
+func (w *watchdog) refusedFork(tag uint64) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, c := range w.calls {
+		c.pidsHit = c.pidsHit || c.process != nil && c.process.tag == tag
+	}
+}
+
 func (w *watchdog) run() {
 	first := w.firstWait()
 	for range w.wake {

@@ -82,6 +82,24 @@ func denyChmod(bit uint32) []Rule {
 		DenyWhen([]Cond{AnyBit(2, bit)}, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2))
 }
 
+// OneID has a change to any user or group but root succeed and do nothing, in a sandbox that has no other.
+func OneID() []Rule {
+	const unchanged = ^uint32(0) // -1
+	pretend := func(args []int, calls ...uint32) (rules []Rule) {
+		for _, arg := range args {
+			rules = append(rules, Answer(0, []Cond{Between(arg, 1, unchanged-1)}, calls...)...)
+		}
+		return rules
+	}
+	return slices.Concat(
+		pretend([]int{1, 2}, append(slices.Clone(oldChown), unix.SYS_FCHOWN)...),
+		pretend([]int{2, 3}, unix.SYS_FCHOWNAT),
+		pretend([]int{0}, unix.SYS_SETUID, unix.SYS_SETGID),
+		pretend([]int{0, 1}, unix.SYS_SETREUID, unix.SYS_SETREGID),
+		pretend([]int{0, 1, 2}, unix.SYS_SETRESUID, unix.SYS_SETRESGID),
+		Answer(0, nil, unix.SYS_SETGROUPS))
+}
+
 // Zygote binds a Python that is forked into sandboxes, which it must be able to enter.
 func Zygote() []Rule {
 	return slices.DeleteFunc(Sandbox(), func(r Rule) bool { return r.Call == unix.SYS_SETNS })

@@ -10,6 +10,9 @@ var OldOpen = []uint32{unix.SYS_OPEN}
 // oldChmod lists the calls that take a path and then a mode.
 var oldChmod = []uint32{unix.SYS_CHMOD}
 
+// oldChown lists the calls that take a path, a user and a group.
+var oldChown = []uint32{unix.SYS_CHOWN, unix.SYS_LCHOWN}
+
 // oldCreate lists the calls that make a file, and take its path and then its mode.
 var oldCreate = []uint32{unix.SYS_CREAT, unix.SYS_MKNOD}
 

@@ -10,6 +10,9 @@ var OldOpen []uint32
 // oldChmod lists the calls that take a path and then a mode.
 var oldChmod []uint32
 
+// oldChown lists the calls that take a path, a user and a group.
+var oldChown []uint32
+
 // oldCreate lists the calls that make a file, and take its path and then its mode.
 var oldCreate []uint32
 
