@@ -10,6 +10,7 @@ import (
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/host/image/owner"
 	"github.com/sable/sable/internal/host/project"
 	"github.com/sable/sable/internal/protocol"
 )
@@ -165,6 +166,8 @@ func checkCapabilities(name string, can backend.Capabilities, plan *backend.Plan
 		return errdefs.Unsupportedf("the %s back end has no writable root, and no user but %s; leave out {WritableRoot} and {User}, or choose another {Backend}", name, protocol.User)
 	case plan.Step != nil && !can.Builds:
 		return errdefs.Unsupportedf("the %s back end cannot build images; choose another {Backend}", name)
+	case owner.IsBuilt(plan.Image) && !can.Builds:
+		return errdefs.Unsupportedf("the %s back end cannot use an image that Sable has built; choose another {Backend}", name)
 	case !host && plan.Python != nil:
 		return errdefs.Unsupportedf("{Python} needs the host image, and the image is %s; leave one of them out, or choose another {Backend}", plan.Image)
 	}

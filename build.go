@@ -12,6 +12,7 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/statedir"
 	"github.com/sable/sable/internal/host/build"
+	"github.com/sable/sable/internal/host/image/owner"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/workspace/policy"
 )
@@ -22,6 +23,7 @@ type Recipe = build.Recipe
 // BuildOptions are the settings of one [Build].
 type BuildOptions struct {
 	// Tags are the names, at least one, under which the image is stored. Spec.Image then takes any of them.
+	// With a Spec.Tenant, each must come from [TenantImage].
 	Tags []string
 	// NoCache runs every step again.
 	NoCache bool
@@ -36,6 +38,9 @@ type BuiltImage struct {
 	// Note, if not empty, is a line on its owners and modes for the person who built it.
 	Note string
 }
+
+// TenantImage returns the whole name of the image that a tenant calls NAME[:TAG]. For other tenants it does not exist.
+func TenantImage(tenant, name string) string { return owner.Image(tenant, name) }
 
 // stepTime is how long each of a build's commands may take, unless Limits.Timeout is set.
 const stepTime = time.Hour
@@ -55,7 +60,7 @@ func Build(ctx context.Context, b Backend, spec Spec, recipe Recipe, options Bui
 		return BuiltImage{}, err
 	}
 	builder := &build.Builder{
-		Tenant: spec.Tenant, NoCache: options.NoCache, Progress: steps.Progress,
+		Tenant: spec.Tenant, NoCache: options.NoCache, Progress: steps.Progress, Disk: steps.Limits.Disk,
 		Network: fmt.Sprintf("%q %q", slices.Sorted(slices.Values(spec.Network.AllowHosts)), spec.Network.AddHosts),
 		Hide:    mounts.Policy{Hide: spec.Hide, Redact: !spec.NoHide},
 		Start: func(ctx context.Context, root build.Root) (build.Sandbox, error) {

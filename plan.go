@@ -10,6 +10,7 @@ import (
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/backend/guestbin"
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/host/image/owner"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/workspace/policy"
@@ -33,6 +34,9 @@ func (spec *Spec) plan() (plan backend.Plan, err error) {
 		return plan, err
 	}
 	if err := CheckUser(spec.User, spec.WritableRoot); err != nil {
+		return plan, err
+	}
+	if err := owner.CheckUse(spec.Tenant, spec.Image); err != nil {
 		return plan, err
 	}
 	if !spec.NoHide {

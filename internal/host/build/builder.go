@@ -44,6 +44,8 @@ type Builder struct {
 	Tenant string
 	// Network stands for the rules that the sandboxes have.
 	Network string
+	// Disk is their disk limit, which bounds the layer of each.
+	Disk int64
 	// Hide says what of a host folder does not exist for the build.
 	Hide mounts.Policy
 	// NoCache runs every step, and starts each cache mount empty.
@@ -51,6 +53,7 @@ type Builder struct {
 	// Progress gets a line for each step, and its output, all safe for a terminal.
 	Progress io.Writer
 
+	inputs   *Inputs         // not nil while Watch has them recorded
 	oneID    bool            // a sandbox has turned out to have a single user id
 	used     map[string]bool // the keys of the cache mounts that this build has written
 	cleanUps []func()
@@ -129,6 +132,16 @@ func (b *Builder) key(parts ...any) string {
 
 // addLayer stores the archive that write makes.
 func (b *Builder) addLayer(ctx context.Context, write func(io.Writer) error) (string, error) {
+	return pipeLayer(write, func(r io.Reader) (string, error) { return b.Store.AddLayer(ctx, r) })
+}
+
+// commit stores what a sandbox's command has changed.
+func (b *Builder) commit(ctx context.Context, sandbox Sandbox) (string, error) {
+	return pipeLayer(func(w io.Writer) error { return sandbox.WriteLayer(ctx, w) },
+		func(r io.Reader) (string, error) { return b.Store.AddChanges(ctx, r, b.Disk) })
+}
+
+func pipeLayer(write func(io.Writer) error, add func(io.Reader) (string, error)) (string, error) {
 	r, w := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
@@ -136,7 +149,7 @@ func (b *Builder) addLayer(ctx context.Context, write func(io.Writer) error) (st
 		written <- err
 		w.CloseWithError(err)
 	}()
-	id, err := b.Store.AddLayer(ctx, r)
+	id, err := add(r)
 	r.Close()
 	if cause := <-written; cause != nil && (err == nil || !errors.Is(cause, io.ErrClosedPipe)) {
 		return "", cause

@@ -71,7 +71,7 @@ func (j *job) run(ctx context.Context, r *Run) (result Cached, err error) {
 	if result.Denial, err = j.execute(ctx, sandbox, command); err != nil {
 		return result, err
 	}
-	changes, err := j.b.addLayer(ctx, func(w io.Writer) error { return sandbox.WriteLayer(ctx, w) })
+	changes, err := j.b.commit(ctx, sandbox)
 	if err != nil {
 		return result, err
 	}

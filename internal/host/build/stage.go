@@ -83,6 +83,7 @@ func (b *Builder) From(ctx context.Context, name string) (*Stage, error) {
 	if err != nil {
 		return nil, err
 	}
+	b.inputs.addImage(name, config)
 	return b.stageOf(name, config, layers)
 }
 

@@ -14,6 +14,8 @@ type Store interface {
 	Base(ctx context.Context, name string) (config []byte, layers []string, err error)
 	// AddLayer stores a hostile tar archive, and returns its ID.
 	AddLayer(ctx context.Context, archive io.Reader) (string, error)
+	// AddChanges is AddLayer for what a sandbox has written, and refuses more than its disk limit.
+	AddChanges(ctx context.Context, archive io.Reader, disk int64) (string, error)
 	// Entries lists a layer as its archive did, deletions included.
 	Entries(ctx context.Context, layer string) ([]*Entry, error)
 	// Files stacks layers, the lowest first.
@@ -47,6 +49,9 @@ type Cached struct {
 	Denial string `json:"denial,omitempty"`
 	// Target is the folder in which the layers of a cache mount have their files.
 	Target string `json:"target,omitempty"`
+	// Image, if not empty, names a cached image, which stays as long as this does. It is current for as long as Inputs hold.
+	Image  string  `json:"image,omitempty"`
+	Inputs *Inputs `json:"inputs,omitempty"`
 }
 
 // Files is a tree to copy from. Its paths are clean, start with "/", and lead through no link.

@@ -29,6 +29,7 @@ func (s *Store) collectIn(kinds ...string) error {
 	if err != nil {
 		return err
 	}
+	records, ofSteps := s.trimCaches(records)
 	needed := map[string]bool{}
 	var stacks [][]string
 	for _, rec := range records {
@@ -39,7 +40,7 @@ func (s *Store) collectIn(kinds ...string) error {
 			needed[s.path("layers", folder)] = true
 		}
 	}
-	for _, id := range s.neededBySteps() {
+	for _, id := range ofSteps {
 		needed[s.path("layers", layerFolder(id))] = true
 	}
 	lowers, locks := s.neededLowers(stacks)

@@ -20,6 +20,15 @@ const (
 // limits bound one image, all its layers together.
 type limits struct {
 	bytes, entries int64
+	// ofChanges says that they bound one sandbox's layer instead, and follow from its disk limit.
+	ofChanges bool
+}
+
+func (l limits) remedy() errdefs.Text {
+	if l.ofChanges {
+		return "the holes of a sparse file count too, so have the command leave less, or give a larger {Limits.Disk}"
+	}
+	return "use a smaller image"
 }
 
 var defaultLimits = limits{bytes: 32 << 30, entries: 1_000_000}
@@ -36,20 +45,20 @@ func (b *budget) admit(e entry) error {
 		return b.tooLarge()
 	}
 	if b.entries.Add(1) > b.limits.entries {
-		return errdefs.Invalidf("it has more than %d entries; use a smaller image", b.limits.entries)
+		return errdefs.Invalidf("it has more than %d entries; %s", b.limits.entries, b.limits.remedy())
 	}
 	text := len(e.Path) + len(e.Link)
 	for _, x := range e.Xattrs {
 		text += len(x.Name) + len(x.Value) + 48 // and the room that it takes in a list
 	}
 	if b.names.Add(int64(text)) > 256*b.limits.entries {
-		return errdefs.Invalidf("its file names and extended attributes are too long in total; use a smaller image")
+		return errdefs.Invalidf("its file names and extended attributes are too long in total; %s", b.limits.remedy())
 	}
 	return nil
 }
 
 func (b *budget) tooLarge() error {
-	return errdefs.Invalidf("it unpacks to more than %s; use a smaller image", bytesize.Format(b.limits.bytes))
+	return errdefs.Invalidf("it unpacks to more than %s; %s", bytesize.Format(b.limits.bytes), b.limits.remedy())
 }
 
 // meter bounds a tar stream itself, as headers and padding belong to no entry.

@@ -13,7 +13,7 @@
 //	roots/HASH/...    what others make of that root, such as a VM's disk
 //	lowers/HASH/fs/   a layer beneath a writable root, as the kernel's overlay takes it, with true owners
 //	lowers/HASH/...   its lock, its stack of layers, the folders beneath it, and its set-id files as an archive
-//	steps/HASH        the layers of a build's cached step, or of a cache mount
+//	steps/HASH        the layers of a build's cached step, of a cache mount or of a cached image, and whose they are
 //	tmp/              work in progress, and what a killed writer left
 //
 // Everything is made in tmp and renamed into place, layers before their root
@@ -47,12 +47,13 @@ import (
 	"github.com/sable/sable/internal/base/lockfile"
 	"github.com/sable/sable/internal/base/statedir"
 	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/image/owner"
 )
 
 const format = 2
 
 // ErrNotFound marks a name that the store lacks. It is an errdefs.ErrInvalid too.
-var ErrNotFound = errors.New("no such image")
+var ErrNotFound = owner.ErrNotFound
 
 // Image describes a stored image. Env is as the image's author wrote it.
 type Image struct {
@@ -174,6 +175,9 @@ func (s *Store) Remove(ctx context.Context, ref string) error {
 		if err := os.Remove(s.path("names", hashOf(name))); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+		if owner.IsCached(name) {
+			return s.forgetStepsOf(rec, records)
+		}
 		return nil
 	})
 }
@@ -183,7 +187,9 @@ func (s *Store) lookUp(name string) (record, error) {
 		return record{}, err
 	}
 	rec, err := s.readRecord(hashOf(name))
-	if errors.Is(err, fs.ErrNotExist) {
+	if errors.Is(err, fs.ErrNotExist) && owner.IsBuilt(name) {
+		err = owner.Missing(name)
+	} else if errors.Is(err, fs.ErrNotExist) {
 		err = errdefs.Invalidf("%w: %s; get it with `sable image pull` or `sable image import`", ErrNotFound, name)
 	}
 	return rec, err

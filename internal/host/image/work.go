@@ -1,6 +1,7 @@
 package image
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -12,10 +13,14 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/lockfile"
 	"github.com/sable/sable/internal/host/build"
+	"github.com/sable/sable/internal/host/image/owner"
 )
 
 // Work is the store as one build has it: all of a build.Store but Base. It keeps the collector out until Close.
 type Work struct {
+	// Tenant owns the steps that are remembered, and the images that are named.
+	Tenant string
+
 	store *Store
 	lock  *os.File
 	// wrote says that there may be something to collect.
@@ -54,11 +59,22 @@ func (r *Ref) Parts() (config []byte, layers []string, err error) {
 
 // AddLayer stores a hostile tar archive, which may be compressed, and returns its ID.
 func (w *Work) AddLayer(ctx context.Context, archive io.Reader) (string, error) {
+	return w.addLayer(ctx, archive, w.store.limits)
+}
+
+// AddChanges is AddLayer for what a sandbox with that disk limit has written. It reads no further than the entry that is too much.
+func (w *Work) AddChanges(ctx context.Context, archive io.Reader, disk int64) (string, error) {
+	// A folder may come with a mark, and on some file systems a hard link takes no inode.
+	entries := 2*(disk/4096) + 1024
+	return w.addLayer(ctx, archive, limits{bytes: min(disk, w.store.limits.bytes), entries: min(entries, w.store.limits.entries), ofChanges: disk < w.store.limits.bytes})
+}
+
+func (w *Work) addLayer(ctx context.Context, archive io.Reader, l limits) (string, error) {
 	s := w.store
 	w.wrote = true
 	dir := s.path("tmp", rand.Text())
 	defer os.RemoveAll(dir)
-	id, err := unpack(ctx, archive, dir, &budget{limits: s.limits}, false)
+	id, err := unpack(ctx, archive, dir, &budget{limits: l}, false)
 	if err != nil {
 		return "", err
 	}
@@ -80,6 +96,9 @@ func (w *Work) Lock(ctx context.Context, key string) (release func(), err error)
 // CheckName refuses what cannot name a built image.
 func (w *Work) CheckName(ref string) error {
 	n, err := ParseName(ref)
+	if err == nil {
+		err = owner.CheckName(w.Tenant, n.Short)
+	}
 	if _, ok := n.Ref.(name.Digest); ok {
 		return errdefs.Invalidf("only a registry can vouch for the digest in %s; build it as NAME[:TAG]", n.Short)
 	}
@@ -89,7 +108,7 @@ func (w *Work) CheckName(ref string) error {
 // Name stores the image that config describes, whose layers the store has, in place of any of that name.
 func (w *Work) Name(ctx context.Context, ref string, config []byte) (build.Image, error) {
 	n, err := ParseName(ref)
-	if err != nil {
+	if err = cmp.Or(err, w.CheckName(ref)); err != nil {
 		return build.Image{}, err
 	}
 	id := hashOf(string(config))

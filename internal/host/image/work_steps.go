@@ -4,6 +4,7 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/sable/sable/internal/host/build"
@@ -15,7 +16,8 @@ const stepLife = 14 * 24 * time.Hour
 // Recall returns what Remember was last given for key, if all its layers are there.
 func (w *Work) Recall(key string) (build.Cached, bool) {
 	s := w.store
-	result, ok := s.readStep(key)
+	step, ok := s.readStep(key)
+	result := step.Cached
 	for _, id := range result.Layers {
 		if _, err := os.Stat(s.path("layers", layerFolder(id))); err != nil {
 			return build.Cached{}, false
@@ -29,10 +31,11 @@ func (w *Work) Recall(key string) (build.Cached, bool) {
 
 // Remember does not wait for the disk. A record that a power cut has damaged is none.
 func (w *Work) Remember(key string, result build.Cached) error {
-	data, err := json.Marshal(result)
+	data, err := json.Marshal(step{Cached: result, Tenant: w.Tenant})
 	if err != nil {
 		return err
 	}
+	w.wrote = true // the cache may now be beyond its bounds
 	temp := w.store.path("tmp", rand.Text())
 	if err := os.WriteFile(temp, data, 0o600); err != nil {
 		return err
@@ -40,21 +43,31 @@ func (w *Work) Remember(key string, result build.Cached) error {
 	return os.Rename(temp, w.store.path("steps", key))
 }
 
-func (s *Store) readStep(key string) (result build.Cached, ok bool) {
+// step is what a file in steps holds.
+type step struct {
+	build.Cached
+	Tenant string `json:"tenant,omitempty"`
+
+	key  string
+	used time.Time // zero if it is damaged
+}
+
+func (s *Store) readStep(key string) (result step, ok bool) {
 	data, err := os.ReadFile(s.path("steps", key))
+	result.key = key
 	return result, err == nil && json.Unmarshal(data, &result) == nil
 }
 
-// neededBySteps forgets the steps that are too old or are damaged, and returns the layers of the others.
-func (s *Store) neededBySteps() (layers []string) {
+// steps has the last used first.
+func (s *Store) steps() (all []step) {
 	entries, _ := os.ReadDir(s.path("steps")) // a store that has had no build has none
 	for _, e := range entries {
 		result, ok := s.readStep(e.Name())
-		if info, err := e.Info(); !ok || err != nil || time.Since(info.ModTime()) > stepLife {
-			_ = os.Remove(s.path("steps", e.Name())) // Recall sees that its layers are gone
-		} else {
-			layers = append(layers, result.Layers...)
+		if info, err := e.Info(); ok && err == nil {
+			result.used = info.ModTime()
 		}
+		all = append(all, result)
 	}
-	return layers
+	slices.SortStableFunc(all, func(a, b step) int { return b.used.Compare(a.used) })
+	return all
 }

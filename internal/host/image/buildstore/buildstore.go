@@ -7,6 +7,7 @@ import (
 
 	"github.com/sable/sable/internal/host/build"
 	"github.com/sable/sable/internal/host/image"
+	"github.com/sable/sable/internal/host/image/owner"
 	"github.com/sable/sable/internal/host/image/registry"
 )
 
@@ -14,7 +15,7 @@ import (
 type Default struct{}
 
 // OpenStore starts a build.
-func (Default) OpenStore(ctx context.Context, _ string, progress io.Writer) (build.Store, error) {
+func (Default) OpenStore(ctx context.Context, tenant string, progress io.Writer) (build.Store, error) {
 	images, err := image.Default()
 	if err != nil {
 		return nil, err
@@ -23,6 +24,7 @@ func (Default) OpenStore(ctx context.Context, _ string, progress io.Writer) (bui
 	if err != nil {
 		return nil, err
 	}
+	work.Tenant = tenant
 	return store{work, progress}, nil
 }
 
@@ -32,6 +34,9 @@ type store struct {
 }
 
 func (s store) Base(ctx context.Context, name string) (config []byte, layers []string, err error) {
+	if err := owner.CheckUse(s.Tenant, name); err != nil {
+		return nil, nil, err
+	}
 	held, err := registry.ForSandbox(ctx, name, s.progress)
 	if err != nil {
 		return nil, nil, err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/host/image"
+	"github.com/sable/sable/internal/host/image/owner"
 )
 
 // ForSandbox acquires an image of the default store. If it must be pulled first,
@@ -33,7 +34,7 @@ func ForSandbox(ctx context.Context, ref string, progress io.Writer) (*image.Ref
 
 // acquire returns a ref to an image, and pulls it first if the store lacks it.
 func acquire(ctx context.Context, store *image.Store, ref string, report func(image.Progress)) (*image.Ref, error) {
-	if held, err := store.Acquire(ref); !errors.Is(err, image.ErrNotFound) {
+	if held, err := store.Acquire(ref); !errors.Is(err, image.ErrNotFound) || owner.IsBuilt(ref) {
 		return held, err
 	}
 	if _, err := Pull(ctx, store, ref, report); err != nil {
