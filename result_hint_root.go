@@ -82,16 +82,16 @@ func (c *call) lacksSudo(line string) advice {
 }
 
 func (c *call) cannotChown(line string) advice {
-	if !mentions(line, "operation not permitted", "invalid argument") {
+	if !mentions(line, ": operation not permitted", ": invalid argument") {
 		return advice{}
 	}
-	for _, word := range pathsIn(line)[1:] {
-		if !path.IsAbs(word) {
-			word = c.dir() + "/" + word
-		}
-		if m, _ := c.sandbox.mountOf(word); m != nil { // a host folder's files keep their owner, even for root
-			return advice{}
-		}
+	words := pathsIn(line[:strings.LastIndex(line, ": ")])
+	file := words[len(words)-1]
+	if !path.IsAbs(file) {
+		file = c.dir() + "/" + file
+	}
+	if m, _ := c.sandbox.mountOf(file); m != nil { // a host folder's files keep their owner, even for root
+		return advice{}
 	}
 	return c.needsRoot(line)
 }
@@ -107,13 +107,11 @@ func (c *call) needsRoot(string) advice {
 }
 
 func (c *call) isTheSystems(line string) advice {
-	isImages := func(file string) bool { // its WORKDIR is often root's
-		dir := c.sandbox.imageWorkDir()
-		return dir != "" && (!path.IsAbs(file) && slashpath.Within(c.dir(), dir) || slashpath.Within(file, dir))
-	}
+	dir := c.sandbox.imageWorkDir() // it is often root's
+	inWorkDir := dir != "" && slashpath.Within(c.dir(), dir) && mentions(line, "cannot create", "cannot touch", "cannot remove", "errno 13", "eacces")
 	// The first word may be the program that complains.
-	switch words := pathsIn(line)[1:]; {
-	case !slices.ContainsFunc(words, inSystem) && !slices.ContainsFunc(words, isImages):
+	switch {
+	case !inWorkDir && !slices.ContainsFunc(pathsIn(line)[1:], inSystem):
 		return advice{}
 	case !c.sandbox.spec.WritableRoot:
 		return advice{CauseNotRoot, "The code was refused a file of the system's, and cannot become root", "write in the working directory or the home folder" + installAtHome + c.orWritableRoot()}

@@ -1,9 +1,11 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"path"
 
 	"github.com/sable/sable/internal/api"
@@ -33,13 +35,17 @@ type folderCopy struct {
 	failed  int
 }
 
-func (s *Sandbox) newFolderCopy(source, host, guest string, options CopyOptions) *folderCopy {
-	if !path.IsAbs(guest) {
-		guest = path.Join(protocol.Workspace, guest)
+func (s *Sandbox) newFolderCopy(ctx context.Context, source, host, guest string, options CopyOptions) (*folderCopy, error) {
+	if !path.IsAbs(guest) { // an absolute glob is matched against the whole path
+		described, err := Ask[api.Sandbox](ctx, s.Client, http.MethodGet, s.Path, nil)
+		if err != nil {
+			return nil, err
+		}
+		guest = path.Join(cmp.Or(described.Workdir, protocol.Workspace), guest)
 	}
 	policy := mounts.Policy{Hide: options.Hide, Redact: options.Redact}
 	policy.State, _ = statedir.Home() // with no such folder there is none to hide
-	return &folderCopy{Sandbox: s, options: options, source: source, hidden: mounts.HiddenIn(host, guest, policy)}
+	return &folderCopy{Sandbox: s, options: options, source: source, hidden: mounts.HiddenIn(host, guest, policy)}, nil
 }
 
 // Why an entry is left out.

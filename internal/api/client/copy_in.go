@@ -51,7 +51,10 @@ func (s *Sandbox) CopyIn(ctx context.Context, source, target string, options Cop
 		return err
 	}
 	defer dir.Close()
-	c := s.newFolderCopy(filepath.ToSlash(source), source, target, options)
+	c, err := s.newFolderCopy(ctx, filepath.ToSlash(source), source, target, options)
+	if err != nil {
+		return err
+	}
 	defer c.hidden.Close()
 	return c.outcome(c.folderIn(ctx, dir, "", target, perm))
 }

@@ -50,7 +50,10 @@ func (s *Sandbox) CopyOut(ctx context.Context, source, target string, options Co
 	if !isFolder {
 		return s.downloadFile(ctx, source, dir, name, permOf(top))
 	}
-	c := s.newFolderCopy(source, filepath.Join(parent, name), source, options)
+	c, err := s.newFolderCopy(ctx, source, filepath.Join(parent, name), source, options)
+	if err != nil {
+		return err
+	}
 	defer c.hidden.Close()
 	return c.outcome(c.folderOut(ctx, "", dir, name, permOf(top)))
 }

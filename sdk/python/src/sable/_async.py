@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class AsyncFiles(Handle):
-    """A sandbox's files. A relative path is in its working directory. With a writable root, name any `user`."""
+    """A sandbox's files. A relative path is in its working directory. `user` needs a writable root."""
 
     write = awaitable(_file_calls.write)
     read = awaitable(_file_calls.read)

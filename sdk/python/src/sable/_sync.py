@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Files(Handle):
-    """A sandbox's files. A relative path is in its working directory. With a writable root, name any `user`."""
+    """A sandbox's files. A relative path is in its working directory. `user` needs a writable root."""
 
     write = blocking(_file_calls.write)
     read = blocking(_file_calls.read)
