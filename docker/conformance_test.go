@@ -3,6 +3,7 @@
 package docker
 
 import (
+	"os"
 	"testing"
 
 	"github.com/sable/sable"
@@ -22,6 +23,22 @@ func TestConformanceRunsc(t *testing.T) {
 	testenv.Slow(t)
 	conform(t, Options{Runtime: "runsc"})
 }
+
+// conformAsRoot runs all that root could fare differently in only under SABLE_TEST_WHOLE.
+func conformAsRoot(t *testing.T, options Options) {
+	testenv.Slow(t)
+	only := conformance.RootCore
+	if os.Getenv("SABLE_TEST_WHOLE") != "" {
+		only = conformance.RootGuards
+	}
+	conformance.Run(t, conformance.Target{
+		Backend: New(options), Image: testImage(t), Root: true, Only: only, Variant: options.Runtime != "",
+		Leftovers: func(id string) []string { return leftovers(t, id) },
+	})
+}
+
+func TestConformanceAsRoot(t *testing.T)      { conformAsRoot(t, Options{}) }
+func TestConformanceAsRootRunsc(t *testing.T) { conformAsRoot(t, Options{Runtime: "runsc"}) }
 
 // The container is the same on a remote daemon. The stream and the folders are not.
 func TestConformanceRemote(t *testing.T) {

@@ -21,6 +21,7 @@ type layout struct {
 	daemon  *daemon
 	plan    *backend.Plan
 	image   imageInfo
+	shifted string // the id of its copy, if a writable root needs one
 	runtime string
 	level   sable.Level // that of the runtime's kernel, even if the runtime is not known to give it
 	user    user
@@ -72,7 +73,7 @@ func (l *layout) confine() {
 	}
 	for _, v := range l.shared {
 		for _, at := range slices.Sorted(maps.Keys(v.files)) {
-			if !l.plan.Mounted(at) {
+			if !l.plan.Mounted(at) && (v != l.guest || !l.plan.WritableRoot) {
 				l.bind(v.path+"/"+path.Base(at), at)
 			}
 		}

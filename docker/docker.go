@@ -44,6 +44,6 @@ func (*driver) Name() string { return "docker" }
 
 func (*driver) Capabilities() backend.Capabilities {
 	return backend.Capabilities{
-		Level: string(sable.LevelVM), OCIImages: true, Paths: true, Network: true,
+		Level: string(sable.LevelVM), OCIImages: true, Paths: true, Network: true, WritableRoot: true,
 	}
 }

@@ -12,10 +12,16 @@ import (
 	"github.com/sable/sable/internal/base/slashpath"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup/enclosemsg"
 )
 
-// filesDir is where a container has the volume that holds its copies of single files.
-const filesDir = "/.sable-files"
+// filesDir returns where a container has the volume that holds its copies of single files.
+func (l *layout) filesDir() string {
+	if l.plan.WritableRoot { // or root could fill it
+		return enclosemsg.Closed + "/files"
+	}
+	return "/.sable-files"
+}
 
 func (l *layout) bind(source, target string) {
 	// A submount would stay writable beneath a read-only bind.
@@ -28,7 +34,7 @@ func (l *layout) bind(source, target string) {
 func (l *layout) chooseAlias() string {
 	alias := l.plan.Alias()
 	overlaps := func(dir string) bool { return slashpath.Within(alias, dir) || slashpath.Within(dir, alias) }
-	if !utf8.ValidString(alias) || l.daemon.podman && strings.ContainsAny(alias, podmanMisreads) || overlaps(guestDir) || overlaps(filesDir) {
+	if !utf8.ValidString(alias) || l.daemon.podman && strings.ContainsAny(alias, podmanMisreads) || overlaps(guestDir) || overlaps(l.filesDir()) {
 		return ""
 	}
 	// No mount point can be made in a VOLUME that is sealed.
@@ -60,7 +66,7 @@ func (l *layout) folders(bound []mounts.Mount, name, files string) {
 			l.survey.Paths = append(l.survey.Paths, protocol.Texts(places)...)
 			continue
 		case !m.Dir:
-			l.addToVolume(filesDir, tar.Header{Name: number, Mode: 0o600})
+			l.addToVolume(l.filesDir(), tar.Header{Name: number, Mode: 0o600})
 			for _, guest := range places {
 				if !strings.Contains(guest, ":") {
 					l.host.Binds = append(l.host.Binds, files+"/"+number+":"+guest)
@@ -78,7 +84,7 @@ func (l *layout) folders(bound []mounts.Mount, name, files string) {
 		copied = append(copied, m)
 	}
 	if files != "" {
-		l.mountVolume(name, filesDir)
+		l.mountVolume(name, l.filesDir())
 	}
 	l.info.Copy(copied)
 	l.info.PollMounts(l.plan.Mounts)

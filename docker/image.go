@@ -16,9 +16,10 @@ import (
 
 // imageInfo describes an image that the daemon has.
 type imageInfo struct {
-	id      string
-	env     []string
-	volumes []string // the clean paths of its VOLUMEs, sorted
+	id            string
+	env           []string
+	user, workDir string
+	volumes       []string // the clean paths of its VOLUMEs, sorted
 }
 
 func (d *daemon) inspectImage(ctx context.Context, ref string) (imageInfo, error) {
@@ -33,7 +34,7 @@ func (d *daemon) inspectImage(ctx context.Context, ref string) (imageInfo, error
 		volumes = append(volumes, path.Join("/", dir))
 	}
 	slices.Sort(volumes)
-	return imageInfo{found.ID, found.Config.Env, slices.Compact(volumes)}, nil
+	return imageInfo{found.ID, found.Config.Env, found.Config.User, found.Config.WorkingDir, slices.Compact(volumes)}, nil
 }
 
 // findImage looks an image up, and has the daemon pull it if it is missing.

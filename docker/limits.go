@@ -123,6 +123,8 @@ func (l *layout) assignGuestLimits(ctx context.Context, held limitSet, counters 
 	}
 
 	switch {
+	case l.plan.WritableRoot && (l.ownKernel() || !held.pids):
+		l.info.PollPids()
 	case l.ownKernel(): // which has no other user of this id
 		guestConfig.LimitPids, guestConfig.WatchPids = true, true
 		l.info.Weaken("pids", "rlimit", "the runtime's kernel holds the limit for the user, so a refused fork may go unreported", true)

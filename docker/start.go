@@ -57,6 +57,11 @@ func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 	if in.claim, err = d.claims().Add(in.name); err != nil {
 		return nil, err
 	}
+	if plan.WritableRoot { // to copy an image takes as long as it takes
+		if err := in.prepareRoot(ctx); err != nil {
+			return nil, errors.Join(cmp.Or(ctx.Err(), err), in.Destroy())
+		}
+	}
 	bounded, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	err = in.start(bounded)
@@ -70,6 +75,9 @@ func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 		return nil, errors.Join(cmp.Or(ctx.Err(), err), in.Destroy())
 	}
 	in.info.ImageFolders = in.imageFolders
+	if plan.WritableRoot {
+		in.describeRoot()
+	}
 	return in, nil
 }
 
@@ -101,7 +109,7 @@ func (in *instance) start(ctx context.Context) error {
 // try makes the container with one choice of binds, and returns once its guest has answered.
 func (in *instance) try(ctx context.Context, bound []mounts.Mount) (err error) {
 	d := in.daemon
-	if in.guest, err = d.findGuestVolume(ctx, in.user); err != nil {
+	if in.guest, err = d.findGuestVolume(ctx, userOf(in.plan.Tenant)); err != nil {
 		return err
 	}
 	in.shared = []*sharedVolume{in.guest}
@@ -133,8 +141,12 @@ func (in *instance) try(ctx context.Context, bound []mounts.Mount) (err error) {
 	}
 	in.confine()
 	in.limit()
-	in.scratch()
-	in.sealVolumes()
+	if in.plan.WritableRoot {
+		in.openRoot(in.name, bound)
+	} else {
+		in.scratch()
+		in.sealVolumes()
+	}
 	in.folders(bound, in.name, files)
 	if d.podman {
 		if err := in.checkMountsForPodman(); err != nil {
@@ -204,7 +216,12 @@ func (in *instance) relaunchWithFewerLimits(ctx context.Context, failure error) 
 // launch returns once the guest's process has started.
 func (in *instance) launch(ctx context.Context) (err error) {
 	d := in.daemon
-	if err := d.create(ctx, in.name, &in.config, &in.host); err != nil {
+	err = d.create(ctx, in.name, &in.config, &in.host)
+	if err != nil && in.host.StorageOpt != nil && ctx.Err() == nil { // the API does not say whether quotas are on
+		in.host.StorageOpt = nil
+		err = d.create(ctx, in.name, &in.config, &in.host)
+	}
+	if err != nil {
 		return d.failure("create the container", err)
 	}
 	var inspected client.ContainerInspectResult
@@ -240,6 +257,9 @@ func (in *instance) greet(ctx context.Context, bound []mounts.Mount) error {
 	}
 	if _, refused := errors.AsType[*protocol.Failure](err); refused {
 		return err
+	}
+	if err != nil && in.plan.WritableRoot && in.stderr() != "" {
+		return in.cannotEnclose(in.stderr())
 	}
 	if err != nil || len(seen.Files) != len(in.survey.Paths) {
 		return errdefs.Unavailablef("the guest ended while it started (%s); check that sable-guest is from the same build as this program, and that `docker run --runtime %s` works",

@@ -30,12 +30,21 @@ func (in *instance) describe(plan *backend.Plan, d *podConfig, report *podmsg.Re
 	} else {
 		in.info.Weaken("memory", "watchdog", fmt.Sprintf("the code shares a cgroup with the guest, so its memory is polled beneath a kernel limit that is %d MiB higher", protocol.GuestMemory>>20), true)
 	}
-	in.info.Weaken("pids", "rlimit", "a pod's spec has no limit on processes, so the kernel holds it for the pod's own user, and a refused fork may go unreported", true)
+	if plan.WritableRoot {
+		in.info.PollPids()
+	} else {
+		in.info.Weaken("pids", "rlimit", "a pod's spec has no limit on processes, so the kernel holds it for the pod's own user, and a refused fork may go unreported", true)
+	}
 	if report.NoCPULimit {
 		in.info.BackendConfig.Cores = int(math.Ceil(plan.CPUs))
 		in.info.Weaken("cpus", "affinity", "the node does not enforce limits on CPUs, so the code is pinned to whole cores", true)
 	}
-	in.describeScratch(plan, d, report)
+	if plan.WritableRoot {
+		in.info.User, in.info.WorkDir, in.info.BackendConfig.ScratchInMemory = report.User, report.WorkDir, report.GVisor
+		in.info.PollLayer(plan, "; the kubelet evicts a pod that has twice the limit and 1 GiB")
+	} else {
+		in.describeScratch(plan, d, report)
+	}
 	in.info.Copy(plan.Mounts)
 	in.info.PollMounts(plan.Mounts)
 	in.info.BackendConfig.Alias = protocol.Text(aliasOf(plan))

@@ -20,6 +20,7 @@ import (
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/egressmsg"
 	"github.com/sable/sable/internal/protocol/limitview"
+	"github.com/sable/sable/internal/protocol/setup/enclosemsg"
 	"github.com/sable/sable/internal/protocol/setup/podmsg"
 )
 
@@ -56,6 +57,8 @@ type podConfig struct {
 	uid                int
 	cpus, cpuRequest   float64
 	memory, memRequest int64
+	root               *enclosemsg.Enclosure // nil unless the root is writable
+	evictAt            int64                 // of that root
 	volumes
 }
 
@@ -73,6 +76,10 @@ func (c *cluster) sandboxPodConfig(plan *backend.Plan, class class) (*podConfig,
 	if class.level == sable.LevelContainer { // another kernel has a /proc of its own, and sizes itself by the pod's limits
 		d.addFile(limitview.Meminfo, plan.Size().Meminfo(limitview.Use{}))
 		d.addFile(limitview.Online, plan.Size().Online())
+	}
+	if plan.WritableRoot { // what the init container makes is then closed to root, until the guest adopts it
+		d.root, d.uid, d.evictAt = plan.Enclosure(plan.Mounts), enclosemsg.IDs, evictAt(plan)
+		d.root.Kata = class.level == sable.LevelVM
 	}
 	return d, d.addFolders(plan, d.uid)
 }
@@ -162,6 +169,9 @@ func (d *podConfig) manifest(o *Options) (*corev1.Pod, error) {
 		spec.Tolerations = append(spec.Tolerations, corev1.Toleration{
 			Key: t.Key, Operator: corev1.TolerationOperator(t.Operator), Value: t.Value, Effect: corev1.TaintEffect(t.Effect), TolerationSeconds: t.Seconds,
 		})
+	}
+	if d.root != nil {
+		d.openRoot(&spec, o)
 	}
 	if d.class.name != "" {
 		spec.RuntimeClassName = &d.class.name

@@ -65,9 +65,17 @@ func (c *cluster) launch(ctx context.Context, d *podConfig, progress io.Writer, 
 		return nil, c.failure("create a pod", err)
 	}
 	admitted := *cmp.Or(p.state.Spec.RuntimeClassName, new(""))
+	keptUsers := manifest.Spec.HostUsers == nil || !*cmp.Or(p.state.Spec.HostUsers, new(true))
 	p.watch()
+	if manifest.Spec.HostUsers != nil {
+		var unwatch func()
+		ctx, unwatch = p.watchForUserNamespace(ctx)
+		defer unwatch()
+	}
 	if d.class.name != "" && admitted != d.class.name {
 		err = errdefs.Unavailablef("the cluster changed the pod's RuntimeClass from %s to %q; see its admission webhooks", d.class.name, termsafe.Line(admitted, 80))
+	} else if !keptUsers {
+		err = noOwnRoot("the API server dropped its hostUsers")
 	} else if err = p.openStream(ctx); err == nil {
 		err = p.ask(ctx, request, report)
 	}

@@ -52,12 +52,15 @@ func (b *driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instanc
 
 	in := &instance{listeners: &b.listeners}
 	in.listen = func() { in.listener = b.listeners.acquire(c, listenerKind{cmp.Or(o.GuestImage, plan.Image), class}) }
-	if class.level == sable.LevelContainer && o.SeccompProfile == "" { // runtimes' default profiles allow no namespace
+	if class.level == sable.LevelContainer && o.SeccompProfile == "" && !plan.WritableRoot { // runtimes' default profiles allow no namespace
 		in.listen()
 	}
 	var report podmsg.Report
-	request := &podmsg.Request{Version: protocol.Version, Routes: plan.Routes, Mounts: slices.Collect(maps.Keys(d.sources))}
+	request := &podmsg.Request{Version: protocol.Version, Routes: plan.Routes, Root: d.root, Mounts: slices.Collect(maps.Keys(d.sources))}
 	if in.pod, err = c.launch(ctx, d, plan.Progress, request, &report); err != nil {
+		if plan.WritableRoot {
+			err = d.rootFailure(c, err)
+		}
 		return nil, errors.Join(err, b.listeners.release(in.listener))
 	}
 	switch {

@@ -14,6 +14,7 @@ import (
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup/enclosemsg"
 	"github.com/sable/sable/internal/protocol/setup/podmsg"
 )
 
@@ -79,19 +80,25 @@ func (v *volumes) addFolders(plan *backend.Plan, uid int) error {
 	v.sources = map[string]string{}
 	etc := protocol.EtcFiles(uid, uid)
 	for _, name := range []string{"passwd", "group", "hosts"} { // the runtime writes the others as the pod asks
-		if !plan.Mounted("/etc/" + name) {
+		if !plan.Mounted("/etc/"+name) && !plan.WritableRoot {
 			v.addFile("/etc/"+name, etc[name])
 		}
 	}
 	v.declare("runtime", staging("runtime"), tmpfs(protocol.RuntimeSize))
 	v.addOwned("runtime", protocol.Runtime, true, 0o755)
+	if plan.WritableRoot {
+		guests := v.codeMounts[len(v.codeMounts)-1]
+		guests.MountPath, v.codeMounts[len(v.codeMounts)-1].ReadOnly = enclosemsg.Runtime, true
+		v.codeMounts = append(v.codeMounts, guests)
+	}
 
 	v.declare("memory", staging("memory"), tmpfs(min(plan.Disk, plan.Memory/2)))
-	if !plan.ScratchInMemory() { // the guest polls its size; should that fail, the kubelet evicts the pod
-		v.declare("disk", staging("disk"), corev1.EmptyDirVolumeSource{SizeLimit: quantity(2*plan.Disk + 1<<30)})
+	if !plan.ScratchInMemory() && !plan.WritableRoot {
+		v.declare("disk", staging("disk"), corev1.EmptyDirVolumeSource{SizeLimit: quantity(evictAt(plan))})
 	}
 	for _, dir := range plan.ScratchDirs() {
 		switch {
+		case plan.WritableRoot && dir != protocol.SharedMemory:
 		case plan.ScratchInMemory() || dir == protocol.SharedMemory:
 			v.addOwned("memory", dir, true, uint32(protocol.ScratchModes[dir]))
 			v.inMemory = append(v.inMemory, dir)

@@ -19,6 +19,7 @@ import (
 	"github.com/sable/sable/internal/base/cleanup"
 	"github.com/sable/sable/internal/guest/agent"
 	"github.com/sable/sable/internal/guest/gate"
+	"github.com/sable/sable/internal/guest/setup/enclose"
 	"github.com/sable/sable/internal/guest/setup/hosted"
 	"github.com/sable/sable/internal/guest/setup/namespaces"
 	"github.com/sable/sable/internal/guest/setup/pod"
@@ -26,6 +27,7 @@ import (
 	"github.com/sable/sable/internal/guest/sudo"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
+	"github.com/sable/sable/internal/protocol/setup/enclosemsg"
 	"github.com/sable/sable/internal/protocol/setup/hostedmsg"
 	"github.com/sable/sable/internal/protocol/setup/podmsg"
 	"github.com/sable/sable/internal/workspace/gatemsg"
@@ -45,7 +47,7 @@ func main() {
 }
 
 func run(args []string) error {
-	switch args = append(args, "", ""); args[0] {
+	switch args = append(args, "", "", ""); args[0] {
 	case "serve": // inside isolation that is set up already
 		stream, err := agent.TakeStream()
 		if err != nil {
@@ -53,7 +55,11 @@ func run(args []string) error {
 		}
 		return agent.Serve(stream, agent.Options{})
 	case "container": // started by a container runtime
-		return serveContainer()
+		return serveContainer(agent.Options{})
+	case enclosemsg.Mode: // the same, with a writable root
+		return encloseContainer(args[1], args[2])
+	case enclosemsg.MapIDs:
+		return enclose.MapIDs(args[1])
 	case "native": // the next argument, here and below, counts the descriptors that were passed
 		return serveNative(args[1])
 	case "forkserver": // starts a pool's guests, in namespaces beneath its own
@@ -75,7 +81,7 @@ func run(args []string) error {
 	case hostedmsg.Mode: // in a vendor's sandbox, where it starts native or process
 		return hosted.Run(os.Args[2:])
 	case podmsg.Mode: // in the containers of a Kubernetes pod
-		return pod.Run(args[1], args[2])
+		return pod.Run(args[1], args[2], args[3])
 	case gatemsg.Mode: // on the host, where it serves a sandbox's host folders
 		return gate.Serve(os.Stdin)
 	case "sweep": // on the host, with the folder of cleanup records
@@ -104,19 +110,6 @@ func receive(descriptors string, config any) (*agent.Stream, *protocol.Conn, err
 	}
 	conn := protocol.NewConn(stream, protocol.MaxHostFrame)
 	return stream, conn, conn.Expect(protocol.KindRequest, config)
-}
-
-func serveContainer() error {
-	var survey protocol.Survey
-	stream, conn, err := receive("0", &survey)
-	if err != nil {
-		return err
-	}
-	seen, options, err := agent.Survey(&survey)
-	if err := errors.Join(conn.Answer(seen, err), err); err != nil {
-		return err
-	}
-	return agent.Serve(stream, options)
 }
 
 func serveNative(descriptors string) error {

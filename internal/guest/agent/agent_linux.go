@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/yamux"
 
 	"github.com/sable/sable/internal/base/version"
+	"github.com/sable/sable/internal/guest/fsdiff"
 	"github.com/sable/sable/internal/guest/netproxy"
 	"github.com/sable/sable/internal/guest/overlay"
 	"github.com/sable/sable/internal/guest/seccomp"
@@ -44,6 +45,10 @@ type Options struct {
 	Upper *overlay.Upper
 	// EndOfStep, if not nil, is called when a step of a build has no code left, before the host takes its layer from outside.
 	EndOfStep func() error
+	// Baseline, if not nil, says that the root is a container's own, and is among the scratch space that is polled.
+	Baseline *fsdiff.Baseline
+	// Given are more folders that are to belong to the workspace's owner, as the copied ones do.
+	Given []protocol.Text
 	// Threads, if not 0, is the guest's share of a limit on processes that binds
 	// the code too. The guest takes all of it before the code can.
 	Threads int

@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,15 +16,15 @@ import (
 // diskWatch notices a full scratch file system, and holds the disk limit on
 // folders that no file system caps.
 type diskWatch struct {
-	limit       int64
-	scratch     []int // file systems with a cap
-	inRAM       bool  // they are in memory, though the kernel names another type
-	summed      bool  // the limit is for all of them together
-	mounts      []string
-	mountSet    *fsdiff.Set
-	uncapped    []string // scratch folders on the host's disk
-	uncappedSet *fsdiff.Set
-	polledFDs   []int // of mounts and uncapped
+	limit     int64
+	scratch   []int // file systems with a cap
+	inRAM     bool  // they are in memory, though the kernel names another type
+	summed    bool  // the limit is for all of them together
+	mounts    []string
+	mountSet  *fsdiff.Set
+	uncapped  []string       // scratch folders on the host's disk
+	meter     *uncappedMeter // of those, or nil
+	polledFDs []int          // of mounts and uncapped
 
 	mu sync.Mutex
 	// A call may grow the mounts by limit, since their owner may fill them too.
@@ -37,14 +38,11 @@ type diskWatch struct {
 	nextWalk                     time.Time
 }
 
-func newDiskWatch(config *protocol.Config, tracked *fsdiff.Set) (w *diskWatch, err error) {
+func newDiskWatch(config *protocol.Config, tracked *fsdiff.Set, baseline *fsdiff.Baseline) (w *diskWatch, err error) {
 	w = &diskWatch{limit: config.Disk, summed: config.SumScratch, inRAM: config.ScratchInMemory, mounts: protocol.Strings(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
 	polled := slices.Concat(w.mounts, w.uncapped)
-	if len(w.uncapped) > 0 {
-		// The mounts are roots here only so that they are not counted as scratch.
-		if w.uncappedSet, err = fsdiff.Open(polled, config.Unwalked()...); err != nil {
-			return nil, err
-		}
+	if w.meter, err = newUncappedMeter(config, baseline); err != nil {
+		return nil, err
 	}
 	if w.scratch, err = openAll(config.Scratch); err == nil {
 		w.polledFDs, err = openAll(polled)
@@ -121,10 +119,7 @@ func (w *diskWatch) used() (total int64) {
 	for _, fs := range w.capped() {
 		total += usedBytes(&fs)
 	}
-	if w.uncappedSet != nil {
-		total += w.uncappedSet.Measure().Size(w.uncapped)
-	}
-	return total
+	return total + w.meter.size()
 }
 
 // allow sets the ceilings for a call that is about to start.
@@ -139,8 +134,8 @@ func (w *diskWatch) allow(files *fsdiff.Tree) {
 	if w.summed { // with some slack, so that filling one file system ends in ENOSPC and not in a kill
 		w.sumCeiling = max(w.limit+w.limit/8, w.sum())
 	}
-	if w.uncappedSet != nil {
-		size := w.uncappedSet.Measure().Size(w.uncapped)
+	if w.meter != nil {
+		size := w.meter.size()
 		w.scratchCeiling = max(w.limit, size)
 		w.room = w.scratchCeiling - size
 	}
@@ -162,7 +157,7 @@ func (w *diskWatch) settle(files *fsdiff.Tree) bool {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return files.Partial && w.lost+w.shrinkage(false) > w.limit || files.Size(w.mounts) > w.mountCeiling || w.uncappedSet != nil && w.uncappedSet.Measure().Size(w.uncapped) > w.scratchCeiling
+	return files.Partial && w.lost+w.shrinkage(false) > w.limit || files.Size(w.mounts) > w.mountCeiling || w.meter.size() > w.scratchCeiling
 }
 
 // shrinkage returns how much free space the file systems have lost since the last reset.
@@ -208,7 +203,7 @@ func (w *diskWatch) over(all []procInfo, active bool) bool {
 	w.lost += w.shrinkage(true)
 	unlinked := func(paths []string) (size int64) {
 		for _, path := range paths {
-			size += unlinkedBytes(all, path+"/")
+			size += unlinkedBytes(all, strings.TrimSuffix(path, "/")+"/")
 		}
 		return size
 	}
@@ -219,10 +214,10 @@ func (w *diskWatch) over(all []procInfo, active bool) bool {
 	}
 	w.room = w.mountCeiling - size
 	unmeasurable := tree.Partial && len(w.mounts) > 0
-	if w.uncappedSet != nil {
-		tree = w.uncappedSet.Measure()
-		w.room = min(w.room, w.scratchCeiling-tree.Size(w.uncapped)-unlinked(w.uncapped))
-		unmeasurable = unmeasurable || tree.Partial
+	if w.meter != nil {
+		taken, partial := w.meter.measure()
+		w.room = min(w.room, w.scratchCeiling-taken-unlinked(w.uncapped))
+		unmeasurable = unmeasurable || partial
 	}
 	w.nextWalk = time.Now().Add(max(time.Second, 20*time.Since(start)))
 	if unmeasurable { // too deep or too large to walk, so all that the file system lost counts

@@ -87,7 +87,7 @@ func footprint(info procInfo) (anon, shmem int64) {
 }
 
 // unlinkedBytes sums the files that the processes hold open, that have no name
-// left, and whose last name began with prefix.
+// left, and whose last name began with prefix. Beneath the root, it leaves out those in memory.
 func unlinkedBytes(all []procInfo, prefix string) (total int64) {
 	seen := map[[2]uint64]bool{}
 	var name [256]byte
@@ -99,13 +99,18 @@ func unlinkedBytes(all []procInfo, prefix string) (total int64) {
 			if n, err := unix.Readlink(path, name[:]); err != nil || !bytes.HasPrefix(name[:n], []byte(prefix)) {
 				continue
 			}
-			if unix.Stat(path, &st) == nil && st.Nlink == 0 && !seen[[2]uint64{st.Dev, st.Ino}] {
+			if unix.Stat(path, &st) == nil && st.Nlink == 0 && !seen[[2]uint64{st.Dev, st.Ino}] && (prefix != "/" || !isInMemory(path)) {
 				seen[[2]uint64{st.Dev, st.Ino}] = true
 				total += st.Blocks * 512
 			}
 		}
 	}
 	return total
+}
+
+func isInMemory(file string) bool {
+	var fs unix.Statfs_t
+	return unix.Statfs(file, &fs) == nil && fs.Type == unix.TMPFS_MAGIC
 }
 
 // sysvBytes sums the resident System V segments of the sandbox's own IPC namespace.

@@ -29,7 +29,7 @@ func (g *guest) prepareRoot() (err error) {
 		return err
 	}
 	uid, gid := g.account.WorkspaceOwner()
-	for _, copied := range g.config.Copied { // the back end could not know whose they were to be
+	for _, copied := range slices.Concat(g.config.Copied, g.options.Given) { // the back end could not know whose they were to be
 		_ = os.Lchown(string(copied), uid, gid) // with one id, they are everyone's
 	}
 	if root.Exact {

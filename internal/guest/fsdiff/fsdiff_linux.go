@@ -23,6 +23,7 @@ type Set struct {
 	skip         []string
 	hasFileRoots bool
 	uid          int
+	baseline     *Baseline // nil unless only what is new counts
 
 	mu *sync.Mutex // one walk at a time, since a walk may change permissions for a while
 }

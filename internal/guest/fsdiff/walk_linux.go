@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -83,7 +84,7 @@ func (p *pass) run(prev *Tree, budget int64) *Tree {
 		if root.layer != nil {
 			root.path = "" // the walk starts at the top of the layer
 		}
-		w.visit(place{root: i, fd: root.fd, path: root.path}, n, old, &st)
+		w.visit(place{root: i, fd: root.fd, path: strings.TrimSuffix(root.path, "/")}, n, old, &st)
 		tree.sizes[i] = w.sizes[i].Load()
 	}
 	tree.Partial = w.partial.Load()
@@ -101,11 +102,18 @@ type place struct {
 
 func (w *walker) visit(at place, n, old *node, st *unix.Stat_t) {
 	n.stamp(st)
-	w.sizes[at.root].Add(entryCost)
+	if w.set.baseline.isOld(st) && n.mode&unix.S_IFMT != unix.S_IFDIR || w.set.baseline.isUntouched(at, st) {
+		return
+	}
+	if !w.set.baseline.isOld(st) {
+		w.sizes[at.root].Add(entryCost)
+	}
 	switch n.mode & unix.S_IFMT {
 	case unix.S_IFDIR:
-		w.sizes[at.root].Add(st.Blocks * 512)
-		if at.depth > maxDepth || !w.open(at, st, 0o500, func(fd int) bool { return w.list(at, fd, n, old) }) {
+		if !w.set.baseline.isOld(st) {
+			w.sizes[at.root].Add(st.Blocks * 512)
+		}
+		if at.depth > maxDepth || !w.open(at, st, 0o500, func(fd int) bool { return w.list(at, fd, n, old, w.set.baseline.holds(st)) }) {
 			n.partial = true
 			w.partial.Store(true)
 		}
@@ -148,11 +156,11 @@ func (w *walker) open(at place, st *unix.Stat_t, need uint32, use func(fd int) b
 	return ok
 }
 
-func (w *walker) list(at place, fd int, n, old *node) bool {
+func (w *walker) list(at place, fd int, n, old *node, inLayer bool) bool {
 	var fs unix.Statfs_t
 	r := &w.set.roots[at.root]
 	n.opaque = r.layer != nil && isOpaque(fd)
-	if at.name != "" && (at.path != r.path && w.set.isRoot(at.path) || slices.Contains(w.set.skip, at.path) || unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0) {
+	if at.name != "" && !inLayer && (at.path != r.path && w.set.isRoot(at.path) || slices.Contains(w.set.skip, at.path) || unix.Fstatfs(fd, &fs) == nil && fs.Flags&unix.ST_RDONLY != 0) {
 		return true // walked on its own, or beyond the code's reach
 	}
 	if _, err := unix.Seek(fd, 0, io.SeekStart); err != nil {
@@ -201,7 +209,7 @@ func (w *walker) list(at place, fd int, n, old *node) bool {
 		child := place{root: at.root, depth: at.depth + 1, fd: fd, name: name}
 		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
 			child.path = at.path + "/" + name
-		} else if w.set.hasFileRoots && w.set.isRoot(at.path+"/"+name) {
+		} else if w.set.hasFileRoots && w.set.isFileRoot(at.path+"/"+name, &st) {
 			continue
 		}
 		own := &unkept

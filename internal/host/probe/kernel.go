@@ -14,7 +14,7 @@ no_new_privs = libc.prctl(39, 0, 0, 0, 0)`,
 var RootPrivileges = Attempts{
 	Setup: Privileges.Setup + `
 allowed = 0xa00405fb
-def is_hosts_root(): return [line for line in open('/proc/self/uid_map') if line.split()[1] == '0']`,
+def is_hosts_root(): return os.stat('/proc').st_uid == 0`,
 	Ways: []string{
 		"need((capabilities[0] | capabilities[1] | capabilities[2]) & ~allowed or any(capabilities[3:]))",
 		"need(any(libc.prctl(23, n, 0, 0, 0) == 1 and not allowed >> n & 1 for n in range(64)))", // PR_CAPBSET_READ

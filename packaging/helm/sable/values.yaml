@@ -7,9 +7,11 @@ sandboxes:
   # The server may create, enter and delete any pod there, so keep nothing else in it.
   # It defaults to the release's name, followed by -sandboxes.
   namespace: ""
-  # A namespace that the chart creates enforces the restricted Pod Security Standard.
-  # Have your own enforce it too, or the right to create pods there is root on the nodes.
   createNamespace: true
+  # The Pod Security Standard of a namespace that the chart creates. Have your own enforce one too, since
+  # under privileged the right to create pods there is root on the nodes. A writable root needs baseline
+  # with gVisor, Kata or a seccomp_profile that allows namespaces, and else privileged.
+  podSecurity: restricted
   networkPolicy: true
   # The hard limits of a ResourceQuota for them all, such as {pods: 200, requests.memory: 64Gi}.
   quota: {}

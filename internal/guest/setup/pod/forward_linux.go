@@ -65,6 +65,9 @@ func forward() error {
 	}
 	defer held.Close()
 	guest, err := dial(guestSocket)
+	if err == nil {
+		err = binary.Write(guest, binary.BigEndian, ids{uint32(os.Getuid()), uint32(os.Getgid())})
+	}
 	if err != nil {
 		return err
 	}

@@ -90,7 +90,7 @@ func inNamespace() error {
 	if err := errors.Join(json.NewEncoder(control).Encode(why), control.Close()); err != nil || why != "" {
 		return err
 	}
-	return serve(&request, "", agent.BeneathInit())
+	return serve(&request, agent.BeneathInit(), func(*podmsg.Report) {})
 }
 
 func setUp(request *podmsg.Request) error {

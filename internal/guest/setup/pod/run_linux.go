@@ -1,6 +1,7 @@
 package pod
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
@@ -14,7 +15,7 @@ import (
 )
 
 // Run does the job that role names. It must be called on the main thread.
-func Run(role, argument string) error {
+func Run(role, argument, another string) error {
 	switch role {
 	case podmsg.Prepare:
 		return prepare(argument)
@@ -28,6 +29,8 @@ func Run(role, argument string) error {
 		return forward()
 	case podmsg.Nested:
 		return inNamespace()
+	case podmsg.Enclosed:
+		return serveEnclosed(argument, another)
 	}
 	return fmt.Errorf("a pod has no role %q", role)
 }
@@ -35,6 +38,10 @@ func Run(role, argument string) error {
 func sandbox() error {
 	socket, err := acceptOne(guestSocket)
 	if err != nil {
+		return err
+	}
+	var imageUser ids
+	if err := binary.Read(socket, binary.BigEndian, &imageUser); err != nil {
 		return err
 	}
 	conn := protocol.NewConn(socket, protocol.MaxHostFrame)
@@ -48,7 +55,7 @@ func sandbox() error {
 		return listen(conn)
 	}
 	noNamespace := ""
-	if !hasNoNetwork() {
+	if request.Root == nil && !hasNoNetwork() {
 		refusal, err := nest(socket, &request)
 		if refusal == nil {
 			return err
@@ -58,7 +65,10 @@ func sandbox() error {
 	if err := errors.Join(unix.Dup3(int(socket.Fd()), 0, 0), unix.Dup3(int(socket.Fd()), 1, 0), socket.Close()); err != nil {
 		return err
 	}
-	return serve(&request, noNamespace, agent.Options{})
+	if request.Root != nil {
+		return encloseSandbox(&request, imageUser)
+	}
+	return serve(&request, agent.Options{}, func(report *podmsg.Report) { report.NoNamespace = noNamespace })
 }
 
 // hasNoNetwork reports whether the kernel is a gVisor that was given no network.
@@ -67,15 +77,15 @@ func hasNoNetwork() bool {
 	return agent.OnGVisor() && err == nil && len(links) == 1 && links[0].Flags&net.FlagLoopback != 0
 }
 
-// serve takes the stream from descriptors 0 and 1.
-func serve(request *podmsg.Request, noNamespace string, options agent.Options) error {
+// serve takes the stream from descriptors 0 and 1. It lets complete add to the report.
+func serve(request *podmsg.Request, options agent.Options, complete func(*podmsg.Report)) error {
 	stream, err := agent.TakeStream()
 	if err != nil {
 		return err
 	}
 	conn := protocol.NewConn(stream, protocol.MaxHostFrame)
 	report, err := inspect(request)
-	report.NoNamespace = noNamespace
+	complete(&report)
 	if err := errors.Join(conn.Answer(report, err), err); err != nil {
 		return err
 	}

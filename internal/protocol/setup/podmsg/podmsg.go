@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup/enclosemsg"
 )
 
 // Mode is sable-guest's first argument. The second is a role.
@@ -20,7 +21,8 @@ const (
 	// in four bytes, since the API cannot end an input alone. An empty chunk does.
 	Forward = "forward"
 
-	Nested = "nested" // the guest, in namespaces beneath Sandbox's
+	Nested   = "nested"   // the guest, in namespaces beneath Sandbox's
+	Enclosed = "enclosed" // Sandbox's own process, as the root of a user namespace
 )
 
 const (
@@ -57,6 +59,8 @@ type Request struct {
 	Listen bool
 	Routes []netip.Prefix
 	Mounts []string // those that the host asked for
+	// Root is not nil if the root is writable.
+	Root *enclosemsg.Enclosure `json:",omitempty"`
 }
 
 // Report is what the guest has found, before any code runs. The host then sends
@@ -67,6 +71,8 @@ type Report struct {
 	Nested      bool // the guest has made a namespace, and so is not PID 1
 	GVisor      bool
 	Env         []string // the image's
+	// User and WorkDir are the image's too, if the root is writable.
+	User, WorkDir string `json:",omitempty"`
 	// OtherWritable are the writable folders that the host did not ask for, such as the image's VOLUMEs.
 	OtherWritable []protocol.Text
 	Counters      protocol.Counters

@@ -5,7 +5,7 @@ kind: Namespace
 metadata:
   name: {{ $namespace }}
   labels:
-    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/enforce: {{ .Values.sandboxes.podSecurity | default "restricted" }}
 {{- end }}
 {{- if .Values.sandboxes.networkPolicy }}
 {{- range .Files.Get "files/network-policy.yaml" | splitList "\n---\n" }}

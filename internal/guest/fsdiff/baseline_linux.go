@@ -1,0 +1,71 @@
+package fsdiff
+
+import (
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// Baseline tells what has been written to a container's root from what its image has, where the runtime
+// keeps the writable layer out of sight. Any change sets an entry's ctime, which the code cannot set back.
+type Baseline struct {
+	since int64
+	dev   uint64
+	// overlay says that a change copies every folder above it, and so sets their ctime too, unless they were copied before.
+	overlay bool
+	// copied are the folders that may have been: those that lead to a mount point.
+	copied map[string]bool
+}
+
+// NewBaseline takes all that the root has now for the image's.
+func NewBaseline(mountPoints []string) (*Baseline, error) {
+	var st unix.Stat_t
+	var fs unix.Statfs_t
+	// The file system's own stamp, since its clock may be another machine's.
+	err := unix.Utimes("/", nil)
+	if err == nil {
+		err = unix.Stat("/", &st)
+	}
+	if err == nil {
+		err = unix.Statfs("/", &fs)
+	}
+	b := &Baseline{since: st.Ctim.Nano(), dev: st.Dev, overlay: fs.Type == unix.OVERLAYFS_SUPER_MAGIC, copied: map[string]bool{}}
+	for _, point := range mountPoints {
+		for dir := path.Dir(point); len(dir) > 1; dir = path.Dir(dir) {
+			b.copied[dir] = true
+		}
+	}
+	return b, err
+}
+
+// IsCostly reports whether measuring the layer means looking at every entry of the image.
+func (b *Baseline) IsCostly() bool { return !b.overlay }
+
+// Open is the package's Open, for a Set that measures only what is new. One of the paths is the root.
+func (b *Baseline) Open(paths []string, skip ...string) (*Set, error) {
+	s, err := Open(paths, slices.Concat(skip, []string{"/proc", "/sys", "/dev"})...)
+	if err == nil {
+		s.baseline = b
+	}
+	return s, err
+}
+
+// isOld is false for all that a nil Baseline is asked about.
+func (b *Baseline) isOld(st *unix.Stat_t) bool { return b != nil && st.Ctim.Nano() < b.since }
+
+// holds reports whether a folder is in the layer, and so is no mount, whatever its path is after a rename.
+func (b *Baseline) holds(folder *unix.Stat_t) bool { return b != nil && folder.Dev == b.dev }
+
+// isUntouched reports whether nothing at or beneath a folder can be new.
+func (b *Baseline) isUntouched(at place, folder *unix.Stat_t) bool {
+	return b.holds(folder) && b.overlay && b.isOld(folder) && at.name != "" && !b.copied[at.path]
+}
+
+// isFileRoot reports whether a file is one of the roots, which is walked on its own.
+func (s *Set) isFileRoot(path string, file *unix.Stat_t) bool {
+	return slices.ContainsFunc(s.roots, func(r root) bool {
+		var st unix.Stat_t
+		return r.path == path && (s.baseline == nil || unix.Fstat(r.fd, &st) == nil && st.Dev == file.Dev && st.Ino == file.Ino)
+	})
+}
