@@ -58,10 +58,13 @@ func kubectl(t *testing.T, args ...string) string {
 }
 
 // isolated is rigged, in a namespace of the test's own that must be empty in the end.
-func isolated(t *testing.T, policy bool) Options {
+func isolated(t *testing.T, policy bool) Options { return enforcing(t, "restricted", policy) }
+
+// enforcing is isolated with any Pod Security Standard.
+func enforcing(t *testing.T, standard string, policy bool) Options {
 	o := rigged(t)
 	o.Namespace = strings.ToLower(strings.NewReplacer("/", "-", "_", "-").Replace(t.Name()))
-	objects := "{apiVersion: v1, kind: Namespace, metadata: {name: " + o.Namespace + ", labels: {pod-security.kubernetes.io/enforce: restricted}}}\n" +
+	objects := "{apiVersion: v1, kind: Namespace, metadata: {name: " + o.Namespace + ", labels: {pod-security.kubernetes.io/enforce: " + standard + "}}}\n" +
 		"---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: default}}\n"
 	if policy {
 		objects += "---\n" + string(must(os.ReadFile(policyFile)))
