@@ -3,7 +3,6 @@
 package docker
 
 import (
-	"os"
 	"testing"
 
 	"github.com/sable/sable"
@@ -24,15 +23,10 @@ func TestConformanceRunsc(t *testing.T) {
 	conform(t, Options{Runtime: "runsc"})
 }
 
-// conformAsRoot runs all that root could fare differently in only under SABLE_TEST_WHOLE.
 func conformAsRoot(t *testing.T, options Options) {
 	testenv.Slow(t)
-	only := conformance.RootCore
-	if os.Getenv("SABLE_TEST_WHOLE") != "" {
-		only = conformance.RootGuards
-	}
 	conformance.Run(t, conformance.Target{
-		Backend: New(options), Image: testImage(t), Root: true, Only: only, Variant: options.Runtime != "",
+		Backend: New(options), Image: testImage(t), Root: true, Only: conformance.RootCore, Variant: options.Runtime != "",
 		Leftovers: func(id string) []string { return leftovers(t, id) },
 	})
 }

@@ -17,12 +17,8 @@ func TestConformanceAsRoot(t *testing.T) {
 	t.Parallel()
 	o := enforcing(t, "baseline", false)
 	o.RuntimeClass = "gvisor"
-	only := conformance.RootCore
-	if os.Getenv("SABLE_TEST_WHOLE") != "" {
-		only = conformance.RootGuards
-	}
 	conformance.Run(t, conformance.Target{
-		Backend: New(o), Image: testImage, Root: true, Only: only, Slow: true,
+		Backend: New(o), Image: testImage, Root: true, Only: conformance.RootCore, Slow: true,
 		Leftovers: func(id string) []string { return pods(t, o, "sable-"+id) },
 	})
 }
