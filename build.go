@@ -42,6 +42,10 @@ type BuiltImage struct {
 // TenantImage returns the whole name of the image that a tenant calls NAME[:TAG]. For other tenants it does not exist.
 func TenantImage(tenant, name string) string { return owner.Image(tenant, name) }
 
+// StepError is the error of a [Build] that one step has failed or is to blame for. It has that step's Place, such as
+// "Dockerfile:3", its Text, the cause in Err, and the end of its Output.
+type StepError = build.StepError
+
 // stepTime is how long each of a build's commands may take, unless Limits.Timeout is set.
 const stepTime = time.Hour
 

@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -110,7 +109,7 @@ func explainDenial(ctx context.Context, decisions *egress.DecisionList) string {
 	return cause + "; " + errdefs.SpellingOf(ctx).Text(remedy) + "."
 }
 
-// Download asks the sandbox's proxy, as its code would, so that the same rules judge and record each connection.
+// Download asks the sandbox's gateway, as its code would, so that the same rules judge and record each connection.
 func (s *stepSandbox) Download(ctx context.Context, address string, w io.Writer) (modified string, err error) {
 	if err := s.open(ctx); err != nil {
 		return "", err
@@ -140,9 +139,7 @@ func (s *stepSandbox) get(ctx context.Context, address string, w io.Writer) (mod
 	roots.AppendCertsFromPEM([]byte(s.egress.gateway.Guest().CA))
 	transport := &http.Transport{
 		Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: egressmsg.ProxyAddr}), TLSClientConfig: &tls.Config{RootCAs: roots},
-		DialContext: func(ctx context.Context, _, proxy string) (net.Conn, error) {
-			return s.guest.Dial(ctx, int(netip.MustParseAddrPort(proxy).Port()))
-		},
+		DialContext:        func(context.Context, string, string) (net.Conn, error) { return s.egress.gateway.DialProxy() },
 		DisableCompression: true, DisableKeepAlives: true,
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)

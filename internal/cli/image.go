@@ -40,7 +40,7 @@ func newImage() *cobra.Command {
 		Short: "Store a docker save archive, an OCI layout or a root tarball; - is standard input",
 		Example: `  sable image import rootfs.tar.gz my-root
   docker save my-app:1 | sable image import - my-app:1`,
-	}, cobra.ExactArgs(2), importImage), newImageExport(), imageCommand(&cobra.Command{
+	}, cobra.ExactArgs(2), importImage), newImageBuild(), newImageExport(), imageCommand(&cobra.Command{
 		Use:     "push NAME [REF]",
 		Short:   "Send a stored image to a registry, as REF or under its own name, with Docker's credentials",
 		Example: "  sable image push my-app:1 registry.example.com/team/my-app:1",

@@ -79,7 +79,7 @@ type historyLine struct {
 // document returns the stage's configuration. Its times are those of the layers, so a cached build has the same digest.
 func (s *Stage) document() ([]byte, error) {
 	d := s.rest
-	d.Config, d.Author = s.Config, s.Author
+	d.Config = s.Config
 	d.RootFS.Type, d.RootFS.DiffIDs = "layers", []string{}
 	for _, id := range s.layers {
 		d.RootFS.DiffIDs = append(d.RootFS.DiffIDs, "sha256:"+id)

@@ -20,6 +20,7 @@ type Copy struct {
 	// Chmod, if not nil, gives the mode of each file and folder.
 	Chmod func(mode int64, isDir bool) int64
 	// Link makes the layer as if nothing lay beneath it, so that it stays cached when earlier steps change.
+	// Chown then takes only numbers.
 	Link bool
 }
 
@@ -56,9 +57,9 @@ func (j *job) copy(ctx context.Context, c *Copy) (result Cached, err error) {
 			all = append(all, gathered{t, source})
 		}
 	}
-	dest, intoFolder := j.absolute(c.Dest), strings.HasSuffix(c.Dest, "/") || path.Base(c.Dest) == "."
-	link, beneath := c.Link && c.Chown == "", j.stack() // an owner's name needs the image
-	if link {
+	dest, intoFolder := j.absolute(c.Dest), strings.HasSuffix(c.Dest, "/") || path.Base(c.Dest) == "." // which "" is too
+	beneath := j.stack()
+	if c.Link {
 		beneath = ""
 	}
 	// The first key needs no look into another stage's files. The second holds when that stage has changed, and they have not.
@@ -84,7 +85,7 @@ func (j *job) copy(ctx context.Context, c *Copy) (result Cached, err error) {
 
 	j.announce("")
 	var base Files = oneFile{}
-	if !link {
+	if !c.Link {
 		if base, err = j.Files(ctx); err != nil {
 			return result, err
 		}

@@ -101,10 +101,10 @@ func resolve(files interface{ Stat(string) (*Entry, error) }, name string) (stri
 	return at, e, err
 }
 
-func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) && !errors.Is(err, errHidden) }
+func isMissing(err error) bool { return errors.Is(err, fs.ErrNotExist) }
 
 // errHidden marks an entry of a host folder that is kept from the build, as it would be from a sandbox.
-var errHidden = errors.New("hidden")
+var errHidden = errdefs.Invalidf("hidden")
 
 // glob returns the paths that match pattern, in order. A path with no wildcard is its own match, whether it exists or not.
 func glob(files Files, pattern string) ([]string, error) {

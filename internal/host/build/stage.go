@@ -21,7 +21,6 @@ const Scratch = "scratch"
 // Stage is an image that is being built.
 type Stage struct {
 	Config Config
-	Author string
 
 	b      *Builder
 	base   string
@@ -41,6 +40,8 @@ type Step struct {
 
 	// Configure, if not nil, is called first.
 	Configure func(*Config)
+	// Author, if not empty, becomes the image's.
+	Author string
 	// WorkDir becomes the working directory, and is made for the stage's user if it is missing.
 	WorkDir string
 	Run     *Run
@@ -55,14 +56,12 @@ type StepError struct {
 	Output string
 }
 
-// Step returns the step's place and text, in one line.
-func (e *StepError) Step() string { return title(e.Place, e.Text) }
-
 func (e *StepError) Error() string {
-	if e.Output == "" {
-		return e.Step() + ": " + e.Err.Error()
+	text := title(e.Place, e.Text) + ": " + e.Err.Error()
+	if e.Output != "" {
+		text += "\nthe end of its output:\n" + e.Output
 	}
-	return e.Step() + ": " + e.Err.Error() + "\nthe end of its output:\n" + e.Output
+	return text
 }
 
 func (e *StepError) Unwrap() error { return e.Err }
@@ -92,7 +91,7 @@ func (b *Builder) stageOf(base string, config []byte, layers []string) (*Stage, 
 	if err := json.Unmarshal(config, &s.rest); err != nil {
 		return nil, errdefs.Invalidf("the configuration of %s is damaged (%w); rebuild that image", base, err)
 	}
-	s.Config, s.Author = s.rest.Config, s.rest.Author
+	s.Config = s.rest.Config
 	return s, nil
 }
 
@@ -110,7 +109,7 @@ func (s *Stage) Files(ctx context.Context) (Files, error) { return s.b.Store.Fil
 
 // Apply takes one step. Its error is a *StepError, unless ctx has ended.
 func (s *Stage) Apply(ctx context.Context, step Step) error {
-	s.forced = s.forced || step.Force
+	s.forced, s.rest.Author = s.forced || step.Force, cmp.Or(step.Author, s.rest.Author)
 	j := &job{Stage: s, step: step, log: cmp.Or(step.Log, s.b.Progress)}
 	if step.Configure != nil {
 		step.Configure(&s.Config)

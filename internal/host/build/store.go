@@ -70,7 +70,8 @@ type Entry struct {
 	// Content, if not empty, names content that never changes. Hard links have the same.
 	Content string
 
-	sum string // the content's SHA-256, once that is known
+	sum      string // the content's SHA-256, once that is known
+	standsIn bool   // for a host's file that has secrets
 }
 
 // IsDir is false for nil, which stands for no entry.

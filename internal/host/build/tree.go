@@ -58,6 +58,9 @@ func (j *job) gather(ctx context.Context, files Files, name string) (*tree, erro
 			case err == nil && len(t.members) == maxMembers:
 				err = errdefs.Invalidf("%q has more than %d entries; copy fewer", t.name, maxMembers)
 			case err == nil:
+				if e.standsIn {
+					hidden = append(hidden, "the secrets in "+path.Join(at, name)[1:])
+				}
 				if t.members = append(t.members, member{name, new(*e)}); e.IsDir() {
 					err = walk(name)
 				}
@@ -67,6 +70,8 @@ func (j *job) gather(ctx context.Context, files Files, name string) (*tree, erro
 	}
 	if root.IsDir() {
 		err = walk("")
+	} else if root.standsIn {
+		hidden = append(hidden, "the secrets in "+at[1:])
 	}
 	j.noteHidden(hidden)
 	return t, err

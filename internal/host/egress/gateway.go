@@ -166,6 +166,20 @@ func (g *Gateway) Serve(accept func() (net.Conn, error)) {
 	}
 }
 
+// DialProxy connects the host itself to the proxy that the code has, for a download that is made in the code's place.
+func (g *Gateway) DialProxy() (net.Conn, error) {
+	ours, theirs := net.Pipe()
+	go g.Serve(func() (conn net.Conn, err error) {
+		if conn, theirs = theirs, nil; conn == nil {
+			err = net.ErrClosed
+		}
+		return conn, err
+	})
+	stop := context.AfterFunc(g.ctx, func() { _ = ours.Close() })
+	defer stop()
+	return ours, egressmsg.Request{Op: egressmsg.OpProxy}.Write(ours)
+}
+
 func (g *Gateway) enter() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
