@@ -19,6 +19,9 @@ func Open(ctx context.Context, b Backend, spec Spec) (*Sandbox, error) {
 		return nil, err
 	}
 	spec = spec.clone()
+	if err := spec.useCachedImage(ctx, b); err != nil {
+		return nil, err
+	}
 	plan, err := spec.plan()
 	if err != nil {
 		return nil, err

@@ -20,6 +20,9 @@ type Packages struct {
 	Constraints []string `json:"constraints,omitempty"`
 	// NPM holds packages such as "lodash" and "zod@3".
 	NPM []string `json:"npm,omitempty"`
+	// Apt holds packages such as "jq" and "libpq-dev=15.*". They need a Spec.Image that has apt, and
+	// make a cached image, as Spec.Setup does. apt reaches only the hosts of that image's sources.
+	Apt []string `json:"apt,omitempty"`
 	// ScriptDeps has [Run] add to Pip what a Python script declares in its inline
 	// metadata (PEP 723). So whoever wrote the code chooses what is installed.
 	ScriptDeps bool `json:"script_deps,omitempty"`

@@ -34,7 +34,7 @@ type PoolOptions struct {
 // owner. It is safe for concurrent use.
 type Pool struct {
 	backend Backend
-	spec    Spec // as given
+	spec    Spec // as given, but with its cached image
 	options PoolOptions
 
 	making  chan struct{} // a semaphore that bounds how many sandboxes are made at once
@@ -82,9 +82,12 @@ func NewPool(ctx context.Context, b Backend, spec Spec, options PoolOptions) (*P
 			return nil, err
 		}
 	}
-	options.Preload = slices.Clone(options.Preload)
+	options.Preload, spec = slices.Clone(options.Preload), spec.clone()
+	if err := spec.useCachedImage(ctx, b); err != nil {
+		return nil, err
+	}
 	p := &Pool{
-		backend: backend.Pooled(b, nil), spec: spec.clone(), options: options,
+		backend: backend.Pooled(b, nil), spec: spec, options: options,
 		making: make(chan struct{}, runtime.GOMAXPROCS(0)),
 	}
 	p.ctx, p.cancel = context.WithCancel(errdefs.WithSpelling(context.Background(), errdefs.SpellingOf(ctx)))

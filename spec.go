@@ -22,6 +22,11 @@ type Spec struct {
 	// "host" where the back end can, and else to python:3.12-slim. On a hosted
 	// back end it names one of the account's templates or snapshots.
 	Image string
+	// Build, in place of Image, is a Dockerfile. Setup holds shell commands that change the image, as root, after
+	// Packages.Apt. The first [Open] that wants such an image builds it, as [Build] does, and it is cached until its base or
+	// a file that it copies changes. The commands may reach what the code may, and Packages.AllowHosts. They get no Env or secret.
+	Build BuildSource
+	Setup []string
 	// Python is an interpreter of the host's (a venv, conda, uv or pyenv),
 	// exposed read-only. It needs the host image.
 	Python string
@@ -41,7 +46,7 @@ type Spec struct {
 	Packages Packages
 
 	// Workspace is a host folder to mount read-write at /workspace. Without
-	// one, /workspace is empty scratch.
+	// one, /workspace is scratch space, which starts with what the image has there.
 	Workspace string
 	// Project is a Workspace for a coding agent. Its host path is the working directory, this user's
 	// toolchains are on PATH, read-only, caches last, and the limits default to [Limits.ForProject].
@@ -90,8 +95,8 @@ type Spec struct {
 func (spec Spec) clone() Spec {
 	n, p := &spec.Network, &spec.Packages
 	for _, list := range []*[]string{
-		&n.AllowHosts, &n.MaxHosts, &n.AddHosts, &n.Secrets, &p.Pip, &p.Constraints, &p.NPM, &p.AllowHosts,
-		&spec.Hide, &spec.Protect, &spec.AcceptWeakened,
+		&n.AllowHosts, &n.MaxHosts, &n.AddHosts, &n.Secrets, &p.Pip, &p.Constraints, &p.NPM, &p.Apt, &p.AllowHosts,
+		&spec.Setup, &spec.Hide, &spec.Protect, &spec.AcceptWeakened,
 	} {
 		*list = append([]string(nil), *list...)
 	}

@@ -73,6 +73,7 @@ func TestAnInstallerGetsEveryFieldThatIsNotWithheld(t *testing.T) {
 	withheld := []string{
 		"Env", "Workspace", "Project", "Mounts", "Review", "NoUndo", "UndoSize", "Protect", "TrackHome", "Limits.CPUTime", "Limits.MaxTimeout", "Limits.Output",
 		"Network.MaxHosts", "Network.Secrets", "Network.LookupSecret", "Network.MaxConnections", "Network.MaxTraffic", "Packages",
+		"Build", "Setup",
 	}
 	var fill func(v reflect.Value)
 	fill = func(v reflect.Value) {
@@ -87,6 +88,8 @@ func TestAnInstallerGetsEveryFieldThatIsNotWithheld(t *testing.T) {
 			v.Set(reflect.MakeMap(v.Type()))
 		case reflect.Func:
 			v.Set(reflect.MakeFunc(v.Type(), nil))
+		case reflect.Pointer:
+			v.Set(reflect.New(v.Type().Elem()))
 		case reflect.Bool:
 			v.SetBool(true)
 		case reflect.Interface:

@@ -83,6 +83,11 @@ func checkNPM(want string) error  { return checkPackages(packages.Set{NPM: []str
 func checkRule(rule string) error { return checkNetwork(egress.Config{Allow: []string{rule}}) }
 func checkPin(pin string) error   { return checkNetwork(egress.Config{Pins: []string{pin}}) }
 
+func checkApt(want string) error {
+	_, err := packages.Set{Apt: []string{want}}.AptPackages()
+	return err
+}
+
 func checkPackages(set packages.Set) error {
 	_, err := set.Wants()
 	return err

@@ -57,6 +57,7 @@ type Set struct {
 	Pip         []string
 	Constraints []string
 	NPM         []string
+	Apt         []string
 	ScriptDeps  bool
 	AllowHosts  []string
 }

@@ -54,7 +54,7 @@ type badTemplate struct{ error }
 
 func (s *Service) checkTemplate(t *template) error {
 	spec := t.SpecFor(checkTenant)
-	if len(spec.Packages.Pip)+len(spec.Packages.NPM) > 0 { // this start may install them
+	if len(spec.Packages.Pip)+len(spec.Packages.NPM)+len(spec.Packages.Apt)+len(spec.Setup) > 0 || spec.Build != nil { // this start may install them
 		spec.Progress = logWriter{s.log.With("template", t.Template)}
 		if s.journal != nil {
 			spec.Recorder = s.journal
