@@ -1,12 +1,17 @@
 package cli
 
 import (
+	"context"
 	"errors"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sable/sable/internal/base/bytesize"
 	"github.com/sable/sable/internal/base/termsafe"
+	"github.com/sable/sable/internal/host/image"
 	"github.com/sable/sable/internal/host/project"
 )
 
@@ -14,7 +19,7 @@ func newCache() *cobra.Command {
 	var asJSON, quiet bool
 	list := &cobra.Command{
 		Use:   "ls",
-		Short: "List the projects' caches, the last used first",
+		Short: "List the projects' and the builds' caches, the last used first",
 		Args:  noArguments,
 		RunE:  func(*cobra.Command, []string) error { return listCaches(asJSON, quiet) },
 	}
@@ -23,21 +28,51 @@ func newCache() *cobra.Command {
 	list.MarkFlagsMutuallyExclusive("quiet", "json")
 	return group(&cobra.Command{
 		Use:   "cache",
-		Short: "Manage the download and build caches of --project",
+		Short: "Manage the caches of --project, and those of image builds",
 	}, list, &cobra.Command{
 		Use:     "rm DIR|ID...",
-		Short:   "Remove a project's caches",
+		Short:   "Remove a project's caches, or a tenant's cached steps, cache mounts and cached images",
 		Example: "  sable cache rm .\n  sable cache rm $(sable cache ls -q)",
-		RunE: func(_ *cobra.Command, names []string) (err error) {
+		RunE: func(cmd *cobra.Command, names []string) (err error) {
 			if len(names) == 0 {
 				return errors.New("no cache was named; write `sable cache rm DIR`")
 			}
 			for _, name := range names {
-				err = errors.Join(err, project.RemoveCaches(name))
+				err = errors.Join(err, removeCache(cmd.Context(), name))
 			}
 			return err
 		},
 	})
+}
+
+// buildCache and an owner's ID make that of its build cache.
+const buildCache = "builds-"
+
+// buildCaches describes each tenant's as that of no project.
+func buildCaches() (caches []project.CacheInfo, err error) {
+	store, err := image.Default()
+	if err != nil {
+		return nil, err
+	}
+	usages, err := store.Usages()
+	for _, u := range usages {
+		if u.Steps > 0 {
+			caches = append(caches, project.CacheInfo{ID: buildCache + u.Owner, Tenant: u.Tenant, Size: u.Cache, Measured: time.Now().UTC(), Used: u.Used.UTC()})
+		}
+	}
+	return caches, err
+}
+
+func removeCache(ctx context.Context, name string) error {
+	builds, _ := buildCaches() // a damaged image store must not keep a project's cache
+	if !slices.ContainsFunc(builds, func(c project.CacheInfo) bool { return c.ID == name }) {
+		return project.RemoveCaches(name)
+	}
+	store, err := image.Default()
+	if err != nil {
+		return err
+	}
+	return store.RemoveCache(ctx, strings.TrimPrefix(name, buildCache))
 }
 
 func listCaches(asJSON, quiet bool) error {
@@ -45,6 +80,12 @@ func listCaches(asJSON, quiet bool) error {
 	if err != nil {
 		return err
 	}
+	builds, err := buildCaches()
+	if err != nil {
+		return err
+	}
+	caches = append(caches, builds...)
+	slices.SortStableFunc(caches, func(a, b project.CacheInfo) int { return b.Used.Compare(a.Used) })
 	if asJSON {
 		return printJSON(caches)
 	}
