@@ -121,7 +121,7 @@ func TestAptReachesOnlyItsSources(t *testing.T) {
 	fetch := "/usr/lib/apt/apt-helper -o Acquire::Retries=0 download-file http://$host:" + port + "/Packages /tmp/$host >/dev/null 2>&1"
 	prints(t, spec, "greet; cat /note; ls /tmp /var/lib/apt/lists; for host in apt.test elsewhere.test; do "+fetch+" && echo $host; done; true",
 		"hello\nhello\n/tmp:\n\n/var/lib/apt/lists:\nelsewhere.test\n")
-	if got := progress.take(); !strings.Contains(got, "Packages.AllowHosts elsewhere.test") {
+	if got := progress.take(); !strings.Contains(got, "ask the operator for Packages.AllowHosts") {
 		t.Errorf("the denial has no remedy: %s", got)
 	}
 
