@@ -65,6 +65,8 @@ class _OperatorOptions(TypedDict, total=False):
     pip: Many | None
     requirements: HostPath | Sequence[HostPath] | None
     npm: Many | None
+    apt: Many | None
+    setup: Many | None
     script_deps: bool | None
     package_host: Many | None
     package_hosts: Many | None
