@@ -74,7 +74,7 @@ func baseEnv(spec *Spec, plan *backend.Plan, info *backend.Info, account *protoc
 	}
 	maps.Copy(env, account.Env())
 	for _, variable := range info.Env {
-		if key, value, ok := strings.Cut(variable, "="); ok && (!namesUser(key) || plan.Step != nil || spec.WritableRoot && isImageUser(info, account.Name, account.UID)) {
+		if key, value, ok := strings.Cut(variable, "="); ok && (!namesUser(key) || spec.WritableRoot && isImageUser(info, account.Name, account.UID)) {
 			env[key] = value
 		}
 	}

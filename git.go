@@ -61,12 +61,28 @@ func (s *Sandbox) gitFiles() map[string][]byte {
 
 func (s *Sandbox) gitFolder() string { return s.info.BackendConfig.Runtime + "/" + protocol.GitFolder }
 
+// includeGitDefaults is the text of a config that has them.
+func (s *Sandbox) includeGitDefaults() string {
+	return "[include]\n\tpath = " + gitrepo.Quote(s.gitFolder()+"/config") + "\n"
+}
+
+// ownGitConfig includes git's defaults, and is a file that root can add to with `git config --system`.
+const ownGitConfig = protocol.Run + "/gitconfig"
+
+func (s *Sandbox) hasOwnGitConfig() bool {
+	m, _ := s.mountOf(ownGitConfig)
+	return s.spec.WritableRoot && s.plan.Step == nil && m == nil
+}
+
 // setGitEnv points git at its defaults, and overrides what a repository asks for that only the host has: keys, an editor, a pager.
 func (s *Sandbox) setGitEnv() {
 	setDefault := func(name, value string) {
 		if _, ok := s.env[name]; !ok && value != "" {
 			s.env[name] = value
 		}
+	}
+	if s.hasOwnGitConfig() {
+		setDefault("GIT_CONFIG_SYSTEM", ownGitConfig)
 	}
 	setDefault("GIT_CONFIG_SYSTEM", s.gitFolder()+"/config")
 	var overrides []string

@@ -20,7 +20,6 @@ import (
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/project"
 	"github.com/sable/sable/internal/protocol"
-	"github.com/sable/sable/internal/workspace/gitrepo"
 	"github.com/sable/sable/internal/workspace/journal"
 )
 
@@ -130,7 +129,7 @@ func (s *Sandbox) projectSettings() *project.Settings {
 		home := strings.TrimSuffix(string(s.account.Home), "/")
 		s.settings = project.NewSettings(home, s.info.Home)
 		// Git before 2.32 does not know GIT_CONFIG_SYSTEM.
-		s.settings.Files[home+"/.config/git/config"] = "[include]\n\tpath = " + gitrepo.Quote(s.gitFolder()+"/config") + "\n"
+		s.settings.Files[home+"/.config/git/config"] = s.includeGitDefaults()
 		if s.spec.Network.mayReach() {
 			s.settings.AddNetwork(home, s.spec.isPersonal())
 		}
@@ -160,6 +159,9 @@ func (s *Sandbox) setProjectEnv(env map[string]string) {
 	}
 	maps.Copy(env, settings.Env)
 	maps.Copy(env, found.Env)
+	if s.account.UID == 0 { // pip refuses root a cache that is another's, with a warning each time
+		env["PIP_CACHE_DIR"] = env["HOME"] + "/.cache/pip"
+	}
 
 	var first []string
 	switch venv := s.venv(); {

@@ -70,7 +70,11 @@ func (s *Sandbox) rootConfig() *protocol.Root {
 	if !s.spec.WritableRoot {
 		return nil
 	}
-	return &protocol.Root{User: s.User(), Dir: protocol.Text(s.workRoot()), Exact: s.plan.Step != nil}
+	root := &protocol.Root{User: s.User(), Dir: protocol.Text(s.workRoot()), Exact: s.plan.Step != nil}
+	if s.hasOwnGitConfig() {
+		root.Files = map[string]string{ownGitConfig: s.includeGitDefaults()}
+	}
+	return root
 }
 
 // imageWorkDir returns the image's WORKDIR if that counts, or else "". Whoever names a workspace means to work there.

@@ -115,3 +115,14 @@ func TestToolsOfferNoRootThatTheyLack(t *testing.T) {
 	}
 	says(t, a.call("read_file", "path", "/etc/passwd", "user", "root"), true, `there is no argument "user"`)
 }
+
+func TestAProjectsSettingsAreItsUsers(t *testing.T) {
+	testenv.Program(t, "/usr/bin/git")
+	for user, want := range map[string]string{"user": "/home/user /home/user/.cache", "root": "/root /home/user/.cache"} {
+		a := newAgent(t, sable.Spec{Project: t.TempDir(), NoToolchains: true, WritableRoot: true, User: user})
+		is(t, a.shell(`test -f ~/.config/git/config && touch ~/own && echo $HOME ${XDG_CACHE_HOME:-~/.cache}`), want)
+		if r := a.sh("git config --system a.b c && git config a.b && git config gc.auto", sable.Options{User: "root"}); r.Stdout != "c\n0\n" {
+			t.Errorf("got %+v", r)
+		}
+	}
+}

@@ -16,6 +16,8 @@ type Root struct {
 	Dir Text
 	// Exact leaves the image's files as they are, with no user or folder added. It is for the steps of a build.
 	Exact bool `json:",omitempty"`
+	// Files are written as root's, by path, in the usual folders.
+	Files map[string]string `json:",omitempty"`
 }
 
 // Account is a user as the sandbox's /etc/passwd and /etc/group have it.

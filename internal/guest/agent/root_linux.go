@@ -35,11 +35,26 @@ func (g *guest) prepareRoot() (err error) {
 	if root.Exact {
 		return g.ensureFolder(string(root.Dir), 0o755, g.account.UID, g.account.GID)
 	}
-	return errors.Join(
+	err = errors.Join(
 		g.ensureFolder("/tmp", fs.ModeSticky|0o777, 0, 0), g.ensureFolder("/var/tmp", fs.ModeSticky|0o777, 0, 0),
 		g.ensureFolder("/root", 0o700, 0, 0), g.ensureFolder(protocol.Run, 0o755, 0, 0),
 		g.ensureFolder(protocol.Home, 0o755, protocol.UID, protocol.UID),
 		g.ensureFolder(protocol.Workspace, 0o755, uid, gid), g.ensureFolder(string(root.Dir), 0o755, uid, gid))
+	for file, text := range root.Files {
+		err = errors.Join(err, replaceFile(file, text))
+	}
+	return err
+}
+
+// replaceFile does not follow a link that the image has there.
+func replaceFile(file, text string) error {
+	_ = os.Remove(file) // there is seldom one
+	f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = f.WriteString(text)
+	return errors.Join(err, f.Chmod(0o644), f.Close())
 }
 
 // addUser appends protocol.User to the image's accounts, unless it is among them.

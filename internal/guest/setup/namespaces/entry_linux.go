@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
@@ -96,6 +98,9 @@ func (t *tree) point(at string, dir bool) (int, error) {
 		}
 		t.stubs = append(t.stubs, at)
 		fd, err = find(unix.AT_FDCWD, at)
+		if err == nil && t.upper != nil && slashpath.Within(at, protocol.Home) { // as the agent would have made it
+			_ = unix.Fchownat(fd, "", protocol.UID, protocol.UID, unix.AT_EMPTY_PATH) // with one id, it is everyone's
+		}
 	}
 	switch {
 	case errors.Is(err, unix.ELOOP) || err == nil && kindOf(fd) == unix.S_IFLNK:
