@@ -38,6 +38,18 @@ func (s *Sandbox) writtenDirectly(m mounts.Mount) bool {
 	return m.Writable && !s.gated(&m) && !slices.ContainsFunc(s.info.Copies, func(c mounts.Mount) bool { return c.Guest == m.Guest })
 }
 
+// tellGateOfOwner has the host's folders appear as the default user's. Until then they are protocol.User's.
+func (s *Sandbox) tellGateOfOwner() error {
+	uid, gid := s.account.WorkspaceOwner()
+	if s.info.Gate == nil || uid == protocol.UID && gid == protocol.UID {
+		return nil
+	}
+	s.gateSteps.mu.Lock()
+	defer s.gateSteps.mu.Unlock()
+	_, err := s.info.Gate.Step(gatemsg.Step{Owner: &gatemsg.Owner{UID: uid, GID: gid}}, nil)
+	return err
+}
+
 // watchGate passes the host's edits on to the sandbox's watchers, and ends the sandbox if the gate fails.
 func (s *Sandbox) watchGate() {
 	if s.info.Gate == nil {

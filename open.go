@@ -152,6 +152,7 @@ func (s *Sandbox) hello(ctx context.Context) error {
 	}
 	if config.Root != nil {
 		s.account = hello.Account
+		return s.tellGateOfOwner()
 	}
 	return nil
 }

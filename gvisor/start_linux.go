@@ -110,7 +110,7 @@ func holdLimits(in *launcher.Instance) {
 	guestConfig := &in.Details.BackendConfig
 	guestConfig.WatchMemory, guestConfig.LimitPids, guestConfig.WatchPids = true, true, true
 	guestConfig.GatePids = in.Plan.WritableRoot
-	guestConfig.ScratchInMemory = in.Plan.ScratchInMemory()
+	guestConfig.ScratchInMemory = in.ScratchInMemory()
 	if in.Group.Memory {
 		in.Details.Weaken("memory", "watchdog", "memory is polled, beneath a higher limit of the kernel's at which the whole sandbox is lost", true)
 	} else {

@@ -30,12 +30,18 @@ func serveGVisor(writableRoot bool) error {
 	counters := &agent.Cgroup{}
 	counters.OpenCounters(protocol.Counters{CPU: setup.GuestCPU}) // while it may
 	agent.KeepMeminfo(setup.GuestProc + "/meminfo")
+	var polled int
+	if writableRoot {
+		if polled, err = namespaces.OpenPolledLayers(); err != nil {
+			return err
+		}
+	}
 	runtime, err := namespaces.EnterGVisor(writableRoot)
 	if err := errors.Join(protocol.NewConn(stream, protocol.MaxHostFrame).Answer(nil, err), err); err != nil {
 		return err
 	}
 	return agent.Serve(stream, agent.Options{
-		Runtime: runtime, HasDrivers: true, Cgroup: counters, AsUser: !writableRoot, Root: writableRoot,
+		Runtime: runtime, HasDrivers: true, Cgroup: counters, AsUser: !writableRoot, Root: writableRoot, Polled: polled,
 		EndOfStep: func() error { return namespaces.ListFIFOs(runtime) },
 	})
 }

@@ -8,6 +8,7 @@
 package main
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -17,8 +18,11 @@ import (
 	"strconv"
 
 	"github.com/sable/sable/internal/base/cleanup"
+	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/base/subids"
 	"github.com/sable/sable/internal/guest/agent"
 	"github.com/sable/sable/internal/guest/gate"
+	"github.com/sable/sable/internal/guest/overlay"
 	"github.com/sable/sable/internal/guest/setup/enclose"
 	"github.com/sable/sable/internal/guest/setup/hosted"
 	"github.com/sable/sable/internal/guest/setup/namespaces"
@@ -47,6 +51,11 @@ func main() {
 }
 
 func run(args []string) error {
+	if len(args) == 3 && args[2] == subids.Unmapped {
+		if err := subids.Await(); err != nil {
+			return err
+		}
+	}
 	switch args = append(args, "", "", ""); args[0] {
 	case "serve": // inside isolation that is set up already
 		stream, err := agent.TakeStream()
@@ -87,6 +96,8 @@ func run(args []string) error {
 	case "sweep": // on the host, with the folder of cleanup records
 		cleanup.Janitor(args[1])
 		return nil
+	case "own": // on the host, as root among a user's subordinate ids, with a folder of the image store
+		return overlay.Own(bufio.NewReader(os.Stdin), args[1])
 	case "hold": // keeps a namespace alive
 		_, err := io.Copy(io.Discard, os.Stdin)
 		return err
@@ -131,6 +142,14 @@ func serveNative(descriptors string) error {
 		return err
 	}
 	options.Runtime, options.Root, options.Upper = inside.Runtime, config.Overlay != nil, inside.Upper
+	if inside.Upper != nil {
+		options.Polled = inside.Upper.Scratch
+		for _, at := range inside.Upper.Stubs {
+			if slashpath.Within(at, protocol.Workspace) {
+				options.Given = append(options.Given, protocol.Text(at))
+			}
+		}
+	}
 	if options.Cgroup != nil {
 		options.Cgroup.Into = inside.Cgroup
 	}

@@ -30,7 +30,7 @@ func (in *Instance) describeOwnFiles(ctx context.Context, config *setup.Config) 
 	if err := in.hideImageSockets(config); err != nil {
 		return err
 	}
-	if err := in.describeScratch(ctx, &config.Scratch); err != nil {
+	if err := in.describeScratch(ctx, config); err != nil {
 		return err
 	}
 	return in.DescribeMounts(ctx, config, in.Plan.Mounts)
@@ -38,6 +38,7 @@ func (in *Instance) describeOwnFiles(ctx context.Context, config *setup.Config) 
 
 // DescribeMounts adds the given mounts to config, with the plan's installed software. Each is gated, copied or bound.
 func (in *Instance) DescribeMounts(ctx context.Context, config *setup.Config, planned []mounts.Mount) error {
+	planned = in.withoutBoundCaches(planned)
 	all := slices.Concat(planned, in.Plan.Installed.Mounts)
 	entries := make([]setup.Entry, len(all))
 	var taken []string
@@ -51,7 +52,7 @@ func (in *Instance) DescribeMounts(ctx context.Context, config *setup.Config, pl
 		case i < len(planned) && in.Plan.Gate != nil && backend.NeedsGate(&m):
 			gated, gatedSources = append(gated, m), append(gatedSources, e.Source)
 			in.Details.BackendConfig.Gated = append(in.Details.BackendConfig.Gated, e.Path)
-		case i < len(planned) && needsCopy(&m):
+		case i < len(planned) && (needsCopy(&m) || in.Plan.WritableRoot && m.Writable):
 			e.Writable, copied, polled = true, append(copied, m), append(polled, m)
 			e.Source, err = in.placeForCopy(len(copied), m.Dir)
 		default:
@@ -61,7 +62,12 @@ func (in *Instance) DescribeMounts(ctx context.Context, config *setup.Config, pl
 			for _, mask := range m.Masks {
 				e.Masks = append(e.Masks, setup.Mask{Path: protocol.Text(mask.Path), Hide: true})
 			}
-			e.Source, err = in.source(&m)
+			if in.gatesPrivate(&m) {
+				m.Rules.Plain = true
+				gated, gatedSources = append(gated, m), append(gatedSources, e.Source)
+			} else {
+				e.Source, err = in.source(&m)
+			}
 		}
 		if err != nil {
 			return err
@@ -86,11 +92,36 @@ func (in *Instance) DescribeMounts(ctx context.Context, config *setup.Config, pl
 	if len(gated) == 0 {
 		return nil
 	}
-	fds, err := in.startGate(ctx, gated, taken)
-	for i, fd := range fds {
-		gatedSources[i].FD = fd
+	sources, err := in.startGate(ctx, gated, taken)
+	for i, source := range sources {
+		*gatedSources[i] = source
 	}
 	return err
+}
+
+// withoutBoundCaches leaves a project's caches out of a writable root that has no gate. Bound, they would get
+// the sandbox's owners and set-id files, and they are too large to copy.
+func (in *Instance) withoutBoundCaches(planned []mounts.Mount) []mounts.Mount {
+	if !in.Plan.WritableRoot || in.Plan.Gate != nil || in.Plan.Step != nil {
+		return planned
+	}
+	return slices.DeleteFunc(slices.Clone(planned), func(m mounts.Mount) bool {
+		if m.Own {
+			in.Details.LeftOut = append(in.Details.LeftOut, m.Guest)
+		}
+		return m.Own
+	})
+}
+
+// gatesPrivate reports whether a writable root has a gate serve a read-only mount that is otherwise bound. A bind
+// could not show it as the default user's, and only its owner may read it.
+func (in *Instance) gatesPrivate(m *mounts.Mount) bool {
+	needed := func(m mounts.Mount) bool { return backend.NeedsGate(&m) }
+	if !in.Plan.WritableRoot || m.Sealed || m.Public || in.Plan.Gate == nil && (slices.ContainsFunc(in.Plan.Mounts, needed) || !backend.CanGate()) {
+		return false
+	}
+	info, err := os.Stat(m.Host)
+	return err == nil && info.Mode()&0o004 == 0
 }
 
 // needsCopy reports whether a mount is copied where there is no gate. A bind could neither hide nor undo.

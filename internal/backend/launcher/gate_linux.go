@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/backend"
+	"github.com/sable/sable/internal/backend/launcher/hostuser"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/headtail"
 	"github.com/sable/sable/internal/base/termsafe"
@@ -36,15 +37,16 @@ type gate struct {
 	control, replays *os.File
 	conn             *protocol.Conn
 	log              *headtail.Buffer
-	devices          []uint32 // the kernel's numbers for its file systems
+	devices          sync.Map // its keys are the kernel's numbers for its file systems
+	user             *hostuser.User
 	wait             func() error
 	closed           atomic.Bool
 }
 
-// startGate starts the sandbox's gate, and returns the guest's descriptor of a detached mount for each of served.
+// startGate starts the sandbox's gate, and returns the guest's source for each of served.
 // taken holds the guest paths of all the sandbox's mounts.
-func (in *Instance) startGate(ctx context.Context, served []mounts.Mount, taken []string) (fds []int, err error) {
-	g := &gate{cmd: in.Guest.Command(gatemsg.Mode), log: headtail.New(4 << 10)}
+func (in *Instance) startGate(ctx context.Context, served []mounts.Mount, taken []string) (sources []setup.Source, err error) {
+	g := &gate{cmd: in.Guest.Command(gatemsg.Mode), log: headtail.New(4 << 10), user: in.User}
 	defer func() { closeAll(g.cmd.ExtraFiles[1:]) }()
 	config, err := in.describeGate(g, served, taken)
 	if err != nil {
@@ -56,18 +58,58 @@ func (in *Instance) startGate(ctx context.Context, served []mounts.Mount, taken 
 		return nil, errdefs.Classf(backend.ErrNoGate, "%w", errdefs.Unavailablef("cannot start the gate for host folders: %w", err))
 	}
 	in.Details.Gate = g
-	for range served {
+	for _, m := range served {
 		_, mount, err := fdpass.Receive(g.control)
 		if err != nil || len(mount) != 1 {
 			return nil, errdefs.Unavailablef("the gate for host folders gave no mount: %v; raise `ulimit -n`", err)
 		}
-		var st unix.Statx_t
-		if unix.Statx(mount[0], "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st) == nil {
-			g.devices = append(g.devices, st.Dev_minor)
+		sent := os.NewFile(uintptr(mount[0]), "gate")
+		if !config.GuestMounts {
+			g.noteDevice(mount[0])
+			sources = append(sources, setup.Source{FD: in.Pass(sent)})
+			continue
 		}
-		fds = append(fds, in.Pass(os.NewFile(uintptr(mount[0]), "gate")))
+		ours, theirs, err := fdpass.Pair(unix.SOCK_SEQPACKET)
+		if err != nil {
+			return nil, errors.Join(err, sent.Close())
+		}
+		go g.relayDevice(ours, sent)
+		source := setup.Source{FD: in.Pass(theirs), GateRoot: unix.S_IFREG}
+		if m.Dir {
+			source.GateRoot = unix.S_IFDIR
+		}
+		sources = append(sources, source)
 	}
-	return fds, nil
+	return sources, nil
+}
+
+func (g *gate) noteDevice(mount int) {
+	var st unix.Statx_t
+	if unix.Statx(mount, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, 0, &st) == nil {
+		g.devices.Store(st.Dev_minor, true)
+	}
+}
+
+// relayDevice passes the device of a file system that the guest mounts on to the gate. If that fails, so does the guest's use of it.
+func (g *gate) relayDevice(guest, gate *os.File) {
+	defer closeAll([]*os.File{guest, gate})
+	_, fds, err := fdpass.Receive(guest)
+	defer fdpass.Close(fds)
+	if err == nil && len(fds) == 2 {
+		g.noteDevice(fds[1])
+		_ = fdpass.Send(gate, []byte{0}, fds[0])
+	}
+}
+
+// shownAs returns the ids by which the gate's file systems know a user of the sandbox.
+func (g *gate) shownAs(uid, gid int) *gatemsg.Owner {
+	switch u := g.user; {
+	case u.IDs == 1:
+		return &gatemsg.Owner{UID: u.UID, GID: u.GID}
+	case u.Own:
+		return &gatemsg.Owner{UID: u.UID + uid, GID: u.GID + gid}
+	}
+	return &gatemsg.Owner{UID: uid, GID: gid}
 }
 
 // pass hands f over for the gate to inherit, and returns its number there.
@@ -88,9 +130,11 @@ func (g *gate) passFolder(dir string) (int, error) {
 }
 
 func (in *Instance) describeGate(g *gate, served []mounts.Mount, taken []string) (*gatemsg.Setup, error) {
-	plan, options := in.Plan, in.Plan.Gate
+	plan, options := in.Plan, cmp.Or(in.Plan.Gate, &backend.GateOptions{})
 	config := &gatemsg.Setup{Version: protocol.Version, Root: in.User.Own, Disk: plan.Disk, UndoSize: options.UndoSize}
-	config.UID, config.GID = in.User.Code()
+	config.WritableRoot, config.GuestMounts = plan.WritableRoot, in.User.Subordinate != nil
+	owner := g.shownAs(protocol.UID, protocol.UID)
+	config.UID, config.GID = owner.UID, owner.GID
 	config.Journal = journal.Header{Sandbox: plan.ID, Tenant: plan.Tenant}
 	for _, m := range served {
 		folder, err := g.describeFolder(&m, taken)
@@ -118,7 +162,7 @@ func (in *Instance) describeGate(g *gate, served []mounts.Mount, taken []string)
 func (g *gate) describeFolder(m *mounts.Mount, taken []string) (folder gatemsg.Folder, err error) {
 	folder = gatemsg.Folder{Rules: m.Rules, UID: m.ID.UID, GID: m.ID.GID, Writable: m.Writable, Own: m.Own}
 	folder.Rules.Guest = cmp.Or(folder.Rules.Guest, protocol.Text(m.Guest))
-	folder.Rules.Plain = m.Own || !m.Dir
+	folder.Rules.Plain = m.Rules.Plain || m.Own || !m.Dir
 	dir := m.Host
 	if !m.Dir {
 		dir, folder.File = filepath.Dir(m.Host), protocol.Text(filepath.Base(m.Host))
@@ -182,6 +226,9 @@ func startDrowsy(cmd *exec.Cmd) error {
 const stepTimeout = 30 * time.Minute
 
 func (g *gate) Step(next gatemsg.Step, each func([]protocol.Entry) error) (stepped gatemsg.Stepped, err error) {
+	if next.Owner != nil {
+		next.Owner = g.shownAs(next.Owner.UID, next.Owner.GID)
+	}
 	var eachErr error
 	for err = g.conn.SendJSON(protocol.KindRequest, next); err == nil; {
 		_ = g.control.SetDeadline(time.Now().Add(stepTimeout))
@@ -222,7 +269,7 @@ func (g *gate) ended(cause error) error {
 	g.control.Close()
 	abort := time.AfterFunc(time.Second, func() {
 		_ = g.cmd.Process.Kill() // it may have ended
-		for _, device := range g.devices {
+		for device := range g.devices.Range {
 			_ = os.WriteFile(fmt.Sprintf("/sys/fs/fuse/connections/%d/abort", device), []byte("1"), 0) // not every system mounts that
 		}
 	})

@@ -37,7 +37,7 @@ func HostCache() (hostfs.Cache, error) {
 
 // hostCache is HostCache, but root's processes share one copy whatever their SABLE_HOME.
 func (in *Instance) hostCache() (hostfs.Cache, error) {
-	if in.User.Own {
+	if in.User.Own && (!in.Plan.WritableRoot || memoryHoldsLayers()) { // an older kernel cannot map the ids of /run either
 		return hostfs.Cache{Dir: statedir.RootRuntime}, nil
 	}
 	return HostCache()

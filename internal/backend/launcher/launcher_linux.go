@@ -25,6 +25,7 @@ import (
 	"github.com/sable/sable/internal/base/cleanup"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/headtail"
+	"github.com/sable/sable/internal/base/subids"
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/fdpass"
@@ -60,13 +61,21 @@ type Instance struct {
 	copies     string     // the folder that holds the copies of host folders
 	undo       []func()   // run once all else is gone
 
+	lack     error             // why an earlier attempt got no subordinate ids
 	counters protocol.Counters // as PassCounters has named them for the guest
 }
 
 // Start makes a sandbox. build must call Limit, Launch and SetUp, in that order.
 func Start(ctx context.Context, plan *backend.Plan, level string, build func(context.Context, *Instance) error) (backend.Instance, error) {
 	in := newInstance(plan, level)
-	if err := in.build(ctx, build); err != nil {
+	err := in.build(ctx, build)
+	// Only their use shows whether subordinate ids work, and a trial first would slow every start.
+	if lack, ok := errors.AsType[subids.Lack](err); ok {
+		in = newInstance(plan, level)
+		in.lack = lack
+		err = in.build(ctx, build)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return in, nil
@@ -82,7 +91,10 @@ func newInstance(plan *backend.Plan, level string) *Instance {
 // build destroys the instance if it fails.
 func (in *Instance) build(ctx context.Context, steps func(context.Context, *Instance) error) (err error) {
 	if in.Guest, err = guestbin.Local(); err == nil {
-		in.User, err = hostuser.Acquire(in.Plan.WritableRoot)
+		in.User, err = hostuser.Acquire(in.Plan.WritableRoot && in.lack == nil)
+	}
+	if err == nil && in.lack != nil {
+		in.User.Lack = in.lack
 	}
 	if err == nil {
 		err = steps(ctx, in)
@@ -125,8 +137,12 @@ func (in *Instance) Limit(ceiling cgroup.Limits, code *cgroup.Limits) (join []in
 	if in.forkServer != nil {
 		create = in.forkServer.Group.Sibling
 	}
+	id := in.Plan.ID
+	if in.lack != nil { // systemd may still have the earlier attempt's scope
+		id += "-again"
+	}
 	in.Group, err = create(cgroup.Request{
-		ID: in.Plan.ID, Tenant: in.Plan.Tenant, Cleanup: in.Cleanup, Ceiling: ceiling, Code: code, UID: in.User.UID, StartScope: systemd.StartScope,
+		ID: id, Tenant: in.Plan.Tenant, Cleanup: in.Cleanup, Ceiling: ceiling, Code: code, UID: in.User.UID, StartScope: systemd.StartScope,
 	})
 	for _, tasks := range in.Group.Tasks {
 		join = append(join, in.Pass(tasks))
@@ -155,12 +171,19 @@ func (in *Instance) Launch(ctx context.Context, mode string, attributes *syscall
 	defer theirs.Close()
 
 	in.cmd = in.Guest.Command(mode, strconv.Itoa(len(in.passed)))
+	unmapped := attributes.Cloneflags&unix.CLONE_NEWUSER != 0 && attributes.UidMappings == nil // see RootNamespaces
+	if unmapped {
+		in.cmd.Args = append(in.cmd.Args, subids.Unmapped)
+	}
 	in.cmd.Stdin, in.cmd.Stdout, in.cmd.Stderr = theirs, theirs, in.log
 	in.cmd.ExtraFiles, in.cmd.SysProcAttr = append(in.cmd.ExtraFiles, in.passed...), attributes
 	if err := in.Group.Start(ctx, in.cmd); err != nil && ctx.Err() == nil {
 		return in.explain(fmt.Errorf("cannot start the guest: %w", err))
 	}
 	in.Cleanup.Guard(in.Guest.Command)
+	if unmapped && ctx.Err() == nil {
+		return in.User.Subordinate.Give(ctx, in.cmd.Process.Pid, stream)
+	}
 	return ctx.Err()
 }
 

@@ -36,7 +36,10 @@ func (in *Instance) HoldLimits(join []int, counted bool) *setup.Cgroup {
 	}
 	guestConfig.WatchPids = !in.Group.Pids
 	guestConfig.LimitPids, guestConfig.GatePids = !in.Group.Pids && counted, !in.Group.Pids && !counted
-	if guestConfig.LimitPids {
+	if guestConfig.LimitPids && in.User.IDs > 1 {
+		guestConfig.GatePids = true
+		in.Details.Weaken("pids", "rlimit", why+", so the limit holds for each user, and their sum is polled", false)
+	} else if guestConfig.LimitPids {
 		in.Details.Weaken("pids", "rlimit", why+", so a refused fork may go unreported", true)
 	} else if guestConfig.GatePids {
 		in.Details.Weaken("pids", "watchdog", why+", so processes are polled, and a burst of forks can pass the limit before they are refused", true)

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sable/sable/internal/base/retry"
+	"github.com/sable/sable/internal/base/subids"
 )
 
 // untilEmpty gives the kernel time to empty a cgroup.
@@ -66,5 +67,12 @@ func removeFolder(path string) error {
 		return err
 	}
 	defer parent.Close()
-	return RemoveTree(parent, filepath.Base(path))
+	err = RemoveTree(parent, filepath.Base(path))
+	if errors.Is(err, fs.ErrPermission) { // a writable root may have left folders to other users
+		if failed := subids.RemoveAll(path); failed != nil {
+			return errors.Join(err, failed)
+		}
+		return nil
+	}
+	return err
 }

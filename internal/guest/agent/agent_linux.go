@@ -49,6 +49,8 @@ type Options struct {
 	Baseline *fsdiff.Baseline
 	// Given are more folders that are to belong to the workspace's owner, as the copied ones do.
 	Given []protocol.Text
+	// Polled, if not 0, is open on the folder that holds a writable root's layers, which no file system caps.
+	Polled int
 	// Threads, if not 0, is the guest's share of a limit on processes that binds
 	// the code too. The guest takes all of it before the code can.
 	Threads int

@@ -38,10 +38,10 @@ type diskWatch struct {
 	nextWalk                     time.Time
 }
 
-func newDiskWatch(config *protocol.Config, tracked *fsdiff.Set, baseline *fsdiff.Baseline) (w *diskWatch, err error) {
+func newDiskWatch(config *protocol.Config, tracked *fsdiff.Set, options *Options) (w *diskWatch, err error) {
 	w = &diskWatch{limit: config.Disk, summed: config.SumScratch, inRAM: config.ScratchInMemory, mounts: protocol.Strings(config.PolledMounts), mountSet: tracked, uncapped: config.PolledScratch}
 	polled := slices.Concat(w.mounts, w.uncapped)
-	if w.meter, err = newUncappedMeter(config, baseline); err != nil {
+	if w.meter, err = newUncappedMeter(config, options); err != nil {
 		return nil, err
 	}
 	if w.scratch, err = openAll(config.Scratch); err == nil {

@@ -213,7 +213,7 @@ func (p *process) makeDescriptorsFor(ids *ids, call *protocol.Call) ([]int, erro
 // limits returns p's rlimits, apart from its tag.
 func (s *starter) limits(p *process, ids *ids) ([]rlimit, error) {
 	rlimits := slices.Clone(s.rlimits)
-	if s.g.config.GatePids {
+	if s.g.config.GatePids && (!s.g.config.LimitPids || OnGVisor()) {
 		most, err := s.g.watchdog.gate.admit()
 		if err != nil || !s.g.config.LimitPids {
 			return append(rlimits, fixed(unix.RLIMIT_NPROC, most)), err

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -27,14 +28,16 @@ type uncappedMeter struct {
 	due     time.Time
 }
 
-// newUncappedMeter returns nil if there is no such space. baseline is nil unless the root is part of it.
-func newUncappedMeter(config *protocol.Config, baseline *fsdiff.Baseline) (m *uncappedMeter, err error) {
+// newUncappedMeter returns nil if there is no such space.
+func newUncappedMeter(config *protocol.Config, options *Options) (m *uncappedMeter, err error) {
 	if len(config.PolledScratch) == 0 {
 		return nil, nil
 	}
 	m = &uncappedMeter{paths: config.PolledScratch, limit: config.Disk}
 	open := fsdiff.Open
-	if baseline != nil {
+	if options.Polled != 0 { // a walk of the root would count the image
+		m.paths = []string{fmt.Sprintf("/proc/self/fd/%d/.", options.Polled)}
+	} else if baseline := options.Baseline; baseline != nil {
 		open, m.costly = baseline.Open, baseline.IsCostly()
 		m.walked(time.Now()) // a new layer is empty
 	}

@@ -54,7 +54,7 @@ func newWatchdog(g *guest) (*watchdog, error) {
 		w.cgroup.OpenCounters(g.config.Counters)
 	}
 	var err error
-	if w.disk, err = newDiskWatch(&g.config, g.tracker.set, g.options.Baseline); err != nil {
+	if w.disk, err = newDiskWatch(&g.config, g.tracker.set, &g.options); err != nil {
 		return nil, err
 	}
 	if g.config.WatchMemory {

@@ -11,7 +11,7 @@ import (
 	"github.com/sable/sable/internal/workspace/policy"
 )
 
-// SetAttr sets a size, a mode or times. The kernel lets the code name no owner but itself.
+// SetAttr sets a size, a mode or times. A change of owner succeeds and does nothing, so that root's tar and cp -a work.
 func (f *folder) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	if mtime, ok := in.GetMTime(); ok && mtime.UnixNano() == protocol.ReplayTime {
 		in.Valid = 0
@@ -143,6 +143,9 @@ func (f *folder) attributes(id uint64, use func(path string) error) error {
 	}
 	e, err := f.entryOf(n)
 	if err != nil || e.Sight != policy.Shown && e.source != inLayer || !e.isFile() && !e.isDir() {
+		return unix.ENODATA
+	}
+	if err := f.checkOwnerMay(n, unix.S_IRUSR); err != nil {
 		return unix.ENODATA
 	}
 	return f.naming(n, &e, func(fd int) error { return use(procPath(fd)) })

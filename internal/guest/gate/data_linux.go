@@ -33,6 +33,9 @@ func (f *folder) reading(id uint64, read func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
+	if err := f.checkOwnerMay(n, unix.S_IRUSR); err != nil {
+		return err
+	}
 	if n.file == nil {
 		e, err := f.entryOf(n)
 		if err == nil {

@@ -23,6 +23,8 @@ type folder struct {
 	index   int // among all the folders
 	written int // among the writable ones, as the journal and the layers count
 	device  int
+	// deviceSocket is for awaitDevice.
+	deviceSocket int
 	// sleeps is how many requests receive is to wait for without a spin, and patience how many after the next spin in vain.
 	sleeps, patience int
 

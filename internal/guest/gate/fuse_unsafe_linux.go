@@ -1,6 +1,7 @@
 package gate
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,21 +10,20 @@ import (
 	"os"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"time"
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/guest/setup/namespaces"
+	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/fdpass"
 	"github.com/sable/sable/internal/protocol/setup"
 )
 
 const (
-	// maxTransfer is the most that one request reads or writes.
-	maxTransfer = 1 << 20
+	maxTransfer = namespaces.MaxTransfer
 	// spin is how long the gate looks for the next request before it sleeps. Waking it costs more than most requests do.
 	spin = 60 * time.Microsecond
 	// retryAfter is the pause before a request that errLater has put off is tried again.
@@ -41,26 +41,36 @@ const (
 // errLater puts a request off. No file system returns it.
 const errLater = unix.EINPROGRESS
 
-// mount returns a detached mount of the folder, which answers once serve runs.
+// mount returns a detached mount of the folder, which answers once serve runs. With GuestMounts
+// that only proves that one can be made, and a socket for awaitDevice takes its place.
 func (f *folder) mount() (mount int, err error) {
-	if f.device, err = unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0); err != nil {
-		return 0, errdefs.Unavailablef("cannot open /dev/fuse: %w", err)
+	kind := f.nodes[fuse.FUSE_ROOT_ID].stat.mode & unix.S_IFMT
+	if mount, f.device, err = namespaces.NewFUSE(kind, setup.MountAttributes(f.Writable), f.g.Root); err != nil || !f.g.GuestMounts {
+		return mount, err
 	}
-	options := []string{
-		"source", "sable", "fd", strconv.Itoa(f.device), "rootmode", strconv.FormatUint(uint64(f.nodes[fuse.FUSE_ROOT_ID].stat.mode&unix.S_IFMT), 8),
-		"user_id", strconv.Itoa(os.Geteuid()), "group_id", strconv.Itoa(os.Getegid()), "max_read", strconv.Itoa(maxTransfer), "default_permissions", "",
+	unix.Close(mount)
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	f.deviceSocket = pair[0]
+	return pair[1], err
+}
+
+// awaitDevice gives the guest's device the number of the folder's own, which notices may be using.
+func (f *folder) awaitDevice() error {
+	socket := os.NewFile(uintptr(f.deviceSocket), "device")
+	defer socket.Close()
+	_, fds, err := fdpass.Receive(socket)
+	defer fdpass.Close(fds)
+	if err != nil || len(fds) != 1 {
+		return cmp.Or(err, protocol.ErrProtocol)
 	}
-	if f.g.Root { // only the sandbox ever has the mount
-		options = append(options, "allow_other", "")
-	}
-	if !f.Writable {
-		options = append(options, "ro", "")
-	}
-	return namespaces.NewFS("fuse", int(setup.MountAttributes(f.Writable)), options...)
+	return unix.Dup3(fds[0], f.device, unix.O_CLOEXEC)
 }
 
 // serve answers the kernel until the file system is gone. The library parses and replies, and this loop decides when.
 func (f *folder) serve() {
+	if f.g.GuestMounts && f.awaitDevice() != nil {
+		return // the sandbox did not start
+	}
 	server := fuse.NewProtocolServer(f, &fuse.MountOptions{
 		MaxWrite: maxTransfer, MaxBackground: 16, EnableSymlinkCaching: true, IgnoreSecurityLabels: true,
 		ExtraCapabilities: fuse.CAP_NO_OPENDIR_SUPPORT | fuse.CAP_HANDLE_KILLPRIV_V2, DisabledCapabilities: fuse.CAP_PASSTHROUGH,

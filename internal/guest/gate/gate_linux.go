@@ -76,6 +76,13 @@ func Serve(control *os.File) error {
 			}
 			return errors.Join(err, stepErr)
 		}
+		if next.Owner != nil {
+			g.showOwnerAs(next.Owner)
+			if err := conn.Answer(gatemsg.Stepped{}, nil); err != nil {
+				return err
+			}
+			continue
+		}
 		out := protocol.NewBatcher(conn)
 		stepped, err := g.nextStep(next, out.Add)
 		stepped.Truncated = out.Close().Truncated || stepped.Truncated

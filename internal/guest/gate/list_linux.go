@@ -100,7 +100,10 @@ func (f *folder) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEn
 		if err != nil {
 			return err
 		}
-		dir := *cached
+		if err := f.checkOwnerMay(n, unix.S_IRUSR); err != nil {
+			return err
+		}
+		dir, closed := *cached, f.checkOwnerMay(n, unix.S_IXUSR) != nil
 		entries, err := f.entriesAfter(n, &dir, in.Offset)
 		if err != nil || len(entries) == 0 {
 			return err
@@ -114,7 +117,7 @@ func (f *folder) ReadDirPlus(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEn
 				if e, err = child(listed.Name); isAbsent(err) {
 					continue
 				}
-				bare = err != nil || f.g.crowded() || f.unsettled(&dir, listed.Name, &e) || f.g.replays.has(f, e.Path)
+				bare = err != nil || closed || f.g.crowded() || f.unsettled(&dir, listed.Name, &e) || f.g.replays.has(f, e.Path)
 			}
 			if known := n.dir.children[listed.Name]; known != nil && known.is(&e) {
 				listed.Ino = known.shown

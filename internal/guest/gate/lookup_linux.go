@@ -61,6 +61,9 @@ func (f *folder) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *
 		if err != nil {
 			return err
 		}
+		if err := f.checkOwnerMay(at.dir, unix.S_IXUSR); err != nil {
+			return err
+		}
 		if handled, err := f.lookUpReplayed(&at, out); handled {
 			return err
 		}
@@ -118,7 +121,7 @@ func (f *folder) announce(at link, e *entry, out *fuse.EntryOut) *node {
 }
 
 func (f *folder) fill(n *node, rule policy.Rule, attr *fuse.Attr) {
-	st, g := &n.stat, f.g
+	st := &n.stat
 	*attr = fuse.Attr{Ino: n.shown, Size: uint64(st.size), Blocks: uint64(st.stored / 512), Mode: st.mode, Nlink: st.nlink, Blksize: 64 << 10}
 	if rule == policy.ReadOnly && st.isFile() { // the kernel opens files without asking, so only the mode can refuse that
 		attr.Mode &^= 0o222
@@ -134,15 +137,7 @@ func (f *folder) fill(n *node, rule policy.Rule, attr *fuse.Attr) {
 	}
 	attr.Mtime, attr.Mtimensec = split(mtime)
 	attr.Ctime, attr.Ctimensec = split(ctime)
-	// An ordinary user's gate can name no other id, and the host's kernel holds it to that user's rights.
-	attr.Uid, attr.Gid = st.uid, st.gid
-	if !g.Root || n.source == inLayer || st.uid == uint32(f.UID) {
-		attr.Uid = uint32(g.UID)
-	}
-	// The sandbox's root has no rights over a file whose group it lacks.
-	if attr.Uid == uint32(g.UID) || st.gid == uint32(f.GID) {
-		attr.Gid = uint32(g.GID)
-	}
+	attr.Uid, attr.Gid = f.owners(n)
 }
 
 // unsettled reports whether an entry is a file that the host has only just made; see policy.Settling.

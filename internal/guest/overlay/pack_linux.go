@@ -39,6 +39,28 @@ type Upper struct {
 	Image int
 	// Stubs are the paths that were made only to be mounted on. One that is still empty is no change.
 	Stubs []string
+	// Scratch, unless zero, is a detached mount of the folder that holds this layer and all else that counts against the disk limit.
+	Scratch int
+	// parents describes the image's folders that are in the layer only because they hold a stub.
+	parents map[string]string
+}
+
+// SetStubs is called once all is mounted, and before any code runs.
+func (u *Upper) SetStubs(stubs []string) {
+	u.Stubs, u.parents = stubs, map[string]string{}
+	for _, stub := range stubs {
+		for at := path.Dir(stub); at != "/" && u.parents[at] == ""; at = path.Dir(at) {
+			var st unix.Stat_t
+			if unix.Fstatat(u.Dir, at[1:], &st, unix.AT_SYMLINK_NOFOLLOW) == nil {
+				u.parents[at] = describeFolder(&st, attributes(u.Dir, at[1:]))
+			}
+		}
+	}
+}
+
+// describeFolder changes with all that a layer keeps of a folder itself, but for its time.
+func describeFolder(st *unix.Stat_t, attributes map[string]string) string {
+	return fmt.Sprint(st.Mode, st.Uid, st.Gid, attributes)
 }
 
 type packer struct {
@@ -105,6 +127,9 @@ func (p *packer) entry(dir int, name, at string) error {
 	isStub := slices.Contains(p.Stubs, "/"+at)
 	switch kind := st.Mode & unix.S_IFMT; {
 	case kind == unix.S_IFDIR:
+		if was, isParent := p.parents["/"+at]; isParent {
+			isStub = was == describeFolder(&st, h.PAXRecords)
+		}
 		return p.subfolder(dir, name, h, isStub)
 	case p.linked[st.Ino] != "":
 		h.Typeflag, h.Linkname = tar.TypeLink, p.linked[st.Ino]

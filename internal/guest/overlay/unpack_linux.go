@@ -54,13 +54,33 @@ func writeFile(at string, content io.Reader) error {
 
 // describe sets the owner first, since that clears set-id bits and capabilities.
 func describe(at string, h *tar.Header) error {
-	if err := unix.Chown(at, h.Uid, h.Gid); err != nil && !errors.Is(err, unix.EINVAL) {
+	return errors.Join(own(at, h), unix.Chmod(at, uint32(h.Mode)), os.Chtimes(at, h.ModTime, h.ModTime))
+}
+
+// Own gives the entries beneath dir the owners and extended attributes that an archive lists. The image store has
+// made both, so no path leads through a link.
+func Own(r io.Reader, dir string) error {
+	for archive := tar.NewReader(r); ; {
+		h, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := own(dir+"/"+h.Name, h); err != nil {
+			return fmt.Errorf("%s: %w", h.Name, err)
+		}
+	}
+}
+
+func own(at string, h *tar.Header) error {
+	if err := unix.Lchown(at, h.Uid, h.Gid); err != nil && !errors.Is(err, unix.EINVAL) {
 		return err
 	}
 	for key, value := range h.PAXRecords {
 		if name, ok := strings.CutPrefix(key, paxAttribute); ok {
-			_ = unix.Setxattr(at, name, []byte(value), 0) // an image may hold one that no kernel takes
+			_ = unix.Lsetxattr(at, name, []byte(value), 0) // an image may hold one that no kernel takes
 		}
 	}
-	return errors.Join(unix.Chmod(at, uint32(h.Mode)), os.Chtimes(at, h.ModTime, h.ModTime))
+	return nil
 }

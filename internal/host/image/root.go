@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/sable/sable/internal/base/subids"
 )
 
 // writeRoot makes the new folder dir with a view in fs. Beside that go a lock, and the names of the layers' folders.
@@ -80,7 +82,7 @@ func copyFile(w io.Writer, path string) error {
 	return err
 }
 
-// removeAll also removes the folders of a root that not even their owner can list.
+// removeAll also removes the folders of a root that not even their owner can list, and those of this user's subordinate ids.
 func removeAll(dir string) error {
 	if err := os.RemoveAll(dir); !errors.Is(err, fs.ErrPermission) {
 		return err
@@ -91,5 +93,12 @@ func removeAll(dir string) error {
 		}
 		return err
 	})
-	return errors.Join(err, os.RemoveAll(dir))
+	failed := os.RemoveAll(dir)
+	if errors.Is(failed, fs.ErrPermission) {
+		err, failed = failed, subids.RemoveAll(dir)
+	}
+	if failed == nil {
+		return nil
+	}
+	return errors.Join(err, failed)
 }

@@ -45,6 +45,7 @@ type Entry struct {
 	Writable bool          `json:",omitempty"`
 	Masks    []Mask        `json:",omitempty"`
 	Same     protocol.Text `json:",omitempty"`
+	Layer    *Layer        `json:",omitempty"`
 }
 
 // Listing is the names in a folder.
@@ -66,6 +67,9 @@ type Source struct {
 	Dev, Ino uint64 `json:",omitempty"`
 	// FD, unless zero, is a detached mount of it that the host made.
 	FD int `json:",omitempty"`
+	// GateRoot, unless zero, has the guest mount a file system for the gate, whose root is of that type. Only
+	// one that is made in the sandbox's user namespace serves subordinate ids. FD is then a socket to the host.
+	GateRoot uint32 `json:",omitempty"`
 }
 
 // Scratch is the one file system behind every writable folder that is not a mount.

@@ -27,6 +27,8 @@ const (
 	GuestRuntime = GuestDir + "/runtime"
 	// GuestCPU is a view of Runsc.CPUCounter.
 	GuestCPU = GuestDir + "/cpu"
+	// GuestLayers is a view of a writable root's scratch space. It exists only if that is polled.
+	GuestLayers = GuestDir + "/layers"
 	// GuestDev is a read-only folder with a mount point for each usual device. Only a writable root has it.
 	GuestDev = GuestDir + "/dev"
 	// GuestProc is a second mount of gVisor's procfs, in which no file is covered.

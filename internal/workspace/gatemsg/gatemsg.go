@@ -20,7 +20,12 @@ type Setup struct {
 	// UID and GID are the code's, which a folder's owner appears as. With Root they are not the gate's own.
 	UID, GID int
 	Root     bool
-	Disk     int64 // by how much one call may grow the folders
+	// WritableRoot says that the code may be root, whom the sandbox's kernel lets past the modes of its owner's files.
+	WritableRoot bool
+	// GuestMounts has the gate send a socket in place of each mount, and take the folder's device from there.
+	GuestMounts bool
+
+	Disk int64 // by how much one call may grow the folders
 
 	Layers   int // the folder for package layer
 	Undo     int // the sandbox's folder for package journal
@@ -48,7 +53,12 @@ type Step struct {
 	Fresh bool     `json:",omitempty"` // a call begins, so the room for growth is Setup.Disk again
 	Quiet bool     `json:",omitempty"` // no process of the code's is left, but shells between their commands
 	Last  bool     `json:",omitempty"` // the sandbox is gone
+	// Owner, if not nil, makes this no step: it only replaces Setup's UID and GID.
+	Owner *Owner `json:",omitempty"`
 }
+
+// Owner is whom the folders' owners appear as.
+type Owner struct{ UID, GID int }
 
 // Stepped says how a step went.
 type Stepped struct {

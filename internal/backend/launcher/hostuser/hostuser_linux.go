@@ -13,6 +13,7 @@ import (
 
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/base/subids"
 	"github.com/sable/sable/internal/protocol"
 )
 
@@ -28,18 +29,29 @@ const (
 // User is a sandbox's identity on the host.
 type User struct {
 	UID, GID int
-	// IDs is how many it has, from those on. With more than one, the first is the sandbox's root.
-	IDs int
+	// IDs is how many it has. With more than one, those above are the sandbox's root, and the others follow them or are Subordinate.
+	IDs         int
+	Subordinate *subids.IDs
+	// Lack says why it has only one, if it was to have many.
+	Lack error
 	// Own is true if the ids are this sandbox's alone, and false if they are this process's.
 	Own bool
 
 	lock *os.File
 }
 
-// Acquire returns this process's user or, for root, one that no other live sandbox has. With many, root's has a range of ids.
+// Acquire returns this process's user or, for root, one that no other live sandbox has. With many, it has
+// protocol.RootIDs ids if it can.
 func Acquire(many bool) (*User, error) {
 	if !RealRoot() {
-		return &User{UID: os.Geteuid(), GID: os.Getegid(), IDs: 1}, nil
+		u := &User{UID: os.Geteuid(), GID: os.Getegid(), IDs: 1}
+		if many {
+			u.Subordinate, u.Lack = subids.Find()
+		}
+		if u.Subordinate != nil {
+			u.IDs = protocol.RootIDs
+		}
+		return u, nil
 	}
 	err := os.MkdirAll(statedir.RootRuntime, 0o700)
 	var lock *os.File
@@ -67,9 +79,9 @@ func Acquire(many bool) (*User, error) {
 	return nil, errdefs.Unavailablef("cannot reserve a user id for the sandbox: %v; make %s writable, or run as an ordinary user", err, statedir.RootRuntime)
 }
 
-// Code returns the host's ids of protocol.User.
+// Code returns the host's ids of protocol.User, or root's where those are subordinate.
 func (u *User) Code() (uid, gid int) {
-	if u.IDs > 1 {
+	if u.IDs > 1 && u.Own {
 		return u.UID + protocol.UID, u.GID + protocol.UID
 	}
 	return u.UID, u.GID

@@ -25,24 +25,38 @@ func (u *User) MapMount(guest *guestbin.Program, mount int, m *mounts.Mount) err
 	return nil // unmapped, a read-only mount still shows what anyone may read
 }
 
-// mapIDs has a detached mount show each ContainerID on its file system as the HostID beside it.
+// mapIDs is newView and Map.
 func mapIDs(guest *guestbin.Program, mount int, uids, gids []syscall.SysProcIDMap) error {
+	view, err := newView(guest, uids, gids)
+	if err != nil {
+		return err
+	}
+	defer view.Close()
+	return view.Map(mount)
+}
+
+// View is a user namespace whose only use is to change the ids that mounts show.
+type View struct{ *os.File }
+
+// newView returns one that shows each ContainerID on a file system as the HostID beside it.
+func newView(guest *guestbin.Program, uids, gids []syscall.SysProcIDMap) (View, error) {
 	holder := guest.Command("hold")
 	holder.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWUSER, UidMappings: uids, GidMappings: gids}
 	if _, err := holder.StdinPipe(); err != nil {
-		return err
+		return View{}, err
 	}
 	if err := holder.Start(); err != nil {
-		return fmt.Errorf("making a user namespace: %w", err)
+		return View{}, fmt.Errorf("making a user namespace: %w", err)
 	}
 	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", holder.Process.Pid))
 	_ = holder.Process.Kill()
 	_ = holder.Wait() // it reports the kill
-	if err != nil {
-		return err
-	}
-	defer namespace.Close()
-	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace.Fd())})
+	return View{namespace}, err
+}
+
+// Map applies the view to a detached mount.
+func (v View) Map(mount int) error {
+	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(v.Fd())})
 }
 
 // mapping maps one id to the user's, and leaves the other ordinary ids as they

@@ -15,6 +15,7 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/image"
 	"github.com/sable/sable/internal/protocol"
+	"github.com/sable/sable/internal/protocol/setup"
 )
 
 // storedIDs is added to every id but root's in root's image store, so that no user of the host owns anything there.
@@ -24,6 +25,8 @@ const storedIDs = firstID - protocol.RootIDs
 func (u *User) Owners() image.Owners {
 	if u.Own {
 		return shifted{}
+	} else if u.Subordinate != nil {
+		return subordinate{u.Subordinate}
 	}
 	return flattened{}
 }
@@ -90,4 +93,10 @@ func (u *User) MapLowers(guest *guestbin.Program, mount int) error {
 		return errdefs.Unsupportedf("{WritableRoot} needs idmapped mounts of SABLE_HOME (%v); use Linux 5.19 or later and a folder on ext4, xfs or btrfs, or run Sable as an ordinary user", err)
 	}
 	return nil
+}
+
+// HostIDs returns the view in which the host's ids below setup.Stranger are this user's own.
+func (u *User) HostIDs(guest *guestbin.Program) (View, error) {
+	ids := []syscall.SysProcIDMap{{HostID: u.UID, Size: setup.Stranger}}
+	return newView(guest, ids, ids)
 }

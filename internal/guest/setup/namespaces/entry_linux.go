@@ -89,10 +89,13 @@ func (t *tree) point(at string, dir bool) (int, error) {
 	fd, err := find(unix.AT_FDCWD, at)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
 		if err := t.create(at, func(parent int, name string) error {
-			if dir {
-				return unix.Mkdirat(parent, name, 0o755)
+			if !dir {
+				return writeNew(parent, name, "")
 			}
-			return writeNew(parent, name, "")
+			if err := unix.Mkdirat(parent, name, 0o755); err != nil || t.upper == nil {
+				return err
+			}
+			return makeUsual(parent, at)
 		}); err != nil {
 			return 0, err
 		}
@@ -120,7 +123,8 @@ func (t *tree) create(at string, make func(dir int, name string) error) error {
 		return err
 	}
 	defer unix.Close(parent)
-	if err = make(parent, path.Base(at)); errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) && permissionsOf(parent) == 0 {
+	err = make(parent, path.Base(at))
+	if errors.Is(err, unix.EROFS) || errors.Is(err, unix.EACCES) && permissionsOf(parent) == 0 || t.upper != nil && isClosedLayer(parent, err) {
 		if parent, err = t.shadow(parent, path.Dir(at)); err == nil {
 			err = make(parent, path.Base(at))
 		}

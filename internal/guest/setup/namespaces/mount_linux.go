@@ -11,6 +11,9 @@ import (
 )
 
 func openSource(s *setup.Source, attributes uint64) (fd int, err error) {
+	if s.GateRoot != 0 {
+		return mountGated(s, attributes)
+	}
 	fd = s.FD
 	if fd != 0 {
 		return fd, nil // the host has set its attributes

@@ -65,6 +65,12 @@ func (r *Runsc) Stage() error {
 			return err
 		}
 	}
+	if t.upper != nil && t.upper.Scratch != 0 {
+		views[setup.GuestLayers] = t.upper.Scratch
+		if err := setup.Restrict(t.upper.Scratch, setup.MountReadOnly); err != nil {
+			return step("showing the guest its scratch space", err)
+		}
+	}
 	self, err := os.Open("/proc/self/exe")
 	if err != nil {
 		return err

@@ -35,6 +35,15 @@ func (t *tree) layBeneathGVisor() error {
 	return errors.Join(err, t.lay(entries))
 }
 
+// OpenPolledLayers runs on gVisor's kernel, before closeToRoot. It returns 0 if a file system caps the writable root.
+func OpenPolledLayers() (int, error) {
+	fd, err := unix.Open(setup.GuestLayers, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if errors.Is(err, unix.ENOENT) {
+		return 0, nil
+	}
+	return fd, step("opening the scratch space to watch its size", err)
+}
+
 // closeToRoot runs on gVisor's kernel, once the guest has opened all that it needs of setup.GuestDir.
 func closeToRoot() error {
 	// runsc covers an empty /tmp with a file system in gVisor's memory, which no limit on disk would bound.

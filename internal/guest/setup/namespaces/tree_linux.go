@@ -98,7 +98,7 @@ func (t *tree) hold(config *setup.Config) (root int, err error) {
 		}
 	}
 	if config.Overlay != nil {
-		return t.newOverlay(config.Overlay)
+		return t.newOverlay(config)
 	}
 	return newRootFS()
 }
@@ -237,7 +237,8 @@ func (t *tree) seal() error {
 	attributes := &unix.MountAttr{Attr_set: setup.MountReadOnly}
 	var err error
 	if t.upper != nil {
-		t.upper.Stubs, err = t.stubs, sealOwnFileSystems()
+		t.upper.SetStubs(t.stubs)
+		err = sealOwnFileSystems()
 	} else {
 		err = unix.MountSetattr(unix.AT_FDCWD, "/", 0, attributes)
 	}
