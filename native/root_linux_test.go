@@ -71,7 +71,8 @@ func TestRootReadsOnlyWhatIsPublicInTheHostImage(t *testing.T) {
 		must(t, errors.Join(os.WriteFile(local+"/"+name, []byte("_authToken=canary\n"), mode), os.Chmod(local+"/"+name, mode)))
 	}
 	// That mount keeps /usr from having a layer, and /usr/local must have one even so.
-	must(t, errors.Join(syscall.Mount(local, "/usr/local", "", syscall.MS_BIND, ""), syscall.Mount("none", "/run/sable", "tmpfs", 0, "mode=700")))
+	must(t, syscall.Mount(local, "/usr/local", "", syscall.MS_BIND, ""))
+	must(t, syscall.Mount("none", "/run", "tmpfs", 0, "mode=755")) // or the machine's own host image would be made anew
 	expect(t, open(t, asRoot(sable.Spec{})), `cd /usr/local; touch new; echo more >> open
 		{ chmod 777 own group closed; chown 5 own; ln own linked; mv group moved; grep -rl canary .; ls closed; } 2>/dev/null; true`, "./open\n")
 }
@@ -252,7 +253,7 @@ func TestSubordinateIDsAreUsedOrTheirLackIsSaid(t *testing.T) {
 	dir, err := os.MkdirTemp("", "sable-subids-")
 	must(t, err)
 	defer os.RemoveAll(dir)
-	must(t, exec.Command("install", "-m", "755", testenv.CLI(), os.Getenv("SABLE_GUEST"), dir).Run())
+	must(t, exec.Command("install", "-D", "-m", "755", "-t", dir+"/bin", testenv.CLI(), os.Getenv("SABLE_GUEST")).Run())
 	must(t, errors.Join(os.Chmod(dir, 0o755), os.Mkdir(dir+"/work", 0o755), os.Chown(dir, nobody, nobody), os.Chown(dir+"/work", nobody, nobody)))
 	must(t, errors.Join(os.WriteFile(dir+"/ids", nil, 0o644), os.Chmod(dir+"/ids", 0o644)))
 	must(t, errors.Join(syscall.Mknod(dir+"/fuse", syscall.S_IFCHR, 10<<8|229), os.Chmod(dir+"/fuse", 0o666)))
@@ -271,7 +272,7 @@ func TestSubordinateIDsAreUsedOrTheirLackIsSaid(t *testing.T) {
 		if c.program != "" {
 			must(t, syscall.Mount(c.program, program, "", syscall.MS_BIND, ""))
 		}
-		cmd := exec.Command(dir+"/sable", "exec", "--json", "--backend=native", "--timeout=5m", "-u", "root", "--workspace", dir+"/work", "--",
+		cmd := exec.Command(dir+"/bin/sable", "exec", "--json", "--backend=native", "--timeout=5m", "-u", "root", "--workspace", dir+"/work", "--",
 			"bash", "-c", `echo x >> made && n=0 && while read -r _ _ count; do ((n += count)); done < /proc/self/uid_map && echo $n`)
 		cmd.Env, cmd.Dir = []string{"SABLE_HOME=" + dir + "/home"}, dir
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
