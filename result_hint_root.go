@@ -57,6 +57,8 @@ func (c *call) getProgram() errdefs.Text {
 		return ways + ", or ask the operator for an {Image} that has it"
 	case c.onHostImage():
 		return ways + ", or ask the operator for an {Image}, such as debian, with {WritableRoot}"
+	case can.Builds:
+		return ways + c.orWritableRoot() + " or {Packages.Apt}"
 	}
 	return ways + c.orWritableRoot()
 }
