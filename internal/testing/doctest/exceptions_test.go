@@ -15,7 +15,7 @@ var exceptions = map[string][]string{
 	"a checkout, and is tested on its own": {
 		"\nmake ", "pip install .", "pip install git+", "pip wheel", "rigs/", "go run ./examples",
 	},
-	"something of the reader's":        {"ssh vault", "--checkpoint checkpoints", "show f85a41", "--sandbox ID", "sable-datascience"},
+	"something of the reader's":        {"ssh vault", "--checkpoint checkpoints", "show f85a41", "--sandbox ID", "sable-datascience", "my-task"},
 	"a certificate":                    {"wildcard.pem"},
 	"E2B's SDK, and is tested with it": {"from e2b_code_interpreter"},
 	"a terminal":                       {" -it "},
