@@ -30,6 +30,15 @@ func TestConformanceAsRoot(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: conformance.StoredImage(t), Root: true, Only: only})
 }
 
+func TestBuildsAsNativeDoes(t *testing.T) {
+	testenv.Slow(t)
+	testenv.Program(t, "runsc")
+	if os.Geteuid() != 0 {
+		t.Skip("only root is sure to have ids for a sandbox's users")
+	}
+	conformance.BuildsAs(t, conformance.Target{Backend: gvisor.New(), Image: conformance.StoredImage(t)}, native.New())
+}
+
 func TestConformanceOfAPool(t *testing.T) {
 	testenv.Program(t, "runsc")
 	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Pool: &sable.PoolOptions{Size: 1}, Only: []string{"scripts/one_shot", "scripts/output_and_an_error"}})

@@ -71,6 +71,9 @@ func (in *instance) build(ctx context.Context, path string) error {
 	if err := in.DescribeFiles(ctx, &config.Config); err != nil {
 		return err
 	}
+	if in.Plan.WritableRoot {
+		in.MountSudo(&config.Config)
+	}
 	if config.Spec, err = runtimeSpec(in.Plan, in.Details.Copies); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sable/sable/internal/backend/vm/vmtest"
 	"github.com/sable/sable/internal/testing/conformance"
 	"github.com/sable/sable/internal/testing/testenv"
+	"github.com/sable/sable/native"
 	"github.com/sable/sable/qemu"
 )
 
@@ -30,6 +31,14 @@ func TestConformance(t *testing.T) {
 
 func TestConformanceAsRoot(t *testing.T) {
 	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t), Root: true, Only: conformance.RootCore})
+}
+
+func TestBuildsAsNativeDoes(t *testing.T) {
+	kernel, image := vmtest.Kernel(t), vmtest.Image(t)
+	if os.Geteuid() != 0 || image == "host" {
+		t.Skip("needs a stored image, and root for native's users")
+	}
+	conformance.BuildsAs(t, conformance.Target{Backend: with(kernel, vmtest.Patience), Image: image}, native.New())
 }
 
 func TestMonitor(t *testing.T) {

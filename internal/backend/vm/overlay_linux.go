@@ -22,6 +22,8 @@ func (l *layout) overlay(ctx context.Context) error {
 		return err
 	}
 	l.isolation.Overlay = &setup.Overlay{Source: &setup.Source{Path: vmmsg.Disks}, Compare: l.in.Details.WorkDir != ""}
+	// The guest's own program is sudo too.
+	l.isolation.Mounts = append(l.isolation.Mounts, setup.Entry{Path: protocol.Runtime + "/sudo", Source: &setup.Source{Path: "/init"}})
 	for _, d := range slices.Backward(l.init.Disks) {
 		l.isolation.Overlay.Lowers = append(l.isolation.Overlay.Lowers, protocol.Text(d.Label))
 	}
