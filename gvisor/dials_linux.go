@@ -20,6 +20,8 @@ const (
 	maxQueued = 512
 	// maxSockets bounds those whose kind is remembered. One that is forgotten counts as TCP.
 	maxSockets = 1 << 14
+	// rawCall, in the second field of a message's header, marks a call that is traced by its number.
+	rawCall = 6
 )
 
 type descriptor struct{ process, fd uint64 }
@@ -27,6 +29,8 @@ type descriptor struct{ process, fd uint64 }
 // trace is gVisor's account of the code's calls of connect. It is a backend.Dials.
 type trace struct {
 	socket *os.File
+	// madeNode is called at each call that can make a FIFO. Only a writable root has those traced.
+	madeNode func()
 
 	mu      sync.Mutex // held from a message's receipt until it has been reported
 	message [512]byte
@@ -34,7 +38,7 @@ type trace struct {
 }
 
 // receiveTrace takes the connection that runsc has made by the time that the guest answers.
-func receiveTrace(from *os.File) (*trace, error) {
+func receiveTrace(from *os.File, madeNode func()) (*trace, error) {
 	_, fds, err := fdpass.Receive(from)
 	if err == nil && len(fds) != 1 {
 		err = unix.EBADMSG
@@ -46,7 +50,7 @@ func receiveTrace(from *os.File) (*trace, error) {
 		fdpass.Close(fds)
 		return nil, fmt.Errorf("receiving gVisor's trace of connections: %w", err)
 	}
-	return &trace{socket: os.NewFile(uintptr(fds[0]), "trace"), udp: map[descriptor]bool{}}, nil
+	return &trace{socket: os.NewFile(uintptr(fds[0]), "trace"), madeNode: madeNode, udp: map[descriptor]bool{}}, nil
 }
 
 func (t *trace) Serve(report func(netip.AddrPort)) {
@@ -80,7 +84,9 @@ func (t *trace) next(fd int, report func(netip.AddrPort)) error {
 	} else if n == 0 {
 		return os.ErrClosed
 	}
-	if to, ok := t.dialled(t.message[:n]); ok {
+	if n >= 4 && binary.LittleEndian.Uint16(t.message[2:]) == rawCall {
+		t.madeNode()
+	} else if to, ok := t.dialled(t.message[:n]); ok {
 		report(to)
 	}
 	return nil

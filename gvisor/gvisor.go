@@ -11,7 +11,8 @@
 //   - --overlay2=none, --file-access-mounts=shared, so that each side sees the other's writes at once.
 //   - --host-uds=none, --host-fifo=none, --network=none, so that nothing of the host's can be dialled.
 //
-// A writable root is the host's overlay too, and --file-access=shared keeps the names of a hard link in step.
+// A writable root is the host's overlay too, and --file-access=shared keeps the names of a hard link in step. If
+// it has none of the host's files, --host-fifo=open lets the code use its image's FIFOs.
 //
 // Before any code runs, each sandbox tries to delete a mount point of its own, and is refused if that works.
 //

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -26,7 +27,19 @@ const hostTasks = 16
 // rests on, since releases change them. Package namespaces turns directfs off where there is one.
 var flags = []string{
 	"--root=" + setup.Bundle + "/state", "--rootless", "--ignore-cgroups", "--network=none",
-	"--overlay2=none", "--host-uds=none", "--host-fifo=none", "--file-access-mounts=shared", "--pod-init-config=" + setup.TraceConfig,
+	"--overlay2=none", "--host-uds=none", "--file-access-mounts=shared", "--pod-init-config=" + setup.TraceConfig,
+}
+
+// fileFlags are those that depend on what the sandbox's files are.
+func fileFlags(plan *backend.Plan) []string {
+	switch {
+	case !plan.WritableRoot:
+		return []string{"--file-access=exclusive", "--host-fifo=none"}
+	case plan.Image == backend.HostImage || len(plan.Mounts) > 0:
+		return []string{"--file-access=shared", "--host-fifo=none"}
+	}
+	// Every FIFO in sight is the overlay's own. Otherwise the code could not even delete one of the image's.
+	return []string{"--file-access=shared", "--host-fifo=open"}
 }
 
 func (driver) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
@@ -60,14 +73,14 @@ func (in *instance) build(ctx context.Context, path string) error {
 	}
 	defer ours.Close()
 	config.Trace = in.Pass(theirs)
-	attributes, access := in.Namespaces(0, nil), "--file-access=exclusive"
+	attributes := in.Namespaces(0, nil)
 	if in.Plan.WritableRoot {
-		attributes, access = in.RootNamespaces(), "--file-access=shared"
-		if config.Commits, err = in.passCommits(); err != nil {
+		attributes = in.RootNamespaces()
+		if config.Layer, err = in.passLayer(); err != nil {
 			return err
 		}
 	}
-	config.Args = slices.Concat([]string{"runsc"}, flags, []string{access, "run", "--bundle=" + setup.Bundle, in.Plan.ID})
+	config.Args = slices.Concat([]string{"runsc"}, flags, fileFlags(in.Plan), []string{"run", "--bundle=" + setup.Bundle, in.Plan.ID})
 	if err := in.DescribeFiles(ctx, &config.Config); err != nil {
 		return err
 	}
@@ -98,7 +111,7 @@ func (in *instance) build(ctx context.Context, path string) error {
 		return err
 	}
 	in.ClosePassed() // or the host's own copy would keep it waiting
-	dials, err := receiveTrace(ours)
+	dials, err := receiveTrace(ours, sync.OnceFunc(in.expectFIFOs))
 	if err != nil {
 		return err
 	}

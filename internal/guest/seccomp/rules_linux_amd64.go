@@ -19,3 +19,6 @@ var oldCreate = []uint32{unix.SYS_CREAT, unix.SYS_MKNOD}
 func archRules() []Rule {
 	return Deny(unix.SYS_IOPL, unix.SYS_IOPERM, unix.SYS_USELIB, unix.SYS_USTAT, unix.SYS_SYSFS, unix.SYS__SYSCTL)
 }
+
+// MakingNodes are the calls that can make a FIFO.
+var MakingNodes = []uint32{unix.SYS_MKNOD, unix.SYS_MKNODAT}

@@ -17,3 +17,6 @@ var oldChown []uint32
 var oldCreate []uint32
 
 func archRules() []Rule { return nil }
+
+// MakingNodes are the calls that can make a FIFO.
+var MakingNodes = []uint32{unix.SYS_MKNODAT}

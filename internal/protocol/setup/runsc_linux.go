@@ -41,6 +41,17 @@ const GVisorRoot = "root"
 // RunscWarning is in the line that older releases log because the guest denies them that call.
 const RunscWarning = "MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED"
 
+// LayerRequest is what the host asks of runsc's supervisor, which holds the writable layer.
+type LayerRequest string
+
+// The requests.
+const (
+	// ExpectFIFOs says that the code may have made one, which only gVisor's kernel then has.
+	ExpectFIFOs LayerRequest = "fifos"
+	// PackLayer is answered as protocol.OpCommit is.
+	PackLayer LayerRequest = "pack"
+)
+
 // Runsc is the host's first frame on the gvisor back end.
 //
 // runsc starts as the root of a user namespace that has only the sandbox's ids,
@@ -50,7 +61,7 @@ type Runsc struct {
 	Config
 	Program int // a descriptor of runsc
 	Trace   int // a socket over which the host is sent the connection that TraceConfig asks for
-	Commits int // if the root is writable, a socket over which the host asks for its layer
+	Layer   int // if the root is writable, a socket for a LayerRequest at a time
 	Args    []string
 	Spec    json.RawMessage // the OCI runtime's config.json
 	// CPUCounter, if not empty, is the cgroup file that counts all of gVisor's time.

@@ -15,6 +15,7 @@ import (
 
 // gVisor keeps the FIFOs that the code makes in its own memory. So when a step of a
 // build ends, the guest lists them, and runsc's supervisor makes them in the writable layer.
+// The search is slow, so it is made only if gVisor's trace has shown a call that can make one.
 
 // fifoList is where the list is, from protocol.Runtime.
 const fifoList = setup.GuestDirName + "/fifos"
@@ -25,8 +26,21 @@ type fifo struct {
 	Time           unix.Timespec
 }
 
+// askForFIFOs leaves an empty list for the guest to fill.
+func askForFIFOs() error {
+	dir, err := openInRoot(path.Dir(setup.GuestRuntime+"/"+fifoList), unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	return writeNew(dir, path.Base(fifoList), "")
+}
+
 // ListFIFOs runs on gVisor's kernel, once all the code has ended. runtime is what EnterGVisor returned.
 func ListFIFOs(runtime *os.Root) error {
+	if _, err := runtime.Lstat(fifoList); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	var root unix.Stat_t
 	if err := unix.Stat("/", &root); err != nil {
 		return err
@@ -60,7 +74,7 @@ func findFIFOs(dir string, device uint64, found []fifo) ([]fifo, error) {
 }
 
 // makeFIFOs makes those on the list that the root lacks. The list is as hostile as the code.
-func (r *Runsc) makeFIFOs() error {
+func makeFIFOs() error {
 	list, err := openInRoot(setup.GuestRuntime+"/"+fifoList, unix.O_RDONLY|unix.O_NONBLOCK, 0)
 	if errors.Is(err, unix.ENOENT) {
 		return nil

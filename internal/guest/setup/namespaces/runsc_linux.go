@@ -34,8 +34,8 @@ func (r *Runsc) Stage() error {
 	if err := begin(&r.Config, 0); err != nil {
 		return err
 	}
-	if r.Commits != 0 {
-		unix.CloseOnExec(r.Commits)
+	if r.Layer != 0 {
+		unix.CloseOnExec(r.Layer)
 	}
 	t := &tree{detached: map[*setup.Source]int{}}
 	root, err := t.hold(&r.Config)
@@ -168,7 +168,7 @@ func (r *Runsc) Run(stream *os.File) error {
 		makeLinksForGofer()
 	}
 	if r.upper != nil {
-		go r.serveCommits()
+		go r.serveLayer()
 	}
 	watched := []unix.PollFd{{Fd: int32(stream.Fd()), Events: unix.POLLRDHUP}}
 	if err := cmd.Start(); err != nil {

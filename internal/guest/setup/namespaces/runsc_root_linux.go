@@ -75,11 +75,20 @@ func replaceDev() error {
 	return unix.Chdir("/")
 }
 
-// serveCommits sends the writable layer each time that the host asks for it.
-func (r *Runsc) serveCommits() {
-	conn := protocol.NewConn(os.NewFile(uintptr(r.Commits), "commits"), protocol.MaxHostFrame)
-	for conn.Expect(protocol.KindRequest, nil) == nil { // a send fails only if the host has gone
-		if err := errors.Join(r.makeFIFOs(), r.upper.Pack(conn)); err != nil {
+// serveLayer answers the host's requests about the writable layer. A send fails only if the host has gone.
+func (r *Runsc) serveLayer() {
+	conn := protocol.NewConn(os.NewFile(uintptr(r.Layer), "layer"), protocol.MaxHostFrame)
+	var request setup.LayerRequest
+	for conn.Expect(protocol.KindRequest, &request) == nil {
+		if request == setup.ExpectFIFOs {
+			_ = conn.Answer(nil, askForFIFOs())
+			continue
+		}
+		err := makeFIFOs()
+		if err == nil {
+			err = r.upper.Pack(conn)
+		}
+		if err != nil {
 			_ = conn.Answer(nil, err)
 		} else {
 			_ = conn.Send(protocol.KindEOF, nil)

@@ -2,10 +2,12 @@ package namespaces
 
 import (
 	"errors"
+	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/guest/seccomp"
 	"github.com/sable/sable/internal/protocol/fdpass"
 	"github.com/sable/sable/internal/protocol/setup"
 )
@@ -13,9 +15,17 @@ import (
 const traceSocket = setup.Bundle + "/trace"
 
 // traceConfig has gVisor describe each new socket and each connect to traceSocket. While that is full, the call waits.
-const traceConfig = `{"trace_session": {"name": "Default",
-	"points": [{"name": "syscall/socket/exit", "context_fields": ["group_id"]}, {"name": "syscall/connect/enter", "context_fields": ["group_id"]}],
-	"sinks": [{"name": "remote", "config": {"endpoint": "` + traceSocket + `", "retries": 1000}}]}}`
+// With a writable root it also tells of each call that can make a FIFO.
+func (r *Runsc) traceConfig() []byte {
+	points := `{"name": "syscall/socket/exit", "context_fields": ["group_id"]}, {"name": "syscall/connect/enter", "context_fields": ["group_id"]}`
+	if r.Overlay != nil {
+		for _, call := range seccomp.MakingNodes {
+			points += fmt.Sprintf(`, {"name": "syscall/sysno/%d/enter"}`, call)
+		}
+	}
+	return []byte(`{"trace_session": {"name": "Default", "points": [` + points + `],
+		"sinks": [{"name": "remote", "config": {"endpoint": "` + traceSocket + `", "retries": 1000}}]}}`)
+}
 
 // offerTrace waits in the background for runsc to connect, and passes that connection to the host.
 func (r *Runsc) offerTrace() error {
@@ -24,7 +34,7 @@ func (r *Runsc) offerTrace() error {
 		return err
 	}
 	unix.CloseOnExec(r.Trace)
-	err = errors.Join(unix.Bind(listener, &unix.SockaddrUnix{Name: traceSocket}), unix.Listen(listener, 1), os.WriteFile(setup.TraceConfig, []byte(traceConfig), 0o644))
+	err = errors.Join(unix.Bind(listener, &unix.SockaddrUnix{Name: traceSocket}), unix.Listen(listener, 1), os.WriteFile(setup.TraceConfig, r.traceConfig(), 0o644))
 	if err != nil {
 		return err
 	}
