@@ -175,9 +175,10 @@ func (g *Gateway) DialProxy() (net.Conn, error) {
 		}
 		return conn, err
 	})
-	stop := context.AfterFunc(g.ctx, func() { _ = ours.Close() })
+	conn := egressmsg.NewConn(ours)
+	stop := context.AfterFunc(g.ctx, func() { _ = conn.Close() })
 	defer stop()
-	return ours, egressmsg.Request{Op: egressmsg.OpProxy}.Write(ours)
+	return conn, egressmsg.Request{Op: egressmsg.OpProxy}.Write(conn)
 }
 
 func (g *Gateway) enter() bool {

@@ -39,6 +39,8 @@ func (s *Store) Read(ctx context.Context, n Name, use func(Parts) error) error {
 		parts := Parts{Scratch: s.path("tmp"), Layers: make([]Layer, len(rec.Layers))}
 		if parts.Config, err = s.configOf(rec); err != nil {
 			return err
+		} else if hasOneID(parts.Config) {
+			return errOneID
 		}
 		for i, id := range rec.Layers {
 			if parts.Layers[i], err = s.layer(id); err != nil {

@@ -97,6 +97,9 @@ func (s *Store) commit(ctx context.Context, d draft) (Image, error) {
 		return Image{}, err
 	}
 	rec.User, rec.Note = t.chooseUser(d.isRootTarball)
+	if rec.Note == "" && hasOneID(d.config) {
+		rec.Note = oneIDNote + ", and cannot be exported or pushed"
+	}
 	if rec.User != codeID {
 		if err := s.replaceFile(s.path("layers", layerFolder(rec.Layers[0]), packerFile), []byte(strconv.Itoa(rec.User))); err != nil {
 			return Image{}, err
