@@ -22,6 +22,8 @@ type Request struct {
 	Script *sable.Code
 	// TrackHome is as in sable.Spec.
 	TrackHome bool
+	// WantsRoot asks for a writable root, unless the template says that it has none or cannot have one.
+	WantsRoot bool
 	// Only a private server takes these. Options are for Options.Decode, and HostEnv has the values of secrets.
 	Options map[string]json.RawMessage
 	HostEnv map[string]string

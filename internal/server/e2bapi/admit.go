@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	"github.com/sable/sable/internal/api"
-	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/server/httpx"
 )
 
@@ -82,7 +81,10 @@ func (x *exchange) admitGrant(sb *sandbox, g grant) error {
 		return err
 	}
 	user, _, _ := x.r.BasicAuth()
-	return checkUser(user)
+	if x.r.URL.Path == filesPath { // a signature covers only this one
+		user = x.r.URL.Query().Get("username")
+	}
+	return x.become(user)
 }
 
 // enter checks a key, and counts the request against its tenant.
@@ -95,14 +97,4 @@ func (x *exchange) enter(key string) (err error) {
 		x.key, x.undo = key, append(x.undo, leave)
 	}
 	return err
-}
-
-func checkUser(name string) error {
-	switch name {
-	case "", protocol.User:
-		return nil
-	case "root":
-		return unsupported("the user root, since code in a sandbox has no privileges", "leave the user out, and ask the operator for an image that has what you need")
-	}
-	return api.Unauthorized.Errorf("the sandbox has no user %.40q; leave the user out", name)
 }

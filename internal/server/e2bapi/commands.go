@@ -61,7 +61,8 @@ func start(x *exchange, in *startRequest) error {
 	}
 	request := service.CommandRequest{Tag: in.Tag, ForgetAfter: endKept, Started: x.subscribe}
 	request.Argv = append([]string{wanted.Cmd}, wanted.Args...)
-	request.Dir, request.Env = resolve(wanted.Cwd), config.MergeEnv(sb.env, wanted.Envs)
+	request.Dir, request.Env = x.resolve(wanted.Cwd), config.MergeEnv(sb.envOf(x.user), wanted.Envs)
+	request.User = x.user.name
 	request.Timeout = min(timeout, cmp.Or(sb.Limits.MaxTimeout, timeout)) // the SDKs always send one, so the template's wins
 	if in.PTY != nil {
 		request.Terminal = &in.PTY.Size

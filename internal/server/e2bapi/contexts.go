@@ -12,7 +12,6 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/api"
 	"github.com/sable/sable/internal/base/errdefs"
-	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/server/service"
 )
 
@@ -34,6 +33,7 @@ type codeContext struct {
 	Language sable.Language `json:"language"`
 	Cwd      string         `json:"cwd"`
 
+	user      account
 	isDefault bool
 	turn      chan struct{} // held through a cell or a reset, and guards count
 	count     int
@@ -50,27 +50,28 @@ type contexts struct {
 	list []*codeContext
 }
 
-func (cs *contexts) add(language sable.Language, cwd string, isDefault bool) (*codeContext, error) {
+func (cs *contexts) add(language sable.Language, user account, cwd string, isDefault bool) (*codeContext, error) {
 	if len(cs.list) == service.MaxInterpreters {
 		return nil, api.Conflict.Errorf("the sandbox has %d contexts, which is the most; remove one first", len(cs.list))
 	}
-	c := &codeContext{ID: secret(), Language: language, Cwd: cwd, isDefault: isDefault, turn: make(chan struct{}, 1)}
+	c := &codeContext{ID: secret(), Language: language, Cwd: cwd, user: user, isDefault: isDefault, turn: make(chan struct{}, 1)}
 	c.life, c.end = context.WithCancel(context.Background())
 	cs.list = append(cs.list, c)
 	return c, nil
 }
 
-// find returns the context with that id, or for "" the language's default. cs.mu must be held.
-func (cs *contexts) find(id string, language sable.Language) (*codeContext, error) {
+// find returns the context with that id, or for "" the user's default for the language. The lock of the contexts must be held.
+func (x *exchange) findContext(id string, language sable.Language) (*codeContext, error) {
+	cs := &x.sandbox.contexts
 	for _, c := range cs.list {
-		if !c.removed && (c.ID == id || id == "" && c.isDefault && c.Language == language) {
+		if !c.removed && (c.ID == id || id == "" && c.isDefault && c.Language == language && c.user == x.user) {
 			return c, nil
 		}
 	}
 	if id != "" {
 		return nil, api.NotFound.Errorf("the context was not found; list the sandbox's contexts, or create one")
 	}
-	return cs.add(language, protocol.Home, true)
+	return cs.add(language, x.user, x.resolve(""), true)
 }
 
 func languageOf(name string) (sable.Language, error) {
@@ -96,7 +97,7 @@ func createContext(x *exchange) error {
 	if err != nil {
 		return err
 	}
-	cwd := strings.Clone(resolve(in.Cwd))
+	cwd := strings.Clone(x.resolve(in.Cwd))
 	if e, err := x.sandbox.Stat(x.ctx(), cwd); errors.Is(err, service.ErrNoFile) || err == nil && infoOf(cwd, &e).Type != "FILE_TYPE_DIRECTORY" {
 		return errdefs.Invalidf("the working directory %.200q is not a folder; create it or name another", cwd)
 	} else if err != nil {
@@ -104,7 +105,7 @@ func createContext(x *exchange) error {
 	}
 	cs := &x.sandbox.contexts
 	cs.mu.Lock()
-	c, err := cs.add(language, cwd, false)
+	c, err := cs.add(language, x.user, cwd, false)
 	cs.mu.Unlock()
 	if err != nil {
 		return err
@@ -124,7 +125,7 @@ func listContexts(x *exchange) error {
 func resetContext(x *exchange, keep bool) error {
 	sb, cs := x.sandbox, &x.sandbox.contexts
 	cs.mu.Lock()
-	c, err := cs.find(x.r.PathValue("id"), "")
+	c, err := x.findContext(x.r.PathValue("id"), "")
 	if err == nil {
 		c.end()
 		if keep {
@@ -137,7 +138,7 @@ func resetContext(x *exchange, keep bool) error {
 		return err
 	}
 	c.turn <- struct{}{}
-	c.count, err = 0, sb.StopInterpreter(sb.Context(), c.Language, c.ID)
+	c.count, err = 0, sb.StopInterpreter(c.user.acting(sb.Context()), c.Language, c.ID)
 	<-c.turn
 	if !keep {
 		cs.mu.Lock()

@@ -11,7 +11,6 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/config"
-	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/server/service"
 )
 
@@ -80,7 +79,7 @@ func (x *exchange) readNewSandbox() (*newSandbox, error) {
 
 // request returns what the body asks for apart from its network, which can only narrow the template.
 func (in *newSandbox) request(svc *service.Service) *config.Request {
-	request := &config.Request{Template: in.TemplateID, Env: in.EnvVars, Labels: in.Metadata, TrackHome: true}
+	request := &config.Request{Template: in.TemplateID, Env: in.EnvVars, Labels: in.Metadata, TrackHome: true, WantsRoot: true}
 	if name := in.TemplateID; (name == "base" || name == "code-interpreter-v1") && !svc.Defines(name) {
 		request.Template = ""
 	}
@@ -133,16 +132,20 @@ func (x *exchange) create(in *newSandbox, id creation) (*sandbox, error) {
 	if sb.Sandbox, err = svc.Create(x.ctx(), x.caller, request); err != nil {
 		return nil, errdefs.Classf(err, "%s", errdefs.Spelling(fieldName).Message(err))
 	}
-	if err = sb.keepPath(x.ctx()); err == nil {
+	sb.owner.name = sb.User()
+	if sb.owner.home, err = sb.Home(x.ctx(), ""); err == nil {
+		err = sb.keepPath(x.ctx())
+	}
+	if err == nil {
 		err = x.ctx().Err() // nobody would learn its ID
 	}
 	if err != nil {
 		return nil, errors.Join(err, sb.Destroy(x.caller))
 	}
-	sb.env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sb.ID(), "E2B_TEMPLATE_ID": sb.template, "LOGNAME": protocol.User}
+	sb.env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sb.ID(), "E2B_TEMPLATE_ID": sb.template, "LOGNAME": sb.owner.login()}
 	maps.DeleteFunc(sb.env, func(name, _ string) bool { _, set := in.EnvVars[name]; return set })
 	for _, language := range []sable.Language{sable.Python, sable.JavaScript} {
-		_, _ = sb.contexts.add(language, protocol.Home, true) // an empty list has room
+		_, _ = sb.contexts.add(language, sb.owner, sb.owner.resolve(sb.workDir), true) // an empty list has room
 	}
 	sb.StartTTL(timeout, sb.pauses)
 	sb.StartSampling()

@@ -10,7 +10,6 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/errdefs"
-	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/server/service"
 )
 
@@ -29,16 +28,6 @@ func (s *Server) addFileRoutes() {
 	} {
 		s.envd.add(handle, "POST "+filesystemPath+name)
 	}
-}
-
-// resolve takes a path to be in the home folder, unless it is absolute.
-func resolve(file string) string {
-	if file == "~" || strings.HasPrefix(file, "~/") {
-		return path.Join(protocol.Home, file[1:])
-	} else if path.IsAbs(file) {
-		return path.Clean(file)
-	}
-	return path.Join(protocol.Home, file)
 }
 
 // needPaths keeps a path that was left out from meaning the home folder.
@@ -98,13 +87,13 @@ type pathRequest struct {
 }
 
 func stat(x *exchange, in *pathRequest) (object, error) {
-	file := resolve(in.Path)
+	file := x.resolve(in.Path)
 	e, err := x.sandbox.Stat(x.ctx(), file)
 	return object{"entry": infoOf(file, &e)}, err
 }
 
 func makeDir(x *exchange, in *pathRequest) (object, error) {
-	if err := x.sandbox.Mkdir(x.ctx(), resolve(in.Path)); err != nil {
+	if err := x.sandbox.Mkdir(x.ctx(), x.resolve(in.Path)); err != nil {
 		return nil, err
 	}
 	x.flushWatches()
@@ -115,7 +104,7 @@ func move(x *exchange, in *struct{ Source, Destination string }) (object, error)
 	if err := needPaths(in.Source, in.Destination); err != nil {
 		return nil, err
 	}
-	if err := x.sandbox.Move(x.ctx(), resolve(in.Source), resolve(in.Destination)); err != nil {
+	if err := x.sandbox.Move(x.ctx(), x.resolve(in.Source), x.resolve(in.Destination)); err != nil {
 		return nil, err
 	}
 	x.flushWatches()
@@ -123,7 +112,7 @@ func move(x *exchange, in *struct{ Source, Destination string }) (object, error)
 }
 
 func listDir(x *exchange, in *pathRequest) (object, error) {
-	folder := resolve(in.Path)
+	folder := x.resolve(in.Path)
 	found, err := x.sandbox.Walk(x.ctx(), folder, int(min(max(in.Depth, 1), 1<<16)))
 	entries := make([]*entryInfo, len(found))
 	for i := range found {
@@ -135,7 +124,7 @@ func listDir(x *exchange, in *pathRequest) (object, error) {
 func remove(x *exchange, in *pathRequest) (object, error) {
 	err := needPaths(in.Path)
 	if err == nil {
-		err = x.sandbox.Remove(x.ctx(), resolve(in.Path))
+		err = x.sandbox.Remove(x.ctx(), x.resolve(in.Path))
 		x.flushWatches()
 	}
 	if errors.Is(err, service.ErrNoFile) {

@@ -21,6 +21,7 @@ type exchange struct {
 	key     string
 	caller  service.Caller
 	sandbox *sandbox      // of a request to one
+	user    account       // for whom that request acts
 	stream  *httpx.Stream // once one has begun
 	undo    []func()
 }

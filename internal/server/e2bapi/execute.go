@@ -57,7 +57,7 @@ func execute(x *exchange) error {
 	}
 	sb, cs := x.sandbox, &x.sandbox.contexts
 	cs.mu.Lock()
-	c, err := cs.find(in.ContextID, language)
+	c, err := x.findContext(in.ContextID, language)
 	if err != nil {
 		cs.mu.Unlock()
 		return err
@@ -71,7 +71,7 @@ func execute(x *exchange) error {
 	// No timeout is sent. The client hangs up at its own, which interrupts the cell.
 	cell := sable.Code{
 		Source: in.Code, Language: c.Language, Rich: true, Interpreter: c.ID, CellEnv: in.Env,
-		Options: sable.Options{Dir: c.Cwd, Env: sb.env, Timeout: sb.Limits.MaxTimeout},
+		Options: sable.Options{Dir: c.Cwd, User: c.user.name, Env: sb.envOf(c.user), Timeout: sb.Limits.MaxTimeout},
 	}
 	result, err := c.run(ctx, x, cell)
 	if result != nil && result.SandboxLost || sb.Err() != nil {

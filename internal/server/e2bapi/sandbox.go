@@ -17,6 +17,8 @@ type sandbox struct {
 	template string // as the caller named it
 	creation creation
 	env      map[string]string // beneath each call's own
+	owner    account           // runs the calls that name nobody
+	workDir  string            // "" for each user's home
 	pauses   bool
 	resumes  bool
 	public   bool   // whether a port's name holds a secret, and is enough to reach it

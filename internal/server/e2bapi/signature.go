@@ -20,7 +20,7 @@ func (x *exchange) admitSignature() error {
 		return api.Unauthorized.Errorf("there is no access token and no signature; get a URL from the SDK's download or upload URL call")
 	}
 	// Either could otherwise hold a colon, and shift what was signed.
-	if err := checkUser(query.Get("username")); err != nil {
+	if err := checkUserName(query.Get("username")); err != nil {
 		return err
 	}
 	if text := query.Get("signature_expiration"); text != "" {

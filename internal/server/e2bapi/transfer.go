@@ -22,18 +22,12 @@ const (
 	maxParts  = 10_000
 )
 
-// filePath returns the query's path, which may be "".
-func (x *exchange) filePath() (string, error) {
-	query := x.r.URL.Query()
-	return query.Get("path"), checkUser(query.Get("username"))
-}
-
 func download(x *exchange) error {
-	file, err := x.filePath()
-	if err := cmp.Or(err, needPaths(file)); err != nil {
+	file := x.r.URL.Query().Get("path")
+	if err := needPaths(file); err != nil {
 		return err
 	}
-	file = resolve(file)
+	file = x.resolve(file)
 	x.w.Header().Set("Accept-Ranges", "none")
 	// A client that sends If-Range, or asks for all from the start, expects the whole file.
 	if part := x.r.Header.Get("Range"); part != "" && part != "bytes=0-" && x.r.Header.Get("If-Range") == "" {
@@ -45,10 +39,7 @@ func download(x *exchange) error {
 }
 
 func upload(x *exchange) error {
-	file, err := x.filePath()
-	if err != nil {
-		return err
-	}
+	file := x.r.URL.Query().Get("path")
 	body, err := x.decompressed()
 	if err != nil {
 		return err
@@ -64,7 +55,7 @@ func upload(x *exchange) error {
 		if file == "" || strings.HasSuffix(file, "/") {
 			return errdefs.Invalidf("the path is empty or names a folder; name the file to write")
 		}
-		file = resolve(file)
+		file = x.resolve(file)
 		info := object{"name": path.Base(file), "path": file, "type": "file"}
 		written = append(written, info)
 		if len(metadata) > 0 {

@@ -26,7 +26,7 @@ type watchRequest struct {
 	Recursive, IncludeEntry bool
 }
 
-// eventOf returns nil for a change that E2B has no name for.
+// eventOf returns nil for a change that E2B has no name for. Path must be absolute by now.
 func (in *watchRequest) eventOf(e *sable.WatchEvent) object {
 	kind := map[string]string{"created": "CREATE", "modified": "WRITE", "deleted": "REMOVE", "renamed": "RENAME", "touched": "CHMOD"}[e.Change]
 	if kind == "" {
@@ -34,7 +34,7 @@ func (in *watchRequest) eventOf(e *sable.WatchEvent) object {
 	}
 	event := object{"name": e.Path, "type": "EVENT_TYPE_" + kind}
 	if in.IncludeEntry && e.Info != nil {
-		event["entry"] = infoOf(path.Join(resolve(in.Path), e.Path), e.Info)
+		event["entry"] = infoOf(path.Join(in.Path, e.Path), e.Info)
 	}
 	return event
 }
@@ -44,7 +44,8 @@ func watch(x *exchange, in *watchRequest) error {
 	if err != nil {
 		return err
 	}
-	changes, err := x.sandbox.Watch(ctx, resolve(in.Path), in.Recursive)
+	in.Path = x.resolve(in.Path)
+	changes, err := x.sandbox.Watch(ctx, in.Path, in.Recursive)
 	if err != nil {
 		return err
 	}
@@ -90,13 +91,13 @@ type watcher struct {
 type watcherRequest struct{ WatcherID string }
 
 func createWatcher(x *exchange, in *watchRequest) (object, error) {
-	ctx, cancel := context.WithCancel(x.sandbox.Context())
-	changes, err := x.sandbox.Watch(ctx, resolve(in.Path), in.Recursive)
+	ctx, cancel := context.WithCancel(x.user.acting(x.sandbox.Context()))
+	changes, err := x.sandbox.Watch(ctx, x.resolve(in.Path), in.Recursive)
 	if err != nil {
 		cancel()
 		return nil, err
 	}
-	in.Path = strings.Clone(resolve(in.Path)) // it is kept, and as it came it may be of any length
+	in.Path = strings.Clone(x.resolve(in.Path)) // it is kept, and as it came it may be of any length
 	w, id := &watcher{request: in, changes: changes, cancel: cancel, done: make(chan struct{})}, secret()
 	go func() {
 		defer close(w.done)

@@ -86,7 +86,7 @@ func (s *Service) open(ctx context.Context, sb *Sandbox, cfg *SandboxConfig, tur
 	if endTurn, err = turn(ctx, sb.tenant); err != nil {
 		return nil, err
 	}
-	sb.pooled = s.usePool(sb.tenant, cfg)
+	sb.pooled = s.usePool(ctx, sb.tenant, cfg)
 	spec, begun := cfg.SpecFor(sb.tenant.name), time.Now()
 	if s.journal != nil {
 		spec.Recorder = &diskGate{next: spec.Recorder, service: s}

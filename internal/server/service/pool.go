@@ -125,13 +125,20 @@ func (s *Service) runPool(p *pool, t *tenant, template *template, permanent bool
 }
 
 // usePool makes the sandbox come from the tenant's pool, if that is running.
-func (s *Service) usePool(t *tenant, cfg *SandboxConfig) (used bool) {
-	template := s.templates[cfg.Template]
+func (s *Service) usePool(ctx context.Context, t *tenant, cfg *SandboxConfig) (used bool) {
+	template := cfg.from
 	if template == nil || !template.pooled() {
 		return false
 	}
 	p := s.pool(t, template, false)
 	p.used.Store(true)
+	if template.onDemand { // its first sandbox comes as soon as a new one would, and has the preloads
+		select {
+		case <-p.tried.Done():
+		case <-s.draining.Done():
+		case <-ctx.Done():
+		}
+	}
 	running := p.running.Load()
 	if running != nil {
 		cfg.Backend = running.Backend()

@@ -167,6 +167,11 @@ func (sb *Sandbox) WritableRoot() bool { return sb.sandbox.Policy().WritableRoot
 // User runs the calls that name nobody.
 func (sb *Sandbox) User() string { return sb.sandbox.User() }
 
+// Home returns a user's home folder.
+func (sb *Sandbox) Home(ctx context.Context, user string) (string, error) {
+	return sb.sandbox.Home(ctx, user)
+}
+
 // WorkDir is where calls start.
 func (sb *Sandbox) WorkDir() string { return sb.sandbox.WorkDir() }
 

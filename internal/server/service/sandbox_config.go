@@ -18,6 +18,8 @@ type SandboxConfig struct {
 	Limits      config.Limits // resolved
 	// Done, if not nil, is called when the sandbox is gone or could not be made.
 	Done func()
+
+	from *template // whose pool may make it; nil if none can
 }
 
 // SpecFor returns the spec of a tenant's sandbox. A pool that is to make it must be given the same.
@@ -44,6 +46,10 @@ func (s *Service) configFor(t *tenant, request *config.Request) (*SandboxConfig,
 	template, err := s.template(t, request.Template)
 	if err != nil {
 		return nil, err
+	}
+	if request.WantsRoot {
+		rooted, _ := s.withRoot(template) // it goes without
+		template = cmp.Or(rooted, template)
 	}
 	return s.granted(t, template).Narrow(request)
 }

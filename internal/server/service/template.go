@@ -15,6 +15,9 @@ type template struct {
 	SandboxConfig
 	source       *config.Template
 	memorySource atomic.Int32 // a memorySource
+	chosen       atomic.Value // the name of the back end that its first sandbox had
+	root         rootTrial
+	onDemand     bool // its pool never starts with the server
 }
 
 func newTemplate(t *config.Template, options Options) (_ *template, err error) {
@@ -33,6 +36,7 @@ func newTemplate(t *config.Template, options Options) (_ *template, err error) {
 		cfg.Spec.Strict = options.Strict
 	}
 	served := &template{SandboxConfig: cfg, source: t}
+	served.from = served
 	served.memorySource.Store(int32(memorySourceOf(t.Backend)))
 	return served, nil
 }

@@ -52,7 +52,8 @@ func (s *Service) checkTemplates(ctx context.Context) error {
 // badTemplate is a failure that trying again cannot fix.
 type badTemplate struct{ error }
 
-func (s *Service) checkTemplate(t *template) error {
+// checkSpec returns the spec of a sandbox that checks t.
+func (s *Service) checkSpec(t *template) sable.Spec {
 	spec := t.SpecFor(checkTenant)
 	if len(spec.Packages.Pip)+len(spec.Packages.NPM)+len(spec.Packages.Apt)+len(spec.Setup) > 0 || spec.Build != nil { // this start may install them
 		spec.Progress = logWriter{s.log.With("template", t.Template)}
@@ -60,15 +61,24 @@ func (s *Service) checkTemplate(t *template) error {
 			spec.Recorder = s.journal
 		}
 	}
-	sandbox, err := s.openOnce(t, spec)
+	return spec
+}
+
+func (s *Service) warnOfWeakened(t *template, sandbox *sable.Sandbox) {
+	for _, w := range sandbox.Isolation().Weakened {
+		s.log.Warn("a guard is weakened", "template", t.Template, "guard", w.Guard, "held_by", w.HeldBy, "detail", w.Detail)
+	}
+}
+
+func (s *Service) checkTemplate(t *template) error {
+	sandbox, err := s.openOnce(t, s.checkSpec(t))
 	switch {
 	case err == nil:
 		s.noteMemorySource(t, sandbox)
 		isolation := sandbox.Isolation()
 		s.log.Info("template is ready", "template", t.Template, "backend", isolation.Backend, "level", isolation.Level, "image", isolation.Image)
-		for _, w := range isolation.Weakened {
-			s.log.Warn("a guard is weakened", "template", t.Template, "guard", w.Guard, "held_by", w.HeldBy, "detail", w.Detail)
-		}
+		t.chosen.Store(isolation.Backend)
+		s.warnOfWeakened(t, sandbox)
 		return sandbox.Close()
 	case errors.Is(err, sable.ErrInvalid), errors.Is(err, sable.ErrUnsupported):
 		return badTemplate{t.source.Errorf("%w", err)}
