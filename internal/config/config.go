@@ -18,6 +18,9 @@ import (
 // Default names the template that every config has.
 const Default = "default"
 
+// StockImage is the base that E2B's SDKs build from when their caller names none.
+const StockImage = "e2bdev/base"
+
 // Config is a config file. A zero number in it stands for the default.
 type Config struct {
 	Path      string // absolute; empty if there is no file
@@ -60,6 +63,10 @@ type Tenant struct {
 	MaxMemory    int64    `doc:"the sum of its sandboxes' memory limits (default half of the server's)"`
 	Rate         float64  `doc:"requests a second, in bursts of up to twice that (default 500)"`
 	MaxRequests  int      `doc:"requests in progress at once, streams included (default 256)"`
+
+	BuildTemplate string   `doc:"the one of its templates whose policy holds for what it [builds](e2b.md#templates) from an image (default as for a request that names none)"`
+	BaseImages    []string `doc:"the images that it may build from, each a NAME, a NAME:TAG or a PREFIX/*; [] turns its builds off (default [e2bdev/base])"`
+	MaxStorage    int64    `doc:"the size of its built templates, with their uploads, cache and pulled images (default 10g)"`
 }
 
 // Server holds the quotas of the whole machine, and the retention of its audit log.
@@ -108,6 +115,9 @@ func (c *Config) Tenant(name string) Tenant {
 	}
 	if t.Templates == nil {
 		t.Templates = []string{Default}
+	}
+	if t.BaseImages == nil {
+		t.BaseImages = []string{StockImage}
 	}
 	return t
 }

@@ -134,10 +134,10 @@ func (c *Config) read(root node) error {
 	})(root)
 }
 
-func (c *Config) readTenant(name string, n node) error {
+func (c *Config) readTenant(tenant string, n node) error {
 	t := &Tenant{}
-	c.Tenants[name] = t
-	return mapping(map[string]reader{
+	c.Tenants[tenant] = t
+	err := mapping(map[string]reader{
 		"templates": texts(&t.Templates, func(name string) error {
 			if c.Templates[name] == nil {
 				return fmt.Errorf("there is no template %q; define it under templates, or use one of %s", name, list(c.Templates))
@@ -152,11 +152,18 @@ func (c *Config) readTenant(name string, n node) error {
 			}
 			return errors.New("no template has a secret of that name; grant the NAME of a template's NAME@HOST")
 		}),
-		"max_sandboxes": parsed(&t.MaxSandboxes, quantity.Count),
-		"max_memory":    parsed(&t.MaxMemory, quantity.Size),
-		"rate":          parsed(&t.Rate, quantity.Number),
-		"max_requests":  parsed(&t.MaxRequests, quantity.Count),
+		"max_sandboxes":  parsed(&t.MaxSandboxes, quantity.Count),
+		"max_memory":     parsed(&t.MaxMemory, quantity.Size),
+		"rate":           parsed(&t.Rate, quantity.Number),
+		"max_requests":   parsed(&t.MaxRequests, quantity.Count),
+		"build_template": scalar(func(name string) error { t.BuildTemplate = name; return nil }),
+		"base_images":    texts(&t.BaseImages, nil),
+		"max_storage":    parsed(&t.MaxStorage, quantity.Size),
 	})(n)
+	if granted := c.Tenant(tenant).Templates; err == nil && t.BuildTemplate != "" && !slices.Contains(granted, t.BuildTemplate) {
+		return n.errorf("build_template is %q, which is not among the tenant's templates; add it there, or use one of %s", t.BuildTemplate, strings.Join(granted, ", "))
+	}
+	return err
 }
 
 // retention refuses zero, which would stand for no limit.

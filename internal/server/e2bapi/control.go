@@ -30,8 +30,6 @@ func (s *Server) addControlRoutes() {
 	refuse := func(what, remedy string, patterns ...string) {
 		t.add(func(*exchange) error { return unsupported(what, remedy) }, patterns...)
 	}
-	refuse("building or managing templates, or deleting snapshots", "ask the operator to add a template to the server's config",
-		"/templates", "/templates/", "/v2/templates", "/v2/templates/", "/v3/templates", "/default-templates")
 	refuse("snapshots or forks", "pause the sandbox, or copy its files to a new one", "/snapshots", one+"/snapshots", one+"/fork")
 	refuse("volumes", "ask the operator for a template that mounts a folder", "/volumes", "/volumes/", "/volumecontent/")
 	refuse("managing secrets", "ask the operator for a template that has them", "/secrets", "/secrets/")
@@ -55,7 +53,7 @@ func onSandbox(handle func(*exchange, *sandbox) error) handler {
 }
 
 func (sb *sandbox) identity() object {
-	return object{"sandboxID": sb.ID(), "templateID": sb.template, "alias": sb.template, "clientID": "sable", "envdVersion": envdVersion}
+	return object{"sandboxID": sb.ID(), "templateID": cmp.Or(sb.builtID, sb.template), "alias": sb.template, "clientID": "sable", "envdVersion": envdVersion}
 }
 
 // credentials is the answer to a create or a connect: the sandbox, and the tokens that reach it.

@@ -79,10 +79,7 @@ func (x *exchange) readNewSandbox() (*newSandbox, error) {
 
 // request returns what the body asks for apart from its network, which can only narrow the template.
 func (in *newSandbox) request(svc *service.Service) *config.Request {
-	request := &config.Request{Template: in.TemplateID, Env: in.EnvVars, Labels: in.Metadata, TrackHome: true, WantsRoot: true}
-	if name := in.TemplateID; (name == "base" || name == "code-interpreter-v1") && !svc.Defines(name) {
-		request.Template = ""
-	}
+	request := &config.Request{Template: templateNamed(svc, in.TemplateID), Env: in.EnvVars, Labels: in.Metadata, TrackHome: true, WantsRoot: true}
 	request.Limits.CPUs, request.Limits.Memory = float64(in.CPUCount), int64(in.MemoryMB)<<20
 	return request
 }
@@ -136,13 +133,18 @@ func (x *exchange) create(in *newSandbox, id creation) (*sandbox, error) {
 	if sb.owner.home, err = sb.Home(x.ctx(), ""); err == nil {
 		err = sb.keepPath(x.ctx())
 	}
+	if t, b := sb.Origin(); b != nil && err == nil {
+		sb.workDir, sb.builtID = b.Dir, t.ID
+		marks := "ENV_ID=" + t.ID + "\nTEMPLATE_ID=" + t.ID + "\nBUILD_ID=" + b.ID + "\n"
+		err = sb.Put(sable.WithUser(x.ctx(), "root"), "/.e2b", sable.NewEntry{Content: strings.NewReader(marks)})
+	}
 	if err == nil {
 		err = x.ctx().Err() // nobody would learn its ID
 	}
 	if err != nil {
 		return nil, errors.Join(err, sb.Destroy(x.caller))
 	}
-	sb.env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sb.ID(), "E2B_TEMPLATE_ID": sb.template, "LOGNAME": sb.owner.login()}
+	sb.env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sb.ID(), "E2B_TEMPLATE_ID": cmp.Or(sb.builtID, sb.template), "LOGNAME": sb.owner.login()}
 	maps.DeleteFunc(sb.env, func(name, _ string) bool { _, set := in.EnvVars[name]; return set })
 	for _, language := range []sable.Language{sable.Python, sable.JavaScript} {
 		_, _ = sb.contexts.add(language, sb.owner, sb.owner.resolve(sb.workDir), true) // an empty list has room

@@ -55,41 +55,54 @@ func (f *filter) picks(sb *sandbox) bool {
 			return false
 		}
 	}
-	return slices.Contains(f.states, sb.State()) && !sb.Created.Before(f.after) && slices.Contains([]string{"", sb.template, sb.Template}, f.template)
+	return slices.Contains(f.states, sb.State()) && !sb.Created.Before(f.after) && slices.Contains([]string{"", sb.template, sb.Template, sb.builtID}, f.template)
 }
 
-// list pages by the time of creation, so a page's token outlives its last sandbox.
 func list(x *exchange) error {
 	query := x.r.URL.Query()
-	f, badFilter := parseFilter(query)
-	limit, badLimit := httpx.Number(query, "limit", maxPage)
-	from, badToken := httpx.Number(query, "nextToken", 0)
-	if err := cmp.Or(badFilter, badLimit, badToken); err != nil {
+	f, err := parseFilter(query)
+	if err != nil {
 		return err
 	}
-	if limit < 1 || limit > maxPage {
-		return errdefs.Invalidf("limit is %d; give one from 1 to %d", limit, maxPage)
+	order := query.Get("order")
+	if order != "" && order != "asc" && order != "desc" {
+		return errdefs.Invalidf("order is %.40q; give asc or desc", order)
 	}
-	all, direction := x.server.sandboxes(x.caller), 1
-	switch query.Get("order") {
-	case "asc":
-	case "", "desc":
+	picked := slices.DeleteFunc(x.server.sandboxes(x.caller), func(sb *sandbox) bool { return !f.picks(sb) })
+	return replyPage(x, picked, order == "asc", func(sb *sandbox) time.Time { return sb.Created }, (*sandbox).detail)
+}
+
+func pageLimit(query url.Values) (int, error) {
+	limit, err := httpx.Number(query, "limit", maxPage)
+	if err == nil && (limit < 1 || limit > maxPage) {
+		err = errdefs.Invalidf("limit is %d; give one from 1 to %d", limit, maxPage)
+	}
+	return int(limit), err
+}
+
+// replyPage answers with a page of all, which has the oldest first. It pages by the time of creation, so a token outlives its page's last item.
+func replyPage[T any](x *exchange, all []T, oldestFirst bool, created func(T) time.Time, describe func(T) object) error {
+	limit, badLimit := pageLimit(x.r.URL.Query())
+	from, badToken := httpx.Number(x.r.URL.Query(), "nextToken", 0)
+	if err := cmp.Or(badLimit, badToken); err != nil {
+		return err
+	}
+	direction := 1
+	if !oldestFirst {
 		slices.Reverse(all)
 		direction = -1
-	default:
-		return errdefs.Invalidf("order is %.40q; give asc or desc", query.Get("order"))
 	}
 	page := []object{}
-	for _, sb := range all {
-		at := sb.Created.UnixNano()
-		if !f.picks(sb) || from != 0 && cmp.Compare(at, from) == -direction {
+	for _, item := range all {
+		at := created(item).UnixNano()
+		if from != 0 && cmp.Compare(at, from) == -direction {
 			continue
 		}
-		if len(page) == int(limit) {
+		if len(page) == limit {
 			x.w.Header().Set("X-Next-Token", strconv.FormatInt(at, 10))
 			break
 		}
-		page = append(page, sb.detail())
+		page = append(page, describe(item))
 	}
 	return x.reply(http.StatusOK, page)
 }

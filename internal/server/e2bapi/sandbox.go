@@ -15,6 +15,7 @@ import (
 type sandbox struct {
 	*service.Sandbox
 	template string // as the caller named it
+	builtID  string // of that template, if its tenant has built it
 	creation creation
 	env      map[string]string // beneath each call's own
 	owner    account           // runs the calls that name nobody

@@ -17,8 +17,10 @@
 package e2bapi
 
 import (
+	"crypto/cipher"
 	"net/http"
 	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync"
 	"time"
@@ -53,7 +55,8 @@ type Guards interface {
 // Server is safe for concurrent use.
 type Server struct {
 	service *service.Service
-	domains []string // beneath which the server answers to every name
+	domains []string    // beneath which the server answers to every name
+	sealer  cipher.AEAD // of tickets
 
 	control, envd, interpreter routes
 
@@ -62,13 +65,14 @@ type Server struct {
 
 // New takes the server's host names, of which those like "*.example.com" count.
 func New(svc *service.Service, hosts []string) *Server {
-	s := &Server{service: svc}
+	s := &Server{service: svc, sealer: newSealer()}
 	for _, host := range hosts {
 		if domain, ok := strings.CutPrefix(httpx.Hostname(host), "*."); ok {
 			s.domains = append(s.domains, domain)
 		}
 	}
 	s.addControlRoutes()
+	s.addTemplateRoutes()
 	s.addProcessRoutes()
 	s.addFileRoutes()
 	s.addInterpreterRoutes()
@@ -97,6 +101,9 @@ func (s *Server) Route(r *http.Request) *Route {
 			return nil
 		}
 		route.admit = (*exchange).admitKey
+		if route.Name == uploadPattern {
+			route.admit = (*exchange).admitTicket
+		}
 	case t.id == "" || t.port == envdPort:
 		table = &s.envd
 		if strings.HasPrefix(r.URL.Path, processPath) || strings.HasPrefix(r.URL.Path, filesystemPath) {
@@ -154,12 +161,14 @@ func (t *routes) add(handle handler, patterns ...string) {
 	}
 }
 
-// find returns nil if nothing matches. It gives r the value of the pattern's {id}.
+// find returns nil if nothing matches. It gives r the values of the pattern's wildcards, which may hold an escaped slash.
 func (t *routes) find(r *http.Request) (handler, string) {
 	_, pattern := t.mux.Handler(r)
-	if before, _, ok := strings.Cut(pattern, "{id}"); ok {
-		if parts, at := strings.Split(r.URL.Path, "/"), strings.Count(before, "/"); at < len(parts) {
-			r.SetPathValue("id", parts[at])
+	parts := strings.Split(r.URL.EscapedPath(), "/")
+	for i, part := range strings.Split(pattern, "/") {
+		if strings.HasPrefix(part, "{") && i < len(parts) {
+			value, _ := url.PathUnescape(parts[i]) // it has been parsed before
+			r.SetPathValue(strings.Trim(part, "{}"), value)
 		}
 	}
 	return t.handlers[pattern], pattern

@@ -32,7 +32,7 @@ type links struct {
 }
 
 func (s *Server) linksFor(r *http.Request) links {
-	return links{s.proxy, r.Host, r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https"}
+	return links{s.proxy, r.Host, httpx.IsSecure(r)}
 }
 
 func (l links) Export(token, name string) string {

@@ -56,3 +56,8 @@ func Number(query url.Values, name string, otherwise int64) (int64, error) {
 	}
 	return n, nil
 }
+
+// IsSecure reports whether the client spoke HTTPS, to the server or to a reverse proxy before it.
+func IsSecure(r *http.Request) bool {
+	return r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https"
+}

@@ -24,15 +24,24 @@ func (s *Service) Create(ctx context.Context, c Caller, request *config.Request)
 
 // create returns a sandbox that is in use, and so never idle. Once the sandbox
 // is admitted it calls turn, and the caller must end that turn with endTurn.
-func (s *Service) create(ctx context.Context, c Caller, request *config.Request, turn turnFunc) (_ *Sandbox, endTurn func(), err error) {
-	t := s.tenant(c.Tenant)
+func (s *Service) create(ctx context.Context, c Caller, request *config.Request, turn turnFunc) (*Sandbox, func(), error) {
 	if err := errors.Join(checkEnv(request.Env), checkLabels(request.Labels), checkFiles(request.Files)); err != nil {
 		return nil, nil, err
 	}
-	cfg, err := s.configFor(t, request)
+	cfg, err := s.configFor(s.tenant(c.Tenant), request)
 	if err != nil {
 		return nil, nil, err
 	}
+	sb, endTurn, err := s.createFrom(ctx, c, cfg, request, turn)
+	if err == nil && cfg.origin != nil {
+		cfg.origin.noteSpawn(ctx)
+	}
+	return sb, endTurn, err
+}
+
+// createFrom is create for a request that cfg has been narrowed by.
+func (s *Service) createFrom(ctx context.Context, c Caller, cfg *SandboxConfig, request *config.Request, turn turnFunc) (_ *Sandbox, endTurn func(), err error) {
+	t := s.tenant(c.Tenant)
 	cfg.Spec.TrackHome = request.TrackHome
 	if request.Script != nil {
 		if err := cfg.Spec.AddScriptDeps(*request.Script); err != nil {
@@ -41,12 +50,18 @@ func (s *Service) create(ctx context.Context, c Caller, request *config.Request,
 		}
 	}
 	sb := &Sandbox{Template: cfg.Template, Limits: cfg.Limits, Labels: map[string]string{}, service: s, tenant: t, expirySetBy: c}
+	if cfg.origin != nil {
+		sb.origin, sb.Template = *cfg.origin, cfg.origin.template.Name
+	}
 	maps.Copy(sb.Labels, request.Labels)
 	if endTurn, err = s.open(ctx, sb, cfg, turn); err != nil {
 		return nil, nil, err
 	}
 	sb.begin()
-	if err = sb.writeFiles(ctx, request.Files); err == nil {
+	if err = sb.writeFiles(ctx, request.Files); err == nil && cfg.origin != nil {
+		err = sb.startUp(ctx, &cfg.origin.build.Settings, cfg.notReady)
+	}
+	if err == nil {
 		err = ctx.Err() // nobody would learn its ID
 	}
 	if err != nil {
@@ -88,16 +103,21 @@ func (s *Service) open(ctx context.Context, sb *Sandbox, cfg *SandboxConfig, tur
 	}
 	sb.pooled = s.usePool(ctx, sb.tenant, cfg)
 	spec, begun := cfg.SpecFor(sb.tenant.name), time.Now()
-	if s.journal != nil {
-		spec.Recorder = &diskGate{next: spec.Recorder, service: s}
-	}
-	spec.Recorder = callCounter{spec.Recorder, s.Metrics}
+	spec.Recorder = s.guardRecorder(spec.Recorder)
 	if sb.sandbox, err = sable.Open(ctx, cfg.Backend, spec); err != nil {
 		endTurn()
 		return nil, err
 	}
-	s.Metrics.StartSeconds.WithLabelValues(sb.tenant.name, sb.Template).Observe(time.Since(begun).Seconds())
+	s.Metrics.StartSeconds.WithLabelValues(sb.tenant.name, cfg.Template).Observe(time.Since(begun).Seconds())
 	return endTurn, nil
+}
+
+// guardRecorder counts a sandbox's calls, and keeps its records from filling the disk.
+func (s *Service) guardRecorder(next sable.Recorder) sable.Recorder {
+	if s.journal != nil {
+		next = &diskGate{next: next, service: s}
+	}
+	return callCounter{next, s.Metrics}
 }
 
 // addAlive counts one more in alive, unless the service is draining.

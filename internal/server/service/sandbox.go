@@ -29,6 +29,7 @@ type Sandbox struct {
 
 	service  *Service
 	tenant   *tenant
+	origin   origin // zero unless it comes from a built template
 	pooled   bool
 	sandbox  *sable.Sandbox
 	release  func() // gives back its quota
@@ -166,6 +167,9 @@ func (sb *Sandbox) WritableRoot() bool { return sb.sandbox.Policy().WritableRoot
 
 // User runs the calls that name nobody.
 func (sb *Sandbox) User() string { return sb.sandbox.User() }
+
+// Origin returns the built template that the sandbox comes from and its build, or nil.
+func (sb *Sandbox) Origin() (*Built, *Build) { return sb.origin.template, sb.origin.build }
 
 // Home returns a user's home folder.
 func (sb *Sandbox) Home(ctx context.Context, user string) (string, error) {

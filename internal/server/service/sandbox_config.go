@@ -19,7 +19,9 @@ type SandboxConfig struct {
 	// Done, if not nil, is called when the sandbox is gone or could not be made.
 	Done func()
 
-	from *template // whose pool may make it; nil if none can
+	from     *template           // whose pool may make it; nil if none can
+	origin   *origin             // nil unless it comes from a built template
+	notReady func(output string) // see startUp
 }
 
 // SpecFor returns the spec of a tenant's sandbox. A pool that is to make it must be given the same.
@@ -27,6 +29,14 @@ func (cfg *SandboxConfig) SpecFor(tenant string) sable.Spec {
 	spec := cfg.Spec
 	spec.Limits, spec.Tenant = cfg.Limits.Limits, tenant
 	return spec
+}
+
+// BuiltID returns the ID of the built template that it comes from, or "".
+func (cfg *SandboxConfig) BuiltID() string {
+	if cfg.origin == nil {
+		return ""
+	}
+	return cfg.origin.template.ID
 }
 
 func (cfg *SandboxConfig) done() {
@@ -45,7 +55,15 @@ func (s *Service) configFor(t *tenant, request *config.Request) (*SandboxConfig,
 	}
 	template, err := s.template(t, request.Template)
 	if err != nil {
-		return nil, err
+		built, builtErr := s.builtConfig(t, request.Template)
+		if built == nil {
+			return nil, cmp.Or(builtErr, err)
+		}
+		narrowed, err := built.Narrow(request)
+		if err != nil {
+			built.done()
+		}
+		return narrowed, err
 	}
 	if request.WantsRoot {
 		rooted, _ := s.withRoot(template) // it goes without

@@ -137,7 +137,7 @@ func newService(cfg *config.Config, log *slog.Logger) *Service {
 func New(ctx context.Context, options Options) (*Service, error) {
 	s := newService(options.Config, options.Logger)
 	served, err := s.config.Served()
-	if err != nil {
+	if err := cmp.Or(err, s.checkBaseImages()); err != nil {
 		return nil, err
 	}
 	for _, t := range served {
@@ -160,6 +160,7 @@ func New(ctx context.Context, options Options) (*Service, error) {
 	}
 	s.keepRetention()
 	s.keepSweepingExports()
+	s.keepSweepingShelves()
 	if err := s.checkTemplates(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}

@@ -63,7 +63,7 @@ func (s *Service) template(t *tenant, name string) (*template, error) {
 	}
 	name = cmp.Or(name, config.Default)
 	if !slices.Contains(granted, name) {
-		return nil, errdefs.Classf(ErrNoTemplate, "you have no such template; name one of [%s]", strings.Join(granted, ", "))
+		return nil, errdefs.Classf(ErrNoTemplate, "you have no such template; name one of [%s], or one that you have built", strings.Join(granted, ", "))
 	}
 	return s.templates[name], nil
 }

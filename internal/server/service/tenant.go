@@ -38,7 +38,8 @@ type tenant struct {
 	limiter *rate.Limiter // nil for no quotas
 	turns   chan struct{}
 
-	exporting sync.Mutex // held while a file is exported
+	exporting sync.Mutex    // held while a file is exported
+	storing   chan struct{} // held while a build adds to the image store
 
 	account account // admission.mu guards it
 
@@ -57,7 +58,7 @@ func (s *Service) tenant(name string) *tenant {
 	if t != nil {
 		return t
 	}
-	t = &tenant{name: name, entry: s.config.Tenant(name), turns: make(chan struct{}, runtime.GOMAXPROCS(0)), pools: map[*template]*pool{}}
+	t = &tenant{name: name, entry: s.config.Tenant(name), turns: make(chan struct{}, runtime.GOMAXPROCS(0)), storing: make(chan struct{}, 1), pools: map[*template]*pool{}}
 	s.tenants[name] = t
 	if s.operator != nil {
 		return t
