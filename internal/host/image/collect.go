@@ -14,6 +14,9 @@ import (
 // ref needs. It does nothing while a write is under way.
 func (s *Store) collect() error { return s.collectIn("roots", "lowers", "layers", "configs", "tmp") }
 
+// Collect is for a caller that knows of a writer which was killed, or whose work was refused.
+func (s *Store) Collect() error { return s.collect() }
+
 // collectIn needs roots first among kinds, since those that stay keep their layers, and
 // tmp last, since the others are discarded into it.
 func (s *Store) collectIn(kinds ...string) error {

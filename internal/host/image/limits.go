@@ -33,6 +33,23 @@ func (l limits) remedy() errdefs.Text {
 
 var defaultLimits = limits{bytes: 32 << 30, entries: 1_000_000}
 
+// ErrTooLarge marks what is past a limit on an image's bytes or entries. It is an errdefs.ErrInvalid too.
+var ErrTooLarge = errdefs.Invalidf("the image is too large")
+
+func (l limits) class() error {
+	if l.ofChanges {
+		return errdefs.ErrInvalid
+	}
+	return ErrTooLarge
+}
+
+// Within returns the same store, but one that takes no image or layer of more than that many bytes, with a block for each entry.
+func (s *Store) Within(bytes int64) *Store {
+	bounded := *s
+	bounded.limits = limits{bytes: min(s.limits.bytes, bytes), entries: min(s.limits.entries, bytes/4096)}
+	return &bounded
+}
+
 // budget counts against limits, and is safe for concurrent use.
 type budget struct {
 	limits                         limits
@@ -45,7 +62,7 @@ func (b *budget) admit(e entry) error {
 		return b.tooLarge()
 	}
 	if b.entries.Add(1) > b.limits.entries {
-		return errdefs.Invalidf("it has more than %d entries; %s", b.limits.entries, b.limits.remedy())
+		return errdefs.Classf(b.limits.class(), "it has more than %d entries; %s", b.limits.entries, b.limits.remedy())
 	}
 	text := len(e.Path) + len(e.Link)
 	for _, x := range e.Xattrs {
@@ -58,7 +75,7 @@ func (b *budget) admit(e entry) error {
 }
 
 func (b *budget) tooLarge() error {
-	return errdefs.Invalidf("it unpacks to more than %s; %s", bytesize.Format(b.limits.bytes), b.limits.remedy())
+	return errdefs.Classf(b.limits.class(), "it unpacks to more than %s; %s", bytesize.Format(b.limits.bytes), b.limits.remedy())
 }
 
 // meter bounds a tar stream itself, as headers and padding belong to no entry.

@@ -66,7 +66,8 @@ func TestGuards(t *testing.T) {
 	}
 	s := serve(t, `
 templates:
-  default: {backend: native}
+  default: {backend: native, pool: 1}
+  closed: {backend: native, writable_root: false}
   code-interpreter-v1: {backend: native, env: {OWN: "yes"}}
   open: {backend: native, allow_hosts: ["`+rule+`"], add_hosts: ["site.test:127.0.0.1"]}
   tight: {backend: native, limits: {memory: 64m, max_timeout: 1s, lifetime: 4m}}
@@ -78,6 +79,7 @@ tenants:
   templates: {templates: [default, code-interpreter-v1]}
   egress: {templates: [default, open]}
   limits: {templates: [tight], max_sandboxes: 1}
+  root: {templates: [default, closed]}
   busy: {max_requests: 1}
 `, "--hostname", "named.test")
 
@@ -211,6 +213,22 @@ c.sendall(b'HTTP/1.0 200 OK\r\n\r\nearly '); c.sendall(c.recv(9999))"`)
 			same(t, c.create(`{"templateID":"code-interpreter-v1"}`).shell("echo $OWN"), "yes\n")
 			s.tenant(t, "ungranted").expect(404, "no such template", "POST /sandboxes", `{"templateID":"code-interpreter-v1"}`)
 			c.expect(404, "no such template", "POST /sandboxes", `{"templateID":"open"}`)
+		},
+		"root": func(t *testing.T, c client) {
+			as := func(b box, user string) box {
+				b.client = b.with("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
+				return b
+			}
+			b, closed := c.create("{}"), c.from("closed")
+			const who = `{"code":"import os; f'{os.getuid()} {os.getcwd()}'"}`
+			as(b, "root").interpreter().expect(200, `"text":"0 /root"`, "POST /execute", who)
+			b.interpreter().expect(200, `"text":"1000 /home/user"`, "POST /execute", who)
+			b.expect(403, "proc", "GET /files?username=root&path=/proc/1/environ", "")
+			b.expect(401, "no user", "GET /files?username=root:root&path=/etc/passwd", "")
+			as(closed, "root").expect(400, "writable_root: false", statCall, "{}")
+			closed.expect(403, "read-only", "POST /files?path=/usr/file", "")
+			// Sable's own API is as closed as it was.
+			c.v1().expect(403, "no writable root", "POST /v1/run", `{"code":"1","user":"root"}`)
 		},
 		"login": func(t *testing.T, c client) {
 			b := c.create("{}")

@@ -31,7 +31,10 @@ type server struct {
 }
 
 func serve(t *testing.T, config string, flags ...string) *server {
-	dir := t.TempDir()
+	return serveIn(t, t.TempDir(), config, flags...)
+}
+
+func serveIn(t *testing.T, dir, config string, flags ...string) *server {
 	s, err := clienttest.Serve(testenv.CLI(), dir, config, append(flags, "--strict=false")...)
 	if err != nil {
 		testenv.That(t, !strings.Contains(err.Error(), "template cannot start"), "a back end that works ("+err.Error()+")")

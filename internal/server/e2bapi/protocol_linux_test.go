@@ -74,7 +74,9 @@ func commandsAreSharedWithV1(t *testing.T, c client) {
 
 func TestProtocol(t *testing.T) {
 	t.Parallel()
-	s := serve(t, "templates: {default: {backend: native}}")
+	s := serve(t, `
+templates: {default: {backend: native, pool: 1}, closed: {backend: native, writable_root: false}}
+tenants: {closed-folders: {templates: [closed]}}`)
 	for name, check := range map[string]func(*testing.T, client){
 		"pause":           pauseFreezesInPlace,
 		"shared commands": commandsAreSharedWithV1,
@@ -183,7 +185,7 @@ func TestProtocol(t *testing.T) {
 			has(t, next()+next(), `{"name":"file","type":"EVENT_TYPE_REMOVE"}`, "it was removed")
 		},
 		"closed folders": func(_ *testing.T, c client) {
-			b := c.create("{}")
+			b := c.from("closed")
 			const call = "POST /filesystem.Filesystem/ListDir"
 			for _, mode := range []string{"000", "400"} {
 				b.shell("mkdir -p /tmp/" + mode + "/shut; touch /tmp/" + mode + "/shut/file; chmod " + mode + " /tmp/" + mode + "/shut")
@@ -236,7 +238,7 @@ func TestProtocol(t *testing.T) {
 			b.expect(200, "", "POST /files?path=kept", "whole")
 			b.with("Range", "bytes=1-2").expect(416, "does not support ranges", "GET /files?path=kept", "")
 			b.with("Range", "bytes=0-").expect(200, "whole", "GET /files?path=kept", "")
-			b.expect(400, "mv", "POST /filesystem.Filesystem/Move", `{"source":"kept","destination":"/tmp/kept"}`)
+			b.expect(400, "mv", "POST /filesystem.Filesystem/Move", `{"source":"kept","destination":"/dev/shm/kept"}`)
 			multipart := b.with("Content-Type", "multipart/form-data; boundary=b")
 			multipart.expect(400, "cannot be read", "POST /files", strings.TrimSuffix(form("kept", "a part"), "\r\n--b--\r\n"))
 			multipart.expect(400, "no part", "POST /files", form())

@@ -29,11 +29,26 @@ const (
 // maker gives E2B's steps their meaning.
 type maker struct{ *service.Builder }
 
-// prepare gives an image the user that the first step runs as, and keeps PATH in its login shells.
+// sudoStandIn makes sudo one of the image's programs. Only then does a step get Sable's, which comes first on PATH.
+const sudoStandIn = "#!/bin/sh\nexec /usr/local/bin/sudo \"$@\"\n"
+
+// prepare gives an image sudo and the user that the first step runs as, and keeps PATH in its login shells.
 func (m *maker) prepare(ctx context.Context) error {
-	keep := &build.Copy{Sources: []build.Source{{From: build.Text(sharedProfile, profile, 0o644), Path: path.Base(sharedProfile)}}, Dest: sharedProfile}
-	if err := m.Apply(ctx, build.Step{Text: "add " + sharedProfile, Copy: keep}); err != nil {
+	files, err := m.Files(ctx)
+	if err != nil {
 		return err
+	}
+	for _, file := range []struct {
+		path, text string
+		mode       int64
+	}{{sharedProfile, profile, 0o644}, {"/usr/bin/sudo", sudoStandIn, 0o755}} {
+		if e, _ := files.Stat(file.path); e != nil {
+			continue
+		}
+		source := build.Source{From: build.Text(file.path, file.text, file.mode), Path: path.Base(file.path)}
+		if err := m.Apply(ctx, build.Step{Text: "add " + file.path, Copy: &build.Copy{Sources: []build.Source{source}, Dest: file.path}}); err != nil {
+			return err
+		}
 	}
 	return m.setUser(ctx, build.Step{Text: "USER " + protocol.User}, protocol.User)
 }

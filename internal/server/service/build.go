@@ -69,7 +69,7 @@ func (s *Service) AddBuild(ctx context.Context, c Caller, asked NewBuild) (t *Bu
 	if b.Tags, err = parseTags(asked.Tags); err != nil {
 		return nil, nil, err
 	}
-	sh, err := s.shelf(c.Tenant)
+	sh, err := s.shelfOf(c.Tenant)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -148,10 +148,10 @@ func (r *run) begin(ctx context.Context, template, id string) (err error) {
 		return ErrDraining
 	}
 	r.undo = append(r.undo, r.alive.Done)
-	if r.shelf, r.template, err = r.findBuilt(r.caller, template); err != nil {
+	if r.shelf, r.built, err = r.findBuilt(r.caller, template); err != nil {
 		return err
 	}
-	if r.build, err = waitingBuild(r.template, id); err != nil {
+	if r.build, err = waitingBuild(r.built, id); err != nil {
 		return err
 	}
 	if r.base, err = r.findBase(r.owner, r.recipe.Base); err != nil {
@@ -161,7 +161,7 @@ func (r *run) begin(ctx context.Context, template, id string) (err error) {
 	if r.cfg, err = r.parentConfig(r.owner, r.build); err != nil {
 		return err
 	}
-	if err := cmp.Or(r.disk.admit(r.owner.name, 0), r.shelf.change(ctx, r.template.ID, r.makeWay)); err != nil {
+	if err := cmp.Or(r.disk.admit(r.owner.name, 0), r.shelf.change(ctx, r.built.ID, r.makeWay)); err != nil {
 		return err
 	}
 	leave, err := r.admission.admit(ctx, r.owner, r.demandOf(r.cfg))
@@ -170,7 +170,7 @@ func (r *run) begin(ctx context.Context, template, id string) (err error) {
 	}
 	r.leave = sync.OnceFunc(leave)
 	r.undo = append(r.undo, r.leave)
-	return r.shelf.change(ctx, r.template.ID, r.claim)
+	return r.shelf.change(ctx, r.built.ID, r.claim)
 }
 
 func waitingBuild(t *Built, id string) (*Build, error) {
@@ -253,7 +253,7 @@ func (r *run) lowerLimits() {
 // watch calls stop once the record no longer has the build as running. Any server may have changed it.
 func (r *run) watch(ctx context.Context, stop func()) {
 	for retry.Sleep(ctx, watchEvery) == nil {
-		t, err := r.shelf.decode(r.template.ID)
+		t, err := r.shelf.decode(r.built.ID)
 		if err == nil && !r.isWanted(t) {
 			stop()
 		}
@@ -284,7 +284,7 @@ func (r *run) tryOut(ctx context.Context) error {
 
 // record ends the build, with failure or as ready, unless it has been stopped.
 func (r *run) record(failure error) error {
-	return r.shelf.change(context.Background(), r.template.ID, func(t *Built) error {
+	return r.shelf.change(context.Background(), r.built.ID, func(t *Built) error {
 		if !r.isWanted(t) {
 			return nil
 		}

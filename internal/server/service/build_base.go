@@ -10,6 +10,7 @@ import (
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/image"
+	"github.com/sable/sable/internal/host/image/owner"
 )
 
 // Base is what a build starts from: an image, or else a template, which is the config's or the tenant's own.
@@ -89,7 +90,7 @@ func allowsImage(pattern string, name image.Name) bool {
 	allowed, isPrefix, err := parseImagePattern(pattern)
 	repository := name.Ref.Context()
 	switch {
-	case err != nil, repository.RegistryStr() == builtRegistry, strings.Contains(repository.RepositoryStr(), ".."):
+	case err != nil, owner.IsBuilt(name.Short), strings.Contains(repository.RepositoryStr(), ".."):
 		return false
 	case isPrefix:
 		return strings.HasPrefix(name.Full(), strings.TrimSuffix(allowed.Full(), beneath))

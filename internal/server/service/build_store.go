@@ -112,7 +112,16 @@ func (t *tenantStore) write(ctx context.Context, most int64, add func(bounded *i
 	return r.errStorage(r.caller)
 }
 
-func (t *tenantStore) AddLayer(ctx context.Context, archive io.Reader) (id string, err error) {
+func (t *tenantStore) AddLayer(ctx context.Context, archive io.Reader) (string, error) {
+	return t.add(ctx, func(work *image.Work) (string, error) { return work.AddLayer(ctx, archive) })
+}
+
+func (t *tenantStore) AddChanges(ctx context.Context, archive io.Reader, disk int64) (string, error) {
+	return t.add(ctx, func(work *image.Work) (string, error) { return work.AddChanges(ctx, archive, disk) })
+}
+
+// add stores one layer within what is left of the quota.
+func (t *tenantStore) add(ctx context.Context, store func(*image.Work) (string, error)) (id string, err error) {
 	r := t.run
 	err = t.write(ctx, r.maxStorage(r.caller)-r.shelf.used(), func(bounded *image.Store) error {
 		work, err := bounded.Begin(ctx)
@@ -120,7 +129,7 @@ func (t *tenantStore) AddLayer(ctx context.Context, archive io.Reader) (id strin
 			return err
 		}
 		defer work.Close()
-		id, err = work.AddLayer(ctx, archive)
+		id, err = store(work)
 		return err
 	})
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sable/sable/internal/base/errdefs"
+	"github.com/sable/sable/internal/host/image/owner"
 )
 
 // errNoBuilt is the same whether there is none or it is another tenant's, even to an admin.
@@ -25,7 +26,7 @@ func errNoTag(t *Built, tag string) error {
 
 // findBuilt passes over a reference's tag.
 func (s *Service) findBuilt(c Caller, reference string) (*shelf, *Built, error) {
-	sh, err := s.shelf(c.Tenant)
+	sh, err := s.shelfOf(c.Tenant)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -56,7 +57,7 @@ func (s *Service) Built(c Caller, reference string) (*Built, error) {
 
 // AllBuilt returns the caller's templates, oldest first.
 func (s *Service) AllBuilt(c Caller) ([]*Built, error) {
-	sh, err := s.shelf(c.Tenant)
+	sh, err := s.shelfOf(c.Tenant)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +71,7 @@ func (s *Service) AssignTags(ctx context.Context, c Caller, target string, tags 
 	if err := cmp.Or(badTarget, badTags); err != nil {
 		return nil, nil, err
 	}
-	defer s.sweepShelf(shelfID(c.Tenant))
+	defer s.sweepShelf(owner.ID(c.Tenant))
 	err = s.changeBuilt(ctx, c, target, func(_ *shelf, t *Built) error {
 		if b = t.Tagged(ref.Tag); b == nil {
 			return errNoTag(t, ref.Tag)
@@ -90,7 +91,7 @@ func (s *Service) RemoveTags(ctx context.Context, c Caller, reference string, ta
 	} else if slices.Contains(tags, DefaultTag) {
 		return errdefs.Invalidf("the tag %s cannot be removed; assign it to another build, or delete the template", DefaultTag)
 	}
-	defer s.sweepShelf(shelfID(c.Tenant))
+	defer s.sweepShelf(owner.ID(c.Tenant))
 	return s.changeBuilt(ctx, c, reference, func(_ *shelf, t *Built) error {
 		for _, tag := range tags {
 			delete(t.Tags, tag)
@@ -111,7 +112,7 @@ func (s *Service) DeleteBuilt(ctx context.Context, c Caller, reference string) e
 			return errdefs.Invalidf("the sandbox %s comes from that template; end it first", sb.ID())
 		}
 	}
-	defer s.sweepShelf(shelfID(c.Tenant))
+	defer s.sweepShelf(owner.ID(c.Tenant))
 	return sh.locked(ctx, func() error {
 		err := os.Remove(sh.path(recordsFolder, t.ID))
 		if os.IsNotExist(err) {

@@ -20,9 +20,9 @@ const readyTimeout = 10 * time.Minute
 
 // origin is the build that a sandbox comes from.
 type origin struct {
-	shelf    *shelf
-	template *Built
-	build    *Build
+	shelf *shelf
+	built *Built
+	build *Build
 }
 
 // builtConfig returns the config of a sandbox from one of the tenant's own templates, or nil if it has none of that name.
@@ -103,7 +103,7 @@ func (s *Service) configOf(t *tenant, from *origin) (*SandboxConfig, error) {
 
 // noteSpawn counts a sandbox. That is no reason to refuse one.
 func (from *origin) noteSpawn(ctx context.Context) {
-	_ = from.shelf.change(ctx, from.template.ID, func(t *Built) error {
+	_ = from.shelf.change(ctx, from.built.ID, func(t *Built) error {
 		t.Spawns, t.LastSpawned = t.Spawns+1, time.Now().UTC()
 		return nil
 	})

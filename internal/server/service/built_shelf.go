@@ -13,9 +13,10 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/lockfile"
 	"github.com/sable/sable/internal/base/statedir"
+	"github.com/sable/sable/internal/host/image/owner"
 )
 
-// A shelf is where one tenant's built templates are kept: SABLE_HOME/templates/HASH, by the hash of its name.
+// A shelf is where one tenant's built templates are kept: SABLE_HOME/templates/ID, by its ID as an owner of images.
 // Several servers may share it, and any may be killed. The files of builds are in the image store.
 //
 //	lock           held through each change; a reader needs none
@@ -42,14 +43,12 @@ const (
 	cutOff  = "the server stopped while it ran the build; build the template again"
 )
 
-func shelfID(tenant string) string { return hashOf(tenant)[:32] }
-
-// shelf makes nothing. The operator of a private service has none.
-func (s *Service) shelf(tenant string) (*shelf, error) {
+// shelfOf makes nothing. The operator of a private service has none.
+func (s *Service) shelfOf(tenant string) (*shelf, error) {
 	if s.operator != nil {
 		return nil, errdefs.Unsupportedf("only `sable serve` keeps built templates; build an image with `sable image build`")
 	}
-	return shelfAt(shelfID(tenant))
+	return shelfAt(owner.ID(tenant))
 }
 
 func shelfAt(id string) (*shelf, error) {

@@ -19,17 +19,16 @@ import (
 	"github.com/sable/sable/internal/config/quantity"
 	"github.com/sable/sable/internal/host/build"
 	"github.com/sable/sable/internal/host/image"
+	"github.com/sable/sable/internal/host/image/owner"
 )
 
 const (
-	// builtRegistry starts the names of builds in the image store. No such host can exist.
-	builtRegistry  = "built.sable.invalid"
 	defaultStorage = 10 << 30
 	// blockSize is what each file and folder counts for at least.
 	blockSize = 4096
 )
 
-func (sh *shelf) imagePrefix() string { return builtRegistry + "/" + sh.id + ":" }
+func (sh *shelf) imagePrefix() string { return owner.Template(sh.id, "") }
 
 func (from *origin) imageName() string { return from.shelf.imagePrefix() + from.build.ID }
 
@@ -41,7 +40,7 @@ func (from *origin) holdImage() (_ *image.Ref, err error) {
 	}
 	held, err := store.Acquire(from.imageName())
 	if errors.Is(err, image.ErrNotFound) {
-		err = errdefs.Classf(ErrNoTemplate, "the files of that build of %s have been removed; try again, or build it again", from.template.Name)
+		err = errdefs.Classf(ErrNoTemplate, "the files of that build of %s have been removed; try again, or build it again", from.built.Name)
 	}
 	return held, err
 }

@@ -47,7 +47,7 @@ func (s *Service) Upload(ctx context.Context, c Caller, key string, size int64, 
 	if err := checkUploadKey(key); err != nil {
 		return err
 	}
-	sh, err := s.shelf(c.Tenant)
+	sh, err := s.shelfOf(c.Tenant)
 	if err != nil {
 		return err
 	}

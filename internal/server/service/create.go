@@ -51,7 +51,7 @@ func (s *Service) createFrom(ctx context.Context, c Caller, cfg *SandboxConfig, 
 	}
 	sb := &Sandbox{Template: cfg.Template, Limits: cfg.Limits, Labels: map[string]string{}, service: s, tenant: t, expirySetBy: c}
 	if cfg.origin != nil {
-		sb.origin, sb.Template = *cfg.origin, cfg.origin.template.Name
+		sb.origin, sb.Template = *cfg.origin, cfg.origin.built.Name
 	}
 	maps.Copy(sb.Labels, request.Labels)
 	if endTurn, err = s.open(ctx, sb, cfg, turn); err != nil {

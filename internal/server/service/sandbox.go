@@ -169,7 +169,7 @@ func (sb *Sandbox) WritableRoot() bool { return sb.sandbox.Policy().WritableRoot
 func (sb *Sandbox) User() string { return sb.sandbox.User() }
 
 // Origin returns the built template that the sandbox comes from and its build, or nil.
-func (sb *Sandbox) Origin() (*Built, *Build) { return sb.origin.template, sb.origin.build }
+func (sb *Sandbox) Origin() (*Built, *Build) { return sb.origin.built, sb.origin.build }
 
 // Home returns a user's home folder.
 func (sb *Sandbox) Home(ctx context.Context, user string) (string, error) {

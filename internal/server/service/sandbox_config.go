@@ -36,7 +36,7 @@ func (cfg *SandboxConfig) BuiltID() string {
 	if cfg.origin == nil {
 		return ""
 	}
-	return cfg.origin.template.ID
+	return cfg.origin.built.ID
 }
 
 func (cfg *SandboxConfig) done() {

@@ -44,6 +44,9 @@ func Image(tenant, name string) string {
 // Cached returns the name of an image that is built for a sandbox as it starts, and stays only as long as the tenant's cache has it.
 func Cached(tenant, key string) string { return registry + ID(tenant) + cached + key }
 
+// Template returns the name of the image that a server keeps for a build, of the owner with that ID.
+func Template(id, build string) string { return registry + id + "/template:" + build }
+
 // IsCached reports whether name is one of Cached's.
 func IsCached(name string) bool { return strings.HasPrefix(name, registry+Of(name)+cached) }
 

@@ -30,7 +30,7 @@ func Pull(ctx context.Context, store *image.Store, ref string, report func(image
 		return image.Image{}, err
 	}
 	var img image.Image
-	src, err := locate(ctx, n.Ref)
+	src, err := locate(ctx, n.Ref, nil)
 	if err == nil {
 		img, err = store.Add(ctx, ref, src, report)
 	}
@@ -40,19 +40,46 @@ func Pull(ctx context.Context, store *image.Store, ref string, report func(image
 	return img, nil
 }
 
-// repository is one repository of a registry.
-type repository struct {
-	name   name.Repository
-	scope  string       // transport.PullScope or transport.PushScope
-	client *http.Client // it signs in again when its token has expired
+// PullAs is Pull for someone who is not this user. It stores the image under another name, and signs in with
+// that username and password, or for "" with none.
+func PullAs(ctx context.Context, store *image.Store, ref, as, username, password string) error {
+	n, err := image.ParseName(ref)
+	if err != nil {
+		return err
+	}
+	keys := authn.Anonymous
+	if username != "" {
+		keys = &authn.Basic{Username: username, Password: password}
+	}
+	src, err := locate(ctx, n.Ref, keys)
+	if err == nil {
+		_, err = store.Add(ctx, as, src, nil)
+	}
+	if err == nil {
+		return nil
+	}
+	err = n.Failure("pull", cmp.Or(ctx.Err(), err))
+	if password != "" && strings.Contains(err.Error(), password) { // a registry's answer may repeat it
+		return errdefs.Classf(err, "%s", strings.ReplaceAll(err.Error(), password, "PASSWORD"))
+	}
+	return err
 }
 
-// signIn reaches a repository with Docker's credentials for it.
-func signIn(ctx context.Context, name name.Repository, scope string) (*repository, error) {
-	repo := &repository{name: name, scope: scope}
-	keys, err := authn.Resolve(ctx, authn.DefaultKeychain, name)
-	if err != nil {
-		return nil, repo.explain(err)
+// repository is one repository of a registry.
+type repository struct {
+	name    name.Repository
+	scope   string       // transport.PullScope or transport.PushScope
+	foreign bool         // its keys are not this user's
+	client  *http.Client // it signs in again when its token has expired
+}
+
+// signIn reaches a repository with keys, or for nil with Docker's credentials for it.
+func signIn(ctx context.Context, name name.Repository, scope string, keys authn.Authenticator) (_ *repository, err error) {
+	repo := &repository{name: name, scope: scope, foreign: keys != nil}
+	if keys == nil {
+		if keys, err = authn.Resolve(ctx, authn.DefaultKeychain, name); err != nil {
+			return nil, repo.explain(err)
+		}
 	}
 	guarded := transport.NewUserAgent(guardedTransport{next: remote.DefaultTransport, answerTime: answerTime, stallTime: stallTime}, "sable")
 	signed, err := withRetries(ctx, func() (http.RoundTripper, error) {
@@ -66,9 +93,9 @@ func signIn(ctx context.Context, name name.Repository, scope string) (*repositor
 }
 
 // locate reads an image's manifest and configuration.
-func locate(ctx context.Context, ref name.Reference) (src image.Source, err error) {
+func locate(ctx context.Context, ref name.Reference, keys authn.Authenticator) (src image.Source, err error) {
 	platform := v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
-	repo, err := signIn(ctx, ref.Context(), transport.PullScope)
+	repo, err := signIn(ctx, ref.Context(), transport.PullScope, keys)
 	if err != nil {
 		return src, err
 	}
@@ -129,6 +156,9 @@ func (r *repository) explain(err error) error {
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		switch answer.StatusCode {
 		case http.StatusUnauthorized, http.StatusForbidden:
+			if r.foreign {
+				return errdefs.Invalidf("%s denied access; check the name, and the credentials that the build was given", host)
+			}
 			return errdefs.Invalidf("%s denied access; check the name, or sign in with `docker login %[1]s`", host)
 		case http.StatusNotFound:
 			return errdefs.Invalidf("%s does not have it; check the name and the tag", host)

@@ -50,7 +50,7 @@ func Push(ctx context.Context, store *image.Store, from string, to image.Name, r
 }
 
 func push(ctx context.Context, parts image.Parts, tag name.Tag, report func(image.Progress)) (string, error) {
-	repo, err := signIn(ctx, tag.Context(), transport.PushScope)
+	repo, err := signIn(ctx, tag.Context(), transport.PushScope, nil)
 	if err != nil {
 		return "", err
 	}

@@ -203,12 +203,26 @@ const cases = {
 
   async refusals() {
     await assert.rejects(create({ apiKey: `e2b_${'0'.repeat(60)}` }), e2b.AuthenticationError);
-    await assert.rejects(e2b.Template.build(e2b.Template().fromBaseImage(), 'name'), /does not support building/);
     await assert.rejects(e2b.Volume.create('volume'), /does not support volumes/);
     const box = await create();
     await assert.rejects(box.createSnapshot(), /does not support snapshots/);
-    await assert.rejects(shell(box, 'id', { user: 'root' }), /does not support the user root/);
-    await assert.rejects(box.files.write('/usr/file', ''), /read-only/);
+  },
+
+  async users() {
+    const box = await create();
+    same(await shell(box, 'sudo id -un'), 'root\n');
+    const body = new FormData();
+    body.append('file', new Blob(['signed']));
+    same((await fetch(await box.uploadUrl('file', { user: 'root' }), { method: 'POST', body })).status, 200);
+    same((await box.files.getInfo('/root/file')).owner, 'root');
+    const url = await box.downloadUrl('file', { user: 'root' });
+    same(await (await fetch(url)).text(), 'signed');
+    same((await fetch(url.replace('username=root', 'username=user'))).status, 401);
+    let seen = '';
+    const terminal = await box.pty.create({ cols: 80, rows: 24, user: 'root', onData: (data) => void (seen += Buffer.from(data)) });
+    await box.pty.sendInput(terminal.pid, Buffer.from('echo $(id -u)$PWD; exit\n'));
+    await terminal.wait();
+    assert.match(seen, /0\/root\r\n/);
   },
 
   // It only reads the rules back, since a connection under this template would leave the machine.
@@ -223,11 +237,24 @@ const cases = {
   },
 };
 
+// It needs the image e2bdev/base, so it runs only when it is named.
+async function build() {
+  const { Template } = e2b;
+  const fileContextPath = `${__dirname}/context`;
+  const recipe = Template({ fileContextPath }).fromDockerfile(`${fileContextPath}/Dockerfile`);
+  const built = await Template.build(recipe, 'site:v1', { tags: ['latest'] });
+  same(built.tags, ['latest', 'v1']);
+  made.push(await Sandbox.create('site:latest'));
+  same(await shell(made[0], 'whoami; cat /etc/made copy; ls'), 'dev\nbuilt by root in / with /opt/own\nhello\ncopy\ndeep\n');
+  await assert.rejects(Sandbox.create('site'), /no ready build with the tag default/);
+  await assert.rejects(Template.build(Template().fromTemplate('site:v1').runCmd('echo why; exit 3'), 'bad'), /status 3.*why/s);
+}
+
 (async () => {
   let failed = false;
   for (const name of process.argv.length > 2 ? process.argv.slice(2) : Object.keys(cases)) {
     try {
-      await cases[name]();
+      await (name === 'build' ? build : cases[name])();
       console.log('ok', name);
     } catch (error) {
       failed = true;

@@ -236,6 +236,67 @@ async def case_files():
             same(http.get(box.download_url("up load", use_signature_expiration=-60)).status_code, 401)
 
 
+async def case_users():
+    async with made() as box:
+        who = "echo $(id -un) $USER $LOGNAME $PWD"
+        same(await shell(box, who, user="root"), "root root root /root\n")
+        with raises(e2b.AuthenticationException, "no user"):
+            await shell(box, who, user="ann")
+        account = "echo ann:x:1234:1234::/srv/ann:/bin/sh >>/etc/passwd; echo staff2:x:1234: >>/etc/group"
+        await shell(box, f"sudo sh -c '{account}'")
+        same((await do(box.files.write("notes/a", "", user="ann"))).path, "/srv/ann/notes/a")
+        same(await shell(box, who, user="ann"), "ann ann ann /srv/ann\n")
+        await do(box.files.write("/opt/made/file", "text"))
+        await do(box.files.write("closed", "root's", user="root"))
+        same(await do(box.files.read("/root/closed")), "root's")
+        entries = [await do(box.files.get_info(p)) for p in ("/opt/made", "/root/closed", "/srv/ann/notes/a")]
+        same([f"{e.owner}:{e.group}" for e in entries], ["user:user", "root:root", "ann:staff2"])
+        same((await do(box.files.rename("/opt/made/file", "/tmp/file"))).owner, "user")
+        with raises(e2b.CommandExitException, "denied"):
+            await shell(box, "cat /root/closed")
+
+
+async def build():
+    """It needs the image e2bdev/base, so it runs only when it is named."""
+    Template, lines = e2b.AsyncTemplate if ASYNC else e2b.Template, []
+    context = os.path.join(os.path.dirname(__file__), "context")
+    recipe = Template(file_context_path=context).from_dockerfile(os.path.join(context, "Dockerfile"))
+    serve = "perl -MIO::Socket -e '$s = IO::Socket::INET->new(LocalPort => 8123, Listen => 1); sleep'"
+    recipe = recipe.set_start_cmd(f"echo $WORD $PWD >/tmp/started; {serve}", e2b.wait_for_port(8123))
+    same(await do(Template.exists("site")), False)
+    first = await do(Template.build(recipe, "site", memory_mb=256, on_build_logs=lines.append))
+    assert any("Adding system user" in line.message for line in lines), lines
+    same((await do(Template.exists("site")), await do(Template.exists("base"))), (True, True))
+    async with made(template="site") as box:
+        same(
+            await shell(box, "whoami; pwd; cat /etc/made /tmp/started copy; ls; echo $WORD"),
+            "dev\n/srv/site\nbuilt by root in / with /opt/own\nbuilt /srv/site\nhello\ncopy\ndeep\n\n",
+        )
+        await shell(box, "test -e /etc/by-sudo && : </dev/tcp/127.0.0.1/8123")
+        same(await shell(box, "touch /usr/local/bin/own /code/own; pwd", user="user"), "/srv/site\n")
+        entry, info = await do(box.files.get_info("/etc/greeting")), await do(box.get_info())
+        same((entry.owner, entry.mode), ("service", 0o600))
+        same((info.template_id, info.memory_mb), (first.template_id, 256))
+
+    same((await do(Template.assign_tags("site", ["v1", "old"]))).build_id, first.build_id)
+    second = await do(Template.build(Template().from_template("site:v1").run_cmd("echo $WORD >more"), "site"))
+    await do(Template.remove_tags("site", "old"))
+    tags = {tag.tag: tag.build_id for tag in await do(Template.get_tags("site"))}
+    same(tags, {"default": second.build_id, "v1": first.build_id})
+    async with made(template="sync/site") as box:
+        same(await shell(box, "cat more /tmp/started"), "built\nbuilt /srv/site\n")
+    pages, builds = Template.list_builds("site", limit=1), []
+    while pages.has_next:
+        builds += [(b.build_id, b.tags) for b in await do(pages.next_items())]
+    same(builds, [(second.build_id, ["default"]), (first.build_id, ["v1"])])
+    (listed,) = await do(Template.list().next_items())
+    same((listed.names, listed.spawn_count, listed.build_count), (["sync/site"], 2, 2))
+    same((await do(Template.get_info(first.template_id))).default_build.build_id, second.build_id)
+    same((await do(Template.delete("site")), await do(Template.delete("site"))), (True, False))
+    with raises(e2b.TemplateNotFoundException):
+        await do(Template.get_info("site"))
+
+
 async def case_metadata():
     async with made() as box:
         same((await do(box.files.write("file", "", metadata={"by": "me"}))).metadata, {"by": "me"})
@@ -376,13 +437,8 @@ async def case_refusals():
         await do(Sandbox.create(volume_mounts={"/data": "volume"}))
     with raises(Exception, "does not support volumes"):
         await do((e2b.AsyncVolume if ASYNC else e2b.Volume).create("volume"))
-    with raises(Exception, "does not support building"):
-        template = e2b.AsyncTemplate if ASYNC else e2b.Template
-        await do(template.build(template().from_base_image(), "name"))
     async with made(Interpreter) as box:
         for words, call in {
-            "the user root": lambda: box.commands.run("id", user="root"),
-            "the user root,": lambda: box.files.write("file", "", user="root"),
             "snapshots": box.create_snapshot,
             "snapshots or forks": box.fork,
             "that language": lambda: box.run_code("1", language="r"),
@@ -421,7 +477,7 @@ async def main():
     failed = False
     for name in sys.argv[2:] or [name[5:] for name in globals() if name.startswith("case_")]:
         try:
-            await globals()["case_" + name]()
+            await (build if name == "build" else globals()["case_" + name])()
             print("ok", name, flush=True)
         except Exception:
             failed = True
