@@ -29,6 +29,9 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		defer g.fileSlots.release()
 		conn = g.fileSlots.conn(stream)
 	}
+	if request.Op == protocol.OpRemove || request.Op == protocol.OpMove {
+		g.takeStandby(nil) // it may hold what goes. Only the guest's own ids can end it
+	}
 	restore, err := g.actAs(&request)
 	if err != nil {
 		_ = conn.Answer(nil, err)
@@ -73,7 +76,6 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 	case protocol.OpList:
 		answer, err = listFiles(conn, path)
 	case protocol.OpRemove:
-		g.takeStandby(nil) // it may hold what is removed
 		err = removeFile(path)
 		g.tracker.touch()
 	case protocol.OpStat:
@@ -84,7 +86,6 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		err = makeDir(path)
 		g.tracker.touch()
 	case protocol.OpMove:
-		g.takeStandby(nil) // it may hold what is moved
 		err = moveFile(path, string(request.To))
 		g.tracker.touch()
 	case protocol.OpWatch:
