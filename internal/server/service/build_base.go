@@ -2,11 +2,9 @@ package service
 
 import (
 	"cmp"
-	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/sable/sable"
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/host/image"
@@ -50,8 +48,8 @@ func (s *Service) findBase(t *tenant, asked Base) (*base, error) {
 		return &base{parent: from.build.Parent, from: from, image: from.imageName()}, nil
 	}
 	switch spec := parent.Spec; {
-	case !reflect.DeepEqual(spec.Packages, sable.Packages{}):
-		return nil, errdefs.Unsupportedf("the template %s has packages of the operator's, which a build cannot take along; start from an image", parent.Template)
+	case spec.Build != nil || len(slices.Concat(spec.Setup, spec.Packages.Apt, spec.Packages.Pip, spec.Packages.NPM)) > 0:
+		return nil, errdefs.Unsupportedf("the template %s has packages, a build or a setup, which your build cannot take along; start from an image", parent.Template)
 	case spec.Image != "" && spec.Image != backend.HostImage:
 		return imageBase(t, parent, spec.Image)
 	case asked.Fallback != "":

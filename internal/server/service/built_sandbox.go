@@ -63,7 +63,7 @@ func (s *Service) parentConfig(t *tenant, b *Build) (*SandboxConfig, error) {
 	}
 	cfg := s.granted(t, parent)
 	cfg.from, cfg.Backend = nil, s.templates[b.Parent].chosenBackend()
-	cfg.Spec.Python, cfg.Spec.Packages = "", sable.Packages{}
+	cfg.Spec.Python, cfg.Spec.Packages, cfg.Spec.Build, cfg.Spec.Setup = "", sable.Packages{}, nil, nil
 	cfg.Limits, err = b.within(cfg.Limits)
 	return &cfg, err
 }
