@@ -73,7 +73,7 @@ func TestAnInstallerGetsEveryFieldThatIsNotWithheld(t *testing.T) {
 	withheld := []string{
 		"Env", "Workspace", "Project", "Mounts", "Review", "NoUndo", "UndoSize", "Protect", "TrackHome", "Limits.CPUTime", "Limits.MaxTimeout", "Limits.Output",
 		"Network.MaxHosts", "Network.Secrets", "Network.LookupSecret", "Network.MaxConnections", "Network.MaxTraffic", "Packages",
-		"Build", "Setup",
+		"Build", "Setup", "WritableRoot", "User",
 	}
 	var fill func(v reflect.Value)
 	fill = func(v reflect.Value) {
