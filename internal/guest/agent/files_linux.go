@@ -79,9 +79,9 @@ func writeFile(conn *protocol.Conn, request *protocol.Request, limit int64) (err
 	perm := cmp.Or(uint32(mode.Perm()), 0o644)
 	// Renaming needs no permission on the old file, so ask for it here.
 	old, err := openIn(dir, name, unix.O_WRONLY)
+	var st unix.Stat_t
 	if err == nil {
 		defer unix.Close(old)
-		var st unix.Stat_t
 		if err := statRegular(old, &st); err != nil {
 			return err
 		}
@@ -107,6 +107,9 @@ func writeFile(conn *protocol.Conn, request *protocol.Request, limit int64) (err
 	f := os.NewFile(uintptr(fd), path)
 	defer f.Close()
 	defer func() { _ = unix.Unlinkat(tempDir, temp, 0) }() // gone already if all went well
+	if old >= 0 && (int(st.Uid) != os.Geteuid() || int(st.Gid) != os.Getegid()) {
+		_ = unix.Fchown(fd, int(st.Uid), int(st.Gid)) // a file that root replaces stays its owner's
+	}
 	size, err := conn.WriteTo(&cappedWriter{f, limit})
 	if err == nil {
 		err = errors.Join(setAttributes(fd, attributes), unix.Fchmod(fd, perm))

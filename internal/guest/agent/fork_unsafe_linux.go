@@ -160,7 +160,10 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 		}
 	}
 	c.caps[0].Effective, c.caps[0].Permitted = 0, 0
+	entered := false
 	if ids := c.ids; ids != nil {
+		// As in Docker, a user may start in a folder that only root can enter.
+		entered = raw(unix.SYS_FCHDIR, uintptr(c.dir), 0, 0, 0) == 0
 		if !ids.fixed {
 			errno = raw(unix.SYS_SETGROUPS, uintptr(len(ids.groups)), uintptr(unsafe.Pointer(unsafe.SliceData(ids.groups))), 0, 0)
 			if errno == 0 {
@@ -172,6 +175,7 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 			if errno != 0 {
 				return stepIDs, errno
 			}
+			_ = raw(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0, 0, 0) // as in setEffective; until exec it has the guest's descriptors
 		}
 		c.caps[0].Effective, c.caps[0].Permitted = ids.capabilities, ids.capabilities
 	}
@@ -191,7 +195,7 @@ func (c *child) exec() (step uint32, errno syscall.Errno) {
 			return stepSession, errno
 		}
 	}
-	if errno = raw(unix.SYS_FCHDIR, uintptr(c.dir), 0, 0, 0); errno != 0 {
+	if errno = raw(unix.SYS_FCHDIR, uintptr(c.dir), 0, 0, 0); errno != 0 && !entered {
 		return stepDir, errno
 	}
 	for i := range c.rlimits {

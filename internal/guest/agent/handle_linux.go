@@ -21,23 +21,26 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		_ = conn.Answer(nil, protocol.ErrProtocol)
 		return
 	}
-	withoutSlot := conn
-	switch request.Op {
-	case protocol.OpRead, protocol.OpWrite, protocol.OpList, protocol.OpRemove,
-		protocol.OpStat, protocol.OpWalk, protocol.OpMkdir, protocol.OpMove, protocol.OpWatch, protocol.OpUsage:
-		g.fileSlots.acquire()
-		defer g.fileSlots.release()
-		conn = g.fileSlots.conn(stream)
-	}
 	if request.Op == protocol.OpRemove || request.Op == protocol.OpMove {
 		g.takeStandby(nil) // it may hold what goes. Only the guest's own ids can end it
 	}
-	restore, err := g.actAs(&request)
+	ids, err := g.idsFor(&request)
 	if err != nil {
 		_ = conn.Answer(nil, err)
 		return
 	}
-	defer restore()
+	withoutSlot, turn := conn, &turn{ids: ids}
+	switch request.Op {
+	case protocol.OpRead, protocol.OpWrite, protocol.OpList, protocol.OpRemove,
+		protocol.OpStat, protocol.OpWalk, protocol.OpMkdir, protocol.OpMove, protocol.OpWatch, protocol.OpUsage:
+		turn.slots, conn = g.fileSlots, turn.conn(stream)
+	}
+	defer turn.leave()
+	if err = turn.take(); err != nil {
+		_ = withoutSlot.Answer(nil, err)
+		return
+	}
+
 	var answer any
 	switch path := string(request.Path); request.Op {
 	case protocol.OpHello:
@@ -90,7 +93,7 @@ func (g *guest) handle(stream *yamux.Stream, ended chan<- error) {
 		g.tracker.touch()
 	case protocol.OpWatch:
 		g.watches.Add(1)
-		err = watchFiles(conn, stream, g.fileSlots, path, request.Depth, g.owners())
+		err = watchFiles(conn, stream, turn, path, request.Depth, g.owners())
 		g.watches.Add(-1)
 	case protocol.OpReplay:
 		answer = g.replay(request.Entries)

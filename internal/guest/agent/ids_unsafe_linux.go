@@ -3,6 +3,7 @@ package agent
 import (
 	"fmt"
 	"runtime"
+	"strconv"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,13 +21,22 @@ type ids struct {
 	fixed        bool // the sandbox has only root's
 }
 
+// rootCapabilities are fewer where a host folder is written with nothing in between. Root could
+// otherwise give a file there capabilities, or rewrite a set-id file and have it stay one.
+func (g *guest) rootCapabilities() uint32 {
+	if !g.config.SetGroupID {
+		return setup.RootCapabilities &^ (1<<unix.CAP_SETFCAP | 1<<unix.CAP_FSETID)
+	}
+	return setup.RootCapabilities
+}
+
 func (g *guest) idsOf(account *protocol.Account) *ids {
 	if g.config.OneID {
-		return &ids{capabilities: setup.RootCapabilities, fixed: true}
+		return &ids{capabilities: g.rootCapabilities(), fixed: true}
 	}
 	all := &ids{uid: uintptr(account.UID), gid: uintptr(account.GID), groups: accounts.AllGroups(account)}
 	if account.UID == 0 {
-		all.capabilities = setup.RootCapabilities
+		all.capabilities = g.rootCapabilities()
 	}
 	return all
 }
@@ -43,10 +53,10 @@ func (ids *ids) share(files []int, terminal bool) {
 	}
 }
 
-// actAs gives this goroutine the rights with which a request is to be carried out, until restore.
-func (g *guest) actAs(request *protocol.Request) (restore func(), err error) {
+// idsFor returns the rights with which a request is to be carried out, or nil for the guest's own.
+func (g *guest) idsFor(request *protocol.Request) (*ids, error) {
 	if g.account == nil {
-		return func() {}, nil
+		return nil, nil
 	}
 	switch request.Op {
 	case protocol.OpRead, protocol.OpWrite, protocol.OpList, protocol.OpRemove, protocol.OpStat, protocol.OpWalk,
@@ -57,17 +67,17 @@ func (g *guest) actAs(request *protocol.Request) (restore func(), err error) {
 		}
 		ids := g.idsOf(account)
 		if request.RootRights {
-			ids.capabilities = setup.RootCapabilities
+			ids.capabilities = g.rootCapabilities()
 		}
-		return ids.assume()
+		return ids, nil
 	case protocol.OpPush: // the copies are their owner's, whatever root has made among them
 		owner := &protocol.Account{}
 		owner.UID, owner.GID = g.account.WorkspaceOwner()
 		ids := g.idsOf(owner)
-		ids.capabilities = setup.RootCapabilities
-		return ids.assume()
+		ids.capabilities = g.rootCapabilities()
+		return ids, nil
 	}
-	return func() {}, nil
+	return nil, nil
 }
 
 // assume changes the effective ids of this goroutine's thread. If that fails, the thread ends with the goroutine.
@@ -81,6 +91,30 @@ func (ids *ids) assume() (restore func(), err error) {
 			runtime.UnlockOSThread()
 		}
 	}, nil
+}
+
+// asOwnerOf calls act as the user of one of the code's threads, with no capability. With one user it just calls act.
+func (g *guest) asOwnerOf(thread int, act func() error) error {
+	if g.account == nil || g.config.OneID {
+		return act()
+	}
+	uid, found := valueOf(readSmall("/proc/"+strconv.Itoa(thread)+"/status"), "Uid:")
+	if !found {
+		return unix.ESRCH
+	}
+	return (&ids{uid: uintptr(uid)}).during(act)
+}
+
+// during calls act with these ids, which may be nil.
+func (ids *ids) during(act func() error) error {
+	if ids != nil {
+		restore, err := ids.assume()
+		if err != nil {
+			return err
+		}
+		defer restore()
+	}
+	return act()
 }
 
 func guestIDs(fixed bool) *ids { return &ids{capabilities: setup.RootGuestCapabilities, fixed: fixed} }
@@ -99,6 +133,7 @@ func (ids *ids) setEffective() error {
 		if errno == 0 {
 			errno = raw(unix.SYS_SETRESUID, same, ids.uid, same, 0)
 		}
+		_ = raw(unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 0, 0, 0) // a change of ids sets it to fs.suid_dumpable
 		if errno != 0 {
 			return errno
 		}

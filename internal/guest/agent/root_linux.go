@@ -79,7 +79,12 @@ func addUser() error {
 }
 
 func appendLines(file, lines string) error {
-	f, err := os.OpenFile(file, os.O_RDWR|os.O_APPEND|os.O_CREATE|unix.O_NONBLOCK, 0o644)
+	dir, name, err := resolve(file, resolveOptions{follow: true, mkdirs: true}) // an image's link could lead to the guest's own files
+	if err != nil {
+		return err
+	}
+	defer unix.Close(dir)
+	f, err := os.OpenFile(pathOf(dir)+"/"+name, os.O_RDWR|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o644)
 	if err != nil {
 		return err
 	}
@@ -101,7 +106,11 @@ func (g *guest) ensureFolder(dir string, mode fs.FileMode, uid, gid int) error {
 	if g.config.OneID {
 		uid, gid = 0, 0
 	}
-	return fileError("make the folder", dir, errors.Join(os.MkdirAll(dir, 0o755), os.Chown(dir, uid, gid), os.Chmod(dir, mode)))
+	err := makeDir(dir)
+	if err == nil {
+		err = fileError("make the folder", dir, errors.Join(os.Chown(dir, uid, gid), os.Chmod(dir, mode)))
+	}
+	return err
 }
 
 // commit sends the root's writable layer.

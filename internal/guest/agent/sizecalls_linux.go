@@ -25,6 +25,8 @@ type sizeCalls struct {
 	cores   []int
 	allowed unix.CPUSet
 	pinned  bool
+
+	asOwnerOf func(thread int, act func() error) error // the kernel lets no other user set a thread's cores
 }
 
 // newSizeCalls takes the cores to which the code is held, or nil.
@@ -133,7 +135,7 @@ func (s *sizeCalls) setAffinity(call seccomp.Held, thread int) bool {
 	if actual.Count() == len(s.cores) {
 		actual = s.allowed
 	}
-	errno, _ := errors.AsType[unix.Errno](unix.SchedSetaffinity(thread, &actual))
+	errno, _ := errors.AsType[unix.Errno](s.asOwnerOf(call.Thread, func() error { return unix.SchedSetaffinity(thread, &actual) }))
 	call.Return(0, errno)
 	return true
 }

@@ -72,6 +72,7 @@ func newStarter(g *guest) (*starter, error) {
 		rules = append(rules, seccomp.Deny(unix.SYS_SCHED_SETAFFINITY)...)
 	}
 	s.rules, g.sizeCalls = rules, newSizeCalls(g.config.Size(), s.cores)
+	g.sizeCalls.asOwnerOf = g.asOwnerOf
 	s.cores = cmp.Or(s.cores, shownCores(g.config.Size()))
 	return s, nil
 }
@@ -157,7 +158,7 @@ func (s *starter) start(call *protocol.Call) (*process, error) {
 	if s.preload != "" {
 		call.Env = preload(call.Env, s.preload)
 	}
-	if err := c.setCommand(call); err != nil {
+	if err := c.ids.during(func() error { return c.setCommand(call) }); err != nil { // the search passes over what the user cannot reach
 		return nil, cannotExec(call, err)
 	}
 	p := &process{exited: make(chan struct{})}
@@ -225,10 +226,11 @@ func (s *starter) limits(p *process, ids *ids) ([]rlimit, error) {
 	if ids != nil && ids.uid != 0 && OnGVisor() { // it goes on counting this process as root's
 		return append(rlimits, fixed(unix.RLIMIT_NPROC, uint64(s.g.config.Pids-1))), nil
 	}
-	// The kernel counts the guest's threads too, since they have the same uid.
 	var most unix.Rlimit
 	err := unix.Getrlimit(unix.RLIMIT_NPROC, &most)
-	p.guestThreads = otherThreads(&s.g.config)
+	if ids == nil || ids.uid == 0 { // the kernel counts the guest's threads too, since they have the same uid
+		p.guestThreads = otherThreads(&s.g.config)
+	}
 	return append(rlimits, fixed(unix.RLIMIT_NPROC, min(most.Max, uint64(s.g.config.Pids+p.guestThreads-s.g.options.rootThreads)))), err
 }
 

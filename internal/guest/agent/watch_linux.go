@@ -41,8 +41,8 @@ type watch struct {
 }
 
 // watchFiles sends changes until the host hangs up. It always ends with an error.
-// The caller holds a slot, which is given up while nothing changes.
-func watchFiles(conn *protocol.Conn, stream *yamux.Stream, fileSlots fileSlots, root string, depth int, owners *owners) (err error) {
+// The caller has its turn, which is given up while nothing changes.
+func watchFiles(conn *protocol.Conn, stream *yamux.Stream, turn *turn, root string, depth int, owners *owners) (err error) {
 	defer func() { err = fileError("watch", root, err) }()
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC)
 	if errors.Is(err, unix.EMFILE) {
@@ -73,7 +73,7 @@ func watchFiles(conn *protocol.Conn, stream *yamux.Stream, fileSlots fileSlots, 
 	}()
 	for err = conn.Send(protocol.KindStarted, nil); err == nil; {
 		mark := false
-		if _, err = w.relay(yielding{events, fileSlots}); errors.Is(err, os.ErrDeadlineExceeded) {
+		if _, err = w.relay(yielding{events, turn}); errors.Is(err, os.ErrDeadlineExceeded) {
 			_ = events.SetReadDeadline(time.Time{}) // before the flags are read, so that no wake-up is lost
 			if hungUp.Load() {
 				break

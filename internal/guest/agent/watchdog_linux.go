@@ -23,6 +23,7 @@ type watchdog struct {
 	disk   *diskWatch
 	memory *memoryWatch // nil if a cgroup holds the limit
 	gate   *forkGate    // nil if the kernel holds the limit
+	root   *rootWatch   // nil unless the root is writable
 	shown  *sizeFiles
 	wake   chan struct{}
 
@@ -65,6 +66,9 @@ func newWatchdog(g *guest) (*watchdog, error) {
 	}
 	if g.config.GatePids {
 		w.gate = &forkGate{limit: g.config.Pids, procs: g.procs}
+	}
+	if g.options.Root {
+		w.root = newRootWatch()
 	}
 	go w.run()
 	return w, nil
@@ -268,7 +272,8 @@ func (w *watchdog) poll() time.Duration {
 	w.mu.Lock()
 	active := len(w.calls) > 0
 	w.mu.Unlock()
-	if !active && (w.memory == nil && w.gate == nil && !w.disk.polled() || w.procs.none()) {
+	exposed := w.root != nil && (w.shared || w.config.LimitPids) // to what root does between calls
+	if !active && (w.memory == nil && w.gate == nil && !w.disk.polled() && !exposed || w.procs.none()) {
 		return 0
 	}
 	wait := pollEvery
@@ -282,6 +287,12 @@ func (w *watchdog) poll() time.Duration {
 	}
 	if w.gate != nil {
 		w.gate.adjust(all)
+	}
+	if w.root != nil {
+		w.root.restoreSettings()
+		if w.config.LimitPids {
+			w.holdAllUsers(all)
+		}
 	}
 	if w.memory != nil {
 		var safe time.Duration

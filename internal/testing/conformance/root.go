@@ -19,10 +19,10 @@ import (
 )
 
 // RootGuards are the subjects that root could fare differently in, for Target.Only.
-var RootGuards = []string{"root", "containment", "limits", "mounts", "hidden", "held", "lifecycle", "files", "pause", "commands"}
+var RootGuards = []string{"root", "sudo", "containment", "limits", "mounts", "hidden", "held", "lifecycle", "files", "pause", "commands"}
 
 // RootCore is the least that shows a writable root to work and to be closed, for a target whose sandboxes are dear.
-var RootCore = []string{"root", "containment"}
+var RootCore = []string{"root", "sudo/commands", "sudo/is_part_of_its_call", "sudo/terminal", "containment"}
 
 var importImage = sync.OnceValues(func() ([]byte, error) {
 	return exec.Command(testenv.CLI(), "image", "import", os.Getenv("SABLE_TEST_ROOT"), "sable-test").CombinedOutput()

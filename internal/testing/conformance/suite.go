@@ -29,7 +29,7 @@ type Target struct {
 	// Image is the image to use, or empty for the back end's default. It needs
 	// python3 and bash, and cases say what else they need.
 	Image string
-	// Root has every case run as root in a writable root, and adds the subject root.
+	// Root has every case run as root in a writable root, and adds the subjects root and sudo.
 	Root bool
 	// Pool, if not nil, has each case take its sandboxes from a pool of their own.
 	Pool *sable.PoolOptions
@@ -109,6 +109,7 @@ var groups = map[string]group{
 	"pools":       poolCases,
 	"clients":     clientCases(),
 	"root":        rootCases,
+	"sudo":        sudoCases,
 }
 
 // Run runs every case against the target.
@@ -125,7 +126,7 @@ func Run(t *testing.T, target Target) {
 	spares := newSpares(t)
 	for subject, cases := range groups {
 		for name, run := range cases {
-			if target.Only != nil && !listed(target.Only, subject, name) || target.Variant && listed(inside, subject, name) || subject == "root" && !target.Root {
+			if target.Only != nil && !listed(target.Only, subject, name) || target.Variant && listed(inside, subject, name) || (subject == "root" || subject == "sudo") && !target.Root {
 				continue
 			}
 			t.Run(subject+"/"+name, func(t *testing.T) {
