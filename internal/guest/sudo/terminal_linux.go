@@ -88,21 +88,34 @@ func (t *terminal) start() {
 	if !t.whole {
 		unix.Close(t.slave)
 	}
-	go func() {
-		buf := make([]byte, 4<<10)
-		for {
-			if !t.adjust() {
-				time.Sleep(lookEvery)
+	go t.passKeys()
+}
+
+// passKeys copies what is typed, for as long as this process lives.
+func (t *terminal) passKeys() {
+	outer, _ := t.outerFile.SyscallConn() // fails only for nil
+	for buf := make([]byte, 4<<10); ; {
+		n := 0
+		if t.adjust() {
+			_ = t.outerFile.SetReadDeadline(time.Now().Add(lookEvery))
+			if outer.Read(func(fd uintptr) (done bool) {
+				t.mu.Lock() // the keys may have ceased to be the command's during the wait
+				defer t.mu.Unlock()
+				var err error
+				if t.saved != nil {
+					n, err = unix.Read(int(fd), buf)
+				}
+				return !errors.Is(err, unix.EAGAIN)
+			}) != nil {
 				continue
 			}
-			_ = t.outerFile.SetReadDeadline(time.Now().Add(lookEvery))
-			n, err := t.outerFile.Read(buf)
-			if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
-				time.Sleep(lookEvery) // it has hung up, and a signal says so
-			}
-			_, _ = t.masterFile.Write(buf[:n]) // a command that has ended needs none
 		}
-	}()
+		if n > 0 {
+			_, _ = t.masterFile.Write(buf[:n]) // a command that has ended needs none
+		} else {
+			time.Sleep(lookEvery)
+		}
+	}
 }
 
 // show copies the command's output until finish.
@@ -135,7 +148,6 @@ func (t *terminal) show() {
 func (t *terminal) finish() {
 	t.mu.Lock() // for good
 	close(t.ended)
-	_ = t.outerFile.SetReadDeadline(time.Unix(1, 0))
 	_ = t.masterFile.SetReadDeadline(time.Unix(1, 0))
 	<-t.shown
 	t.restore()
@@ -161,8 +173,9 @@ func (t *terminal) adjust() bool {
 	if !t.isOpen() || !t.inForeground() {
 		t.restore()
 	} else if t.saved == nil {
+		t.saved, _ = term.GetState(t.outer) // nil if it has hung up
 		t.passLines()
-		t.saved, _ = term.MakeRaw(t.outer) // nil if it has hung up
+		_, _ = term.MakeRaw(t.outer)
 	}
 	return t.saved != nil
 }
@@ -173,6 +186,9 @@ func (t *terminal) passLines() {
 	if err != nil || modes.Lflag&unix.ICANON == 0 {
 		return
 	}
+	end := modes.Cc[unix.VEOF]
+	modes.Cc[unix.VEOF] = 0 // one that is typed from now on stays a key
+	_ = unix.IoctlSetTermios(t.outer, unix.TCSETS, modes)
 	buf := make([]byte, 4<<10) // all that a terminal holds
 	for left := len(buf); left > 0; {
 		n, err := unix.Read(t.outer, buf[:left])
@@ -181,7 +197,7 @@ func (t *terminal) passLines() {
 		}
 		line := buf[:n]
 		if n == 0 || line[n-1] != '\n' {
-			line = append(line, modes.Cc[unix.VEOF])
+			line = append(line, end)
 		}
 		_, _ = unix.Write(t.master, line) // it has as much room
 		left -= len(line)
