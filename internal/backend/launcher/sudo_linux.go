@@ -1,10 +1,12 @@
 package launcher
 
 import (
+	"os"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/protocol"
 	"github.com/sable/sable/internal/protocol/setup"
@@ -20,7 +22,15 @@ func (in *Instance) MountSudo(config *setup.Config) {
 	var m mounts.Mount
 	m.Host, m.Sealed = in.Guest.Path, true
 	m.ID.Dev, m.ID.Ino = info.Sys().(*syscall.Stat_t).Dev, info.Sys().(*syscall.Stat_t).Ino
-	if source, err := in.source(&m); err == nil {
-		config.Mounts = append(config.Mounts, setup.Entry{Path: protocol.Runtime + "/sudo", Source: source})
+	show := func(entries *[]setup.Entry, at protocol.Text) {
+		if source, err := in.source(&m); err == nil {
+			*entries = append(*entries, setup.Entry{Path: at, Source: source})
+		}
+	}
+	show(&config.Mounts, protocol.Runtime+"/sudo")
+	// The host's own cannot work, and the guest may be unable to put a link before it.
+	const usual = "/usr/bin/sudo"
+	if own, err := os.Lstat(usual); in.Plan.Image == backend.HostImage && err == nil && own.Mode().IsRegular() {
+		show(&config.Image, usual)
 	}
 }
