@@ -84,6 +84,7 @@ func (in *instance) build(ctx context.Context, path string) error {
 	if err := in.DescribeFiles(ctx, &config.Config); err != nil {
 		return err
 	}
+	in.MountSudo(&config.Config)
 	if in.Plan.WritableRoot {
 		in.MountSudo(&config.Config)
 	}

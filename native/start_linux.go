@@ -23,9 +23,7 @@ func build(ctx context.Context, in *launcher.Instance) error {
 	if err := in.DescribeFiles(ctx, config); err != nil {
 		return err
 	}
-	if in.Plan.WritableRoot {
-		in.MountSudo(config)
-	}
+	in.MountSudo(config)
 	code, ceiling := in.Limits()
 	join, err := in.Limit(ceiling, &code)
 	if err != nil {

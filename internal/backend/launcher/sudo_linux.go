@@ -14,6 +14,9 @@ import (
 
 // MountSudo shows the guest's own program read-only in a writable root, where it is sudo. If that cannot be, the guest copies itself.
 func (in *Instance) MountSudo(config *setup.Config) {
+	if !in.Plan.WritableRoot {
+		return
+	}
 	info := in.Guest.OnDisk()
 	var mount unix.Statfs_t
 	if info == nil || info.Mode().Perm()&0o555 != 0o555 || unix.Statfs(in.Guest.Path, &mount) != nil || mount.Flags&unix.ST_NOEXEC != 0 {
