@@ -85,9 +85,6 @@ func (in *instance) build(ctx context.Context, path string) error {
 		return err
 	}
 	in.MountSudo(&config.Config)
-	if in.Plan.WritableRoot {
-		in.MountSudo(&config.Config)
-	}
 	if config.Spec, err = runtimeSpec(in.Plan, in.Details.Copies); err != nil {
 		return err
 	}
