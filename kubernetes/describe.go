@@ -32,6 +32,8 @@ func (in *instance) describe(plan *backend.Plan, d *podConfig, report *podmsg.Re
 	}
 	if plan.WritableRoot {
 		in.info.PollPids()
+		// gVisor counts a user's processes in all of a pod's containers, so an exact limit would leave the code fewer.
+		in.info.BackendConfig.LimitPids = !report.GVisor
 	} else {
 		in.info.Weaken("pids", "rlimit", "a pod's spec has no limit on processes, so the kernel holds it for the pod's own user, and a refused fork may go unreported", true)
 	}

@@ -28,7 +28,7 @@ func TestAWritableRootHasTheImagesUserAndFolder(t *testing.T) {
 	o := enforcing(t, "baseline", false)
 	o.RuntimeClass = "gvisor"
 	sandbox := open(t, New(o), sable.Spec{Image: os.Getenv("SABLE_TEST_KUBE_APP"), WritableRoot: true})
-	same(t, "the user and the folder", shell(t, sandbox, "id -u; id -g; pwd; touch /workspace/a"), "1234\n1235\n/bin\n")
+	same(t, "the user and the folder", shell(t, sandbox, "id -u; pwd; touch /workspace/a"), "1234\n/bin\n")
 }
 
 func TestPodSecurityThatForbidsRootHasARemedy(t *testing.T) {

@@ -38,7 +38,7 @@ func (p *Plan) Enclosure(copied []mounts.Mount) *enclosemsg.Enclosure {
 // PollPids has the guest hold the limit on processes for all the users of a writable root, and says so in Weakened.
 func (i *Info) PollPids() {
 	i.BackendConfig.LimitPids, i.BackendConfig.WatchPids, i.BackendConfig.GatePids = true, true, true
-	i.Weaken("pids", "watchdog", "the kernel holds the limit for each user, and their sum is polled, so a burst of forks by several can pass it", true)
+	i.Weaken("pids", "watchdog", "the kernel bounds each user, and their sum is polled, so a burst of forks can pass the limit", true)
 }
 
 // PollLayer has the guest hold the disk limit on a container's own layer and its shared memory, and says so in Weakened.

@@ -18,15 +18,23 @@ type uncappedMeter struct {
 	set   *fsdiff.Set
 	limit int64
 
-	// Where a walk must cover a whole image, it is put off for as long as all that the root's
-	// file system has lost since the last one, to anybody, would still be within the limit.
+	// Where a walk must cover a whole image, it runs beside the calls. It is put off for as long as all
+	// that the root's file system has lost since the last one, to anybody, would still be within the limit.
 	costly  bool
 	mu      sync.Mutex
+	walking bool
 	last    int64
 	partial bool
-	free    unix.Statfs_t
+	free    unix.Statfs_t // as the last walk began
 	due     time.Time
 }
+
+const (
+	// costlyWalkEvery is the least time between two such walks that nothing calls for. Others free space too.
+	costlyWalkEvery = time.Minute
+	// costlyWalkWait is how long one that is called for may hold a call up.
+	costlyWalkWait = 500 * time.Millisecond
+)
 
 // newUncappedMeter returns nil if there is no such space.
 func newUncappedMeter(config *protocol.Config, options *Options) (m *uncappedMeter, err error) {
@@ -39,7 +47,8 @@ func newUncappedMeter(config *protocol.Config, options *Options) (m *uncappedMet
 		m.paths = []string{fmt.Sprintf("/proc/self/fd/%d/.", options.Polled)}
 	} else if baseline := options.Baseline; baseline != nil {
 		open, m.costly = baseline.Open, baseline.IsCostly()
-		m.walked(time.Now()) // a new layer is empty
+		m.due = time.Now().Add(costlyWalkEvery) // a new layer is empty
+		_ = unix.Statfs("/", &m.free)           // or the first measure walks
 	}
 	// The mounts are roots here only so that they are not counted as scratch.
 	m.set, err = open(slices.Concat(protocol.Strings(config.PolledMounts), m.paths), config.Unwalked()...)
@@ -52,24 +61,37 @@ func (m *uncappedMeter) measure() (size int64, partial bool) {
 		tree := m.set.Measure()
 		return tree.Size(m.paths), tree.Partial
 	}
+	select {
+	case <-m.walkIfNeeded():
+	case <-time.After(costlyWalkWait):
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	const perEntry = 4096
-	var now unix.Statfs_t
-	err := unix.Statfs("/", &now)
-	most := m.last + max(int64(m.free.Bfree-now.Bfree)*now.Bsize, 0) + max(int64(m.free.Ffree-now.Ffree)*perEntry, 0)
-	if start := time.Now(); err != nil || most > m.limit || start.After(m.due) { // others free space too
-		tree := m.set.Measure()
-		m.last, m.partial = tree.Size(m.paths), tree.Partial
-		m.walked(start)
-		m.free = now
-	}
 	return m.last, m.partial
 }
 
-func (m *uncappedMeter) walked(start time.Time) {
-	_ = unix.Statfs("/", &m.free) // or the next measure walks
-	m.due = time.Now().Add(max(30*time.Second, 20*time.Since(start)))
+// walkIfNeeded returns a channel that is closed once there is nothing to wait for.
+func (m *uncappedMeter) walkIfNeeded() <-chan struct{} {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var now unix.Statfs_t
+	err, start, done := unix.Statfs("/", &now), time.Now(), make(chan struct{})
+	lost := max(int64(m.free.Bfree-now.Bfree)*now.Bsize, 0) + max(int64(m.free.Ffree-now.Ffree)*fsdiff.EntryCost, 0)
+	mayBeOver := err != nil || m.last+lost > m.limit
+	if m.walking || !mayBeOver && start.Before(m.due) {
+		close(done)
+		return done
+	}
+	m.walking, m.free = true, now
+	go func() {
+		defer close(done)
+		tree := m.set.Measure()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.walking, m.last, m.partial = false, tree.Size(m.paths), tree.Partial
+		m.due = time.Now().Add(max(costlyWalkEvery, 20*time.Since(start)))
+	}()
+	return done
 }
 
 // size is measure's first result. It is 0 for a nil meter.

@@ -21,8 +21,8 @@ const (
 	maxNameBytes = 32 << 20
 	maxDepth     = 128
 
-	// entryCost is charged for each entry, so that empty files fill a disk too.
-	entryCost = 256
+	// EntryCost is charged for each entry, so that empty files fill a disk too.
+	EntryCost = 256
 	// fileCost is the least that hashing a file takes from a budget.
 	fileCost = 8 << 10
 	// rehashSize is the largest file that is hashed again rather than waited for.
@@ -106,7 +106,7 @@ func (w *walker) visit(at place, n, old *node, st *unix.Stat_t) {
 		return
 	}
 	if !w.set.baseline.isOld(st) {
-		w.sizes[at.root].Add(entryCost)
+		w.sizes[at.root].Add(EntryCost)
 	}
 	switch n.mode & unix.S_IFMT {
 	case unix.S_IFDIR:

@@ -75,7 +75,7 @@ func serveEnclosed(text, runtime string) error {
 // ids are those of the stream's container, which in a pod with a writable root runs as the image's USER.
 type ids struct{ UID, GID uint32 }
 
-// spelled returns "" for root, since a runtime takes the lack of a USER to mean that.
+// spelled returns "" for root, since a runtime takes the lack of a USER to mean that. The kubelet drops a USER's group.
 func (i ids) spelled() string {
 	uid, gid := strconv.Itoa(int(i.UID)), strconv.Itoa(int(i.GID))
 	found, err := user.LookupId(uid)
