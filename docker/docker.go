@@ -10,6 +10,8 @@
 // Under runsc the guest starts as gVisor's own root, with the three capabilities that it needs to change its user, and
 // gives them up before any code runs. Otherwise the code could open the guest's stream through /proc.
 //
+// With a writable root the guest starts as the container's root, and moves into a user namespace before any code runs.
+//
 // Sandboxes with one uid share the kernel's per-user quotas, such as inotify's, which is why tenants get uids of their
 // own. Under runsc and Kata the guest cannot see the cgroup, so Sable goes by the daemon's record of the container, and
 // binds only packages. The guest polls the sum of the scratch folders, and stops a call that passes the disk limit by

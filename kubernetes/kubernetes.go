@@ -1,6 +1,6 @@
 // Package kubernetes is the back end that puts each sandbox in a pod of a
-// cluster. The pods meet the restricted Pod Security Standard. With a
-// RuntimeClass for gVisor or Kata, that runtime provides the isolation.
+// cluster. Unless its root is writable, a pod meets the restricted Pod Security
+// Standard. With a RuntimeClass for gVisor or Kata, that runtime provides the isolation.
 //
 // A pod has a read-only root, no service-account token and no service links. The init container supply puts the guest
 // and the code's folders in emptyDir volumes. The container sandbox has the guest and the code. The container stream

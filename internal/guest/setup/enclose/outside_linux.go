@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path"
@@ -102,10 +103,12 @@ func adopt(e *enclosemsg.Enclosure, points []string) error {
 	made := append(protocol.Strings(e.Given), "/", enclosemsg.Runtime)
 	contents := protocol.EtcFiles(protocol.UID, protocol.UID)
 	for _, name := range e.Files {
-		if err := os.WriteFile("/etc/"+name, []byte(contents[name]), 0o644); err != nil {
+		switch err := os.WriteFile("/etc/"+name, []byte(contents[name]), 0o644); {
+		case err == nil:
+			made = append(made, "/etc/"+name)
+		case !errors.Is(err, fs.ErrPermission) && !errors.Is(err, unix.EROFS): // a runtime may keep its own, which will do
 			return err
 		}
-		made = append(made, "/etc/"+name)
 	}
 	for _, point := range points {
 		for dir := path.Dir(point); dir != "/"; dir = path.Dir(dir) {
