@@ -111,7 +111,7 @@ func openBuildStore(ctx context.Context, b Backend, spec *Spec) (build.Store, er
 		}
 	}
 	if len(candidates) == 1 {
-		return nil, errdefs.Unsupportedf("the %s back end cannot build images; choose another {Backend}", candidates[0].Name())
+		return nil, errdefs.Unsupportedf("the %s back end cannot build images; choose another {Backend}, or use `docker build`", candidates[0].Name())
 	}
-	return nil, errdefs.Unsupportedf("no back end that was given can build images; choose a {Backend} such as native")
+	return nil, errdefs.Unsupportedf("no back end that was given can build images; choose a {Backend} such as native, or use `docker build`")
 }

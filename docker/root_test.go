@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
@@ -91,11 +92,29 @@ func TestEveryWayToFillAWritableRootCounts(t *testing.T) {
 	}
 }
 
+// Under runsc the guest cannot read the limits of such a process, by which it tells calls apart.
+func TestATimeoutEndsAProcessWithMixedIDs(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	sandbox := open(t, Options{Runtime: "runsc"}, sable.Spec{WritableRoot: true, User: "root"})
+	const leaves = "import os, time; left = open('/left', 'w'); os.seteuid(2000)\nif os.fork() == 0: os.setsid(); print(os.getpid(), file=left, flush=True)\ntime.sleep(900)"
+	for limit := time.Second; bash(t, sandbox, "test -s /left").ExitCode != 0; limit *= 2 { // until the process has got that far
+		r, err := sandbox.Exec(t.Context(), sable.Command{Argv: []string{"python3", "-c", leaves}, Options: sable.Options{Timeout: limit}})
+		must(t, err)
+		if r.Status != sable.StatusTimeout || r.SandboxLost {
+			t.Fatalf("got %+v", r)
+		}
+	}
+	prints(t, sandbox, "grep -s '^State:.[^Z]' /proc/$(</left)/status; echo ended", "ended\n")
+}
+
 func TestACopyOfAnImageIsMadeOnceAndGoesAfterItsSource(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
 	const first, second = "localhost/sable-test-first:1", "localhost/sable-test-second:1"
-	copies := func(id string) []string { return strings.Fields(cli(t, "images", "-q", "--filter=label="+labelSource+"="+id)) }
+	copies := func(id string) []string {
+		return strings.Fields(cli(t, "images", "-q", "--filter=label="+labelSource+"="+id))
+	}
 	run := func(name string) string {
 		var progress strings.Builder
 		must(t, open(t, Options{}, sable.Spec{Image: name, WritableRoot: true, Progress: &progress}).Close())

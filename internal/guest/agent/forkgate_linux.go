@@ -42,7 +42,7 @@ func (g *forkGate) adjust(all []procInfo) {
 	g.shut = shut
 	for _, info := range all {
 		var limit unix.Rlimit
-		if unix.Prlimit(info.pid, unix.RLIMIT_NPROC, nil, &limit) != nil {
+		if prlimit(info.pid, unix.RLIMIT_NPROC, nil, &limit) != nil {
 			continue
 		}
 		// A child born since the listing has the old value, so look once more.
@@ -51,6 +51,6 @@ func (g *forkGate) adjust(all []procInfo) {
 		if shut {
 			limit.Cur = 0
 		}
-		_ = unix.Prlimit(info.pid, unix.RLIMIT_NPROC, &limit, nil) // it may have ended
+		_ = prlimit(info.pid, unix.RLIMIT_NPROC, &limit, nil) // it may have ended
 	}
 }

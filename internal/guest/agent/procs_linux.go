@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,10 +27,12 @@ func tagResource() int {
 
 // procs is the code's processes: it starts, lists, reaps and kills them.
 type procs struct {
-	self    int
-	sealed  bool          // kill(-1) reaches the code, and only that
-	started chan struct{} // wakes the reaper when it had no children
-	callers sync.Map      // of each monitor's id to that of its sudo
+	self      int
+	sealed    bool          // kill(-1) reaches the code, and only that
+	started   chan struct{} // wakes the reaper when it had no children
+	givenTags sync.Map      // of each started process's id to its tag, for guessTags
+	newestTag atomic.Uint64
+	callers   sync.Map // of each monitor's id to that of its sudo
 
 	mu      sync.Mutex // held while forking and reaping, so neither misses the other
 	byPID   map[int]*process
@@ -64,11 +67,14 @@ func (ps *procs) initTags() error {
 
 // tagOf returns 0 if the process is gone.
 func tagOf(pid int) uint64 {
+	tag, _ := readTag(pid)
+	return tag
+}
+
+func readTag(pid int) (uint64, error) {
 	var limit unix.Rlimit
-	if unix.Prlimit(pid, tagResource(), nil, &limit) != nil {
-		return 0
-	}
-	return limit.Max
+	err := prlimit(pid, tagResource(), nil, &limit)
+	return limit.Max, err
 }
 
 // add gives p a tag and forks it. It runs on the main thread.
@@ -99,7 +105,7 @@ func (ps *procs) addFor(caller int, p *process, c *child) (err error) {
 	if p.pid, err = c.start(); err != nil {
 		return err
 	}
-	_ = unix.Prlimit(p.pid, tagResource(), &tag.value, nil) // the child may not have got that far
+	_ = prlimit(p.pid, tagResource(), &tag.value, nil) // the child may not have got that far
 	ps.callers.Store(p.pid, caller)
 	return nil
 }
@@ -117,6 +123,8 @@ func (ps *procs) tag(p *process) {
 
 func (ps *procs) register(p *process) {
 	ps.byPID[p.pid], ps.byTag[p.tag] = p, p
+	ps.givenTags.Store(p.pid, p.tag)
+	ps.newestTag.Store(p.tag)
 	select {
 	case ps.started <- struct{}{}:
 	default:
@@ -183,6 +191,7 @@ func (ps *procs) collect(pid int) {
 		return
 	}
 	ps.callers.Delete(pid)
+	ps.givenTags.Delete(pid)
 	p := ps.byPID[pid]
 	if p != nil {
 		tree = p
@@ -225,11 +234,18 @@ func (ps *procs) list() []procInfo {
 	if ps.self != 1 {
 		all = descendants(all, ps.self)
 	}
+	unread := map[int]bool{}
 	for i := range all {
-		all[i].tag = tagOf(all[i].pid)
+		var err error
+		if all[i].tag, err = readTag(all[i].pid); errors.Is(err, unix.EPERM) && OnGVisor() {
+			unread[all[i].pid] = true
+		}
 		if caller, ok := ps.callers.Load(all[i].pid); ok {
 			all[i].caller = caller.(int)
 		}
+	}
+	if len(unread) > 0 {
+		ps.guessTags(all, unread)
 	}
 	return all
 }
