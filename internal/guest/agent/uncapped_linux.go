@@ -25,13 +25,14 @@ type uncappedMeter struct {
 	walking bool
 	last    int64
 	partial bool
-	free    unix.Statfs_t // as the last walk began
+	free    unix.Statfs_t // as last seen
+	lost    int64         // since the last walk began
 	due     time.Time
 }
 
 const (
-	// costlyWalkEvery is the least time between two such walks that nothing calls for. Others free space too.
-	costlyWalkEvery = time.Minute
+	// costlyWalkEvery is the longest pause between two such walks, since what others free can hide a loss.
+	costlyWalkEvery = 30 * time.Second
 	// costlyWalkWait is how long one that is called for may hold a call up.
 	costlyWalkWait = 500 * time.Millisecond
 )
@@ -76,20 +77,21 @@ func (m *uncappedMeter) walkIfNeeded() <-chan struct{} {
 	defer m.mu.Unlock()
 	var now unix.Statfs_t
 	err, start, done := unix.Statfs("/", &now), time.Now(), make(chan struct{})
-	lost := max(int64(m.free.Bfree-now.Bfree)*now.Bsize, 0) + max(int64(m.free.Ffree-now.Ffree)*fsdiff.EntryCost, 0)
-	mayBeOver := err != nil || m.last+lost > m.limit
+	m.lost += max(int64(m.free.Bfree-now.Bfree)*now.Bsize, 0) + max(int64(m.free.Ffree-now.Ffree)*fsdiff.EntryCost, 0)
+	m.free = now
+	mayBeOver := err != nil || m.last+m.lost > m.limit
 	if m.walking || !mayBeOver && start.Before(m.due) {
 		close(done)
 		return done
 	}
-	m.walking, m.free = true, now
+	m.walking, m.lost = true, 0
 	go func() {
 		defer close(done)
 		tree := m.set.Measure()
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.walking, m.last, m.partial = false, tree.Size(m.paths), tree.Partial
-		m.due = time.Now().Add(max(costlyWalkEvery, 20*time.Since(start)))
+		m.due = time.Now().Add(min(costlyWalkEvery, 20*time.Since(start)))
 	}()
 	return done
 }
