@@ -144,8 +144,10 @@ func (x *exchange) create(in *newSandbox, id creation) (*sandbox, error) {
 	if err != nil {
 		return nil, errors.Join(err, sb.Destroy(x.caller))
 	}
-	sb.env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sb.ID(), "E2B_TEMPLATE_ID": cmp.Or(sb.builtID, sb.template), "LOGNAME": sb.owner.login()}
-	maps.DeleteFunc(sb.env, func(name, _ string) bool { _, set := in.EnvVars[name]; return set })
+	sb.env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": sb.ID(), "E2B_TEMPLATE_ID": cmp.Or(sb.builtID, sb.template)}
+	maps.Copy(sb.env, sb.owner.env())
+	given := config.MergeEnv(template.Spec.Env, in.EnvVars)
+	maps.DeleteFunc(sb.env, func(name, _ string) bool { _, set := given[name]; return set })
 	for _, language := range []sable.Language{sable.Python, sable.JavaScript} {
 		_, _ = sb.contexts.add(language, sb.owner, sb.owner.resolve(sb.workDir), true) // an empty list has room
 	}

@@ -27,9 +27,8 @@ type processConfig struct {
 // configOf describes a command as the SDKs started it, so without what start adds.
 func (sb *sandbox) configOf(spec sable.Command) processConfig {
 	shown := processConfig{Cmd: spec.Argv[0], Args: spec.Argv[1:], Envs: maps.Clone(spec.Env)}
-	maps.DeleteFunc(shown.Envs, func(name, value string) bool {
-		return value != "" && (sb.env[name] == value || name == "LOGNAME" && value == spec.User)
-	})
+	added := sb.envOf(account{spec.User, spec.Env["HOME"]})
+	maps.DeleteFunc(shown.Envs, func(name, value string) bool { return value != "" && added[name] == value })
 	if spec.Dir != sb.owner.resolve(sb.workDir) {
 		shown.Cwd = cmp.Or(spec.Dir, protocol.Workspace)
 	}

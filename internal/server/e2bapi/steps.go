@@ -141,8 +141,7 @@ func (m *maker) run(ctx context.Context, next build.Step, line, user string) err
 	} else if home == "" { // clients compare E2B's exact words
 		return errdefs.Invalidf("failed to run command '%.200s': command failed: unauthenticated: invalid username: '%.100s'; add the user in an earlier step", line, user)
 	}
-	name := account{name: user}.login()
-	env := map[string]string{"HOME": home, "USER": name, "LOGNAME": name}
+	env := account{user, home}.env()
 	maps.Copy(env, m.Env())
 	next.Run = &build.Run{Argv: inShell(line), User: user}
 	for _, name := range slices.Sorted(maps.Keys(env)) {

@@ -163,12 +163,13 @@ func privateRegistry(t *testing.T) (host string) {
 func TestBuilds(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
-	host := privateRegistry(t)
+	host, mounted := privateRegistry(t), t.TempDir()
+	same(t, os.Chmod(mounted, 0o755), nil)
 	s := serve(t, `
 templates:
   default: {backend: native, pool: 0}
   closed: {backend: native, writable_root: false}
-  small: {backend: native, env: {FROM: operator}, limits: {memory: 64m, max_timeout: 30s}}
+  small: {backend: native, env: {FROM: operator}, volumes: ["`+mounted+`:/data"], allow_hosts: [allowed.test], limits: {memory: 64m, max_timeout: 30s}}
 tenants:
   bases: {base_images: ["`+host+`/team/*", "tiny:1"]}
   neighbour: {base_images: ["`+host+`/team/app"]}
@@ -257,14 +258,25 @@ tenants:
 			var p pending
 			same(t, json.Unmarshal([]byte(c.expect(202, "", "POST /v3/templates", `{"name":"large","memoryMB":4096,"cpuCount":8}`)), &p), nil)
 			p.client = c
-			has(t, p.start(runs("echo $FROM >from")).until(), `"status":"ready"`, "allows less than was asked for")
+			has(t, p.start(runs("[ ! -e /data ] && echo $FROM >from")).until(), `"status":"ready"`, "allows less than was asked for")
+			has(t, c.v1().expect(200, "", "GET /v1/audit", ""), `"allow_hosts":["allowed.test"]`) // of the steps, so far
 			b := c.from("large")
-			has(t, c.expect(200, "", "GET "+b.path(), ""), `"memoryMB":64`, `"cpuCount":1`, `"allowOut":[]`, `"templateID":"`+p.TemplateID)
+			b.expect(200, "FILE_TYPE_DIRECTORY", statCall, `{"path":"/data"}`)
+			has(t, c.expect(200, "", "GET "+b.path(), ""), `"memoryMB":64`, `"cpuCount":1`, `"allowOut":["allowed.test"]`, `"templateID":"`+p.TemplateID)
 			c.expect(403, "`memoryMB` is", "POST /sandboxes", `{"templateID":"large","memoryMB":65}`)
 			c.expect(403, "`network.allowOut` has", "POST /sandboxes", `{"templateID":"large","network":{"allowOut":["site.test"]}}`)
 			c.v1().expect(200, `"stdout":"operator\n"`, "POST /v1/run", `{"template":"large","language":"bash","code":"read from <~/from; echo $from"}`)
 			c.expect(400, "end it first", "DELETE /templates/large", "")
 			has(t, c.ask("hog").start(runs(`x=a; for i in 1 2 3 4; do for j in 1 2 3 4 5 6 7; do x=$x$x; done; done`)).until(), `"status":"error"`, "memory limit of 64MiB")
+		},
+		"variables": func(t *testing.T, c client) {
+			set := func(pairs string) string {
+				return `{"fromImage":"e2bdev/base","steps":[{"type":"ENV","args":[` + pairs + `]},{"type":"RUN","args":["echo \"$V\" >value"]}]}`
+			}
+			c.build("set", set(`"W","w","V","$W ${A}c ${NONE:-$W} ${W:+set}${NONE:+set} $(id) $$"`))
+			same(t, c.read("set", "value"), "w bc w set $(id) $$\n")
+			has(t, c.ask("set").start(set(`"V","${A#b}"`)).until(), `"status":"error"`, "${A#b}")
+			has(t, c.ask("set").start(set(`"V","x"`+strings.Repeat(`,"V","$V$V$V$V"`, 30))).until(), `"status":"error"`, "128 KiB")
 		},
 		"storage": func(t *testing.T, c client) {
 			fill := func(file string) string {

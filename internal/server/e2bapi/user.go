@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"path"
 	"strings"
 
@@ -76,10 +77,14 @@ func (x *exchange) resolve(file string) string {
 	return x.user.resolve(cmp.Or(file, x.sandbox.workDir))
 }
 
+// env returns the variables that name the user. They hold over an image's own, as in E2B's daemon.
+func (a account) env() map[string]string {
+	return map[string]string{"HOME": a.home, "USER": a.login(), "LOGNAME": a.login()}
+}
+
 // envOf returns the variables that lie beneath those of a user's call.
 func (sb *sandbox) envOf(a account) map[string]string {
-	if _, ours := sb.env["LOGNAME"]; !ours || a == sb.owner {
-		return sb.env
-	}
-	return config.MergeEnv(sb.env, map[string]string{"LOGNAME": a.name})
+	env := config.MergeEnv(sb.env, a.env())
+	maps.DeleteFunc(env, func(name, _ string) bool { _, ours := sb.env[name]; return !ours })
+	return env
 }

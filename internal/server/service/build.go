@@ -15,7 +15,6 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/lockfile"
 	"github.com/sable/sable/internal/base/retry"
-	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/config"
 	"github.com/sable/sable/internal/config/quantity"
 )
@@ -233,6 +232,7 @@ func (r *run) finish() {
 	} else if err != nil {
 		err = cmp.Or(context.Cause(ctx), err)
 	}
+	r.Service.log.Info("build ended", "tenant", r.owner.name, "template", r.built.Name, "build", r.build.ID, "ready", err == nil)
 	if err := r.record(err); err != nil && !errors.Is(err, ErrNoTemplate) {
 		r.Service.log.Error("the end of a build could not be recorded", "tenant", r.owner.name, "build", r.build.ID, "error", err)
 	}
@@ -290,7 +290,7 @@ func (r *run) record(failure error) error {
 		}
 		b := t.Build(r.build.ID)
 		if failure = cmp.Or(failure, t.checkRoom(b.Tags)); failure != nil {
-			why := termsafe.Message(errdefs.Spelling(config.Key).Message(failure), maxLogLine)
+			why := plainText(errdefs.Spelling(config.Key).Message(failure))
 			r.log.note(slog.LevelError, "%s", why)
 			b.fail(r.log.step, why)
 			b.Partial = r.stored

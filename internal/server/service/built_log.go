@@ -67,9 +67,17 @@ func (l *buildLog) flush() {
 
 // add needs mu. A build does not fail for its log.
 func (l *buildLog) add(level slog.Level, message string) {
-	line, _ := json.Marshal(LogEntry{time.Now().UTC(), level, l.step, termsafe.Message(message, maxLogLine)})
+	line, _ := json.Marshal(LogEntry{time.Now().UTC(), level, l.step, plainText(message)})
 	n, _ := l.file.Write(append(line, '\n'))
 	l.size += n
+}
+
+// plainText makes what a tenant or its code has written fit for a log, with its lines.
+func plainText(text string) string {
+	if len(text) > 2*maxLogLine {
+		text = text[:maxLogLine] + "…" + text[len(text)-maxLogLine:]
+	}
+	return termsafe.Text(termsafe.Unstyled(text))
 }
 
 // note adds a line of the build's own.

@@ -11,7 +11,6 @@ import (
 	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/retry"
-	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/config"
 )
 
@@ -172,5 +171,5 @@ func (c *Command) failure() error {
 
 func endOfOutput(r *sable.Result) string {
 	text := strings.TrimSpace(string(r.Stdout) + string(r.Stderr) + "\n" + r.Hint)
-	return termsafe.Message(text[max(len(text)-1000, 0):], 1000)
+	return plainText(text[max(len(text)-1000, 0):])
 }
