@@ -231,7 +231,7 @@ func (c *cachedImage) installApt(ctx context.Context, b *build.Builder, stage *b
 	argv, env := packages.AptCommand(c.apt)
 	err = stage.Apply(ctx, build.Step{Text: "apt-get install " + strings.Join(c.apt, " "), Run: &build.Run{Argv: argv, Env: env, User: "0"}})
 	if failed, ok := errors.AsType[*build.StepError](err); ok && len(spec.Network.AllowHosts) == 0 {
-		failed.Err = errdefs.Invalidf("%w; the image's apt names no public host, so add a source to it, or allow its host with {Packages.AllowHosts}", failed.Err)
+		failed.Err = errdefs.Invalidf("it failed, and the image's apt names no public host; add a source to the image, or allow its host with {Packages.AllowHosts}")
 	}
 	return err
 }

@@ -21,9 +21,10 @@ type Options struct {
 	UnsafeEmulation          bool
 	Cluster                  Cluster
 
-	Spec         sable.Spec // without Limits and Requirements, which FullSpec adds
+	Spec         sable.Spec // without Limits, Requirements and Build, which FullSpec adds
 	Limits       Limits
 	Requirements []string // files
+	Build        string   // a Dockerfile, or its folder
 
 	NoAudit bool
 	Audit   audit.Options
@@ -74,6 +75,8 @@ func (o *Options) Table() []Option {
 			Help: "the weakest `level` that will do: process, container, user-kernel, vm or hosted (default container)"},
 		{Name: "image", Key: "image", Value: one(&spec.Image, KindText, asIs),
 			Help: "an OCI `image`, a hosted back end's template, or host for this system's /usr (default host, where the back end can)"},
+		{Name: "build", Key: "build", Value: one(&o.Build, KindPath, o.hostPath),
+			Help: "in place of --image, build the Dockerfile at this `path`, or in that folder; it is cached until its files change"},
 		{Name: "writable-root", Key: "writable_root", Request: "writable_root", Value: onOff(&spec.WritableRoot),
 			Help: "make the whole root a private copy-on-write layer within --disk, with sudo, and the image's USER and WORKDIR"},
 		{Name: "user", Short: "u", Key: "user", Request: "user", Value: one(&spec.User, KindText, asIs), check: checkUser,
@@ -242,6 +245,12 @@ func (o *Options) Over(t *Template) *Options {
 	} else if o.Given("writable-root") && !o.Spec.WritableRoot && !o.Given("user") {
 		merged.Spec.User = ""
 	}
+	// Both say what the image is, so a flag replaces either.
+	if o.Given("image") && !o.Given("build") {
+		merged.Build = ""
+	} else if o.Given("build") && !o.Given("image") {
+		merged.Spec.Image = ""
+	}
 	// Both name the one folder, so a flag replaces either.
 	if o.Given("project") && !o.Given("workspace") {
 		merged.Spec.Workspace = ""
@@ -260,6 +269,9 @@ func (o *Options) FullSpec() (sable.Spec, error) {
 	spec := o.Spec
 	spec.Limits = o.FullLimits().Limits
 	err := spec.AddRequirements(o.Requirements...)
+	if err == nil && o.Build != "" {
+		spec.Build, err = dockerfileAt(o.Build)
+	}
 	return spec, err
 }
 

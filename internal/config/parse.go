@@ -3,12 +3,15 @@ package config
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/audit"
+	"github.com/sable/sable/dockerfile"
+	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/config/quantity"
 	"github.com/sable/sable/internal/host/egress"
 	"github.com/sable/sable/internal/host/mounts"
@@ -40,6 +43,17 @@ func (o *Options) requirement(line string) (string, error) {
 		return line, nil
 	}
 	return packages.Anchored(line, o.folder), nil
+}
+
+// dockerfileAt takes a Dockerfile, whose folder is then the context, or that folder.
+func dockerfileAt(path string) (sable.BuildSource, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, errdefs.Invalidf("{Build} needs a Dockerfile or its folder (%w); correct the path", err)
+	} else if info.IsDir() {
+		return dockerfile.At(path, dockerfile.Options{})
+	}
+	return dockerfile.At(filepath.Dir(path), dockerfile.Options{File: path})
 }
 
 // volume reads HOST:GUEST[:ro|:rw].

@@ -53,6 +53,7 @@ func (f *folder) List(name string) (names []string, err error) {
 		return nil, err
 	}
 	rel := path.Join(".", name)
+	f.b.inputs.addFile(f.dir + "/" + rel)
 	dir, err := f.walker.To(rel)
 	if err != nil {
 		return nil, unreadable(rel, err)
@@ -72,6 +73,7 @@ func (f *folder) Stat(name string) (*Entry, error) {
 		return nil, err
 	}
 	rel := path.Join(".", name)
+	f.b.inputs.addFile(f.dir + "/" + rel)
 	dir, info, err := f.walker.Lstat(rel)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, fs.ErrNotExist
