@@ -61,6 +61,7 @@ class _OperatorOptions(TypedDict, total=False):
     unsafe_emulation: bool | None
     isolation: str | None
     image: str | None
+    build: HostPath | None
     python: HostPath | None
     pip: Many | None
     requirements: HostPath | Sequence[HostPath] | None
@@ -97,6 +98,7 @@ class _OperatorOptions(TypedDict, total=False):
 
 _HOST_PATHS = {
     "kernel": "path",
+    "build": "path",
     "python": "program",
     "requirements": "path",
     "workspace": "path",
