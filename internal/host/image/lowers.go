@@ -145,15 +145,19 @@ func (s *Store) writeLower(ctx context.Context, dir string, layers []string, own
 
 // treesOf returns the roots of the first shared of layers, and of all of them.
 func (s *Store) treesOf(ctx context.Context, layers []string, shared int) (before, after *node, err error) {
-	t := newTree(s.limits)
-	if err := s.applyAll(ctx, t, layers[:shared]); err != nil {
+	beneath, err := s.stack(ctx, s.longestStart(layers[:shared]), layers[:shared])
+	if err != nil {
 		return nil, nil, err
 	}
-	before = t.root.clone()
-	if err := s.applyAll(ctx, t, layers[shared:]); err != nil {
+	start := s.longestStart(layers)
+	if len(start.layers) < shared {
+		start = beneath
+	}
+	whole, err := s.stack(ctx, start, layers)
+	if err != nil {
 		return nil, nil, err
 	}
-	return before, t.root, t.checkLengths()
+	return beneath.root, whole.root, nil
 }
 
 func (s *Store) applyAll(ctx context.Context, t *tree, layers []string) error {

@@ -12,22 +12,11 @@ import (
 	"github.com/sable/sable/internal/protocol"
 )
 
-// clone returns a copy that no later layer changes.
-func (n *node) clone() *node {
-	c := *n
-	c.attrs = new(*n.attrs)
-	if n.kind == kindDir {
-		c.children = make(map[string]*node, len(n.children))
-		for name, child := range n.children {
-			c.children[name] = child.clone()
-		}
-	}
-	return &c
-}
-
 // sameAs compares all but what a folder holds.
 func (n *node) sameAs(other *node) bool {
-	return n.kind == other.kind && n.target == other.target && n.time == other.time && reflect.DeepEqual(n.attrs, other.attrs)
+	return n.kind == other.kind && n.target == other.target && n.time == other.time &&
+		n.attrs.UID == other.attrs.UID && n.attrs.GID == other.attrs.GID && n.attrs.Mode == other.attrs.Mode &&
+		(len(n.attrs.Xattrs)+len(other.attrs.Xattrs) == 0 || reflect.DeepEqual(n.attrs.Xattrs, other.attrs.Xattrs))
 }
 
 // isMade reports whether a writable root has the entry. It has no devices, and no name that stands for a deletion.

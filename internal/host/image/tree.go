@@ -65,6 +65,13 @@ func (t *tree) applyStored(ctx context.Context, dir string) error {
 
 // treeOf stacks the layers of an image.
 func (s *Store) treeOf(ctx context.Context, rec record) (*tree, error) {
+	if start := s.longestStart(rec.Layers); len(start.layers) > 0 && rec.Format == format && s.packerOf(rec.Layers) == codeID {
+		whole, err := s.stack(ctx, start, rec.Layers)
+		if err != nil {
+			return nil, err
+		}
+		return whole.reader(), nil
+	}
 	t := newTree(s.limits)
 	for _, folder := range rec.layerFolders() {
 		if err := t.applyStored(ctx, s.path("layers", folder)); err != nil {
@@ -75,12 +82,23 @@ func (s *Store) treeOf(ctx context.Context, rec record) (*tree, error) {
 }
 
 // checkLengths is needed since links can lead deeper than any entry's own path.
-func (t *tree) checkLengths() (err error) {
-	t.root.walk("/", func(name string, _ *node) bool {
-		err = checkLength(name)
-		return err == nil
-	})
-	return err
+func (t *tree) checkLengths() error {
+	if name := t.root.tooLong(0); name != "" {
+		return checkLength(name)
+	}
+	return nil
+}
+
+// tooLong returns a path from n, whose own has that length, that is too long or has too long a name, or else "".
+func (n *node) tooLong(length int) string {
+	for base, child := range n.children {
+		if len(base) > maxName || length+1+len(base) > maxPath {
+			return "/" + base
+		} else if rest := child.tooLong(length + 1 + len(base)); rest != "" {
+			return "/" + base + rest
+		}
+	}
+	return ""
 }
 
 var (

@@ -25,8 +25,6 @@ type Work struct {
 	lock  *os.File
 	// wrote says that there may be something to collect.
 	wrote bool
-	// stacked holds the last few trees, since each step's is the one before with another layer.
-	stacked []stacked
 }
 
 // Begin starts a build.
@@ -43,6 +41,7 @@ func (s *Store) Begin(ctx context.Context) (*Work, error) {
 
 // Close frees what the build has stored and neither named nor remembered.
 func (w *Work) Close() {
+	w.forgetTrees()
 	_ = w.lock.Close()
 	if w.wrote {
 		_ = w.store.collect() // the next write tries again

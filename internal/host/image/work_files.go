@@ -15,39 +15,16 @@ import (
 	"github.com/sable/sable/internal/host/build"
 )
 
-// keptTrees is how many a Work keeps: those before and after a step, and one to copy from.
-const keptTrees = 3
-
-// stacked is the tree of some layers. It never changes.
-type stacked struct {
-	layers []string
-	*tree
-}
-
 // Files stacks layers, the lowest first.
 func (w *Work) Files(ctx context.Context, layers []string) (build.Files, error) {
 	if len(layers) > maxLayers {
 		return nil, errdefs.Invalidf("the image would have more than %d layers; join some of its steps", maxLayers)
 	}
-	start := stacked{tree: newTree(w.store.limits)}
-	for _, s := range w.stacked {
-		if len(s.layers) > len(start.layers) && len(s.layers) <= len(layers) && slices.Equal(s.layers, layers[:len(s.layers)]) {
-			start = s
-		}
-	}
-	if len(start.layers) == len(layers) {
-		return start, nil
-	}
-	t := newTree(w.store.limits)
-	t.root, t.layer, t.nodes = start.root.clone(), start.layer, start.nodes
-	t.budget.bytes.Store(start.budget.bytes.Load())
-	t.budget.entries.Store(start.budget.entries.Load())
-	t.budget.names.Store(start.budget.names.Load())
-	if err := w.store.applyAll(ctx, t, layers[len(start.layers):]); err != nil {
+	s, err := w.store.stack(ctx, w.store.longestStart(layers), layers)
+	if err != nil {
 		return nil, err
 	}
-	s := stacked{slices.Clone(layers), t}
-	w.stacked = append(w.stacked[max(len(w.stacked)+1-keptTrees, 0):], s)
+	w.keep(s)
 	return s, nil
 }
 
