@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
@@ -110,9 +111,9 @@ func explainDenial(ctx context.Context, decisions *egress.DecisionList) string {
 }
 
 // Download asks the sandbox's gateway, as its code would, so that the same rules judge and record each connection.
-func (s *stepSandbox) Download(ctx context.Context, address string, w io.Writer) (modified string, err error) {
+func (s *stepSandbox) Download(ctx context.Context, address string, w io.Writer) (modified time.Time, err error) {
 	if err := s.open(ctx); err != nil {
-		return "", err
+		return modified, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, min(s.spec.Limits.Timeout, longestTime))
 	defer cancel()
@@ -122,16 +123,16 @@ func (s *stepSandbox) Download(ctx context.Context, address string, w io.Writer)
 	s.egress.unwatch("")
 	switch failed, ofURL := errors.AsType[*url.Error](err); {
 	case err != nil && decisions.HasDenial():
-		return "", errdefs.Invalidf("%s", explainDenial(ctx, &decisions))
+		return modified, errdefs.Invalidf("%s", explainDenial(ctx, &decisions))
 	case errors.Is(err, context.DeadlineExceeded):
-		return "", errdefs.Invalidf("the download took more than %s; give a longer {Limits.Timeout}", s.spec.Limits.Timeout)
+		return modified, errdefs.Invalidf("the download took more than %s; give a longer {Limits.Timeout}", s.spec.Limits.Timeout)
 	case ofURL:
-		return "", errdefs.Invalidf("cannot download it (%w); check the URL", termsafe.Error(failed.Err, 300))
+		return modified, errdefs.Invalidf("cannot download it (%w); check the URL", termsafe.Error(failed.Err, 300))
 	}
 	return modified, err
 }
 
-func (s *stepSandbox) get(ctx context.Context, address string, w io.Writer) (modified string, err error) {
+func (s *stepSandbox) get(ctx context.Context, address string, w io.Writer) (modified time.Time, err error) {
 	roots, err := x509.SystemCertPool()
 	if err != nil {
 		roots = x509.NewCertPool()
@@ -144,16 +145,19 @@ func (s *stepSandbox) get(ctx context.Context, address string, w io.Writer) (mod
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
-		return "", err
+		return modified, err
 	}
 	response, err := (&http.Client{Transport: transport}).Do(request)
 	if err != nil {
-		return "", err
+		return modified, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return "", errdefs.Invalidf("the server answered with status %d; check the URL", response.StatusCode)
+		return modified, errdefs.Invalidf("the server answered with status %d; check the URL", response.StatusCode)
+	}
+	if modified, err = http.ParseTime(response.Header.Get("Last-Modified")); err != nil {
+		modified = time.Unix(0, 0)
 	}
 	_, err = io.Copy(w, response.Body)
-	return response.Header.Get("Last-Modified"), err
+	return modified, err
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -56,12 +57,13 @@ func buildImage(b *bench) error {
 			return nil
 		}
 	}
-	times, err := medians(5, build(b.sable, "image", "build", "--backend", "native", "--no-cache"), build("docker", "build", "--network=none", "--no-cache"))
+	docker := cmp.Or(os.Getenv("SABLE_TEST_DOCKER_BUILD"), "docker")
+	times, err := medians(5, build(b.sable, "image", "build", "--backend", "native", "--no-cache"), build(docker, "build", "--network=none", "--no-cache"))
 	if err != nil {
 		return err
 	}
 	b.compare("a ten-step build", times[0], "docker build", times[1], 1)
-	if times, err = medians(20, build(b.sable, "image", "build", "--backend", "native"), build("docker", "build", "--network=none")); err != nil {
+	if times, err = medians(20, build(b.sable, "image", "build", "--backend", "native"), build(docker, "build", "--network=none")); err != nil {
 		return err
 	}
 	b.compare("the same build, cached", times[0], "docker build", times[1], 0.5)

@@ -148,7 +148,7 @@ COPY --chmod=600 --chown=5:6 packed.tgz /archive`},
 func docker(t testing.TB, stdin io.Reader, args ...string) []byte {
 	t.Helper()
 	var stderr bytes.Buffer
-	cmd := exec.Command("docker", args...)
+	cmd := exec.Command(cmp.Or(os.Getenv("SABLE_TEST_DOCKER_BUILD"), "docker"), args...)
 	cmd.Env, cmd.Stdin, cmd.Stderr = append(os.Environ(), "DOCKER_BUILDKIT=1"), stdin, &stderr
 	out, err := cmd.Output()
 	if err != nil {

@@ -115,7 +115,7 @@ func (in *Instance) hideImageSockets(config *setup.Config) error {
 	return err
 }
 
-// HoldImage keeps the plan's OCI image for as long as the sandbox lives, and lists each top entry of its root.
+// HoldImage keeps the plan's OCI image for as long as the sandbox lives, and lists each top entry of its root unless that is writable.
 func (in *Instance) HoldImage(ctx context.Context) (held *image.Ref, entries []setup.Entry, err error) {
 	if held, err = registry.ForSandbox(ctx, in.Plan.Image, in.Plan.Progress); err != nil {
 		return nil, nil, err
@@ -123,6 +123,15 @@ func (in *Instance) HoldImage(ctx context.Context) (held *image.Ref, entries []s
 	in.undo, in.Details.Env = append(in.undo, held.Release), held.Env
 	in.Details.ImageID, in.Details.ImageFolders = held.ID(), held.Folders()
 	in.Details.ImageReplaced = func(context.Context) bool { return storedID(in.Plan.Image) != in.Details.ImageID }
+	if in.Plan.WritableRoot { // it is made of the layers
+		return held, nil, nil
+	}
+	done := in.sayIfSlow("Preparing " + in.Plan.Image + ", which is done only once")
+	err = held.EnsureRoot(ctx)
+	done()
+	if err != nil {
+		return nil, nil, err
+	}
 	entries, err = setup.ImageAt(held.Root)
 	return held, entries, err
 }

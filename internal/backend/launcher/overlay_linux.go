@@ -37,7 +37,10 @@ func (in *Instance) describeOverlay(ctx context.Context, config *setup.Config) e
 	if err != nil {
 		return err
 	}
-	done := in.sayIfSlow("Preparing " + in.Plan.Image + " for a writable root, which is done only once")
+	done := func() {}
+	if in.Plan.Step == nil { // a build shows its own progress
+		done = in.sayIfSlow("Preparing " + in.Plan.Image + " for a writable root, which is done only once")
+	}
 	lowers, err := store.Lowers(ctx, layers, in.User.Owners())
 	done()
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	"github.com/sable/sable/internal/host/mounts"
 )
@@ -77,8 +78,8 @@ type Sandbox interface {
 	Run(ctx context.Context, command Command, output io.Writer) (denial string, err error)
 	// WriteLayer writes what the command has changed.
 	WriteLayer(ctx context.Context, w io.Writer) error
-	// Download fetches a URL under the sandbox's network rules, and returns its Last-Modified header.
-	Download(ctx context.Context, url string, w io.Writer) (modified string, err error)
+	// Download fetches a URL under the sandbox's network rules, and returns its time, or 1970 if it has none.
+	Download(ctx context.Context, url string, w io.Writer) (modified time.Time, err error)
 	Close() error
 }
 

@@ -7,11 +7,9 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
-	"net/http"
 	"net/url"
 	"os"
 	"path"
-	"time"
 
 	"github.com/sable/sable/internal/base/errdefs"
 )
@@ -50,9 +48,7 @@ func (j *job) download(ctx context.Context, source Source, e *Entry) (err error)
 	if e.sum = hex.EncodeToString(sum.Sum(nil)); source.Checksum != "" && e.sum != source.Checksum {
 		return errdefs.Invalidf("the file has the checksum sha256:%s, not sha256:%s; check the URL, and change the checksum only if you trust this file", e.sum, source.Checksum)
 	}
-	if e.ModTime, err = http.ParseTime(modified); err != nil {
-		e.ModTime = time.Unix(0, 0)
-	}
+	e.ModTime = modified
 	e.Open = func() (io.ReadCloser, error) { return os.Open(file.Name()) }
 	e.Size, err = file.Seek(0, io.SeekCurrent)
 	return err

@@ -243,11 +243,11 @@ func TestTheKernelShowsWhatTheTreeHas(t *testing.T) {
 		model := newTree(s.limits)
 		for len(layers) < 6 {
 			var headers []tar.Header
-			for trial := (&tree{root: model.root.clone(), budget: model.budget, layer: model.layer + 1}); len(headers) < 5; {
+			for trial := (&tree{root: model.root.copy(map[*attributes]*attributes{}), budget: model.budget, layer: model.layer + 1}); len(headers) < 5; {
 				h := chosenEntry(random.IntN, ids)
 				e, err := entryOf(&h)
 				ok(t, err)
-				if again := (&tree{root: trial.root.clone(), budget: trial.budget, layer: trial.layer}); again.apply(e, "") == nil {
+				if again := (&tree{root: trial.root.copy(map[*attributes]*attributes{}), budget: trial.budget, layer: trial.layer}); again.apply(e, "") == nil {
 					trial, headers = again, append(headers, h)
 				}
 			}

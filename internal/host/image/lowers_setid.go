@@ -27,6 +27,25 @@ func (n *node) givesPrivileges() bool {
 		slices.ContainsFunc(n.attrs.Xattrs, func(x xattr) bool { return string(x.Name) == protocol.FileCapabilities }))
 }
 
+// privileged returns a folder with only such files and the folders on the way to them, and whether there are any.
+func (n *node) privileged() (*node, bool) {
+	kept := *n
+	kept.children = nil
+	for name, child := range n.children {
+		has := child.givesPrivileges()
+		if child.kind == kindDir {
+			child, has = child.privileged()
+		}
+		if has && kept.children == nil {
+			kept.children = map[string]*node{}
+		}
+		if has {
+			kept.children[name] = child
+		}
+	}
+	return &kept, kept.children != nil
+}
+
 // setIDPaths returns the paths of the files that fit the archive, and of the folders on the way to them.
 func setIDPaths(root *node) map[string]bool {
 	type file struct {
@@ -67,6 +86,7 @@ func writeSetID(file string, root *node) error {
 	if err != nil {
 		return err
 	}
+	root, _ = root.privileged()
 	buffered := bufio.NewWriter(f)
 	archive, paths, linked := tar.NewWriter(buffered), setIDPaths(root), map[*attributes]string{}
 	root.walk("/", func(name string, n *node) bool {

@@ -13,8 +13,8 @@ import (
 	"github.com/sable/sable/internal/base/subids"
 )
 
-// writeRoot makes the new folder dir with a view in fs. Beside that go a lock, and the names of the layers' folders.
-func (t *tree) writeRoot(ctx context.Context, dir string, layers []string) error {
+// beginRoot makes the new folder dir, with a lock and the names of the layers' folders.
+func beginRoot(dir string, layers []string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -23,7 +23,30 @@ func (t *tree) writeRoot(ctx context.Context, dir string, layers []string) error
 			return err
 		}
 	}
-	return t.root.write(ctx, filepath.Join(dir, "fs"), "", map[string]string{})
+	return nil
+}
+
+// ensureView gives a root its folder fs, unless it has that.
+func (s *Store) ensureView(ctx context.Context, rec record, tree func() (*tree, error)) error {
+	return s.ensure(ctx, "roots", rec.rootID()+"/fs", func(dir string) error {
+		t, err := tree()
+		if err != nil {
+			return err
+		}
+		return t.view(rec.User).root.write(ctx, dir, "", map[string]string{})
+	})
+}
+
+// EnsureRoot must come before any use of Root. A built image gets its files there only now, since that takes as long as a
+// few steps, and neither a writable root nor an image that is soon built again needs them.
+func (r *Ref) EnsureRoot(ctx context.Context) error {
+	if _, err := os.Lstat(r.Root); !errors.Is(err, fs.ErrNotExist) || r.Format == 1 {
+		return err
+	}
+	s := r.store
+	return s.withoutCollector(ctx, func() error {
+		return s.ensureView(ctx, r.rec, func() (*tree, error) { return s.treeOf(ctx, r.rec) })
+	})
 }
 
 // write creates the node at root+name. It follows no link: each parent is a

@@ -6,7 +6,7 @@
 //	names/HASH        one image's record
 //	configs/HASH      an image's configuration
 //	layers/2-DIFFID/  a layer: its index, its regular files by number, and its frame
-//	roots/HASH/fs/    a root as the code sees it, whose files are hard links into layers
+//	roots/HASH/fs/    a root as the code sees it, whose files are hard links into layers; a built image's is made on first use
 //	roots/HASH/lock   shared by every ref to that root
 //	roots/HASH/layers the layers that stay for as long as that root does
 //	roots/HASH/scratch what the image has in the folders that scratch space covers, if anything
@@ -107,6 +107,7 @@ type draft struct {
 	record
 	config        []byte
 	isRootTarball bool
+	isBuilt       bool // its root waits for Ref.EnsureRoot
 }
 
 // Store is safe for concurrent use, by any number of processes.

@@ -140,5 +140,5 @@ func (w *Work) commit(ctx context.Context, n Name, config []byte) (Image, error)
 		return Image{}, err
 	}
 	rec.Name, rec.Digest = n.Short, "sha256:"+hashOf(string(config))
-	return w.store.commit(ctx, draft{record: rec, config: config})
+	return w.store.commit(ctx, draft{record: rec, config: config, isBuilt: true})
 }

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/sable/sable/internal/base/errdefs"
@@ -53,7 +55,7 @@ func (s *Store) create() error {
 // ensure makes the folder kind/id with build, unless it exists. Of several
 // callers, one builds while the others wait.
 func (s *Store) ensure(ctx context.Context, kind, id string, build func(dir string) error) error {
-	work, final := s.path("tmp", kind+"-"+id), s.path(kind, id)
+	work, final := s.path("tmp", kind+"-"+strings.ReplaceAll(id, "/", "-")), s.path(kind, id)
 	lock, err := lockfile.Lock(ctx, work+".lock")
 	if err != nil {
 		return err
@@ -106,11 +108,14 @@ func (s *Store) commit(ctx context.Context, d draft) (Image, error) {
 		}
 	}
 	err = s.ensure(ctx, "roots", rec.rootID(), func(dir string) error {
-		if err := t.view(rec.User).writeRoot(ctx, dir, rec.layerFolders()); err != nil {
+		if err := beginRoot(dir, rec.layerFolders()); err != nil {
 			return err
 		}
 		return t.writeScratchList(dir, rec.User)
 	})
+	if err == nil && !d.isBuilt {
+		err = s.ensureView(ctx, rec, func() (*tree, error) { return t, nil })
+	}
 	if err != nil {
 		return Image{}, err
 	}
@@ -146,11 +151,36 @@ func (s *Store) replaceFile(path string, data []byte) error {
 	return lockfile.Replace(path, s.path("tmp", rand.Text()), data)
 }
 
+// fewEntries is the most that are flushed one by one. A whole file system is quicker for many, but waits for what others have written too.
+const fewEntries = 40
+
 func flushFileSystem(dir string) error {
-	f, err := os.Open(dir)
+	var few []string
+	err := filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error {
+		if err == nil && (e.IsDir() || e.Type().IsRegular()) { // any other is all in its folder
+			few = append(few, path)
+		}
+		if len(few) > fewEntries {
+			return errors.ErrUnsupported
+		}
+		return err
+	})
+	for _, path := range few {
+		if err == nil {
+			err = withOpen(path, (*os.File).Sync)
+		}
+	}
+	if err == nil {
+		return nil
+	}
+	return withOpen(dir, lockfile.SyncAll) // which also serves for what this user cannot open
+}
+
+func withOpen(path string, do func(*os.File) error) error {
+	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	return lockfile.SyncAll(f)
+	return do(f)
 }
