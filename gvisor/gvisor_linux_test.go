@@ -117,6 +117,15 @@ func TestTheGuestsOwnFilesAreClosed(t *testing.T) {
 	}
 }
 
+// Modes do not stop root, and an empty /tmp must not be left in gVisor's own memory.
+func TestTheGuestsOwnFilesAreClosedToRoot(t *testing.T) {
+	const line = `cd /sable/.guest && ls -A; for change in "mkdir x" "mkdir ../x" "mkdir /dev/x" "rm /dev/null" "rmdir /dev/pts"; do
+		$change 2>/dev/null && echo $change; done; echo > /dev/null && stat -c %d / /tmp | uniq | wc -l`
+	if r := run(t, gvisor.New(), sable.Spec{WritableRoot: true, User: "root"}, sable.Code{Language: sable.Bash, Source: line}); r.Stdout != "1\n" {
+		t.Errorf("got %+v", r)
+	}
+}
+
 func TestRunscsOwnErrorIsShown(t *testing.T) {
 	testenv.Program(t, "runsc")
 	runsc, _ := exec.LookPath("runsc")

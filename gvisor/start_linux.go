@@ -35,7 +35,7 @@ func fileFlags(plan *backend.Plan) []string {
 	switch {
 	case !plan.WritableRoot:
 		return []string{"--file-access=exclusive", "--host-fifo=none"}
-	case plan.Image == backend.HostImage || len(plan.Mounts) > 0:
+	case plan.Image == backend.HostImage || len(plan.Mounts)+len(plan.Installed.Mounts) > 0:
 		return []string{"--file-access=shared", "--host-fifo=none"}
 	}
 	// Every FIFO in sight is the overlay's own. Otherwise the code could not even delete one of the image's.
