@@ -21,11 +21,12 @@ func TestATemplatesImageIsBuiltWhenItsFilesChange(t *testing.T) {
 		}
 	}
 	write("sable.yaml", "templates:\n  default:\n    build: .\n    setup: ['read -r a </note; echo $a set >/note; echo ran']\n    limits: {timeout: 5m}\n")
-	write("Dockerfile", "FROM template-base\nCOPY note /note\n")
+	const dockerfile = "FROM template-base\nCOPY note /note\n"
+	write("Dockerfile", dockerfile)
 	check := func(want string, runs int, flags ...string) {
 		t.Helper()
 		args := append([]string{"exec", "--config", dir + "/sable.yaml"}, flags...)
-		got := runCLI("", append(args, "--", "/bin/sh", "-c", "read -r a </note; echo $a; echo >>Dockerfile && test -s note && echo changed; true")...)
+		got := runCLI("", append(args, "--", "/bin/sh", "-c", "read -r a </note; echo $a; echo more >>Dockerfile")...)
 		if got.stdout != want || strings.Count(got.stderr, "\nran\n") != runs {
 			t.Errorf("got %+v, want %q and %d commands", got, want, runs)
 		}
@@ -33,6 +34,9 @@ func TestATemplatesImageIsBuiltWhenItsFilesChange(t *testing.T) {
 	write("note", "one\n")
 	check("one set\n", 1)
 	check("one set\n", 0, "--workspace", dir)
+	if got, err := os.ReadFile(dir + "/Dockerfile"); string(got) != dockerfile {
+		t.Errorf("the code has changed the Dockerfile to %q, %v", got, err)
+	}
 	write("note", "two\n")
 	check("two set\n", 1)
 	check("base set more\n", 1, "--image=template-base", "--setup", "read -r a </note; echo $a more >/note")
