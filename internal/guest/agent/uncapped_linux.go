@@ -18,9 +18,9 @@ type uncappedMeter struct {
 	set   *fsdiff.Set
 	limit int64
 
-	// Where a walk must cover a whole image, it runs beside the calls. It is put off for as long as all
-	// that the root's file system has lost since the last one, to anybody, would still be within the limit.
-	costly  bool
+	// whole is not nil where set may miss a change, and only a walk of the whole image is sure. That runs beside the calls. It
+	// is put off for as long as all that the root's file system has lost since the last one, to anybody, is within the limit.
+	whole   *fsdiff.Set
 	mu      sync.Mutex
 	walking bool
 	last    int64
@@ -31,7 +31,7 @@ type uncappedMeter struct {
 }
 
 const (
-	// costlyWalkEvery is the longest pause between two such walks, since what others free can hide a loss.
+	// costlyWalkEvery is the least pause before such a walk that nothing calls for. What others free can hide a loss.
 	costlyWalkEvery = 30 * time.Second
 	// costlyWalkWait is how long one that is called for may hold a call up.
 	costlyWalkWait = 500 * time.Millisecond
@@ -43,24 +43,27 @@ func newUncappedMeter(config *protocol.Config, options *Options) (m *uncappedMet
 		return nil, nil
 	}
 	m = &uncappedMeter{paths: config.PolledScratch, limit: config.Disk}
-	open := fsdiff.Open
 	if options.Polled != 0 { // a walk of the root would count the image
 		m.paths = []string{fmt.Sprintf("/proc/self/fd/%d/.", options.Polled)}
-	} else if baseline := options.Baseline; baseline != nil {
-		open, m.costly = baseline.Open, baseline.IsCostly()
-		m.due = time.Now().Add(costlyWalkEvery) // a new layer is empty
-		_ = unix.Statfs("/", &m.free)           // or the first measure walks
 	}
 	// The mounts are roots here only so that they are not counted as scratch.
-	m.set, err = open(slices.Concat(protocol.Strings(config.PolledMounts), m.paths), config.Unwalked()...)
+	roots := slices.Concat(protocol.Strings(config.PolledMounts), m.paths)
+	if options.Baseline == nil {
+		m.set, err = fsdiff.Open(roots, config.Unwalked()...)
+		return m, err
+	}
+	m.due = time.Now().Add(costlyWalkEvery) // a new layer is empty
+	_ = unix.Statfs("/", &m.free)           // or the first measure walks
+	m.set, m.whole, err = options.Baseline.Open(roots, config.Unwalked()...)
 	return m, err
 }
 
 // measure returns the bytes that the space takes, and whether some of it could not be walked.
 func (m *uncappedMeter) measure() (size int64, partial bool) {
-	if !m.costly {
-		tree := m.set.Measure()
-		return tree.Size(m.paths), tree.Partial
+	tree := m.set.Measure()
+	size, partial = tree.Size(m.paths), tree.Partial
+	if m.whole == nil || size > m.limit {
+		return size, partial
 	}
 	select {
 	case <-m.walkIfNeeded():
@@ -68,7 +71,7 @@ func (m *uncappedMeter) measure() (size int64, partial bool) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.last, m.partial
+	return max(size, m.last), partial || m.partial
 }
 
 // walkIfNeeded returns a channel that is closed once there is nothing to wait for.
@@ -87,11 +90,11 @@ func (m *uncappedMeter) walkIfNeeded() <-chan struct{} {
 	m.walking, m.lost = true, 0
 	go func() {
 		defer close(done)
-		tree := m.set.Measure()
+		tree := m.whole.Measure()
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.walking, m.last, m.partial = false, tree.Size(m.paths), tree.Partial
-		m.due = time.Now().Add(min(costlyWalkEvery, 20*time.Since(start)))
+		m.due = time.Now().Add(max(costlyWalkEvery, 20*time.Since(start)))
 	}()
 	return done
 }

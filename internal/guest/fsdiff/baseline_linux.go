@@ -15,7 +15,8 @@ type Baseline struct {
 	// overlay says that a change copies every folder above it, and so sets their ctime too, unless they were copied before.
 	overlay bool
 	// copied are the folders that may have been: those that lead to a mount point.
-	copied map[string]bool
+	copied    map[string]bool
+	entersAll bool
 }
 
 // NewBaseline takes all that the root has now for the image's.
@@ -39,16 +40,23 @@ func NewBaseline(mountPoints []string) (*Baseline, error) {
 	return b, err
 }
 
-// IsCostly reports whether measuring the layer means looking at every entry of the image.
-func (b *Baseline) IsCostly() bool { return !b.overlay }
-
-// Open is the package's Open, for a Set that measures only what is new. One of the paths is the root.
-func (b *Baseline) Open(paths []string, skip ...string) (*Set, error) {
-	s, err := Open(paths, slices.Concat(skip, []string{"/proc", "/sys", "/dev"})...)
-	if err == nil {
-		s.baseline = b
+// Open is the package's Open, for Sets that measure only what is new. One of the paths is the root. The quick one enters
+// no old folder deep in the image. Unless the root is an overlay it can so miss a change, and whole is then not nil.
+func (b *Baseline) Open(paths []string, skip ...string) (quick, whole *Set, err error) {
+	open := func(baseline Baseline) (*Set, error) {
+		s, err := Open(paths, slices.Concat(skip, []string{"/proc", "/sys", "/dev"})...)
+		if err == nil {
+			s.baseline = &baseline
+		}
+		return s, err
 	}
-	return s, err
+	if quick, err = open(*b); err != nil || b.overlay {
+		return quick, nil, err
+	}
+	everywhere := *b
+	everywhere.entersAll = true
+	whole, err = open(everywhere)
+	return quick, whole, err
 }
 
 // isOld is false for all that a nil Baseline is asked about.
@@ -57,9 +65,9 @@ func (b *Baseline) isOld(st *unix.Stat_t) bool { return b != nil && st.Ctim.Nano
 // holds reports whether a folder is in the layer, and so is no mount, whatever its path is after a rename.
 func (b *Baseline) holds(folder *unix.Stat_t) bool { return b != nil && folder.Dev == b.dev }
 
-// isUntouched reports whether nothing at or beneath a folder can be new.
+// isUntouched reports whether a folder is taken to have nothing new at or beneath it.
 func (b *Baseline) isUntouched(at place, folder *unix.Stat_t) bool {
-	return b.holds(folder) && b.overlay && b.isOld(folder) && at.name != "" && !b.copied[at.path]
+	return b.holds(folder) && !b.entersAll && b.isOld(folder) && at.name != "" && !b.copied[at.path] && (b.overlay || at.depth > 1)
 }
 
 // isFileRoot reports whether a file is one of the roots, which is walked on its own.
