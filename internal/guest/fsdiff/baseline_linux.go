@@ -11,6 +11,7 @@ import (
 // keeps the writable layer out of sight. Any change sets an entry's ctime, which the code cannot set back.
 type Baseline struct {
 	since int64
+	skip  []string
 	dev   uint64
 	// overlay says that a change copies every folder above it, and so sets their ctime too, unless they were copied before.
 	overlay bool
@@ -19,8 +20,9 @@ type Baseline struct {
 	entersAll bool
 }
 
-// NewBaseline takes all that the root has now for the image's.
-func NewBaseline(mountPoints []string) (*Baseline, error) {
+// NewBaseline takes all that the root has now for the image's. readOnly are those of the mount points that
+// are so, since an old gVisor tells that only in its table of mounts.
+func NewBaseline(mountPoints, readOnly []string) (*Baseline, error) {
 	var st unix.Stat_t
 	var fs unix.Statfs_t
 	// The file system's own stamp, since its clock may be another machine's.
@@ -32,6 +34,7 @@ func NewBaseline(mountPoints []string) (*Baseline, error) {
 		err = unix.Statfs("/", &fs)
 	}
 	b := &Baseline{since: st.Ctim.Nano(), dev: st.Dev, overlay: fs.Type == unix.OVERLAYFS_SUPER_MAGIC, copied: map[string]bool{}}
+	b.skip = append([]string{"/proc", "/sys", "/dev"}, readOnly...)
 	for _, point := range mountPoints {
 		for dir := path.Dir(point); len(dir) > 1; dir = path.Dir(dir) {
 			b.copied[dir] = true
@@ -44,7 +47,7 @@ func NewBaseline(mountPoints []string) (*Baseline, error) {
 // no old folder deep in the image. Unless the root is an overlay it can so miss a change, and whole is then not nil.
 func (b *Baseline) Open(paths []string, skip ...string) (quick, whole *Set, err error) {
 	open := func(baseline Baseline) (*Set, error) {
-		s, err := Open(paths, slices.Concat(skip, []string{"/proc", "/sys", "/dev"})...)
+		s, err := Open(paths, slices.Concat(skip, b.skip)...)
 		if err == nil {
 			s.baseline = &baseline
 		}

@@ -37,7 +37,8 @@ func Enter(e *enclosemsg.Enclosure, flags uintptr, args ...string) error {
 	if err != nil {
 		return fmt.Errorf("opening %s: %w", enclosemsg.Runtime, err)
 	}
-	if err := errors.Join(adopt(e, mountPoints(string(table))), withhold(e.First+enclosemsg.IDs)); err != nil {
+	points, _ := mountPoints(string(table))
+	if err := errors.Join(adopt(e, points), withhold(e.First+enclosemsg.IDs)); err != nil {
 		return fmt.Errorf("preparing the writable root: %w", err)
 	}
 	helper := exec.Command(os.Args[0], enclosemsg.MapIDs, strconv.Itoa(e.First))
@@ -83,14 +84,17 @@ func onKata(mountTable string) bool {
 	return strings.Contains(mountTable, " kataShared ") || strings.Contains(string(commandLine), "kata-containers")
 }
 
-func mountPoints(table string) (points []string) {
+func mountPoints(table string) (all, readOnly []string) {
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 	for line := range strings.Lines(table) {
-		if fields := strings.Fields(line); len(fields) > 4 {
-			points = append(points, unescape.Replace(fields[4]))
+		if fields := strings.Fields(line); len(fields) > 5 {
+			all = append(all, unescape.Replace(fields[4]))
+			if strings.HasPrefix(fields[5], "ro") {
+				readOnly = append(readOnly, all[len(all)-1])
+			}
 		}
 	}
-	return points
+	return all, readOnly
 }
 
 // adopt gives the namespace's root what the runtime has made for the sandbox under an id that the namespace lacks.
