@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -37,8 +38,9 @@ func monitor() int {
 	fdpass.Close(fds)
 	signal.Ignore(append(passed, unix.SIGTTOU)...) // only now, or the command would ignore them too
 	_ = conn.Answer(nil, nil)
+	var ended atomic.Bool
 	if !r.Detached {
-		go obey(conn, pid)
+		go obey(conn, pid, &ended)
 	}
 	for {
 		var status unix.WaitStatus
@@ -48,6 +50,7 @@ func monitor() int {
 			return 1
 		}
 		if !status.Stopped() {
+			ended.Store(true) // what it has left running is to stay
 			if len(fds) > fdTerminal {
 				takeForeground()
 			}
@@ -61,9 +64,12 @@ func monitor() int {
 }
 
 // obey sends the command the signals that sudo gets, and kills it if sudo ends first.
-func obey(conn *protocol.Conn, pid int) {
+func obey(conn *protocol.Conn, pid int, ended *atomic.Bool) {
 	for {
 		_, data, err := conn.Recv()
+		if ended.Load() {
+			return
+		}
 		if err != nil || len(data) != 1 {
 			_ = unix.Kill(-pid, unix.SIGKILL)
 			_ = unix.Kill(pid, unix.SIGKILL) // it may have left its group

@@ -102,7 +102,7 @@ func (t *terminal) passKeys() {
 				t.mu.Lock() // the keys may have ceased to be the command's during the wait
 				defer t.mu.Unlock()
 				var err error
-				if t.saved != nil {
+				if t.saved != nil && t.isOpen() {
 					n, err = unix.Read(int(fd), buf)
 				}
 				return !errors.Is(err, unix.EAGAIN)

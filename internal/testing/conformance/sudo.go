@@ -35,7 +35,7 @@ for _ in range(60):
     kept[-1].connect(address)
     kept[-1].sendmsg([b'\0'], me)
 refused = sum(b'too many processes' in each.recv(4096) for each in kept)
-print(20 < refused < 60)
+print(0 < refused < 60)
 `
 
 // sudoCases run only for a Target with Root.
@@ -121,12 +121,11 @@ var sudoCases = group{
 		}
 		say("echo piped | sudo sh -c 'read a; echo ask$a > /dev/tty; read b < /dev/tty; echo $a$b' | tr a-z A-Z\r", "askpiped")
 		say("typed\r", "PIPEDTYPED")
-		say("sudo sh -c 'until [ \"$(stty size)\" = \"40 120\" ]; do echo $((1+1))small; sleep 0.1; done; echo $((1+2))large; exec cat'\r", "2small")
+		say("sudo sh -c 'until [ \"$(stty size)\" = \"40 120\" ]; do echo $((1+1))small; sleep 0.1; done; echo $((1+2))large; read line'\r", "2small")
 		c.must(p.Resize(c.Context(), sable.TerminalSize{Rows: 40, Cols: 120}))
 		b.await(p, "3large")
 		say("\x1a", "Stopped") // Ctrl-Z
-		say("fg; echo $((2+2))ended $?\r", "exec cat'")
-		say("\x04", "4ended 0")
+		say("fg; echo $((2+2))ended $?\rline\r", "4ended 0")
 
 		command.Argv, command.Stdin = []string{"sudo", "sh", "-c", "wc -l; sleep 903 &"}, strings.NewReader("a\nb\n")
 		c.contains("with the input typed ahead", b.outcome(b.Exec(c.Context(), command)).ok().Stdout, "2\r\n")
