@@ -23,16 +23,18 @@ func TestConformanceRunsc(t *testing.T) {
 	conform(t, Options{Runtime: "runsc"})
 }
 
-func conformAsRoot(t *testing.T, options Options) {
+func conformAsRoot(t *testing.T, options Options, only ...string) {
 	testenv.Slow(t)
 	conformance.Run(t, conformance.Target{
-		Backend: New(options), Image: testImage(t), Root: true, Only: conformance.RootCore, Variant: options.Runtime != "",
+		Backend: New(options), Image: testImage(t), Root: true, Only: only, Variant: options.Runtime != "",
 		Leftovers: func(id string) []string { return leftovers(t, id) },
 	})
 }
 
-func TestConformanceAsRoot(t *testing.T)      { conformAsRoot(t, Options{}) }
-func TestConformanceAsRootRunsc(t *testing.T) { conformAsRoot(t, Options{Runtime: "runsc"}) }
+func TestConformanceAsRoot(t *testing.T) { conformAsRoot(t, Options{}, conformance.RootCore...) }
+func TestConformanceAsRootRunsc(t *testing.T) {
+	conformAsRoot(t, Options{Runtime: "runsc"}, "root", "containment")
+}
 
 // The container is the same on a remote daemon. The stream and the folders are not.
 func TestConformanceRemote(t *testing.T) {

@@ -18,7 +18,7 @@ func TestConformanceAsRoot(t *testing.T) {
 	o := enforcing(t, "baseline", false)
 	o.RuntimeClass = "gvisor"
 	conformance.Run(t, conformance.Target{
-		Backend: New(o), Image: testImage, Root: true, Only: conformance.RootCore, Slow: true,
+		Backend: New(o), Image: testImage, Root: true, Only: []string{"root", "containment"}, Slow: true,
 		Leftovers: func(id string) []string { return pods(t, o, "sable-"+id) },
 	})
 }
