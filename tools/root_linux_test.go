@@ -100,7 +100,7 @@ func TestAnImagesUserAndWorkingDirectory(t *testing.T) {
 
 func TestAWorkspaceComesBeforeAnImagesWorkingDirectory(t *testing.T) {
 	spec := storeApp(t)
-	spec.Workspace, spec.User = t.TempDir(), "user"
+	spec.Workspace = t.TempDir()
 	a := newAgent(t, spec)
 	is(t, a.call("write_file", "path", "b", "content", "b\n"), "Wrote 2 bytes to /workspace/b.")
 	if _, err := os.Stat(spec.Workspace + "/b"); err != nil || a.sh("echo $PWD *", sable.Options{}).Stdout != "/workspace b\n" {
