@@ -176,13 +176,18 @@ var fileCases = group{
 	"calls_have_only_the_codes_privileges": func(c *check) {
 		b := c.used()
 		b.bash("echo x > locked; chmod 000 locked; ln -s /proc/self/environ env; ln -s /proc/self/fd fds").ok()
-		for _, name := range []string{"locked", "env", "fds/4", "/proc/self/mem", "/proc/1/maps", "/proc/self/root/proc/1/status", "/dev/fd/4"} {
+		unread := []string{"env", "fds/4", "/proc/self/mem", "/proc/1/maps", "/proc/self/root/proc/1/status", "/dev/fd/4"}
+		unwritten := []string{"/proc/self/oom_score_adj"}
+		if !c.target.Root {
+			unread, unwritten = append(unread, "locked"), append(unwritten, "locked", "/usr/sable-conformance-probe")
+		}
+		for _, name := range unread {
 			var leaked bytes.Buffer
 			if err := b.Download(c.Context(), name, &leaked); !errors.Is(err, fs.ErrPermission) {
 				c.Errorf("reading %s: %v, %.100q", name, err, &leaked)
 			}
 		}
-		for _, name := range []string{"locked", "/proc/self/oom_score_adj", "/usr/sable-conformance-probe"} {
+		for _, name := range unwritten {
 			if err := b.WriteFile(c.Context(), name, []byte("1")); !errors.Is(err, sable.ErrInvalid) {
 				c.Errorf("writing %s: %v", name, err)
 			}

@@ -32,6 +32,9 @@ var importImage = sync.OnceValues(func() ([]byte, error) {
 func StoredImage(t *testing.T) string {
 	t.Helper()
 	testenv.That(t, os.Getenv("SABLE_TEST_ROOT") != "", "SABLE_TEST_ROOT, as rigs/image prints it")
+	if os.Getenv(ownerRole) != "" { // it uses its parent's store
+		return "sable-test"
+	}
 	if out, err := importImage(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}

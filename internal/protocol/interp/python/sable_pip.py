@@ -22,10 +22,10 @@ _IS_VENV = sys.prefix != sys.base_prefix
 _WRAPPERS = os.path.normpath(os.path.dirname(__file__) + "/../bin")
 
 
-def find_spec(name: str, path: Any, has_wrapper: bool) -> ModuleSpec | None:
+def find_spec(name: str, path: Any, has_wrapper: bool, is_global: bool) -> ModuleSpec | None:
     if name == "pip":
         return PathFinder.find_spec(name) or PathFinder.find_spec(name, _spare_pips())
-    if name == "pip._internal":
+    if name == "pip._internal" and not is_global:
         move_prefix()
     adjust: Callable[[Any], None] | None = {
         "pip._internal.utils.virtualenv": _allow_user_option,

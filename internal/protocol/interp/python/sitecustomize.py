@@ -29,6 +29,11 @@ def is_sandboxes_own() -> bool:
         return False
 
 
+def installs_globally() -> bool:
+    """Whether pip may write to the environment itself. Landlock refuses writes that access() would allow."""
+    return os.access(sys.prefix, os.W_OK) and not is_sandboxes_own()
+
+
 def add_user_site() -> None:
     """Put it, and what its .pth files name, ahead of every other site-packages."""
     user = site.getusersitepackages()
@@ -51,20 +56,22 @@ class PipFinder:
     @staticmethod
     def find_spec(name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name == "pip" or name.startswith("pip._internal"):
-            return load("sable_pip").find_spec(name, path, is_sandboxes_own())
+            return load("sable_pip").find_spec(name, path, is_sandboxes_own(), installs_globally())
         return None
 
 
 def start() -> None:
-    # A venv that the code has made needs no help. Landlock refuses writes that access() would allow.
-    if sys.flags.no_user_site or os.access(sys.prefix, os.W_OK) and not is_sandboxes_own():
+    # A venv that the code has made needs no help, and root needs it only with a package layer.
+    has_layer = sys.prefix == sys.base_prefix and ":" in os.getenv("SABLE_PYTHONPATH", "")
+    if sys.flags.no_user_site or installs_globally() and not has_layer:
         return
     if os.path.isdir(site.getuserbase() + "/share/sable/views"):
         load("sable_views").start()
     add_user_site()
     sys.meta_path.insert(0, PipFinder)
     arguments = getattr(sys, "argv", [""])
-    if os.path.basename(arguments[0]) in ("-c", "setup.py") and "develop" in arguments[1:]:
+    develops = os.path.basename(arguments[0]) in ("-c", "setup.py") and "develop" in arguments[1:]
+    if develops and not installs_globally():
         load("sable_pip").move_prefix()  # older releases of pip leave an editable install to setuptools
 
 
