@@ -106,7 +106,7 @@ func (s *Sandbox) plannedMounts() []mounts.Mount {
 	if s.cache == nil {
 		return s.plan.Mounts
 	}
-	return s.plan.Mounts[:len(s.plan.Mounts)-1]
+	return slices.DeleteFunc(slices.Clone(s.plan.Mounts), func(m mounts.Mount) bool { return m.Guest == s.cache.Mount.Guest })
 }
 
 // overlaps reports whether a mount, at either of its paths, holds a guest path or lies in it.
@@ -233,6 +233,6 @@ type ProjectPolicy struct {
 func (s *Sandbox) describeProject(p *Policy) {
 	p.Toolchains, p.WorkspaceAlias = slices.Clone(s.environment().Shown), s.shownAlias()
 	if s.spec.Project != "" {
-		p.Project = &ProjectPolicy{Dir: s.workRoot(), Venv: s.venv(), Caches: s.cache != nil, LeftOut: s.leftOut()}
+		p.Project = &ProjectPolicy{Dir: s.workRoot(), Venv: s.venv(), Caches: s.cache != nil && s.plan.Mounted(s.cache.Mount.Guest), LeftOut: s.leftOut()}
 	}
 }

@@ -135,6 +135,9 @@ var limitCases = group{
 		if b.weakened("files") {
 			c.Skip("those folders are a vendor's")
 		}
+		if c.target.Root { // an image's /run is as the image has it
+			b.bash("mkdir -p /run/postgresql").ok()
+		}
 		const write = "head -c 3000000 /dev/urandom > "
 		c.equal("limits_hit", b.bash(write+"$(mktemp -p /var/tmp) && "+write+"/var/run/postgresql/a && test -s /run/postgresql/a").ok().LimitsHit, []sable.Limit{})
 		b.bash(write + "/tmp/b").hit(sable.LimitDisk)
