@@ -31,6 +31,7 @@ func TestEveryFieldHasOneOption(t *testing.T) {
 		".Cluster.", ".Spec.Limits.", // a template's own section, and the place to which FullSpec copies .Limits
 		".Spec.Protect", ".Spec.Progress", ".Spec.Recorder", ".Spec.Tenant", ".Spec.TrackHome", ".Spec.Network.LookupSecret", ".Spec.Packages.Constraints",
 		".Spec.Network.MaxHosts", // a template's allow_hosts, once a request has narrowed them
+		".Spec.Build",            // which FullSpec makes of .Build
 	}
 	var o Options
 	var body api.Limits
