@@ -23,9 +23,11 @@ templates:
   default: &default
     limits: {memory: 2g, cpus: 2, pids_limit: 1024, ulimit: nofile=4096}
     strict: false
+    writable_root: false
+  root: {<<: *default, writable_root: true}
   open: {<<: *default, %s}
 tenants:
-  tests: {templates: [default, open], max_sandboxes: 256, max_memory: 512g, rate: 100000}
+  tests: {templates: [default, open, root], max_sandboxes: 256, max_memory: 512g, rate: 100000}
   full: {max_sandboxes: 1}
 server: {max_memory: 1024g, queue_timeout: 1ms}
 `

@@ -100,6 +100,10 @@ func TestFaults(t *testing.T) {
 				c.Spec.Mounts = []sable.Mount{{Host: c.TempDir(), Guest: "/data"}}
 				_ = c.Fails(sable.ErrInvalid, "/data", "beneath /workspace")
 			},
+			"mount_is_placed_with_sudo": func(c *hostedtest.Case) {
+				c.Spec.Image, c.Spec.Mounts = "root", []sable.Mount{{Host: c.TempDir(), Guest: "/data"}}
+				c.Prints(c.Open(), "ls -d /data", "/data\n")
+			},
 			"single_file_is_copied_back": func(c *hostedtest.Case) {
 				file := c.TempDir() + "/f"
 				if err := os.WriteFile(file, []byte("old "), 0o644); err != nil {

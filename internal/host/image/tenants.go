@@ -95,21 +95,6 @@ func (s *Store) Usages() (usages []Usage, err error) {
 	return usages, err
 }
 
-// UsageOf returns a tenant's.
-func (s *Store) UsageOf(tenant string) (Usage, error) {
-	usages, err := s.Usages()
-	if i := slices.IndexFunc(usages, func(u Usage) bool { return u.Owner == owner.ID(tenant) }); i >= 0 {
-		return usages[i], err
-	}
-	return Usage{Owner: owner.ID(tenant)}, err
-}
-
-// ImagesOf lists the images that a tenant has named. Remove frees one.
-func (s *Store) ImagesOf(tenant string) ([]Image, error) {
-	images, err := s.List()
-	return slices.DeleteFunc(images, func(img Image) bool { return owner.Of(img.Name) != owner.ID(tenant) || owner.IsCached(img.Name) }), err
-}
-
 // RemoveCache forgets the cached steps, cache mounts and cached images of the owner with that ID. Sandboxes and builds
 // that are running keep their files.
 func (s *Store) RemoveCache(ctx context.Context, id string) error {

@@ -36,7 +36,14 @@ func remember(t *testing.T, s *Store, tenant string, layer []byte, age time.Dura
 
 func wantUsage(t *testing.T, s *Store, tenant string, images, cache, steps int) {
 	t.Helper()
-	if u, err := s.UsageOf(tenant); err != nil || u.Images != int64(images) || u.Cache != int64(cache) || u.Steps != steps {
+	usages, err := s.Usages()
+	var u Usage
+	for _, each := range usages {
+		if each.Owner == owner.ID(tenant) {
+			u = each
+		}
+	}
+	if err != nil || u.Images != int64(images) || u.Cache != int64(cache) || u.Steps != steps {
 		t.Errorf("%q has %+v, %v; want %d, %d and %d steps", tenant, u, err, images, cache, steps)
 	}
 }
@@ -51,10 +58,8 @@ func TestATenantsBuildsAreCountedAndRemovedAlone(t *testing.T) {
 		wantUsage(t, s, tenant, len(own), len(step), 3)
 	}
 	wantUsage(t, s, "local", 0, 0, 0)
-	images, err := s.ImagesOf("acme")
-	ok(t, err)
-	for _, img := range images {
-		ok(t, s.Remove(t.Context(), img.Name))
+	for _, name := range []string{"same", "own"} {
+		ok(t, s.Remove(t.Context(), owner.Image("acme", name)))
 	}
 	wantUsage(t, s, "acme", 0, len(own)+len(step), 3)
 	ok(t, s.RemoveCache(t.Context(), owner.ID("acme")))
