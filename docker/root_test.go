@@ -69,6 +69,22 @@ func TestAWritableRootIsTheImageAsItWasBuilt(t *testing.T) {
 	}
 }
 
+func TestAWritableRootsUsersCanOpenTheirTerminalAgain(t *testing.T) {
+	testenv.Slow(t)
+	t.Parallel()
+	const name = "localhost/sable-test-terminal:1"
+	loadImage(t, name)
+	sandbox := open(t, Options{}, sable.Spec{Image: name, WritableRoot: true})
+	p, err := sandbox.Start(t.Context(), sable.Command{
+		Argv: []string{"/bin/sh", "-c", "echo >/dev/stderr && sudo /bin/sh -c 'echo >/dev/stderr'"}, Terminal: &sable.TerminalSize{Rows: 24, Cols: 80},
+	})
+	must(t, err)
+	r, err := p.Wait(t.Context())
+	if err != nil || r.ExitCode != 0 {
+		t.Errorf("got %+v and %v", r, err)
+	}
+}
+
 func TestEveryWayToFillAWritableRootCounts(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()

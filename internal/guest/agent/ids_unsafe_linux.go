@@ -46,7 +46,10 @@ func (ids *ids) share(files []int, terminal bool) {
 	for _, fd := range files {
 		var st unix.Stat_t
 		if terminal {
-			_ = unix.Fchown(fd, int(ids.uid), -1) // the descriptor works even so
+			// A container gives it a group that the sandbox may lack, and no capability applies to such a file.
+			if unix.Fchown(fd, int(ids.uid), -1) != nil && unix.Fchown(fd, -1, 0) == nil {
+				_ = unix.Fchown(fd, int(ids.uid), -1) // the descriptor works even so
+			}
 		} else if unix.Fstat(fd, &st) == nil && st.Mode&unix.S_IFMT == unix.S_IFIFO {
 			_ = unix.Fchmod(fd, 0o666)
 		}

@@ -55,6 +55,7 @@ func newTerminal() *terminal {
 	if t.slave, err = unix.Open(name, flags, 0); err != nil {
 		return nil
 	}
+	_ = unix.Fchown(t.slave, -1, unix.Getegid()) // a container's group for terminals may be one that root has no power over
 	if modes, err := unix.IoctlGetTermios(t.outer, unix.TCGETS); err == nil {
 		_ = unix.IoctlSetTermios(t.slave, unix.TCSETS, modes) // else it has the usual ones
 	}
