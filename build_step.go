@@ -85,6 +85,8 @@ func (s *stepSandbox) Run(ctx context.Context, command build.Command, output io.
 	switch {
 	case err != nil:
 		return "", err
+	case r.Status == StatusTimeout:
+		return "", errdefs.Invalidf("it was stopped after %s; unless it is stuck, give a longer {Limits.Timeout}", s.spec.Limits.Timeout)
 	case r.Status != StatusOK && r.Hint != "":
 		return "", errdefs.Invalidf("it ended with status %d. %s", r.ExitCode, r.Hint)
 	case r.Status != StatusOK:

@@ -184,6 +184,7 @@ RUN i=0; while [ $i -lt 500 ]; do echo line $((i+=1)); done; printf '\033]0;titl
 	}
 	has(t, err.Error(), "status 3", "line 500\n", "clast")
 	has(t, progress, "line 1\n", "line 500\n")
+	job{text: "FROM sh\nRUN while :; do :; done", spec: sable.Spec{Limits: sable.Limits{Timeout: time.Millisecond}}}.fails(t, "longer Limits.Timeout")
 	if strings.ContainsAny(progress+err.Error(), "\x1b\a") {
 		t.Errorf("a control character came through: %q", err)
 	}

@@ -84,7 +84,8 @@ COPY plain.tar /kept/`},
 ARG GLOBAL=global-$TAG
 FROM ${BASE}:$TAG
 ENV BEFORE=${GLOBAL:-unset} BOTH=env
-ARG GLOBAL TARGETARCH GIVEN=default EMPTY LOCAL=local-$GLOBAL
+ARG GLOBAL TARGETARCH GIVEN=default EMPTY
+ARG LOCAL=local-$GLOBAL
 ENV KEPT=$LOCAL/$TARGETARCH
 RUN env | grep -iv -e _proxy -e ^PIP_RETRIES -e ^HOSTNAME | sort > /env`},
 	{name: "stages", target: "wanted", text: `FROM apt-base AS Tools
@@ -106,10 +107,11 @@ CMD ["/sub/run.sh"]`},
 ONBUILD ENV TRIGGERED=yes
 ONBUILD COPY file.txt /triggered/$TRIGGERED`},
 	{name: "child", text: "\ufeff# escape=`\r\nFROM same-parent\r\nENV ONE=c:\\dir `\r\n  # a comment\r\n  TWO=$TRIGGERED\r\n"},
+	// Each target exists, since Docker 20.10 leaves a mount point in the image.
 	{name: "mounts", text: `FROM apt-base
-RUN --mount=type=cache,target=/var/cache/thing,uid=7,mode=0700 --mount=source=tree,target=/tree --mount=type=tmpfs,target=/var/log \
- echo kept > /var/cache/thing/file && cp /tree/sub/run.sh /var/log/ && ls /var/log > /seen && stat -c '%a %u' /var/cache/thing /var/log >> /seen
-RUN --mount=type=cache,target=/var/cache/thing,uid=7,mode=0700 cp /var/cache/thing/file /from-cache`},
+RUN --mount=type=cache,target=/var/cache/apt,uid=7,mode=0700 --mount=source=tree,target=/mnt --mount=type=tmpfs,target=/var/log \
+ echo kept > /var/cache/apt/file && cp /mnt/sub/run.sh /var/log/ && ls /var/log > /seen && stat -c '%a %u' /var/cache/apt /var/log >> /seen
+RUN --mount=type=cache,target=/var/cache/apt,uid=7,mode=0700 cp /var/cache/apt/file /from-cache`},
 	{name: "heredocs", text: `# syntax=docker/dockerfile:1
 FROM apt-base
 ARG WHO=world

@@ -102,6 +102,9 @@ func (j *job) layMounts(ctx context.Context, mounts []*laidMount) ([]string, err
 		if err := m.locate(beneath); err != nil {
 			return nil, err
 		}
+		if old, _ := beneath.Stat(m.Target); old.IsDir() && m.From == nil && m.key == "" {
+			m.content.root.Mode = old.Mode // as a runtime mounts a tmpfs
+		}
 		var layers []string
 		if m.key == "" {
 			layers, err = j.b.writeLayer(ctx, beneath, func(w *layerWriter) error { return w.putMounted(m.Target, m.content) })

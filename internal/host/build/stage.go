@@ -76,7 +76,7 @@ func title(place, text string) string {
 // From starts a stage from a stored image, which is pulled if need be, or from Scratch.
 func (b *Builder) From(ctx context.Context, name string) (*Stage, error) {
 	if name == Scratch {
-		return &Stage{b: b, base: name, rest: document{Architecture: runtime.GOARCH, OS: "linux"}}, nil
+		return &Stage{b: b, base: name, Config: Config{WorkingDir: "/"}, rest: document{Architecture: runtime.GOARCH, OS: "linux"}}, nil
 	}
 	config, layers, err := b.Store.Base(ctx, name)
 	if err != nil {

@@ -8,7 +8,8 @@ import (
 	"github.com/sable/sable/internal/host/build"
 )
 
-// An image that was built with one user id serves where it was built, since every user is root there too. It goes nowhere else.
+// An image that was built with one user id serves for a writable root where it was built, since every user is root there too.
+// It goes nowhere else.
 const oneIDNote = "it was built with one user id, so it lacks any change of owner that its commands made"
 
 var errOneID = errdefs.Invalidf("%s; get subordinate ids in /etc/subuid and /etc/subgid, and build it again", oneIDNote)

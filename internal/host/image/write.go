@@ -100,7 +100,7 @@ func (s *Store) commit(ctx context.Context, d draft) (Image, error) {
 	}
 	rec.User, rec.Note = t.chooseUser(d.isRootTarball)
 	if rec.Note == "" && hasOneID(d.config) {
-		rec.Note = oneIDNote + ", and cannot be exported or pushed"
+		rec.Note = oneIDNote + "; run it with a writable root, and get subordinate ids to export or push it"
 	}
 	if rec.User != codeID {
 		if err := s.replaceFile(s.path("layers", layerFolder(rec.Layers[0]), packerFile), []byte(strconv.Itoa(rec.User))); err != nil {
