@@ -17,7 +17,7 @@ import (
 	"github.com/sable/sable/internal/workspace/policy"
 )
 
-// Recipe says how an image is built. Get one from package dockerfile. It is opaque.
+// Recipe says how an image is built. Get one from package images/dockerfile. It is opaque.
 type Recipe = build.Recipe
 
 // BuildOptions are the settings of one [Build].

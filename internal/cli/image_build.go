@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/dockerfile"
+	"github.com/sable/sable/images/dockerfile"
 	"github.com/sable/sable/internal/config"
 	"github.com/sable/sable/internal/host/image"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sable/sable"
 	"github.com/sable/sable/audit"
-	"github.com/sable/sable/dockerfile"
+	"github.com/sable/sable/images/dockerfile"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/config/quantity"
 	"github.com/sable/sable/internal/host/egress"

@@ -121,10 +121,10 @@ func glob(files Files, pattern string) ([]string, error) {
 	}
 	var found []string
 	for _, dir := range dirs {
-		real, e, err := resolve(files, dir)
+		at, e, err := resolve(files, dir)
 		var names []string
 		if e.IsDir() {
-			names, err = files.List(real)
+			names, err = files.List(at)
 		}
 		if err != nil && !errors.Is(err, errHidden) {
 			return nil, err

@@ -18,7 +18,7 @@ import (
 	"time"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/dockerfile"
+	"github.com/sable/sable/images/dockerfile"
 	"github.com/sable/sable/internal/host/image/imagetest"
 	"github.com/sable/sable/internal/testing/testenv"
 )

@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/dockerfile"
+	"github.com/sable/sable/images/dockerfile"
 	"github.com/sable/sable/native"
 )
 

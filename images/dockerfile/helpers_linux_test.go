@@ -19,7 +19,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"github.com/sable/sable"
-	"github.com/sable/sable/dockerfile"
+	"github.com/sable/sable/images/dockerfile"
 	"github.com/sable/sable/internal/host/image"
 	"github.com/sable/sable/internal/host/image/imagetest"
 	"github.com/sable/sable/internal/testing/testenv"
