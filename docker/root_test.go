@@ -145,6 +145,9 @@ func TestACopyOfAnImageIsMadeOnceAndGoesAfterItsSource(t *testing.T) {
 	}
 	cli(t, "rmi", first)
 	other := loadImage(t, second)
+	for _, earlier := range copies(other) { // from another run of this test
+		cli(t, "rmi", earlier)
+	}
 	run(second)
 	if len(copies(id)) != 0 || len(copies(other)) != 1 {
 		t.Errorf("the image that is gone has the copies %s, and the other %s", copies(id), copies(other))
