@@ -117,7 +117,7 @@ func (m *maker) homeOf(ctx context.Context, user string) (string, error) {
 	return "", nil
 }
 
-const addUser = `if command -v useradd >/dev/null; then useradd -m -s /bin/bash -- "$1"; else adduser -D -s /bin/bash -- "$1"; fi`
+const addUser = `if type useradd >/dev/null 2>&1; then useradd --create-home --shell /bin/bash -- "$1"; else adduser -D -s /bin/bash -- "$1"; fi`
 
 func (m *maker) setUser(ctx context.Context, next build.Step, user string) error {
 	if len(user) > maxTag {
