@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,6 +18,10 @@ func TestAGuestHearsTheHostWhileFoldersAreCopiedIn(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(workspace, "a"), []byte("a"), 0o600); err != nil {
 		t.Fatal(err)
 	}
+	// yamux pools its timers, and one cannot cross into or out of simulated time.
+	emptyPools := func() { runtime.GC(); runtime.GC() }
+	emptyPools()
+	defer emptyPools()
 	synctest.Test(t, func(t *testing.T) {
 		fake, heard := newFake("slow", LevelContainer), make(chan bool, 1)
 		fake.copies = true
