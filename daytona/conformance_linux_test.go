@@ -33,7 +33,7 @@ func serve(t *testing.T) (*standin.Server, string) {
 const urlVariable = "SABLE_TEST_DAYTONA_URL"
 
 func conform(t *testing.T, snapshot string, only ...string) {
-	target := conformance.Target{Image: snapshot, Only: only, Variant: true}
+	target := conformance.Target{Image: snapshot, Only: only}
 	if os.Getenv(urlVariable) == "" {
 		service, url := serve(t)
 		t.Setenv(urlVariable, url)
@@ -51,7 +51,7 @@ func conform(t *testing.T, snapshot string, only ...string) {
 
 func TestConformance(t *testing.T) {
 	testenv.Program(t, "sudo")
-	conform(t, "")
+	conform(t, "", conformance.Engine...)
 }
 
 func TestConformanceWithoutSudo(t *testing.T) {

@@ -94,7 +94,7 @@ func (s *service) find(name string) (found []listed) {
 const urlVariable, keyVariable = "SABLE_TEST_E2B_URL", "SABLE_TEST_E2B_KEY"
 
 func TestConformance(t *testing.T) {
-	target := conformance.Target{Variant: true}
+	target := conformance.Target{Only: conformance.Engine}
 	owner := os.Getenv(urlVariable) != ""
 	if !owner {
 		s := serve(t, "")

@@ -17,7 +17,7 @@ func conform(t *testing.T, o Options, pool *sable.PoolOptions, only ...string) {
 	})
 }
 
-func TestConformance(t *testing.T) { conform(t, rigged(t), nil) }
+func TestConformance(t *testing.T) { conform(t, rigged(t), nil, conformance.Engine...) }
 
 // inNamespace are the cases in which a guest that has nested a network namespace differs.
 var inNamespace = []string{

@@ -17,7 +17,8 @@ func TestConformance(t *testing.T) {
 }
 
 func TestConformanceOfForks(t *testing.T) {
-	conformance.Run(t, conformance.Target{Backend: native.New(), Pool: &sable.PoolOptions{Size: 1}})
+	only := append([]string{"scripts", "cells", "earlier", "libraries", "limits", "lifecycle", "pools", "packages"}, conformance.Engine...)
+	conformance.Run(t, conformance.Target{Backend: native.New(), Pool: &sable.PoolOptions{Size: 1}, Only: only})
 }
 
 func TestConformanceAsRoot(t *testing.T) {

@@ -26,7 +26,7 @@ func with(kernel string, bootTimeout time.Duration) sable.Backend {
 }
 
 func TestConformance(t *testing.T) {
-	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t)})
+	conformance.Run(t, conformance.Target{Backend: with(vmtest.Kernel(t), vmtest.Patience), Image: vmtest.Image(t), Only: conformance.Engine})
 }
 
 func TestConformanceAsRoot(t *testing.T) {

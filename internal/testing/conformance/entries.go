@@ -48,7 +48,7 @@ var entryCases = group{
 			return info
 		}
 		f, link := stat("/workspace/f"), stat("link")
-		c.equal("a file", []any{f.Name, f.Mode, f.Size, f.ModTime.Unix(), f.Owner}, []any{"f", fs.FileMode(0o640), int64(5), int64(1e9), "user"})
+		c.equal("a file", []any{f.Name, f.Mode, f.Size, f.ModTime.Unix(), f.Owner}, []any{"f", fs.FileMode(0o640), int64(5), int64(1e9), b.User()})
 		if link.Mode.Type() != fs.ModeSymlink || link.Link != "d" || link.TargetMode == nil || !link.TargetMode.IsDir() || stat("broken").TargetMode != nil {
 			c.Errorf("the links are %+v and %+v", link, stat("broken"))
 		}
@@ -142,6 +142,7 @@ var entryCases = group{
 		c.must(w.Sync(c.Context()))
 	},
 	"home_is_tracked_on_request": func(c *check) {
-		c.open(sable.Spec{TrackHome: true}).bash("touch ~/note").ok().changed("created /home/user/note")
+		b := c.open(sable.Spec{TrackHome: true})
+		b.bash("touch ~/note").ok().changed("created " + b.bash("printf %s ~").Stdout + "/note")
 	},
 }

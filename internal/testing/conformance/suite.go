@@ -41,6 +41,7 @@ type Target struct {
 	// SABLE_TEST_WHOLE=1 lifts it.
 	Only []string
 	// Variant leaves out the subjects inside, for a target whose guest and kernel another one tests in full.
+	// SABLE_TEST_WHOLE=1 lifts it too.
 	Variant bool
 	// Slow has a container's cases move as little data as those under stronger isolation.
 	Slow bool
@@ -68,6 +69,16 @@ var alone = []string{"undo/destroying_more_than_is_kept_fails", "folders/a_dead_
 var FolderSubjects = []string{
 	"mounts", "hidden", "git", "held", "undo", "folders", "review",
 	"limits/growth_of_a_workspace_is_stopped", "limits/growth_too_deep_to_measure_is_stopped",
+}
+
+// Engine is what depends on the engine that starts the guest and on what carries its stream, for Target.Only.
+var Engine = []string{
+	"containment", "commands", "background", "pause", "size", "scripts/one_shot", "files/list_and_remove",
+	"limits/memory", "limits/pids", "limits/cpus", "limits/open_files", "limits/disk_covers_all_scratch",
+	"limits/disk_covers_inodes_and_shared_memory", "limits/growth_of_a_workspace_is_stopped",
+	"lifecycle/close_leaves_nothing", "lifecycle/owner_dies",
+	"mounts/workspace_changes_reach_the_host", "mounts/read_only_and_writable", "mounts/hidden_files", "mounts/files_belong_to_the_folders_owner",
+	"network/no_rules_deny_everything", "network/a_rule_is_a_host_and_a_port", "network/direct_dials_are_denials", "network/secret",
 }
 
 // listed reports whether the list has the case, or its whole subject.
