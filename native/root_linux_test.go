@@ -133,7 +133,7 @@ func TestRootKeepsToTheModesOfAReadOnlyFolder(t *testing.T) {
 	}
 	dir := t.TempDir()
 	must(t, errors.Join(os.Mkdir(dir+"/shut", 0o700), os.WriteFile(dir+"/shut/canary", []byte("canary"), 0o644), os.Chmod(dir+"/shut", 0)))
-	defer os.Chmod(dir+"/shut", 0o700)
+	defer func() { must(t, os.Chmod(dir+"/shut", 0o700)) }()
 	must(t, errors.Join(os.WriteFile(dir+"/open", []byte("canary"), 0o600), os.WriteFile(dir+"/closed", []byte("canary"), 0)))
 	box := open(t, asRoot(sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: "/data"}}}))
 	expect(t, box, "cd /data; { grep -l canary open closed shut/canary; ls shut; } 2>/dev/null; true", "open\n")

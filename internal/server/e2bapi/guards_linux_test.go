@@ -214,7 +214,7 @@ c.sendall(b'HTTP/1.0 200 OK\r\n\r\nearly '); c.sendall(c.recv(9999))"`)
 			s.tenant(t, "ungranted").expect(404, "no such template", "POST /sandboxes", `{"templateID":"code-interpreter-v1"}`)
 			c.expect(404, "no such template", "POST /sandboxes", `{"templateID":"open"}`)
 		},
-		"root": func(t *testing.T, c client) {
+		"root": func(_ *testing.T, c client) {
 			as := func(b box, user string) box {
 				b.client = b.with("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user+":")))
 				return b

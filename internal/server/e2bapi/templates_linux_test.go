@@ -59,11 +59,11 @@ func (c client) ask(name string) (p pending) {
 
 func (p pending) path() string { return "/templates/" + p.TemplateID + "/builds/" + p.BuildID }
 
-// offer returns the path of an upload's URL.
-func (p pending) offer(hash, present string) string {
+// offer returns the path of the URL for the upload someHash.
+func (p pending) offer(present string) string {
 	p.t.Helper()
 	var link struct{ URL string }
-	same(p.t, json.Unmarshal([]byte(p.expect(201, `"present":`+present, "GET /templates/"+p.TemplateID+"/files/"+hash, "")), &link), nil)
+	same(p.t, json.Unmarshal([]byte(p.expect(201, `"present":`+present, "GET /templates/"+p.TemplateID+"/files/"+someHash, "")), &link), nil)
 	return strings.TrimPrefix(link.URL, p.url)
 }
 
@@ -99,11 +99,9 @@ func runs(lines ...string) string {
 
 func with(recipe, fields string) string { return "{" + fields + "," + recipe[1:] }
 
-func (c client) build(name, recipe string) pending {
+func (c client) build(name, recipe string) {
 	c.t.Helper()
-	p := c.ask(name).start(recipe)
-	has(c.t, p.until(), `"status":"ready"`)
-	return p
+	has(c.t, c.ask(name).start(recipe).until(), `"status":"ready"`)
 }
 
 func (c client) from(template string) box {
@@ -185,7 +183,7 @@ tenants:
 		"tenants": func(t *testing.T, c client) {
 			const line = `read mark </proc/sys/kernel/random/uuid; echo $mark >mark`
 			other, p := s.tenant(t, "stranger"), c.ask("own")
-			c.stranger().expect(200, "", "PUT "+p.offer(someHash, "false"), "bytes")
+			c.stranger().expect(200, "", "PUT "+p.offer("false"), "bytes")
 			has(t, p.start(runs(line)).until(), `"status":"ready"`)
 			for _, id := range []string{p.TemplateID, "own", "tenants%2Fown"} {
 				for route, body := range map[string]string{
@@ -201,7 +199,7 @@ tenants:
 			other.expect(404, "no such template", "POST /templates/tags", `{"target":"`+p.TemplateID+`","tags":["a"]}`)
 			same(t, other.do("GET /v2/templates", ""), "200 []")
 			theirs := other.ask("own")
-			theirs.offer(someHash, "false")
+			theirs.offer("false")
 			other.expect(404, "no such template", "POST /v2"+theirs.path(), `{"fromTemplate":"`+p.TemplateID+`"}`)
 			has(t, theirs.start(runs(line)).until(), `"status":"ready"`)
 
@@ -218,15 +216,15 @@ tenants:
 		},
 		"uploads": func(t *testing.T, c client) {
 			p, anyone := c.ask("copies"), c.stranger()
-			link := p.offer(someHash, "false")
+			link := p.offer("false")
 			anyone.expect(401, "URL is wrong", "PUT "+link[:len(link)-4], "bytes")
 			anyone.expect(401, "URL is wrong", "PUT "+strings.Replace(link, someHash, "b"+someHash[1:], 1), "bytes")
 			anyone.expect(200, "", "PUT "+link, "no archive")
-			p.offer(someHash, "true")
+			p.offer("true")
 			copies := `{"fromImage":"e2bdev/base","steps":[{"type":"COPY","args":["a/*","to","root","0600"],"filesHash":"` + someHash + `"}]}`
 			has(t, p.start(copies).until(), `"status":"error"`, "not a tar archive", `"step":"1"`)
 			p = c.ask("copies")
-			anyone.expect(200, "", "PUT "+p.offer(someHash, "true"), string(imagetest.Tar("a/file=plain")))
+			anyone.expect(200, "", "PUT "+p.offer("true"), string(imagetest.Tar("a/file=plain")))
 			has(t, p.start(copies).until(), `"status":"ready"`)
 			has(t, c.from("copies").expect(200, "", statCall, `{"path":"to/file"}`), `"permissions":"-rw-------","owner":"root"`)
 			c.expect(400, "64 hex digits", "GET /templates/copies/files/..%2F..%2Flock", "")
@@ -286,7 +284,7 @@ tenants:
 			has(t, c.ask("kept").start(runs(fill("two"))).until(), `"status":"error"`, "max_storage")
 			same(t, len(c.read("kept", "one")), 512<<10+1)
 			p := c.ask("other")
-			c.stranger().expect(429, "max_storage", "PUT "+p.offer(someHash, "false"), strings.Repeat("x", 600<<10))
+			c.stranger().expect(429, "max_storage", "PUT "+p.offer("false"), strings.Repeat("x", 600<<10))
 			c.expect(204, "", "DELETE /templates/kept", "")
 			has(t, p.start(runs(fill("two"))).until(), `"status":"ready"`)
 		},

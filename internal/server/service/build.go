@@ -294,7 +294,7 @@ func (r *run) record(failure error) error {
 			r.log.note(slog.LevelError, "%s", why)
 			b.fail(r.log.step, why)
 			b.Partial = r.stored
-			return nil
+			return nil //nolint:nilerr // the failure is what is recorded
 		}
 		r.log.note(slog.LevelInfo, "the build is ready")
 		*b = *r.build

@@ -170,6 +170,6 @@ func (c *Command) failure() error {
 }
 
 func endOfOutput(r *sable.Result) string {
-	text := strings.TrimSpace(string(r.Stdout) + string(r.Stderr) + "\n" + r.Hint)
+	text := strings.TrimSpace(r.Stdout + r.Stderr + "\n" + r.Hint)
 	return plainText(text[max(len(text)-1000, 0):])
 }

@@ -11,10 +11,10 @@ import (
 	"github.com/sable/sable"
 )
 
-// sizeOf works while the sandbox is paused.
-func (b *testSandbox) sizeOf(path string) int64 {
+// ticks returns the size of the file of that name. It works while the sandbox is paused.
+func (b *testSandbox) ticks() int64 {
 	b.c.Helper()
-	info, err := b.Stat(b.c.Context(), path)
+	info, err := b.Stat(b.c.Context(), "ticks")
 	b.c.must(err)
 	return info.Size
 }
@@ -24,10 +24,10 @@ var pauseCases = group{
 		log := &recorder{}
 		b := c.open(sable.Spec{Recorder: log})
 		b.background("echo > ticks; setsid bash -c 'while :; do echo >> ticks; done' & echo ready; wait")
-		c.eventually("the job writes", func() bool { return b.sizeOf("ticks") > 1 })
+		c.eventually("the job writes", func() bool { return b.ticks() > 1 })
 		c.must(errors.Join(b.Pause(c.Context()), b.Pause(c.Context())))
 		c.equal("paused", b.Paused(), true)
-		before := b.sizeOf("ticks")
+		before := b.ticks()
 		_, execErr := b.Exec(c.Context(), sable.Command{Argv: []string{"true"}})
 		_, readErr := b.ReadFile(c.Context(), "ticks")
 		for _, err := range []error{execErr, readErr, b.Mkdir(c.Context(), "d"), b.StopInterpreter(c.Context(), sable.Python, "")} {
@@ -36,7 +36,7 @@ var pauseCases = group{
 			}
 		}
 		time.Sleep(300 * time.Millisecond) // a job that still ran would write meanwhile
-		c.equal("the size of what the job wrote", b.sizeOf("ticks"), before)
+		c.equal("the size of what the job wrote", b.ticks(), before)
 		c.must(b.Close())
 		c.equal("paused after the end", b.Paused(), false)
 		c.nothingLeft(b.ID())

@@ -73,13 +73,13 @@ var sudoCases = group{
 	"is_part_of_its_call": func(c *check) {
 		b := c.sudoer(sable.Limits{})
 		p := b.background(`echo > ticks; sudo -b setsid sh -c 'while :; do echo >> ticks; sleep 0.01; done' 902; echo ready; sleep 900`)
-		c.eventually("the job writes", func() bool { return b.sizeOf("ticks") > 1 })
+		c.eventually("the job writes", func() bool { return b.ticks() > 1 })
 		c.must(b.Pause(c.Context()))
-		before := b.sizeOf("ticks")
+		before := b.ticks()
 		time.Sleep(100 * time.Millisecond) // a job that still ran would write meanwhile
-		c.equal("what the job wrote in the pause", b.sizeOf("ticks"), before)
+		c.equal("what the job wrote in the pause", b.ticks(), before)
 		c.must(b.Resume(c.Context()))
-		c.eventually("the job goes on", func() bool { return b.sizeOf("ticks") > before })
+		c.eventually("the job goes on", func() bool { return b.ticks() > before })
 		c.must(p.Signal(c.Context(), "SIGKILL"))
 		b.awaitNone("902")
 	},

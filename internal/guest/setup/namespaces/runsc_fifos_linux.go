@@ -56,8 +56,8 @@ func ListFIFOs(runtime *os.Root) error {
 // findFIFOs adds those beneath dir, unless that is on another device.
 func findFIFOs(dir string, device uint64, found []fifo) ([]fifo, error) {
 	var st unix.Stat_t
-	if unix.Lstat(dir, &st) != nil || st.Dev != device { // packing reports a path that is too long
-		return found, nil
+	if unix.Lstat(dir, &st) != nil || st.Dev != device {
+		return found, nil //nolint:nilerr // packing reports a path that is too long
 	}
 	entries, err := os.ReadDir(dir)
 	for _, e := range entries {
