@@ -4,6 +4,7 @@ package accounts
 import (
 	"bufio"
 	"io"
+	"iter"
 	"os"
 	"slices"
 	"strconv"
@@ -77,7 +78,7 @@ func AllGroups(account *protocol.Account) []uint32 {
 
 // Find returns the first line of a file that has that name or id, or nil.
 func (open Files) Find(file, nameOrID string) []string {
-	for _, fields := range open.Records(file) {
+	for fields := range open.Records(file) {
 		if fields[0] == nameOrID || fields[2] == nameOrID {
 			return fields
 		}
@@ -86,7 +87,7 @@ func (open Files) Find(file, nameOrID string) []string {
 }
 
 func (open Files) groupsOf(user string) (groups []int) {
-	for _, fields := range open.Records(Group) {
+	for fields := range open.Records(Group) {
 		if id := ID(fields[2]); user != "" && id >= 0 && len(groups) < maxGroups && slices.Contains(strings.Split(fields[3], ","), user) {
 			groups = append(groups, id)
 		}
@@ -94,18 +95,20 @@ func (open Files) groupsOf(user string) (groups []int) {
 	return groups
 }
 
-// Records returns the lines that have four fields or more. A file that cannot be opened has none.
-func (open Files) Records(file string) (all [][]string) {
-	f, err := open(file)
-	if err != nil {
-		return nil
-	}
-	defer f.Close()
-	lines := bufio.NewScanner(io.LimitReader(f, maxFile))
-	for lines.Buffer(nil, maxFile); lines.Scan(); {
-		if fields := strings.SplitN(lines.Text(), ":", 7); len(fields) > 3 {
-			all = append(all, fields)
+// Records yields the lines that have four fields or more. A file that cannot be opened has none.
+// All at once, short lines would take the guest thirty times the file's size in memory.
+func (open Files) Records(file string) iter.Seq[[]string] {
+	return func(yield func([]string) bool) {
+		f, err := open(file)
+		if err != nil {
+			return
+		}
+		defer f.Close()
+		lines := bufio.NewScanner(io.LimitReader(f, maxFile))
+		for lines.Buffer(nil, maxFile); lines.Scan(); {
+			if fields := strings.SplitN(lines.Text(), ":", 7); len(fields) > 3 && !yield(fields) {
+				return
+			}
 		}
 	}
-	return all
 }

@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"os"
-	"slices"
 	"strconv"
 
 	"github.com/sable/sable/internal/guest/accounts"
@@ -31,12 +30,13 @@ func (g *guest) owners() *owners {
 
 // namesIn gives each id the first name that it has in accounts.Passwd or accounts.Group.
 func namesIn(file string) map[int]string {
-	names := map[int]string{0: "root"}
-	for _, fields := range slices.Backward(accountFiles.Records(file)) {
-		if len(fields[0]) <= maxOwnerName {
-			names[accounts.ID(fields[2])] = fields[0]
+	names := map[int]string{}
+	for fields := range accountFiles.Records(file) {
+		if id := accounts.ID(fields[2]); names[id] == "" && len(fields[0]) <= maxOwnerName {
+			names[id] = fields[0]
 		}
 	}
+	names[0] = cmp.Or(names[0], "root")
 	return names
 }
 

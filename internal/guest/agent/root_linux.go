@@ -61,10 +61,15 @@ func replaceFile(file, text string) error {
 func addUser() error {
 	made := protocol.EtcFiles(protocol.UID, protocol.UID)
 	for file, lines := range map[string]string{accounts.Passwd: made["passwd"], accounts.Group: made["group"]} {
-		known, missing := accountFiles.Records(file), ""
+		isEmpty, missing := true, ""
+		for fields := range accountFiles.Records(file) {
+			isEmpty = false
+			if fields[0] == protocol.User {
+				lines = ""
+			}
+		}
 		for line := range strings.Lines(lines) {
-			name, _, _ := strings.Cut(line, ":")
-			if (name == protocol.User || known == nil) && !slices.ContainsFunc(known, func(fields []string) bool { return fields[0] == name }) {
+			if isEmpty || strings.HasPrefix(line, protocol.User+":") {
 				missing += strings.Replace(line, ":x:", ":*:", 1) // it has no line in the shadow file
 			}
 		}
