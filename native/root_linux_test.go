@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -126,6 +127,36 @@ func TestHostFoldersBelongToARootsDefaultUser(t *testing.T) {
 	}
 }
 
+// binding is a back end that claims to bind what it copies.
+type binding struct{ gateless }
+
+type bound struct{ backend.Instance }
+
+func (b binding) Start(ctx context.Context, plan *backend.Plan) (backend.Instance, error) {
+	in, err := b.gateless.Start(ctx, plan)
+	return bound{in}, err
+}
+
+func (b bound) Info() backend.Info {
+	info := b.Instance.Info()
+	info.Copies = nil
+	return info
+}
+
+// No back end binds a writable folder in a writable root. One that did must still leave no privilege on the host.
+func TestRootGivesNoPrivilegeToAFileWhereAFolderIsBound(t *testing.T) {
+	backends, _ := backend.Candidates(native.New())
+	const line = `for as in "" sudo; do caps=$($as sed -n 's/CapEff:.//p' /proc/self/status); echo $((0x$caps >> 31 & 1))$((0x$caps >> 4 & 1)); done
+		touch /f; for bit in u g; do chmod $bit+s /f 2>/dev/null && echo $bit; done; true`
+	for want, b := range map[string]backend.Backend{"11\n11\nu\ng\n": gateless{backends[0]}, "00\n00\n": binding{gateless{backends[0]}}} {
+		spec := asRoot(sable.Spec{Mounts: []sable.Mount{{Host: t.TempDir(), Guest: "/data", Writable: true}}, Limits: sable.Limits{Timeout: 5 * time.Minute}})
+		r, err := sable.Run(t.Context(), backend.Only(b), spec, sable.Code{Source: line, Language: sable.Bash})
+		if err != nil || r.Stdout != want {
+			t.Errorf("SETFCAP, FSETID and set-id bits: got %+v and %v, want %q", r, err, want)
+		}
+	}
+}
+
 // The owner could change those modes on the host, but not through a read-only mount.
 func TestRootKeepsToTheModesOfAReadOnlyFolder(t *testing.T) {
 	if !backend.CanGate() {
@@ -137,6 +168,18 @@ func TestRootKeepsToTheModesOfAReadOnlyFolder(t *testing.T) {
 	must(t, errors.Join(os.WriteFile(dir+"/open", []byte("canary"), 0o600), os.WriteFile(dir+"/closed", []byte("canary"), 0)))
 	box := open(t, asRoot(sable.Spec{Mounts: []sable.Mount{{Host: dir, Guest: "/data"}}}))
 	expect(t, box, "cd /data; { grep -l canary open closed shut/canary; ls shut; } 2>/dev/null; true", "open\n")
+}
+
+func TestHugeAccountFilesTakeLittleOfTheGuestsMemory(t *testing.T) {
+	testenv.Slow(t)
+	box := open(t, asRoot(sable.Spec{}))
+	shell(t, box, "yes ::: | head -c 4000000 >> /etc/passwd")
+	info, err := box.Stat(t.Context(), "/etc/passwd")
+	must(t, err)
+	if info.Owner != "root" {
+		t.Errorf("got %+v", info)
+	}
+	expect(t, box, `read -r _ peak _ < <(grep VmHWM /proc/1/status) && echo $((peak > 80000 ? peak : 0))`, "0\n")
 }
 
 // onDisk is too much scratch space to keep in memory.
@@ -199,13 +242,14 @@ func TestAKilledOwnersWritableRootIsRemoved(t *testing.T) {
 	}
 }
 
-// writeOwnedImage makes a root with no programs, in which the user 70 keeps a folder to itself.
+// writeOwnedImage makes a root with no programs, in which the user 70 keeps a folder to itself. Its workspace is a link.
 func writeOwnedImage(t *testing.T, file string) {
 	var content bytes.Buffer
 	archive := tar.NewWriter(&content)
 	for _, h := range []*tar.Header{
 		{Name: "etc/", Mode: 0o755},
 		{Name: "srv/", Mode: 0o755},
+		{Name: "workspace", Typeflag: tar.TypeSymlink, Linkname: "srv"},
 		{Name: "srv/db/", Mode: 0o700, Uid: 70, Gid: 71},
 		{Name: "srv/db/\xff", Mode: 0o600, Uid: 70, Gid: 71},
 		{Name: "srv/db/data", Mode: 0o600, Uid: 70, Gid: 71},

@@ -175,7 +175,7 @@ func (g *guest) hello(config *protocol.Config) (protocol.Hello, error) {
 	if g.starter.preload, err = g.installStatxShim(); err != nil {
 		return protocol.Hello{}, err
 	}
-	if g.tracker, err = newTracker(config, g.procs); err != nil {
+	if err = g.startTracker(); err != nil {
 		return protocol.Hello{}, err
 	}
 	g.copies = newCopies(config, g.tracker)

@@ -38,21 +38,50 @@ func newTracker(config *protocol.Config, procs *procs) (*tracker, error) {
 	return &tracker{set: set, procs: procs, budget: max(callBudget, config.Disk), shared: shared, quiet: true}, err
 }
 
+// startTracker allows for a workspace that is a writable root's own. The code can replace that, and an image's may be a link.
+func (g *guest) startTracker() (err error) {
+	config := g.config
+	inRoot := slices.Contains(config.Tracked, protocol.Workspace) && g.isInRoot(protocol.Workspace)
+	isLink := inRoot && !isRealFolder(protocol.Workspace)
+	if isLink {
+		config.Tracked = slices.DeleteFunc(slices.Clone(config.Tracked), func(path protocol.Text) bool { return path == protocol.Workspace })
+	}
+	switch g.tracker, err = newTracker(&config, g.procs); {
+	case err != nil:
+	case isLink:
+		err = g.track(protocol.Workspace)
+	case inRoot:
+		g.tracker.set.FollowName(protocol.Workspace)
+	}
+	return err
+}
+
 // track adds a folder to those whose changes are reported.
 func (g *guest) track(path string) error {
-	var root, folder unix.Stat_t
-	inRoot := g.account != nil && unix.Stat("/", &root) == nil && unix.Stat(path, &folder) == nil && root.Dev == folder.Dev
-	return g.tracker.add(path, func(set *fsdiff.Set) (*fsdiff.Set, error) {
+	inRoot := g.isInRoot(path)
+	return g.tracker.add(path, func(set *fsdiff.Set) (more *fsdiff.Set, err error) {
 		switch upper := g.options.Upper; {
-		case !inRoot || slices.Contains(g.config.Tracked, protocol.Text(path)):
+		case !inRoot || slices.Contains(g.config.Tracked, protocol.Text(path)) && isRealFolder(path):
 			return set.With(path)
 		case upper != nil && upper.Image != 0:
 			return set.WithLayered(path, upper.Dir, upper.Image)
-		case path == string(g.config.Root.Dir):
-			return set.WithLimited(path)
+		case path == string(g.config.Root.Dir) || !isRealFolder(path):
+			more, err = set.WithLimited(path)
+		default:
+			more, err = set.With(path)
 		}
-		return set.With(path)
+		if err == nil {
+			more.FollowName(path)
+		}
+		return more, err
 	})
+}
+
+// isInRoot reports whether a folder is one of a writable root's own, and no mount.
+func (g *guest) isInRoot(path string) bool {
+	var root, folder unix.Stat_t
+	return g.account != nil && !slices.Contains(g.config.PolledMounts, protocol.Text(path)) &&
+		unix.Stat("/", &root) == nil && unix.Stat(path, &folder) == nil && root.Dev == folder.Dev
 }
 
 func (t *tracker) add(path string, with func(*fsdiff.Set) (*fsdiff.Set, error)) error {

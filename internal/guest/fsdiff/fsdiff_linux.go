@@ -37,23 +37,44 @@ type root struct {
 
 	layer   *layer // nil unless fd is a root's writable layer
 	limited bool   // see WithLimited
+
+	// name, unless empty, is the path without links at which each scan looks for the folder, on the device dev.
+	name string
+	dev  uint64
 }
 
-// reopen opens the file that has the root's name now, or returns -1.
+// reopen opens the file that has the root's name now, or such a folder after FollowName, or returns -1.
 func (r root) reopen() int {
-	if r.parent < 0 {
+	dir, name, kind := r.parent, filepath.Base(r.path), uint32(unix.S_IFREG)
+	if r.name != "" {
+		dir, name, kind = unix.AT_FDCWD, r.name, unix.S_IFDIR
+	} else if r.parent < 0 {
 		return -1
 	}
-	fd, err := unix.Openat(r.parent, filepath.Base(r.path), openFlags, 0)
+	fd, err := unix.Openat(dir, name, openFlags, 0)
 	if err != nil {
 		return -1
 	}
 	var st unix.Stat_t
-	if unix.Fstat(fd, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
+	if unix.Fstat(fd, &st) != nil || st.Mode&unix.S_IFMT != kind || r.name != "" && st.Dev != r.dev {
 		unix.Close(fd)
 		return -1
 	}
 	return fd
+}
+
+// FollowName is for a folder of the Set that the code can replace. Each scan then takes the one that has its name, and
+// an empty one while none has.
+func (s *Set) FollowName(folder string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i := range s.roots {
+		var st unix.Stat_t
+		if r := &s.roots[i]; r.path == folder && r.layer == nil && unix.Fstat(r.fd, &st) == nil {
+			r.name, _ = filepath.EvalSymlinks(folder) // or it stays the folder that is open
+			r.dev = st.Dev
+		}
+	}
 }
 
 // Open opens the paths. A path beneath another counts once, as its own root. The folders of skip are not entered.

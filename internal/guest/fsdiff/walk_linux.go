@@ -71,11 +71,14 @@ func (p *pass) run(prev *Tree, budget int64) *Tree {
 		if prev != nil {
 			old = &prev.roots[i]
 		}
+		n := &tree.roots[i]
 		if fd := root.reopen(); fd >= 0 {
 			defer unix.Close(fd)
 			root.fd = fd
+		} else if root.name != "" {
+			n.name, n.mode = root.path, unix.S_IFDIR|0o755
+			continue
 		}
-		n := &tree.roots[i]
 		if unix.Fstat(root.fd, &st) != nil {
 			n.partial = true
 			continue

@@ -116,6 +116,13 @@ var rootCases = group{
 		b.bash("install -m 6755 /usr/bin/id /id; stat -c %a /id").prints("6755\n")
 		b.as("user", "/id -u; /id -g").prints("1000\n1000\n")
 	},
+	"a_replaced_workspace_is_followed": func(c *check) {
+		b := c.open(sable.Spec{})
+		b.bash("echo a > a").ok()
+		b.bash("cd /; rm -r /workspace; mkdir /workspace; echo b > /workspace/b").ok().changed("deleted /workspace/a", "created /workspace/b")
+		b.bash("cd /; rm -r /workspace; ln -s /etc /workspace").ok().changed("deleted /workspace/b")
+		b.bash("cd /; rm /workspace; mkdir /new; echo c > /new/c; mv /new /workspace").ok().changed("created /workspace/c")
+	},
 	"the_layer_is_bounded": func(c *check) {
 		b := c.limited(sable.Limits{Disk: 8 << 20})
 		const write = "head -c 3000000 /dev/urandom > "
