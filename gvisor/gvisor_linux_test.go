@@ -26,7 +26,7 @@ func TestConformance(t *testing.T) {
 func TestConformanceAsRoot(t *testing.T) {
 	testenv.Slow(t)
 	testenv.Program(t, "runsc")
-	only := append([]string{"limits/memory", "limits/pids", "mounts/read_only_and_writable", "mounts/hidden_files"}, conformance.RootCore...)
+	only := append([]string{"limits/memory", "limits/pids", "mounts/read_only_and_writable", "mounts/hidden_files", "mounts/files_of_another_group_can_be_changed"}, conformance.RootCore...)
 	conformance.Run(t, conformance.Target{Backend: gvisor.New(), Image: conformance.StoredImage(t), Root: true, Only: only})
 }
 
@@ -122,6 +122,18 @@ func TestTheGuestsOwnFilesAreClosedToRoot(t *testing.T) {
 	const line = `cd /sable/.guest && ls -A; for change in "mkdir x" "mkdir ../x" "mkdir /dev/x" "rm /dev/null" "rmdir /dev/pts"; do
 		$change 2>/dev/null && echo $change; done; echo > /dev/null && stat -c %d / /tmp | uniq | wc -l`
 	if r := run(t, gvisor.New(), sable.Spec{WritableRoot: true, User: "root"}, sable.Code{Language: sable.Bash, Source: line}); r.Stdout != "1\n" {
+		t.Errorf("got %+v", r)
+	}
+}
+
+// Older releases let the code open the guest's descriptors. None may lead to its program or its stream.
+func TestRootReachesNeitherProgramNorStreamByTheGuestsDescriptors(t *testing.T) {
+	const line = `for f in /proc/1/fd/*; do
+			for p in $f/{.,..,.guest,../.guest}/sable-guest; do [ -e $p ] && echo $p; done
+			[ -S $f ] && { chmod 666 $f; (: <> $f) && echo $f; }
+		done
+		for f in /proc/1/exe /proc/1/task/*/mem; do (: < $f) && echo $f; done; echo done`
+	if r := run(t, gvisor.New(), sable.Spec{WritableRoot: true, User: "root"}, sable.Code{Language: sable.Bash, Source: line}); r.Stdout != "done\n" {
 		t.Errorf("got %+v", r)
 	}
 }
