@@ -4,14 +4,16 @@ import (
 	"crypto/rand"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/sable/sable/internal/base/lockfile"
 )
 
-// collect frees what killed writers left, and the parts that no name or
-// ref needs. It does nothing while a write is under way.
+// collect frees what killed writers left, and the parts that no name, ref or
+// running build needs. It does nothing while a write is under way.
 func (s *Store) collect() error { return s.collectIn("roots", "lowers", "layers", "configs", "tmp") }
 
 // Collect is for a caller that knows of a writer which was killed, or whose work was refused.
@@ -28,11 +30,15 @@ func (s *Store) collectIn(kinds ...string) error {
 	}
 	defer lock.Close()
 
+	builds, err := s.running()
+	if err != nil {
+		return err
+	}
 	records, err := s.records()
 	if err != nil {
 		return err
 	}
-	records, ofSteps := s.trimCaches(records)
+	records, ofSteps := s.trimCaches(records, builds)
 	needed := map[string]bool{}
 	var stacks [][]string
 	for _, rec := range records {
@@ -43,10 +49,10 @@ func (s *Store) collectIn(kinds ...string) error {
 			needed[s.path("layers", folder)] = true
 		}
 	}
-	for _, id := range ofSteps {
+	for _, id := range slices.AppendSeq(ofSteps, maps.Keys(builds.layers)) {
 		needed[s.path("layers", layerFolder(id))] = true
 	}
-	lowers, locks := s.neededLowers(stacks)
+	lowers, locks := s.neededLowers(stacks, builds)
 	for _, lock := range locks {
 		defer lock.Close()
 	}
@@ -61,7 +67,7 @@ func (s *Store) collectIn(kinds ...string) error {
 			s.sortTopFirst(entries)
 		}
 		for _, e := range entries {
-			if needed[s.path(kind, e.Name())] {
+			if needed[s.path(kind, e.Name())] || kind == "tmp" && builds.usesTemp(e.Name()) {
 				continue
 			}
 			errs = append(errs, s.discard(kind, e.Name()))

@@ -82,7 +82,11 @@ func (s *Store) Lowers(ctx context.Context, layers []string, owners Owners) (*Lo
 	if !errors.Is(err, fs.ErrNotExist) {
 		return held, err
 	}
-	err = s.withoutCollector(ctx, func() error {
+	locked := s.withoutCollector
+	if s.isBuilding() { // a build collects at its end, and not at each step
+		locked = s.shareLock
+	}
+	err = locked(ctx, func() error {
 		id := s.lowerID(layers, owners)
 		err := s.ensure(ctx, "lowers", id, func(dir string) error { return s.writeLower(ctx, dir, layers, owners) })
 		if err == nil {
@@ -172,14 +176,15 @@ func (s *Store) applyAll(ctx context.Context, t *tree, layers []string) error {
 	return nil
 }
 
-// neededLowers returns the IDs of those that are in use or hold a start of one of stacks, and of all beneath them.
+// neededLowers returns the IDs of those that are in use, may serve a running build or hold a start of one of stacks, and of all beneath them.
 // It returns the others' locks too, which keep them from coming into use.
-func (s *Store) neededLowers(stacks [][]string) (needed []string, locks []*os.File) {
+func (s *Store) neededLowers(stacks [][]string, builds running) (needed []string, locks []*os.File) {
 	entries, _ := os.ReadDir(s.path("lowers")) // the collector reports a failure
 	for _, e := range entries {
 		text, _ := os.ReadFile(s.path("lowers", e.Name(), "layers"))
 		layers := strings.Fields(string(text))
-		if !slices.ContainsFunc(stacks, func(stack []string) bool { return slices.Equal(stack[:min(len(stack), len(layers))], layers) }) {
+		starts := func(stack []string) bool { return slices.Equal(stack[:min(len(stack), len(layers))], layers) }
+		if !slices.ContainsFunc(stacks, starts) && (len(builds.ids) == 0 || !builds.holdsAll(layers)) {
 			if lock, err := lockfile.TryLock(s.path("lowers", e.Name(), "lock")); err == nil {
 				locks = append(locks, lock)
 				continue

@@ -14,6 +14,7 @@
 //	lowers/HASH/fs/   a layer beneath a writable root, as the kernel's overlay takes it, with true owners
 //	lowers/HASH/...   its lock, its stack of layers, the folders beneath it, and its set-id files as an archive
 //	steps/HASH        the layers of a build's cached step, of a cache mount or of a cached image, and whose they are
+//	builds/ID         the layers that a running build needs, locked by that build
 //	tmp/              work in progress, and what a killed writer left
 //
 // Everything is made in tmp and renamed into place, layers before their root

@@ -126,7 +126,7 @@ func (s *Store) forgetStepsOf(image record, all []record) error {
 
 // trimCaches forgets the steps that are too old, damaged or beyond their owner's bounds, and the cached images that were
 // theirs. It returns the other records, and the layers of the other steps.
-func (s *Store) trimCaches(records []record) (kept []record, layers []string) {
+func (s *Store) trimCaches(records []record, builds running) (kept []record, layers []string) {
 	wanted := map[string]bool{}
 	s.tallies(records, func(step step, with Usage) bool {
 		age := time.Since(step.used)
@@ -137,6 +137,9 @@ func (s *Store) trimCaches(records []record) (kept []record, layers []string) {
 		wanted[step.Image], layers = true, append(layers, step.Layers...)
 		return true
 	})
+	if len(builds.ids) > 0 { // one may have named a cached image, and be about to remember it
+		return records, layers
+	}
 	return slices.DeleteFunc(records, func(rec record) bool {
 		return owner.IsCached(rec.Name) && !wanted[rec.Name] && os.Remove(s.path("names", hashOf(rec.Name))) == nil
 	}), layers

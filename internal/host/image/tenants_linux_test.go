@@ -2,6 +2,7 @@ package image
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -81,6 +82,37 @@ func TestATenantNamesOnlyItsOwnImages(t *testing.T) {
 		wantError(t, err, errdefs.ErrInvalid, "a tenant cannot name")
 	}
 	wantStored(t, s, 1, 1, 1)
+}
+
+func TestTheCollectorRunsBesideABuild(t *testing.T) {
+	s, base, cached, own := newStore(t), tarOf("usr/base"), tarOf("cached"), tarOf("own")
+	mustImport(t, s, "base", base)
+	remember(t, s, "", cached, 0, "")
+	w, err := s.Begin(t.Context())
+	ok(t, err)
+	ref := acquire(t, s, "base")
+	_, _, err = w.Parts(t.Context(), ref)
+	ok(t, err)
+	ref.Release()
+	w.Recall(hashOf(hashOf(string(cached))))
+	_, err = w.Within(1<<20).AddLayer(t.Context(), bytes.NewReader(own))
+	ok(t, err)
+	lowersOf(t, s, trueOwners{}, base, cached, own).Release()
+	temp, err := w.TempFile()
+	ok(t, err)
+	ok(t, temp.Close())
+
+	mustImport(t, s, "other", tarOf("usr/other"))
+	lowersOf(t, s, trueOwners{}, tarOf("usr/other")).Release()
+	ok(t, errors.Join(s.Remove(t.Context(), "other"), s.Remove(t.Context(), "base"), s.RemoveCache(t.Context(), owner.Operator)))
+	ok(t, os.Remove(temp.Name()))
+	wantStored(t, s, 0, 0, 3)
+	wantLowers(t, s, 1)
+
+	ok(t, w.held.Close()) // as if it were killed
+	ok(t, s.Collect())
+	wantStored(t, s, 0, 0, 0)
+	wantLowers(t, s, 0)
 }
 
 func TestEachOwnersCacheIsBounded(t *testing.T) {

@@ -16,13 +16,14 @@ import (
 	"github.com/sable/sable/internal/host/image/owner"
 )
 
-// Work is the store as one build has it: all of a build.Store but Base. It keeps the collector out until Close.
+// Work is the store as one build has it: all of a build.Store but Base. The layers that it gives or is given stay until Close.
 type Work struct {
 	// Tenant owns the steps that are remembered, and the images that are named.
 	Tenant string
 
 	store *Store
-	lock  *os.File
+	id    string
+	held  *os.File // see Hold
 	// wrote says that there may be something to collect.
 	wrote bool
 }
@@ -32,28 +33,40 @@ func (s *Store) Begin(ctx context.Context) (*Work, error) {
 	if err := s.create(); err != nil {
 		return nil, err
 	}
-	lock, err := lockfile.Share(ctx, s.path("lock"))
+	w := &Work{store: s, id: rand.Text()}
+	err := s.shareLock(ctx, func() (err error) {
+		w.held, err = lockfile.Own(s.path("builds", w.id))
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &Work{store: s, lock: lock}, nil
+	return w, nil
+}
+
+// Within returns the same build, with the bound of [Store.Within] on each layer. It needs no Close of its own.
+func (w *Work) Within(bytes int64) *Work {
+	w.wrote = true
+	bounded := *w
+	bounded.store = w.store.Within(bytes)
+	return &bounded
 }
 
 // Close frees what the build has stored and neither named nor remembered.
 func (w *Work) Close() {
 	w.forgetTrees()
-	_ = w.lock.Close()
+	_ = lockfile.Remove(w.held) // or the collector does
 	if w.wrote {
 		_ = w.store.collect() // the next write tries again
 	}
 }
 
 // Parts returns a stored image's configuration, and the IDs of its layers.
-func (r *Ref) Parts() (config []byte, layers []string, err error) {
+func (w *Work) Parts(ctx context.Context, r *Ref) (config []byte, layers []string, err error) {
 	if config, err = r.store.configOf(r.rec); err != nil {
 		return nil, nil, errdefs.Invalidf("cannot build on %s: %w", r.Name, err)
 	}
-	return config, r.rec.Layers, nil
+	return config, r.rec.Layers, w.Hold(ctx, r.rec.Layers...)
 }
 
 // AddLayer stores a hostile tar archive, which may be compressed, and returns its ID.
@@ -71,24 +84,29 @@ func (w *Work) AddChanges(ctx context.Context, archive io.Reader, disk int64) (s
 func (w *Work) addLayer(ctx context.Context, archive io.Reader, l limits) (string, error) {
 	s := w.store
 	w.wrote = true
-	dir := s.path("tmp", rand.Text())
+	dir := w.tempPath()
 	defer os.RemoveAll(dir)
 	id, err := unpack(ctx, archive, dir, &budget{limits: l}, false)
 	if err != nil {
 		return "", err
 	}
-	return id, s.ensure(ctx, "layers", layerFolder(id), func(work string) error { return os.Rename(dir, work) })
+	return id, s.shareLock(ctx, func() error {
+		if err := s.ensure(ctx, "layers", layerFolder(id), func(work string) error { return os.Rename(dir, work) }); err != nil {
+			return err
+		}
+		return w.hold(id)
+	})
 }
 
 // Decompress undoes the compression of a file that the user has chosen, if it has any.
 func (w *Work) Decompress(r io.Reader) (io.ReadCloser, error) { return decompress(r, true) }
 
 // TempFile returns an empty file, which the collector removes.
-func (w *Work) TempFile() (*os.File, error) { return os.CreateTemp(w.store.path("tmp"), "") }
+func (w *Work) TempFile() (*os.File, error) { return os.CreateTemp(w.store.path("tmp"), w.id) }
 
 // Lock waits until no other build holds key.
 func (w *Work) Lock(ctx context.Context, key string) (release func(), err error) {
-	lock, err := lockfile.Lock(ctx, w.store.path("tmp", "steps-"+key+".lock"))
+	lock, err := lockfile.Lock(ctx, w.store.path("tmp", stepLockPrefix+key+".lock"))
 	return func() { _ = lock.Close() }, err
 }
 
@@ -114,7 +132,11 @@ func (w *Work) Name(ctx context.Context, ref string, config []byte) (build.Image
 	rec, err := w.store.lookUp(n.Short)
 	if err != nil || rec.Digest != "sha256:"+id || !w.store.hasRoot(rec) {
 		w.wrote = true
-		if rec.Image, err = w.commit(ctx, n, config); err != nil {
+		err := w.store.shareLock(ctx, func() (err error) {
+			rec.Image, err = w.commit(ctx, n, config)
+			return err
+		})
+		if err != nil {
 			return build.Image{}, n.Failure("store", err)
 		}
 	}

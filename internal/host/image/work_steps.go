@@ -1,7 +1,7 @@
 package image
 
 import (
-	"crypto/rand"
+	"context"
 	"encoding/json"
 	"os"
 	"slices"
@@ -17,16 +17,11 @@ const stepLife = 14 * 24 * time.Hour
 func (w *Work) Recall(key string) (build.Cached, bool) {
 	s := w.store
 	step, ok := s.readStep(key)
-	result := step.Cached
-	for _, id := range result.Layers {
-		if _, err := os.Stat(s.path("layers", layerFolder(id))); err != nil {
-			return build.Cached{}, false
-		}
+	if !ok || w.Hold(context.Background(), step.Layers...) != nil {
+		return build.Cached{}, false
 	}
-	if ok {
-		_ = os.Chtimes(s.path("steps", key), time.Time{}, time.Now()) // or it is only forgotten sooner
-	}
-	return result, ok
+	_ = os.Chtimes(s.path("steps", key), time.Time{}, time.Now()) // or it is only forgotten sooner
+	return step.Cached, true
 }
 
 // Remember does not wait for the disk. A record that a power cut has damaged is none.
@@ -36,7 +31,7 @@ func (w *Work) Remember(key string, result build.Cached) error {
 		return err
 	}
 	w.wrote = true // the cache may now be beyond its bounds
-	temp := w.store.path("tmp", rand.Text())
+	temp := w.tempPath()
 	if err := os.WriteFile(temp, data, 0o600); err != nil {
 		return err
 	}

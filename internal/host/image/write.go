@@ -22,12 +22,7 @@ func (s *Store) withoutCollector(ctx context.Context, work func() error) error {
 	if err := s.create(); err != nil {
 		return err
 	}
-	lock, err := lockfile.Share(ctx, s.path("lock"))
-	if err != nil {
-		return err
-	}
-	err = work()
-	_ = lock.Close()
+	err := s.shareLock(ctx, work)
 	// The work stands whether or not this works, and the next one tries again.
 	if err == nil || errors.Is(err, errdefs.ErrInvalid) {
 		_ = s.collect()
@@ -37,6 +32,16 @@ func (s *Store) withoutCollector(ctx context.Context, work func() error) error {
 	return err
 }
 
+// shareLock runs work while the collector is kept out.
+func (s *Store) shareLock(ctx context.Context, work func() error) error {
+	lock, err := lockfile.Share(ctx, s.path("lock"))
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	return work()
+}
+
 func (s *Store) create() error {
 	if runtime.GOOS != "linux" {
 		return errdefs.Unsupportedf("the image store serves only back ends on Linux; here, use `docker pull` and {Backend} docker")
@@ -44,7 +49,7 @@ func (s *Store) create() error {
 	if err := s.checkVersion(); err != nil {
 		return err
 	}
-	for _, dir := range []string{"names", "configs", "layers", "roots", "lowers", "steps", "tmp"} {
+	for _, dir := range []string{"names", "configs", "layers", "roots", "lowers", "steps", "builds", "tmp"} {
 		if err := os.MkdirAll(s.path(dir), 0o700); err != nil {
 			return errdefs.Unavailablef("cannot create the image store: %w; set SABLE_HOME to a folder that you can write", err)
 		}

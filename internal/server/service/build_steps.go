@@ -57,13 +57,14 @@ func (r *run) stepSpec() sable.Spec {
 
 // makeImage follows the recipe. If a step fails, those before it are stored all the same, for the next try.
 func (r *run) makeImage(ctx context.Context) error {
+	store, err := r.newTenantStore(ctx)
+	if err != nil {
+		return err
+	}
+	defer store.work.Close()
 	var failure error
-	recipe := func(ctx context.Context, engine *build.Builder) (*build.Stage, error) {
-		store, err := r.newTenantStore(engine.Store)
-		if err != nil {
-			return nil, err
-		}
-		engine.Store = store
+	recipe := func(ctx context.Context, engine *build.Builder) (_ *build.Stage, err error) {
+		store.Store, engine.Store = engine.Store, store
 		b := &Builder{Settings: &r.build.Settings, run: r, engine: engine}
 		r.log.note(slog.LevelInfo, "building under the template %s", r.build.Parent)
 		if b.Stage, err = engine.From(ctx, r.base.image); err != nil {
@@ -80,7 +81,7 @@ func (r *run) makeImage(ctx context.Context) error {
 		b.Config.User, b.Config.WorkingDir = b.Settings.User, b.Settings.Dir
 		return b.Stage, nil
 	}
-	_, err := sable.Build(ctx, r.cfg.Backend, r.stepSpec(), recipe, sable.BuildOptions{Tags: []string{r.imageName()}, NoCache: r.recipe.NoCache})
+	_, err = sable.Build(ctx, r.cfg.Backend, r.stepSpec(), recipe, sable.BuildOptions{Tags: []string{r.imageName()}, NoCache: r.recipe.NoCache})
 	r.stored = err == nil
 	return cmp.Or(failure, err)
 }

@@ -23,7 +23,8 @@ type tenantStore struct {
 	build.Store
 	run    *run
 	images *image.Store
-	known  contents // of all the builds that have an image
+	work   *image.Work // keeps the layers that the build has brought or found
+	known  contents    // of all the builds that have an image
 	own    contents
 }
 
@@ -31,13 +32,16 @@ func newContents() contents {
 	return contents{Format: builtFormat, Sizes: map[string]int64{}, Steps: map[string]build.Cached{}}
 }
 
-// newTenantStore must come after next is opened, which keeps the layers that it finds.
-func (r *run) newTenantStore(next build.Store) (_ *tenantStore, err error) {
-	t := &tenantStore{Store: next, run: r, known: newContents(), own: newContents()}
+// newTenantStore lacks its Store. Its work must be closed.
+func (r *run) newTenantStore(ctx context.Context) (_ *tenantStore, err error) {
+	t := &tenantStore{run: r, known: newContents(), own: newContents()}
 	if t.images, err = image.Default(); err != nil {
 		return nil, err
 	}
 	images, err := t.images.List()
+	if err != nil {
+		return nil, err
+	}
 	for _, img := range images {
 		id, ours := strings.CutPrefix(img.Name, r.shelf.imagePrefix())
 		if !ours {
@@ -51,6 +55,7 @@ func (r *run) newTenantStore(next build.Store) (_ *tenantStore, err error) {
 			}
 		}
 	}
+	t.work, err = t.images.Begin(ctx)
 	return t, err
 }
 
@@ -72,8 +77,8 @@ func (t *tenantStore) Base(ctx context.Context, name string) (config []byte, lay
 	if pulled {
 		r.log.note(slog.LevelInfo, "pulling %s", name)
 		// The whole image is held to the bound, with the layers that are there already.
-		err = t.write(ctx, r.maxStorage(r.caller), func(bounded *image.Store) error {
-			return registry.PullAs(ctx, bounded, name, r.imageName(), login.Username, login.Password)
+		err = t.write(ctx, r.maxStorage(r.caller), func(bytes int64) error {
+			return registry.PullAs(ctx, t.images.Within(bytes), name, r.imageName(), login.Username, login.Password)
 		})
 		if err == nil {
 			held, err = r.holdImage()
@@ -83,7 +88,7 @@ func (t *tenantStore) Base(ctx context.Context, name string) (config []byte, lay
 		return nil, nil, err
 	}
 	defer held.Release()
-	if config, layers, err = held.Parts(); err != nil {
+	if config, layers, err = t.work.Parts(ctx, held); err != nil {
 		return nil, nil, err
 	} else if pulled {
 		return config, layers, t.charge(ctx, layers...)
@@ -93,7 +98,7 @@ func (t *tenantStore) Base(ctx context.Context, name string) (config []byte, lay
 }
 
 // write lets one of the tenant's builds at a time add up to that many bytes to the store.
-func (t *tenantStore) write(ctx context.Context, most int64, add func(bounded *image.Store) error) error {
+func (t *tenantStore) write(ctx context.Context, most int64, add func(bytes int64) error) error {
 	r := t.run
 	select {
 	case r.owner.storing <- struct{}{}:
@@ -102,7 +107,7 @@ func (t *tenantStore) write(ctx context.Context, most int64, add func(bounded *i
 		return ctx.Err()
 	}
 	free := r.diskRoom()
-	err := add(t.images.Within(max(min(most, free), 0)))
+	err := add(max(min(most, free), 0))
 	switch {
 	case !errors.Is(err, image.ErrTooLarge):
 		return err
@@ -123,13 +128,8 @@ func (t *tenantStore) AddChanges(ctx context.Context, archive io.Reader, disk in
 // add stores one layer within what is left of the quota.
 func (t *tenantStore) add(ctx context.Context, store func(*image.Work) (string, error)) (id string, err error) {
 	r := t.run
-	err = t.write(ctx, r.maxStorage(r.caller)-r.shelf.used(), func(bounded *image.Store) error {
-		work, err := bounded.Begin(ctx)
-		if err != nil {
-			return err
-		}
-		defer work.Close()
-		id, err = store(work)
+	err = t.write(ctx, r.maxStorage(r.caller)-r.shelf.used(), func(bytes int64) error {
+		id, err = store(t.work.Within(bytes))
 		return err
 	})
 	if err != nil {
@@ -174,11 +174,12 @@ func (t *tenantStore) inherit(layers []string) {
 
 func (t *tenantStore) Recall(key string) (build.Cached, bool) {
 	step, ok := t.known.Steps[key]
-	if ok {
-		t.own.Steps[key] = step
-		t.inherit(step.Layers)
+	if !ok || t.work.Hold(context.Background(), step.Layers...) != nil {
+		return build.Cached{}, false
 	}
-	return step, ok
+	t.own.Steps[key] = step
+	t.inherit(step.Layers)
+	return step, true
 }
 
 func (t *tenantStore) Remember(key string, step build.Cached) error {

@@ -216,7 +216,7 @@ func (s *Service) keepSweepingShelves() {
 	})
 }
 
-// collectImages frees the layers that never got a name. While any build runs, it leaves them to that one's end.
+// collectImages frees the layers that never got a name.
 func collectImages() {
 	if store, err := image.Default(); err == nil {
 		_ = store.Collect() // the next one tries again

@@ -42,5 +42,5 @@ func (s store) Base(ctx context.Context, name string) (config []byte, layers []s
 		return nil, nil, err
 	}
 	defer held.Release()
-	return held.Parts()
+	return s.Parts(ctx, held)
 }
