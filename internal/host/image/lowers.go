@@ -122,11 +122,13 @@ func (s *Store) stackOf(id string) ([]string, error) {
 
 func (s *Store) writeLower(ctx context.Context, dir string, layers []string, owners Owners) error {
 	var beneath []string
-	shared := len(layers) - 1
+	shared, most := len(layers)-1, maxLowers-1
 	for ; shared > 0; shared-- {
-		if stack, err := s.stackOf(s.lowerID(layers[:shared], owners)); err == nil && len(stack) < maxLowers {
+		if stack, err := s.stackOf(s.lowerID(layers[:shared], owners)); err == nil && len(stack) <= most {
 			beneath = stack
 			break
+		} else if err == nil {
+			most = maxLowers / 2 // which leaves room, so that a build's next steps need not each write all this again
 		}
 	}
 	before, after, err := s.treesOf(ctx, layers, max(shared, 0))

@@ -294,7 +294,11 @@ func TestATallStackHasFewFolders(t *testing.T) {
 	}
 	mustImport(t, s, "x", saved(layers...))
 	for i := range layers {
-		if held := lowersOf(t, s, trueOwners{}, layers[:i+1]...); len(held.Folders) != min(i+1, maxLowers) {
+		want := i + 1
+		if want > maxLowers {
+			want -= maxLowers / 2
+		}
+		if held := lowersOf(t, s, trueOwners{}, layers[:i+1]...); len(held.Folders) != want {
 			t.Errorf("%d layers have %d folders", i+1, len(held.Folders))
 		}
 	}
