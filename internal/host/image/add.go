@@ -17,6 +17,9 @@ type Source struct {
 	// The caller has verified it.
 	Config []byte
 	Layers []Blob
+	// MayReuse, if not nil, says which of the store's layers the image may have just by naming them.
+	// Any other must come from the source, or a digest would be enough to read someone else's files.
+	MayReuse func(id string) bool
 }
 
 // Blob is a layer as its source keeps it, compressed or not.
@@ -24,6 +27,8 @@ type Blob struct {
 	// Size is for progress, and may be zero if nobody watches that.
 	Size int64
 	Open func(context.Context) (io.ReadCloser, error)
+
+	mustOpen bool // even if the store has the layer
 }
 
 // Progress covers a whole image. Bytes are as the source sends them, and a
@@ -34,8 +39,8 @@ type Progress struct {
 }
 
 // Add stores src under ref, in place of any image of that name. It opens only
-// the layers that the store lacks. It calls report, which may be nil, often
-// and from one goroutine at a time.
+// the layers that the store lacks, or that it may not reuse. It calls report,
+// which may be nil, often and from one goroutine at a time.
 func (s *Store) Add(ctx context.Context, ref string, src Source, report func(Progress)) (Image, error) {
 	name, err := ParseName(ref)
 	if err != nil {
@@ -76,6 +81,7 @@ func (s *Store) fetch(ctx context.Context, src Source, report func(Progress)) (d
 	for i, blob := range src.Layers {
 		group.Go(func() error {
 			left := blob.Size
+			blob.mustOpen = src.MayReuse != nil && !src.MayReuse(rec.Layers[i])
 			err := s.ensureLayer(ctx, rec.Layers[i], b, blob, func(n int) {
 				left -= int64(n)
 				advance(int64(n), 0)

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -87,9 +88,9 @@ func damagedLayer(dir string, err error) error {
 }
 
 // ensureLayer stores the layer whose tar stream has the SHA-256 id. It opens
-// blob only if the store lacks that layer, and tells count of each read.
+// blob only if the store lacks that layer or it must, and tells count of each read.
 func (s *Store) ensureLayer(ctx context.Context, id string, b *budget, blob Blob, count func(int)) error {
-	return s.ensure(ctx, "layers", layerFolder(id), func(dir string) error {
+	download := func(dir string) error {
 		r, err := blob.Open(ctx)
 		if err != nil {
 			return err
@@ -103,7 +104,16 @@ func (s *Store) ensureLayer(ctx context.Context, id string, b *budget, blob Blob
 			return errdefs.Invalidf("a layer has the digest sha256:%s, not sha256:%s; the image is damaged at its source", got, id)
 		}
 		return err
-	})
+	}
+	if !blob.mustOpen {
+		return s.ensure(ctx, "layers", layerFolder(id), download)
+	}
+	dir := s.path("tmp", rand.Text())
+	defer os.RemoveAll(dir)
+	if err := download(dir); err != nil {
+		return err
+	}
+	return s.ensure(ctx, "layers", layerFolder(id), func(work string) error { return os.Rename(dir, work) })
 }
 
 // unpack reads a tar stream, compressed or not, to its end into the new folder

@@ -18,6 +18,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/partial"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/sable/sable/internal/api/client/clienttest"
@@ -138,11 +139,15 @@ const (
 )
 
 // privateRegistry serves one image to whoever has the password, and repeats any other in its refusal.
+// The image team/claim has the same configuration, so it names that image's layers, but its blobs are others.
 func privateRegistry(t *testing.T) (host string) {
 	handler := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
 	open := httptest.NewServer(handler)
 	defer open.Close()
-	same(t, remote.Write(must(name.ParseReference(open.Listener.Addr().String()+"/team/app")), tinyImage("private=for one tenant")), nil)
+	private := tinyImage("private=for one tenant")
+	for repository, img := range map[string]v1.Image{"app": private, "claim": withConfigOf{tinyImage(), private}} {
+		same(t, remote.Write(must(name.ParseReference(open.Listener.Addr().String()+"/team/"+repository)), img), nil)
+	}
 	guarded := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch _, given, _ := r.BasicAuth(); given {
 		case password:
@@ -158,6 +163,21 @@ func privateRegistry(t *testing.T) (host string) {
 	return guarded.Listener.Addr().String()
 }
 
+// withConfigOf is an image with another's configuration.
+type withConfigOf struct {
+	v1.Image
+	other v1.Image
+}
+
+func (c withConfigOf) RawConfigFile() ([]byte, error) { return c.other.RawConfigFile() }
+func (c withConfigOf) Digest() (v1.Hash, error)       { return partial.Digest(c) }
+
+func (c withConfigOf) RawManifest() ([]byte, error) {
+	manifest := must(c.Manifest()).DeepCopy()
+	manifest.Config = must(c.other.Manifest()).Config
+	return json.Marshal(manifest)
+}
+
 func TestBuilds(t *testing.T) {
 	testenv.Slow(t)
 	t.Parallel()
@@ -170,7 +190,7 @@ templates:
   small: {backend: native, env: {FROM: operator}, volumes: ["`+mounted+`:/data"], allow_hosts: [allowed.test], limits: {memory: 64m, max_timeout: 30s}}
 tenants:
   bases: {base_images: ["`+host+`/team/*", "tiny:1"]}
-  neighbour: {base_images: ["`+host+`/team/app"]}
+  neighbour: {base_images: ["`+host+`/team/app", "`+host+`/team/claim"]}
   off: {base_images: []}
   closed: {templates: [closed]}
   policy: {templates: [default, small], build_template: small}
@@ -245,7 +265,9 @@ tenants:
 			c.build("stored", `{"fromImage":"docker.io/library/tiny:1"}`)
 			c.build("based", login(password))
 			same(t, c.read("based", "/private"), "for one tenant")
-			has(t, s.tenant(t, "neighbour").ask("based").start(`{"fromImage":"`+host+`/team/app"}`).until(), `"status":"error"`, "denied access")
+			neighbour := s.tenant(t, "neighbour")
+			has(t, neighbour.ask("based").start(`{"fromImage":"`+host+`/team/app"}`).until(), `"status":"error"`, "denied access")
+			has(t, neighbour.ask("claimed").start(strings.Replace(login(password), "/app", "/claim", 1)).until(), `"status":"error"`, "damaged at its source")
 			same(t, fmt.Sprint(filesWith(s.dir, password)), "[]")
 			for tenant, words := range map[string]string{"off": "may not build", "closed": "writable_root: false"} {
 				refused := s.tenant(t, tenant).ask("none")

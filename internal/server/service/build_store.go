@@ -78,7 +78,7 @@ func (t *tenantStore) Base(ctx context.Context, name string) (config []byte, lay
 		r.log.note(slog.LevelInfo, "pulling %s", name)
 		// The whole image is held to the bound, with the layers that are there already.
 		err = t.write(ctx, r.maxStorage(r.caller), func(bytes int64) error {
-			return registry.PullAs(ctx, t.images.Within(bytes), name, r.imageName(), login.Username, login.Password)
+			return registry.PullAs(ctx, t.images.Within(bytes), name, r.imageName(), login.Username, login.Password, t.isCharged)
 		})
 		if err == nil {
 			held, err = r.holdImage()
@@ -95,6 +95,11 @@ func (t *tenantStore) Base(ctx context.Context, name string) (config []byte, lay
 	}
 	t.inherit(layers)
 	return config, layers, nil
+}
+
+func (t *tenantStore) isCharged(layer string) bool {
+	_, charged := t.known.Sizes[layer]
+	return charged
 }
 
 // write lets one of the tenant's builds at a time add up to that many bytes to the store.

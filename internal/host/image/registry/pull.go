@@ -41,8 +41,8 @@ func Pull(ctx context.Context, store *image.Store, ref string, report func(image
 }
 
 // PullAs is Pull for someone who is not this user. It stores the image under another name, and signs in with
-// that username and password, or for "" with none.
-func PullAs(ctx context.Context, store *image.Store, ref, as, username, password string) error {
+// that username and password, or for "" with none. Of the stored layers it takes only those that are theirs.
+func PullAs(ctx context.Context, store *image.Store, ref, as, username, password string, isTheirs func(layer string) bool) error {
 	n, err := image.ParseName(ref)
 	if err != nil {
 		return err
@@ -53,6 +53,7 @@ func PullAs(ctx context.Context, store *image.Store, ref, as, username, password
 	}
 	src, err := locate(ctx, n.Ref, keys)
 	if err == nil {
+		src.MayReuse = isTheirs
 		_, err = store.Add(ctx, as, src, nil)
 	}
 	if err == nil {
