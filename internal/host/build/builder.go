@@ -55,6 +55,7 @@ type Builder struct {
 	Progress io.Writer
 
 	inputs   *Inputs         // not nil while Watch has them recorded
+	lossy    bool            // a step or an image of this build lacks changes of owner, and so may whatever copies from it
 	oneID    bool            // a sandbox has turned out to have a single user id
 	used     map[string]bool // the keys of the cache mounts that this build has written
 	cleanUps []func()

@@ -50,7 +50,7 @@ func WithVariable(env []string, name, value string) []string {
 	return env
 }
 
-// OneIDComment marks, in an image's history, a step whose sandbox could not keep owners.
+// OneIDComment marks, in an image's history, a step whose sandbox could not keep owners, and its build's later steps.
 const OneIDComment = "sable: built with one user id"
 
 // document is an image's whole configuration.

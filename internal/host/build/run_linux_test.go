@@ -23,6 +23,7 @@ type fake struct {
 	oneID  bool
 	denial string
 	runs   int
+	copied bool // the image is a second stage, with a copy of the first
 }
 
 func (f *fake) OneID() bool  { return f.oneID }
@@ -68,6 +69,9 @@ func (f *fake) build(t *testing.T, network string, paths ...string) (progress, o
 				owners += fmt.Sprintf("%d:%d ", e.Uid, e.Gid)
 			}
 		}
+		if f.copied {
+			return build.Steps(build.Scratch, build.Step{Copy: &build.Copy{Sources: []build.Source{{From: files, Path: "/"}}, Dest: "/"}})(ctx, b)
+		}
 		return stage, err
 	}, []string{"built"})
 	return out.String() + img.Note, owners, err
@@ -77,7 +81,7 @@ func TestABuildWithOneID(t *testing.T) {
 	t.Setenv("SABLE_HOME", t.TempDir())
 	images, _ := image.Default()
 	one := &fake{oneID: true, layer: imagetest.Tar("srv/", "srv/old=changed", "srv/new")}
-	for range 2 {
+	for _, one.copied = range []bool{false, true} {
 		progress, owners, err := one.build(t, "", "/srv", "/srv/old", "/srv/new")
 		if err != nil || owners != "3:4 5:6 7:8 " || one.runs != 1 || !strings.Contains(progress, "one user id") {
 			t.Errorf("got the owners %q after %d runs, %v and %q", owners, one.runs, err, progress)

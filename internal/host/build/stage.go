@@ -92,6 +92,7 @@ func (b *Builder) stageOf(base string, config []byte, layers []string) (*Stage, 
 		return nil, errdefs.Invalidf("the configuration of %s is damaged (%w); rebuild that image", base, err)
 	}
 	s.Config = s.rest.Config
+	b.lossy = b.lossy || slices.ContainsFunc(s.rest.History, func(line historyLine) bool { return line.Comment == OneIDComment })
 	return s, nil
 }
 
@@ -139,7 +140,7 @@ func (s *Stage) Apply(ctx context.Context, step Step) error {
 		j.note(result.Denial)
 	}
 	line := historyLine{Created: result.Created, CreatedBy: step.Text, EmptyLayer: len(result.Layers) == 0}
-	if result.OneID {
+	if s.b.lossy = s.b.lossy || result.OneID; s.b.lossy {
 		line.Comment = OneIDComment
 	}
 	s.layers, s.rest.History, s.rest.Created = append(s.layers, result.Layers...), append(s.rest.History, line), result.Created

@@ -232,7 +232,7 @@ func (r *run) finish() {
 	} else if err != nil {
 		err = cmp.Or(context.Cause(ctx), err)
 	}
-	r.Service.log.Info("build ended", "tenant", r.owner.name, "template", r.built.Name, "build", r.build.ID, "ready", err == nil)
+	r.Service.log.Info("build ended", "tenant", r.owner.name, "template", r.built.Name, "build", r.build.ID, "base", r.base.image, "ready", err == nil)
 	if err := r.record(err); err != nil && !errors.Is(err, ErrNoTemplate) {
 		r.Service.log.Error("the end of a build could not be recorded", "tenant", r.owner.name, "build", r.build.ID, "error", err)
 	}

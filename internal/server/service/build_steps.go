@@ -81,7 +81,10 @@ func (r *run) makeImage(ctx context.Context) error {
 		b.Config.User, b.Config.WorkingDir = b.Settings.User, b.Settings.Dir
 		return b.Stage, nil
 	}
-	_, err = sable.Build(ctx, r.cfg.Backend, r.stepSpec(), recipe, sable.BuildOptions{Tags: []string{r.imageName()}, NoCache: r.recipe.NoCache})
+	built, err := sable.Build(ctx, r.cfg.Backend, r.stepSpec(), recipe, sable.BuildOptions{Tags: []string{r.imageName()}, NoCache: r.recipe.NoCache})
 	r.stored = err == nil
+	if built.Note != "" {
+		r.log.note(slog.LevelWarn, "%s", built.Note)
+	}
 	return cmp.Or(failure, err)
 }
