@@ -66,6 +66,7 @@ func Build(ctx context.Context, b Backend, spec Spec, recipe Recipe, options Bui
 	builder := &build.Builder{
 		Tenant: spec.Tenant, NoCache: options.NoCache, Progress: steps.Progress, Disk: steps.Limits.Disk,
 		Network: fmt.Sprintf("%q %q", slices.Sorted(slices.Values(spec.Network.AllowHosts)), spec.Network.AddHosts),
+		Secrets: fmt.Sprintf("%q", slices.Sorted(slices.Values(spec.Network.Secrets))),
 		Hide:    mounts.Policy{Hide: spec.Hide, Redact: !spec.NoHide},
 		Start: func(ctx context.Context, root build.Root) (build.Sandbox, error) {
 			return startStep(ctx, b, steps, root)

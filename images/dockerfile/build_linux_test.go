@@ -225,6 +225,8 @@ RUN export -p; echo changed > /etc/hosts; rm /etc/resolv.conf; echo "${TOKEN:+se
 	same(t, slices.Compact(kinds), []sable.EventKind{sable.EventOpened, sable.EventCall, sable.EventStream, sable.EventResult, sable.EventClosed})
 	has(t, strings.Join(log.events[1].Call.Argv, " "), "/bin/sh -c export -p")
 	same(t, ran(j.run(t)), "") // though the placeholder is another
+	j.spec.Network.Secrets = nil
+	same(t, ran(j.run(t)), "2")
 }
 
 func TestADownloadIsUnderTheNetworksRules(t *testing.T) {

@@ -45,6 +45,8 @@ type Builder struct {
 	Tenant string
 	// Network stands for the rules that the sandboxes have.
 	Network string
+	// Secrets stands for the names and hosts of their secrets, and has no value.
+	Secrets string
 	// Disk is their disk limit, which bounds the layer of each.
 	Disk int64
 	// Hide says what of a host folder does not exist for the build.

@@ -40,7 +40,7 @@ func (j *job) run(ctx context.Context, r *Run) (result Cached, err error) {
 		if denied && !r.Offline {
 			rules = "rules " + j.b.Network
 		}
-		return j.b.key("run", j.stack(), command.Argv, append([]string{}, command.Env...), root.User, root.Dir, r.Offline, described, oneID, rules)
+		return j.b.key("run", j.stack(), command.Argv, append([]string{}, command.Env...), root.User, root.Dir, r.Offline, described, oneID, rules, j.b.Secrets)
 	}
 	recall := func(oneID bool) (Cached, bool) { return j.recall(key(oneID, false), key(oneID, true)) }
 	for _, oneID := range slices.Compact([]bool{false, j.b.oneID}) {
