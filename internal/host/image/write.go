@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/lockfile"
 )
@@ -157,7 +159,7 @@ func (s *Store) replaceFile(path string, data []byte) error {
 }
 
 // fewEntries is the most that are flushed one by one. A whole file system is quicker for many, but waits for what others have written too.
-const fewEntries = 40
+const fewEntries = 256
 
 func flushFileSystem(dir string) error {
 	var few []string
@@ -170,10 +172,13 @@ func flushFileSystem(dir string) error {
 		}
 		return err
 	})
-	for _, path := range few {
-		if err == nil {
-			err = withOpen(path, (*os.File).Sync)
+	if err == nil {
+		var group errgroup.Group
+		group.SetLimit(32) // a journal commits those that wait together
+		for _, path := range few {
+			group.Go(func() error { return withOpen(path, (*os.File).Sync) })
 		}
+		err = group.Wait()
 	}
 	if err == nil {
 		return nil
