@@ -47,7 +47,8 @@ func isPublic(host string) bool {
 			return err
 		}
 		info, err := entry.Info()
-		if err == nil && (info.Mode()>>6&0o5&^info.Mode() != 0 || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0) {
+		// A sandbox's root could read even a file that is closed to its owner.
+		if err == nil && ((info.Mode()>>6&0o1|0o4)&^info.Mode() != 0 || info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0) {
 			err = fs.ErrPermission
 		}
 		return err

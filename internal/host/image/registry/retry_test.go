@@ -48,7 +48,7 @@ func TestARedirectMayNotLeadToAPrivateAddress(t *testing.T) {
 	for host, allowed := range map[string]bool{
 		"10.0.0.1:444": true, "storage.example": true, "192.0.2.1": true, "1.example": true,
 		"10.0.0.2": false, "127.0.0.1": false, "[::ffff:10.0.0.2]": false, "[fe80::1%25eth0]": false, "0.0.0.0": false,
-		"127.1": false, "2130706433": false, "0x7f000001": false,
+		"127.1": false, "2130706433": false, "0x7f000001": false, "localhost": false,
 	} {
 		if err := checkRedirect(get(host), []*http.Request{get("10.0.0.1")}); (err == nil) != allowed {
 			t.Errorf("%s: %v", host, err)

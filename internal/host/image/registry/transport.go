@@ -118,12 +118,12 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
-// mayBePrivate is false for a name, and for a public address in its usual spelling.
+// mayBePrivate is false for any name but localhost, to which plain HTTP may go, and for a public address in its usual spelling.
 func mayBePrivate(host string) bool {
 	if addr, err := netip.ParseAddr(host); err == nil {
 		addr = addr.Unmap()
 		return addr.IsPrivate() || !addr.IsGlobalUnicast()
 	}
 	// No name's last label starts with a digit, but resolvers take 127.1 and 0x7f000001 for addresses.
-	return strings.IndexAny(host[strings.LastIndex(host, ".")+1:], "0123456789") == 0
+	return host == "localhost" || strings.IndexAny(host[strings.LastIndex(host, ".")+1:], "0123456789") == 0
 }
