@@ -21,7 +21,7 @@ func Clients() []Client {
 		{"git", "command -v git", `git clone -q "$URL/repo.git" && cat repo/greeting`},
 		{"pip", `python3 -c 'import pip'`,
 			`host=${URL#*://}; case $URL in http:*) plain="--trusted-host $host";; esac
-			python3 -m pip install -q --disable-pip-version-check --retries 0 --index-url "$URL/simple/" $plain tiny &&
+			python3 -m pip install -q --force-reinstall --disable-pip-version-check --retries 0 --index-url "$URL/simple/" $plain tiny &&
 			python3 -c 'import tiny; print(tiny.greeting)'`},
 		{"npm", "command -v npm",
 			`npm install --no-audit --no-fund --no-update-notifier --fetch-retries 0 --registry "$URL/npm/" tiny >&2 &&
