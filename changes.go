@@ -38,15 +38,21 @@ func (s *Sandbox) trackedRoots() []string {
 	return append(roots, s.lateRoots...)
 }
 
-// trackMore has the guest track the home folder, for Spec.TrackHome, and the image's WORKDIR. It must come before any call.
+// trackMore has the guest track the home folders, for Spec.TrackHome, and the image's WORKDIR. It must come before any call.
 func (s *Sandbox) trackMore(ctx context.Context) error {
 	var more []string
+	isNew := func(dir string) bool {
+		m, _ := s.mountOf(dir)
+		return m == nil && s.rootOf(dir) == "" && !slices.ContainsFunc(more, func(root string) bool { return slashpath.Within(dir, root) })
+	}
 	if s.spec.TrackHome {
 		more = append(more, protocol.Home)
+		// A user of the image's may have / for a home, or a folder that is not there.
+		if home := path.Join("/", string(s.account.Home)); s.spec.WritableRoot && home != "/" && isNew(home) && s.hasFolder(ctx, home) {
+			more = append(more, home)
+		}
 	}
-	dir := s.imageWorkDir()
-	m, _ := s.mountOf(dir)
-	if dir != "" && m == nil && s.plan.Step == nil && s.rootOf(dir) == "" && (!s.spec.TrackHome || !slashpath.Within(dir, protocol.Home)) {
+	if dir := s.imageWorkDir(); dir != "" && s.plan.Step == nil && isNew(dir) {
 		more = append(more, dir)
 	}
 	for _, root := range more {
@@ -56,6 +62,11 @@ func (s *Sandbox) trackMore(ctx context.Context) error {
 	}
 	s.lateRoots = more
 	return nil
+}
+
+func (s *Sandbox) hasFolder(ctx context.Context, dir string) bool {
+	var entry protocol.Entry
+	return s.guest.Ask(ctx, &protocol.Request{Op: protocol.OpStat, Path: protocol.Text(dir)}, &entry) == nil && entry.Mode.IsDir()
 }
 
 // rootOf returns the innermost tracked path that holds file.

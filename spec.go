@@ -72,7 +72,7 @@ type Spec struct {
 	Protect []string
 	// UnsafeMounts allows mounting /, a whole home folder or SABLE_HOME.
 	UnsafeMounts bool
-	// TrackHome has results and the Recorder report changes in the home folder too.
+	// TrackHome has results and the Recorder report changes in /home/user and the default user's home folder too.
 	TrackHome bool
 
 	// Strict refuses a sandbox in which nothing beyond the code's reach bounds

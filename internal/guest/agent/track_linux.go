@@ -65,7 +65,7 @@ func (g *guest) track(path string) error {
 			return set.With(path)
 		case upper != nil && upper.Image != 0:
 			return set.WithLayered(path, upper.Dir, upper.Image)
-		case path == string(g.config.Root.Dir) || !isRealFolder(path):
+		case path != protocol.Home || path == string(g.config.Root.Dir) || !isRealFolder(path): // the image may have much there
 			more, err = set.WithLimited(path)
 		default:
 			more, err = set.With(path)
