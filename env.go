@@ -117,6 +117,9 @@ func (s *Sandbox) envOf(ctx context.Context, user string) (map[string]string, er
 	for _, key := range protocol.AccountVariables {
 		delete(env, key)
 	}
+	if env["PIP_CACHE_DIR"] == rootsPipCache && !isRoot(user) {
+		delete(env, "PIP_CACHE_DIR")
+	}
 	env["HOME"] = home
 	for _, variable := range s.info.Env {
 		key, value, _ := strings.Cut(variable, "=")

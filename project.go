@@ -159,8 +159,8 @@ func (s *Sandbox) setProjectEnv(env map[string]string) {
 	}
 	maps.Copy(env, settings.Env)
 	maps.Copy(env, found.Env)
-	if s.account.UID == 0 { // pip refuses root a cache that is another's, with a warning each time
-		env["PIP_CACHE_DIR"] = env["HOME"] + "/.cache/pip"
+	if s.account.UID == 0 {
+		env["PIP_CACHE_DIR"] = rootsPipCache
 	}
 
 	var first []string
@@ -204,10 +204,31 @@ func (s *Sandbox) prepareProject(ctx context.Context) error {
 			return fmt.Errorf("writing %s in the sandbox: %w", name, err)
 		}
 	}
+	mounted := slices.ContainsFunc(s.plan.Mounts, func(m mounts.Mount) bool { return overlaps(m, rootsPipCache) })
+	if s.account.UID == 0 && s.cache != nil && !mounted {
+		s.linkRootsPipCache(ctx)
+	}
 	for _, note := range s.leftOut() {
 		fmt.Fprintln(s.plan.Progress, "sable: "+note)
 	}
 	return nil
+}
+
+// rootsPipCache is root's own, since pip refuses root a cache that is another's, as the project's is.
+const rootsPipCache = "/root/.cache/sable-pip"
+
+// linkRootsPipCache leads the folders in which pip keeps things to the project's cache.
+func (s *Sandbox) linkRootsPipCache(ctx context.Context) {
+	for _, name := range []string{"http", "http-v2", "wheels"} {
+		lasting := path.Join(s.cache.Mount.Guest, "pip", name)
+		folder := &protocol.Request{Op: protocol.OpWrite, Path: protocol.Text(lasting), Mode: fs.ModeDir}
+		link := &protocol.Request{Op: protocol.OpWrite, Path: protocol.Text(path.Join(rootsPipCache, name)), Mode: fs.ModeSymlink}
+		// What an earlier sandbox has left in the cache must not keep this one from starting.
+		if s.guest.Upload(ctx, folder, strings.NewReader("")) != nil || s.guest.Upload(ctx, link, strings.NewReader(lasting)) != nil {
+			s.settings.Notes = append(s.settings.Notes, "pip's cache lasts only as long as the sandbox, since something else is in its place; run `sable cache rm`")
+			return
+		}
+	}
 }
 
 func (s *Sandbox) leftOut() []string {
