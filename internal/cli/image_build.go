@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"strings"
 
@@ -73,12 +72,7 @@ func (b *imageBuild) run(ctx context.Context, dir string) (err error) {
 	}
 	defer func() { err = errors.Join(err, done()) }()
 	built, err := sable.Build(ctx, backend, spec, recipe, b.build)
-	if failed, ok := errors.AsType[*sable.StepError](err); ok && failed.Output != "" {
-		// Sable's own messages are one line each.
-		fmt.Fprintf(os.Stderr, "sable: the end of its output:\n  | %s\n", strings.ReplaceAll(failed.Output, "\n", "\n  | "))
-		failed.Output = ""
-		return failed
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	for _, tag := range b.build.Tags {

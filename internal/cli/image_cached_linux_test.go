@@ -40,6 +40,10 @@ func TestATemplatesImageIsBuiltWhenItsFilesChange(t *testing.T) {
 	write("note", "two\n")
 	check("two set\n", 1)
 	check("base set more\n", 1, "--image=template-base", "--setup", "read -r a </note; echo $a more >/note")
+	failed := runCLI("", "exec", "--image=template-base", "--setup", "echo one; echo two; exit 3", "--", "/bin/sh")
+	if want := "  | one\n  | two\nsable: setup: echo one; echo two; exit 3: it ended with status 3\n"; failed.status != 125 || !strings.HasSuffix(failed.stderr, want) {
+		t.Errorf("got %+v, want the ending %q", failed, want)
+	}
 
 	if got := runCLI("", "cache", "ls", "-q"); !strings.Contains(got.stdout, "builds-local\n") {
 		t.Errorf("the caches are %+v", got)

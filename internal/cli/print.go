@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/sable/sable"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/config"
@@ -21,7 +23,17 @@ func say(message string) {
 }
 
 // sayError is say for an error, with its options spelled as flags.
-func sayError(err error) { say(message(err)) }
+func sayError(err error) {
+	text := message(err)
+	if failed, ok := errors.AsType[*sable.StepError](err); ok && failed.Output != "" {
+		// Sable's own messages are one line each, so what a build's step printed goes before.
+		fmt.Fprintf(os.Stderr, "sable: the end of its output:\n  | %s\n", strings.ReplaceAll(failed.Output, "\n", "\n  | "))
+		brief := *failed
+		brief.Output = ""
+		text = strings.Replace(text, message(failed), message(&brief), 1)
+	}
+	say(text)
+}
 
 // message is an error's text, with its options named as flags.
 func message(err error) string { return errdefs.Spelling(config.Flag).Message(err) }
