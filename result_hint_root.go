@@ -8,6 +8,7 @@ import (
 	"github.com/sable/sable/internal/backend"
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/slashpath"
+	"github.com/sable/sable/internal/protocol"
 )
 
 // These explain the symptoms of code that wants root, a writable system or a package manager.
@@ -110,7 +111,8 @@ func (c *call) needsRoot(string) advice {
 
 func (c *call) isTheSystems(line string) advice {
 	dir := c.sandbox.imageWorkDir() // it is often root's
-	inWorkDir := dir != "" && slashpath.Within(c.dir(), dir) && mentions(line, "cannot create", "cannot touch", "cannot remove", "errno 13", "eacces")
+	inWorkDir := dir != "" && slashpath.Within(c.dir(), dir) && mentions(line,
+		"cannot create", "cannot touch", "cannot remove", "cannot move", "unable to create", "could not lock", "couldn't open temporary", "errno 13", "eacces")
 	// The first word may be the program that complains.
 	switch {
 	case !inWorkDir && !slices.ContainsFunc(pathsIn(line)[1:], inSystem):
@@ -133,6 +135,12 @@ func (c *call) lacksPackage(line string) advice {
 		return advice{}
 	case len(c.sandbox.egress.policy().AllowHosts) == 0:
 		return advice{CauseNoPackage, "The sandbox has no network, so " + cause, "work without it, or ask the operator for {Network.AllowHosts} @apt"}
+	}
+	updates := func(arg protocol.Text) bool {
+		return mentions(string(arg), "apt-get ", "apt ") && mentions(string(arg), " update")
+	}
+	if slices.ContainsFunc(c.request.Argv, updates) {
+		return advice{"", "Even after an update, " + cause, "check its name, and that the update reached its sources"}
 	}
 	return advice{"", "The lists of packages may be missing, since " + cause, "check its name, and run `apt-get update` first" + c.withSudo()}
 }

@@ -96,6 +96,30 @@ func TestAnImagesUserAndWorkingDirectory(t *testing.T) {
 	if r := a.sh("echo >/etc/motd", sable.Options{}); r.Cause != sable.CauseNotRoot || !strings.Contains(r.Hint, "with sudo") {
 		t.Errorf("got %+v", r)
 	}
+	const ofGit = `echo "fatal: Unable to create '/srv/app/.git/index.lock': Permission denied" >&2; exit 128`
+	if r := a.sh(ofGit, sable.Options{}); r.Cause != sable.CauseNotRoot || !strings.Contains(r.Hint, "with sudo") {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestTheDefaultUsersHomeIsTrackedOnRequest(t *testing.T) {
+	spec := storeApp(t)
+	spec.TrackHome = true
+	const all = "/home/user/new /root/new /srv/app/new /srv/new"
+	for user, want := range map[string]string{
+		"root": "/home/user/new /root/new /srv/app/new",
+		"app":  "/home/user/new /srv/app/new /srv/new",
+		"4321": "/home/user/new /srv/app/new", // it has no home
+	} {
+		spec.User = user
+		var got []string
+		for _, f := range newAgent(t, spec).sh("for f in "+all+"; do echo >$f; done", sable.Options{User: "root"}).Files {
+			got = append(got, f.Path)
+		}
+		if slices.Sort(got); strings.Join(got, " ") != want {
+			t.Errorf("as %s got %q, want %s", user, got, want)
+		}
+	}
 }
 
 func TestAWorkspaceComesBeforeAnImagesWorkingDirectory(t *testing.T) {
@@ -124,5 +148,22 @@ func TestAProjectsSettingsAreItsUsers(t *testing.T) {
 		if r := a.sh("git config --system a.b c && git config a.b && git config gc.auto", sable.Options{User: "root"}); r.Stdout != "c\n0\n" {
 			t.Errorf("got %+v", r)
 		}
+	}
+}
+
+func TestRootsPipHasTheProjectsCache(t *testing.T) {
+	testenv.Slow(t)
+	spec := sable.Spec{Project: t.TempDir(), NoToolchains: true, WritableRoot: true, User: "root"}
+	first := newAgent(t, spec)
+	testenv.That(t, first.sh("python3 -c 'import pip'", sable.Options{}).ExitCode == 0, "the system's pip")
+	// pip names no folder if it refuses the one that it was given.
+	if r := first.sh(`dir=$(python3 -m pip cache dir) && mkdir -p "$dir/wheels" && echo kept >"$dir/wheels/a"`, sable.Options{}); r.ExitCode != 0 || r.Stderr != "" {
+		t.Fatalf("got %+v", r)
+	}
+	if r := first.sh("echo $PIP_CACHE_DIR", sable.Options{User: "user"}); r.Stdout != "\n" {
+		t.Errorf("another user's pip is sent to %s", r.Stdout)
+	}
+	if first.sandboxes[0].Policy().Project.Caches {
+		is(t, newAgent(t, spec).shell(`cat "$PIP_CACHE_DIR/wheels/a"`), "kept")
 	}
 }

@@ -128,4 +128,5 @@ func TestAptReachesOnlyItsSources(t *testing.T) {
 	spec.Packages.Apt = []string{"gr..ter"}
 	_, err := run(t, native.New(), spec, "true")
 	wantError(t, err, sable.ErrInvalid, "Unable to locate package gr..ter")
+	wantError(t, err, sable.ErrInvalid, "Even after an update")
 }
