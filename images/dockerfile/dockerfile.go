@@ -22,6 +22,7 @@ import (
 	"github.com/sable/sable/internal/base/errdefs"
 	"github.com/sable/sable/internal/base/termsafe"
 	"github.com/sable/sable/internal/base/textfile"
+	"github.com/sable/sable/internal/host/mounts"
 	"github.com/sable/sable/internal/host/safefs"
 )
 
@@ -120,7 +121,7 @@ func (d *dockerfile) readFile(name string) (string, error) {
 		return "", err
 	}
 	if rel, err := filepath.Rel(d.context, abs); err == nil && filepath.IsLocal(rel) {
-		open = func() (*os.File, error) { return openRegular(d.context, rel) }
+		open = func() (*os.File, error) { return mounts.OpenRegular(d.context, rel) }
 	}
 	f, err := open()
 	if err != nil {
@@ -129,23 +130,6 @@ func (d *dockerfile) readFile(name string) (string, error) {
 	defer f.Close()
 	text, err := readAll(f)
 	return text, safefs.Bare(err)
-}
-
-func openRegular(dir, rel string) (*os.File, error) {
-	root, err := os.OpenRoot(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	f, err := root.OpenFile(rel, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
-		f.Close()
-		return nil, errors.New("it is no regular file")
-	}
-	return f, nil
 }
 
 func readAll(r io.Reader) (string, error) {

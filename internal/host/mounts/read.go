@@ -92,12 +92,17 @@ func OpenWithin(name, dir string) (*os.File, error) {
 	} else if target == dir { // a mount of a single file
 		dir = filepath.Dir(dir)
 	}
+	rel, _ := filepath.Rel(dir, target) // both are absolute
+	return OpenRegular(dir, rel)
+}
+
+// OpenRegular opens a regular file beneath dir. It follows no link out of dir, and does not wait for a pipe.
+func OpenRegular(dir, rel string) (*os.File, error) {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return nil, err
 	}
 	defer root.Close()
-	rel, _ := filepath.Rel(dir, target) // both are absolute
 	f, err := root.OpenFile(rel, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
