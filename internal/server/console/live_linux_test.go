@@ -45,8 +45,9 @@ func (d *desk) killsAPausedSandboxFromItsTimeline(t *testing.T) {
 	p := d.signIn(u, "")
 	p.eval("(window.wait = setTimeout, window.setTimeout = (step, ms) => wait(step, ms / 20))") // so that it polls sooner
 	p.visit("#/live")
-	const marks = "$$('tbody .badge, .title .badge').map(badge => badge.innerText)"
+	const marks = "$$('tbody .badge, .title .badge').map(badge => badge.innerText).filter(text => !text.startsWith('writable root'))"
 	p.sees("tbody", id)
+	p.sees("tbody", "writable root, as user")
 	p.until(marks, "")
 	e2b("/"+id+"/pause", "{}")
 	p.until(marks, "paused")

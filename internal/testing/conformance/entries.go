@@ -142,7 +142,10 @@ var entryCases = group{
 		c.must(w.Sync(c.Context()))
 	},
 	"home_is_tracked_on_request": func(c *check) {
-		b := c.open(sable.Spec{TrackHome: true})
-		b.bash("touch ~/note").ok().changed("created " + b.bash("printf %s ~").Stdout + "/note")
+		home := "/home/user"
+		if c.target.Root {
+			home = "/root"
+		}
+		c.open(sable.Spec{TrackHome: true}).bash("touch ~/note").ok().changed("created " + home + "/note")
 	},
 }
