@@ -116,7 +116,8 @@ func TestTheDefaultUsersHomeIsTrackedOnRequest(t *testing.T) {
 		for _, f := range newAgent(t, spec).sh("for f in "+all+"; do echo >$f; done", sable.Options{User: "root"}).Files {
 			got = append(got, f.Path)
 		}
-		if slices.Sort(got); strings.Join(got, " ") != want {
+		slices.Sort(got)
+		if strings.Join(got, " ") != want {
 			t.Errorf("as %s got %q, want %s", user, got, want)
 		}
 	}
