@@ -88,7 +88,12 @@ var mountCases = group{
 		env := map[string]string{"RO": mounts[0].Guest, "RW": mounts[1].Guest, "ONE": mounts[2].Guest}
 		b := c.open(sable.Spec{Mounts: mounts, Env: env, NoUndo: c.mountsInPlace()})
 		b.bash(`cat "$RO/sub/f" "$ONE"; echo new > "$RW/two"`).prints("keptkept").changed("created " + mounts[1].Guest + "/two")
-		b.bash(attempts, `echo x >> "$RO/sub/f"`, `touch "$RO/new"`, `rm "$RO/sub/f"`, `echo x > "$ONE"`, `echo x >> "$RW/one"`).prints("echo x >> \"$RW/one\"\n")
+		lines := []string{`echo x >> "$RW/one"`}
+		// Only its modes close a copy, and they do not stop root. The next case shows that nothing reaches the host.
+		if !c.target.Root || !b.weakened("read_only") {
+			lines = append(lines, `echo x >> "$RO/sub/f"`, `touch "$RO/new"`, `rm "$RO/sub/f"`, `echo x > "$ONE"`)
+		}
+		b.bash(attempts, lines...).prints(lines[0] + "\n")
 		c.must(b.Close())
 		c.equal("the host's files", []string{c.hostFile(ro, "sub/f"), c.hostFile(rw, "two")}, []string{"kept", "new\n"})
 	},
