@@ -47,13 +47,9 @@ func (in *instance) prepareVolumes(ctx context.Context) (err error) {
 	if len(mounts) == 0 {
 		return nil
 	}
-	d, name := in.daemon, in.name+helperSuffix
-	in.hasHelper = true
-	defer func() {
-		removal := d.remove(name)
-		in.hasHelper = removal != nil
-		err = errors.Join(d.failure("prepare the volumes", err), removal)
-	}()
+	d := in.daemon
+	name, removeHelper := in.claimHelper()
+	defer func() { err = errors.Join(d.failure("prepare the volumes", err), removeHelper()) }()
 	if err := d.createHelper(ctx, name, &in.image, in.config.Labels, mounts...); err != nil {
 		return err
 	}
@@ -68,4 +64,14 @@ func (in *instance) prepareVolumes(ctx context.Context) (err error) {
 		}
 	}
 	return d.extract(ctx, name, guestDir, fromAbove)
+}
+
+// claimHelper returns the name for a helper container of the sandbox's. If remove fails, the sandbox's end tries again.
+func (in *instance) claimHelper() (name string, remove func() error) {
+	name, in.hasHelper = in.name+helperSuffix, true
+	return name, func() error {
+		err := in.daemon.remove(name)
+		in.hasHelper = err != nil
+		return err
+	}
 }

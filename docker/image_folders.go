@@ -13,13 +13,9 @@ import (
 
 // imageFolders is backend.Info.ImageFolders. It reads them from a helper, in which nothing covers them.
 func (in *instance) imageFolders(ctx context.Context, folders []string, add image.AddFile) (err error) {
-	d, name := in.daemon, in.name+helperSuffix
-	in.hasHelper = true
-	defer func() {
-		removal := d.remove(name)
-		in.hasHelper = removal != nil
-		err = errors.Join(err, removal)
-	}()
+	name, removeHelper := in.claimHelper()
+	defer func() { err = errors.Join(err, removeHelper()) }()
+	d := in.daemon
 	bounded, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	if err := d.createHelper(bounded, name, &in.image, in.config.Labels); err != nil {

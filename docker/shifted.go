@@ -72,13 +72,9 @@ func (in *instance) shiftedImage(ctx context.Context) (string, error) {
 
 // importShifted streams the image's files out of the daemon and back in.
 func (in *instance) importShifted(ctx context.Context, ref string) (err error) {
-	d, name := in.daemon, in.name+helperSuffix
-	in.hasHelper = true
-	defer func() {
-		removal := d.remove(name)
-		in.hasHelper = removal != nil
-		err = errors.Join(err, removal)
-	}()
+	name, removeHelper := in.claimHelper()
+	defer func() { err = errors.Join(err, removeHelper()) }()
+	d := in.daemon
 	if err := d.createHelper(ctx, name, &in.image, map[string]string{labelSandbox: in.plan.ID}); err != nil {
 		return d.failure("read the image", err)
 	}
