@@ -104,12 +104,15 @@ func stepSpec(from Spec) (spec Spec, err error) {
 	return spec, err
 }
 
+func canBuild(b backend.Backend) bool {
+	_, isBuilder := b.(backend.Builder)
+	return isBuilder && b.Capabilities().Builds
+}
+
 func openBuildStore(ctx context.Context, b Backend, spec *Spec) (build.Store, error) {
 	candidates, _ := backend.Candidates(b)
-	for _, candidate := range candidates {
-		if builder, ok := candidate.(backend.Builder); ok && candidate.Capabilities().Builds {
-			return builder.OpenStore(ctx, spec.Tenant, spec.Progress)
-		}
+	if i := slices.IndexFunc(candidates, canBuild); i >= 0 {
+		return candidates[i].(backend.Builder).OpenStore(ctx, spec.Tenant, spec.Progress)
 	}
 	if len(candidates) == 1 {
 		return nil, errdefs.Unsupportedf("the %s back end cannot build images; choose another {Backend}, or use `docker build`", candidates[0].Name())

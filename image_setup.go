@@ -104,10 +104,7 @@ func (spec *Spec) cachedImage(b Backend) (c *cachedImage, err error) {
 		wish = "{Packages.Apt}"
 	}
 	candidates, _ := backend.Candidates(b)
-	i := slices.IndexFunc(candidates, func(b backend.Backend) bool {
-		_, builds := b.(backend.Builder)
-		return builds && b.Capabilities().Builds
-	})
+	i := slices.IndexFunc(candidates, canBuild)
 	switch {
 	case i < 0:
 		return nil, errdefs.Unsupportedf("%s needs a back end that builds images; choose a {Backend} such as native, or build an image yourself and name it with {Image}", wish)
